@@ -1,0 +1,1 @@
+"""Package PaddlePaddle models with their training attributes."""

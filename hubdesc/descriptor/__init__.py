@@ -1,0 +1,1 @@
+"""The descriptor: frozen dataclasses, their wire form, name patterns and differences."""

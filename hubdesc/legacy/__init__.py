@@ -1,0 +1,1 @@
+"""PaddleHub 1.x files, read into the same dataclasses without Paddle."""

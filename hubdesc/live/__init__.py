@@ -1,0 +1,1 @@
+"""Live Paddle objects: Layers, Programs and optimizers. Importing this imports Paddle."""

@@ -1,0 +1,1 @@
+"""Module folders: weights, assets, digests, atomic writes, archives and URLs."""

@@ -1,0 +1,1 @@
+"""Python values to and from FlexibleData, and the registry of object types."""

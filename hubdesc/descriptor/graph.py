@@ -1,0 +1,12 @@
+"""A module's graph as inert bytes."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class StoredGraph:
+    format: str  # "fluid" or "pir"
+    parts: Mapping[str, bytes]  # by file name

@@ -1,0 +1,265 @@
+"""The descriptor's frozen dataclasses. Each checks its fields, so a built one can be stored."""
+
+from __future__ import annotations
+
+import numbers
+import operator
+import struct
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, fields
+from typing import Any, TypeVar
+
+from hubdesc.errors import UsageError, suggest
+from hubdesc.frozen import FrozenMap
+from hubdesc.values import paddle_types
+from hubdesc.values.codec import dumps
+from hubdesc.values.encoder import spec_of
+from hubdesc.values.limits import MAX_BYTES
+from hubdesc.values.object_spec import ObjectSpec, is_text
+from hubdesc.values.objects import to_inert, with_paddle_inert
+from hubdesc.values.registry import Registry
+from hubdesc.values.sameness import same
+
+T = TypeVar("T")
+
+INFO_KEYS = ("name", "version", "type", "summary", "author", "author_email")
+
+
+class _Spec:
+    """Equal specs have one `_key`, which makes comparing them, and finding the distinct ones, quick."""
+
+    _key: str | bytes
+
+    def __eq__(self, other: object) -> bool:
+        return self._key == other._key if isinstance(other, type(self)) else NotImplemented
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ParamSpec(_Spec):
+    """A parameter's shape, dtype and training attributes."""
+
+    shape: tuple[int, ...] = ()
+    dtype: str = "float32"
+    trainable: bool = True
+    learning_rate: float = 1.0
+    regularizer: ObjectSpec | None = None
+    clip: ObjectSpec | None = None
+    need_clip: bool = True
+    do_model_average: bool | None = None
+    optimize_attr: Mapping[str, Any] = field(default_factory=FrozenMap)
+
+    def __post_init__(self) -> None:
+        rate: object = self.learning_rate
+        if not isinstance(rate, numbers.Real) or isinstance(rate, bool):
+            raise _wrong("learning_rate", "a number", rate)
+        _require(self, bool, "trainable", "need_clip")
+        if self.do_model_average is not None:
+            _require(self, bool, "do_model_average")
+        _require(self, str, "dtype")
+        others = _mapping("optimize_attr", self.optimize_attr)
+        if "learning_rate" in others:
+            raise UsageError("optimize_attr holds only the entries other than learning_rate")
+        _normalize(
+            self,
+            shape=_shape(self.shape),
+            learning_rate=float(rate),
+            regularizer=_object("regularizer", self.regularizer),
+            clip=_object("clip", self.clip),
+            optimize_attr=FrozenMap(to_inert(others, root="optimize_attr")) if others else others,
+        )
+        flags = self.shape, self.dtype, self.trainable, self.need_clip, self.do_model_average
+        objects = self.regularizer, self.clip, self.optimize_attr
+        key = repr(flags).encode() + struct.pack("d", self.learning_rate)
+        _normalize(self, _key=key + dumps(objects) if any(objects) else key)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class VarSpec(_Spec):
+    """A buffer, or a variable of a graph. One whose values are stored has a shape and a dtype."""
+
+    stop_gradient: bool = False
+    block_id: int = 0
+    persistable: bool = False
+    shape: tuple[int, ...] | None = None
+    dtype: str | None = None
+
+    def __post_init__(self) -> None:
+        _require(self, bool, "stop_gradient", "persistable")
+        if type(self.block_id) is not int or not 0 <= self.block_id < 2**32:
+            raise _wrong("block_id", "a block's number", self.block_id)
+        if self.dtype is not None:
+            _require(self, str, "dtype")
+        shape = None if self.shape is None else _shape(self.shape)
+        key = repr((self.stop_gradient, self.block_id, self.persistable, shape, self.dtype))
+        _normalize(self, shape=shape, _key=key)
+
+
+@dataclass(frozen=True)
+class TensorSpec:
+    """An input or output of a signature: the graph's name for it, and the caller's if there is one."""
+
+    name: str
+    alias: str = ""
+    shape: tuple[int, ...] = ()
+    dtype: str = "float32"
+
+    def __post_init__(self) -> None:
+        _require(self, str, "name", "alias", "dtype")
+        _normalize(self, shape=_shape(self.shape))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Signature:
+    """One way to call a module's graph."""
+
+    inputs: tuple[TensorSpec, ...] = ()
+    outputs: tuple[TensorSpec, ...] = ()
+
+    def __post_init__(self) -> None:
+        for name in ("inputs", "outputs"):
+            tensors = getattr(self, name)
+            if not isinstance(tensors, list | tuple) or any(type(t) is not TensorSpec for t in tensors):
+                raise _wrong(name, "a tuple of TensorSpecs", tensors)
+            _normalize(self, **{name: tuple(tensors)})
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ModuleDesc:
+    """All that hubdesc knows of a model but its values. `==` compares types, float bits and order."""
+
+    params: Mapping[str, ParamSpec] = field(default_factory=FrozenMap)
+    variables: Mapping[str, VarSpec] = field(default_factory=FrozenMap)
+    signatures: Mapping[str, Signature] = field(default_factory=FrozenMap)
+    default_signature: str | None = None
+    ties: Mapping[str, str] = field(default_factory=FrozenMap)
+    info: Mapping[str, str] = field(default_factory=FrozenMap)
+    extra_info: Mapping[Any, Any] = field(default_factory=FrozenMap)
+    optimizer: ObjectSpec | None = None
+
+    # What `from_bytes` met and this version does not know. Writing again would drop it.
+    _has_unknown_fields = False
+
+    def __post_init__(self) -> None:
+        if self.default_signature is not None:
+            _require(self, str, "default_signature")
+        ties = _named("ties", self.ties, str)
+        if not all(map(is_text, ties.values())):
+            raise _wrong("ties", "a mapping from name to name", ties)
+        _normalize(
+            self,
+            params=_named("params", self.params, ParamSpec),
+            variables=_named("variables", self.variables, VarSpec),
+            signatures=_named("signatures", self.signatures, Signature),
+            ties=ties,
+            info=checked_info(self.info),
+            extra_info=_mapping("extra_info", with_paddle_inert(self.extra_info)),
+            optimizer=_object("optimizer", self.optimizer),
+        )
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, ModuleDesc):
+            return NotImplemented
+        for name in (field.name for field in fields(self)):
+            mine, theirs = getattr(self, name), getattr(other, name)
+            by_key = name in ("params", "variables")
+            if not (list(mine.items()) == list(theirs.items()) if by_key else same(mine, theirs)):
+                return False
+        return True
+
+    def __hash__(self) -> int:
+        return hash((tuple(self.params.items()), tuple(self.variables.items())))
+
+    def to_bytes(self, *, registry: Registry | None = None, max_bytes: int = MAX_BYTES) -> bytes:
+        """The descriptor's bytes, with a checksum. The same descriptor always gives the same bytes."""
+        from hubdesc.descriptor import wire_form
+
+        return wire_form.write(self, None, registry, max_bytes)
+
+    @classmethod
+    def from_bytes(
+        cls, data: bytes, *, registry: Registry | None = None, max_bytes: int = MAX_BYTES
+    ) -> ModuleDesc:
+        """Read the output of `to_bytes`, or a module's hubdesc.pb."""
+        from hubdesc.descriptor import wire_form
+
+        return wire_form.read(data, registry, max_bytes)[0]
+
+
+def with_tables(
+    desc: ModuleDesc, params: FrozenMap[ParamSpec], variables: FrozenMap[VarSpec], unknown_fields: bool
+) -> ModuleDesc:
+    """Complete a new descriptor with tables that a reader made, which need no second check."""
+    _normalize(desc, params=params, variables=variables, _has_unknown_fields=unknown_fields)
+    return desc
+
+
+def stored_tensors(desc: ModuleDesc) -> dict[str, tuple[tuple[int, ...], str]]:
+    """The shape and dtype of every name that has values, tied aliases included."""
+    tensors = {name: (spec.shape, spec.dtype) for name, spec in desc.params.items()}
+    for name, spec in desc.variables.items():
+        if spec.shape is not None and spec.dtype is not None:
+            tensors.setdefault(name, (spec.shape, spec.dtype))
+    return tensors
+
+
+def checked_info(info: Any) -> FrozenMap[str]:
+    for key, value in _mapping("info", info).items():
+        if key not in INFO_KEYS:
+            known = f"Its keys are {', '.join(INFO_KEYS)}; anything else goes in extra_info."
+            raise UsageError(f"info has no key {key!r}", hint=suggest(key, INFO_KEYS) or known)
+        if not is_text(value):
+            raise _wrong(f'info["{key}"]', "text", value)
+    return FrozenMap({key: info[key] for key in INFO_KEYS if key in info})
+
+
+def _normalize(spec: object, **values: Any) -> None:
+    vars(spec).update(values)
+
+
+def _wrong(name: str, expected: str, value: object) -> UsageError:
+    shown = repr(value) if isinstance(value, str | float | bool | None) else f"this {type(value).__name__}"
+    return UsageError(f"{name} must be {expected}, not {shown}")
+
+
+def _require(spec: object, cls: type, *names: str) -> None:
+    for name in names:
+        value = getattr(spec, name)
+        if not (is_text(value) if cls is str else type(value) is cls):
+            raise _wrong(name, "text" if cls is str else "True or False", value)
+
+
+def _shape(shape: Iterable[int]) -> tuple[int, ...]:
+    try:
+        sizes = tuple(-1 if size is None else operator.index(size) for size in shape)
+    except TypeError:
+        raise _wrong("shape", "a tuple of ints", shape) from None
+    if not all(-1 <= size < 2**63 for size in sizes):
+        raise UsageError("a shape's sizes must be -1, for a dynamic axis, or more, and fit 64 bits")
+    return sizes
+
+
+def _object(name: str, value: Any) -> ObjectSpec | None:
+    if value is None or type(value) is ObjectSpec:
+        return value
+    if paddle_types.name_of(type(value)):
+        return spec_of(value, None)
+    raise _wrong(name, "an ObjectSpec or None", value)
+
+
+def _mapping(name: str, value: Any) -> FrozenMap[Any]:
+    if not isinstance(value, Mapping):
+        raise _wrong(name, "a mapping", value)
+    return FrozenMap(value)
+
+
+def _named(name: str, value: Mapping[str, T], cls: type[T]) -> FrozenMap[T]:
+    entries = _mapping(name, value)
+    if set(map(type, entries)) - {str} or not is_text("".join(entries)):
+        raise _wrong(f"a name in {name}", "text", next(key for key in entries if not is_text(key)))
+    if set(map(type, entries.values())) - {cls}:
+        stranger = next(item for item in entries.values() if type(item) is not cls)
+        raise _wrong(f"an entry of {name}", f"a {cls.__name__}", stranger)
+    return entries

@@ -1,0 +1,94 @@
+"""NumPy arrays and scalars in the packed layout."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from hubdesc.errors import DecodeError, EncodeError
+
+# Types that NumPy's own type strings cannot tell from another.
+_NAMED: dict[str, Any] = {
+    "bfloat16": ml_dtypes.bfloat16,
+    "float8_e4m3fn": ml_dtypes.float8_e4m3fn,
+    "float8_e5m2": ml_dtypes.float8_e5m2,
+    "longlong": np.longlong,
+    "ulonglong": np.ulonglong,
+}
+_NAMES = {cls: name for name, cls in _NAMED.items()}
+# No long double: its bytes mean another number on another processor.
+_TYPE_STRING = re.compile(
+    r"[<>|](b1|[iu][1248]|f[248]|c8|c16|[SUV][0-9]{1,9}|[mM]8(\[[0-9]{0,9}[A-Za-z]+\])?)"
+)
+
+SCALAR_TYPES = frozenset(np.sctypeDict.values()) | frozenset(_NAMES)
+
+
+def describe_dtype(dtype: np.dtype[Any]) -> str | tuple[Any, ...]:
+    """A name, or for a structured dtype its size and fields."""
+    if dtype.metadata is None and not dtype.hasobject:
+        if dtype.type in _NAMES and dtype.isnative:
+            return _NAMES[dtype.type]
+        if dtype.fields is not None and dtype.type is np.void and len(dtype.fields) == len(dtype.names or ()):
+            return dtype.itemsize, *(
+                (name, field[1], describe_dtype(field[0].base), field[0].shape)
+                for name, field in dtype.fields.items()
+            )
+        if _TYPE_STRING.fullmatch(dtype.str) and np.dtype(dtype.str) == dtype and dtype.fields is None:
+            return dtype.str
+    raise EncodeError(f"NumPy's dtype {dtype} cannot be stored", hint="Convert it with astype() or tolist().")
+
+
+def raw_values(value: Any) -> bytes:
+    if not value.dtype.names:
+        return bytes(value.tobytes()[: value.nbytes])  # an empty np.str_ gives one character
+    # Padding between fields holds whatever was in memory.
+    clean = np.zeros(value.shape, value.dtype)
+    _copy_fields(value, clean)
+    return clean.tobytes()
+
+
+def _copy_fields(source: Any, target: Any) -> None:
+    for name in source.dtype.names:
+        if target[name].dtype.names:
+            _copy_fields(source[name], target[name])
+        else:
+            target[name] = source[name]
+
+
+def _read_dtype(description: Any) -> np.dtype[Any]:
+    dtype: np.dtype[Any]
+    if type(description) is tuple:
+        size, *fields = description
+        layout: Any = {
+            "names": [name for name, _, _, _ in fields],
+            "offsets": [offset for _, offset, _, _ in fields],
+            "formats": [(_read_dtype(inner), shape) for _, _, inner, shape in fields],
+            "itemsize": size,
+        }
+        dtype = np.dtype(layout)
+    elif description in _NAMED or _TYPE_STRING.fullmatch(description):
+        dtype = np.dtype(_NAMED.get(description, description))
+    else:
+        raise DecodeError(f"an array has the unknown dtype {description!r}")
+    return dtype
+
+
+def read_array(description: Any, shape: Sequence[int], raw: bytes) -> np.ndarray[Any, Any]:
+    dtype = _read_dtype(description)
+    if len(shape) > 64 or min(shape, default=0) < 0 or math.prod(shape) * dtype.itemsize != len(raw):
+        raise DecodeError(f"{len(raw)} bytes are no {dtype} array of shape {list(shape[:64])}")
+    return np.ndarray(shape, dtype, bytearray(raw))
+
+
+def read_scalar(description: Any, raw: bytes) -> Any:
+    array = read_array(description, (), raw)
+    # Indexing would drop trailing NULs.
+    if array.dtype.kind == "U":
+        return np.str_(raw.decode("utf-32-be" if description[0] == ">" else "utf-32-le", "surrogatepass"))
+    return np.bytes_(raw) if array.dtype.kind == "S" else array[()]

@@ -1,0 +1,60 @@
+"""dumps, loads, encode and decode."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from hubdesc.errors import DecodeError, EncodeError, UsageError
+from hubdesc.module_desc_pb2 import FlexibleData
+from hubdesc.values import envelope
+from hubdesc.values.decoder import Decoder
+from hubdesc.values.encoder import Encoder
+from hubdesc.values.limits import MAX_BYTES, RAISE_THE_LIMIT, byte_limit, too_large
+from hubdesc.values.objects import build_objects
+from hubdesc.values.registry import Registry
+from hubdesc.wire.envelope_pb2 import Envelope
+
+
+def dumps(obj: Any, *, registry: Registry | None = None, max_bytes: int = MAX_BYTES) -> bytes:
+    """The value's bytes, with a checksum. The same value always gives the same bytes."""
+    limit = byte_limit(max_bytes)
+    return envelope.seal(envelope.VALUE, Envelope(value=Encoder(registry, limit).encode(obj)), limit)
+
+
+def loads(
+    data: bytes, *, registry: Registry | None = None, build: bool = True, max_bytes: int = MAX_BYTES
+) -> Any:
+    """The value that `dumps` stored. With `build=False`, objects stay ObjectSpecs."""
+    return _read(envelope.unseal(envelope.VALUE, data, byte_limit(max_bytes)).value, registry, build)
+
+
+def encode(obj: Any, *, registry: Registry | None = None, max_bytes: int = MAX_BYTES) -> FlexibleData:
+    """The value as a message in the packed layout, to embed in another message."""
+    limit = byte_limit(max_bytes)
+    message = FlexibleData(**Encoder(registry, limit).encode(obj))
+    if message.ByteSize() > limit:
+        raise EncodeError(too_large(limit), hint=RAISE_THE_LIMIT)
+    return message
+
+
+def decode(
+    message: FlexibleData, *, registry: Registry | None = None, build: bool = True, max_bytes: int = MAX_BYTES
+) -> Any:
+    """The value in a message of either layout."""
+    check_message(message)
+    # Reading comes first: it stops at the depth limit, where measuring would overflow the stack.
+    value = Decoder().decode(message)
+    if message.ByteSize() > byte_limit(max_bytes):
+        raise DecodeError(too_large(max_bytes), hint=RAISE_THE_LIMIT)
+    return build_objects(value, registry) if build else value
+
+
+def check_message(message: object) -> None:
+    if not isinstance(message, FlexibleData):
+        raise UsageError(f"expected a hubdesc.module_desc_pb2.FlexibleData, not {type(message).__name__}")
+
+
+def _read(message: FlexibleData, registry: Registry | None, build: bool) -> Any:
+    decoder = Decoder()
+    value = decoder.decode(message)
+    return build_objects(value, registry) if build and decoder.met_objects else value

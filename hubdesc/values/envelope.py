@@ -1,0 +1,72 @@
+"""The header of every message that hubdesc stores: magic number, kind, format version, checksum."""
+
+from __future__ import annotations
+
+import struct
+import zlib
+from typing import Any
+
+from google.protobuf.message import DecodeError as ProtobufDecodeError
+
+from hubdesc.errors import ChecksumError, DecodeError, EncodeError, UsageError, VersionError
+from hubdesc.values.limits import RAISE_THE_LIMIT, too_large
+from hubdesc.wire.envelope_pb2 import Envelope
+
+FORMAT_VERSION = 1
+VALUE, DESCRIPTOR = Envelope.VALUE, Envelope.DESCRIPTOR
+
+_MAGIC = int.from_bytes(b"HUBD", "little")
+_SIGNATURE = Envelope(magic=_MAGIC).SerializeToString()
+# Fields 1 to 4 have a fixed size, so the checksum is checked before anything is parsed.
+_HEADER = struct.Struct("<5sxBxBxI")
+_CHECKSUM_AT = _HEADER.size - 4
+_KINDS = {VALUE: ("a value", "hubdesc.loads"), DESCRIPTOR: ("a descriptor", "ModuleDesc.from_bytes")}
+_OPENINGS = {
+    kind: Envelope(magic=_MAGIC, kind=kind, version=FORMAT_VERSION, checksum=0).SerializeToString()[:-4]
+    for kind in _KINDS
+}
+
+
+def is_sealed(data: bytes) -> bool:
+    return data.startswith(_SIGNATURE)
+
+
+def seal(kind: Envelope.Kind, body: Envelope, limit: int) -> bytes:
+    """`body` has the payload alone; concatenated messages parse as one."""
+    payload, opening = body.SerializeToString(), _OPENINGS[kind]
+    if _HEADER.size + len(payload) > limit:
+        raise EncodeError(too_large(limit), hint=RAISE_THE_LIMIT)
+    return b"".join((opening, zlib.crc32(payload, zlib.crc32(opening)).to_bytes(4, "little"), payload))
+
+
+def unseal(kind: Envelope.Kind, data: Any, limit: int) -> Envelope:
+    if not isinstance(data, bytes | bytearray | memoryview):
+        raise UsageError(f"expected bytes, not {type(data).__name__}")
+    if memoryview(data).nbytes > limit:
+        raise DecodeError(too_large(limit), hint=RAISE_THE_LIMIT)
+    data = bytes(data)
+    if len(data) < _HEADER.size or not is_sealed(data):
+        raise ChecksumError("this is not hubdesc's format, or its first bytes are cut or damaged")
+    _, stored_kind, version, checksum = _HEADER.unpack_from(data)
+    if zlib.crc32(memoryview(data)[_HEADER.size :], zlib.crc32(data[:_CHECKSUM_AT])) != checksum:
+        raise ChecksumError("the checksum does not match: the data is cut or damaged", hint="Copy it again.")
+    if version > FORMAT_VERSION:
+        raise VersionError(
+            f"this is format version {version}, and this hubdesc reads up to {FORMAT_VERSION}",
+            hint="To read it, upgrade hubdesc.",
+        )
+    if stored_kind != kind and stored_kind in _KINDS:
+        holds, reader = _KINDS[stored_kind]
+        raise DecodeError(f"this is {holds}, not {_KINDS[kind][0]}", hint=f"Read it with {reader}.")
+    envelope: Envelope = parse(Envelope(), data)
+    if not data.startswith(_OPENINGS[kind]) or not envelope.HasField("value" if kind == VALUE else "desc"):
+        raise DecodeError(f"the header does not lead to {_KINDS[kind][0]}")
+    return envelope
+
+
+def parse(message: Any, data: bytes) -> Any:
+    try:
+        message.ParseFromString(data)
+    except (ProtobufDecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise DecodeError(f"the protobuf message is malformed: {error}") from error
+    return message

@@ -1,0 +1,135 @@
+"""The built-in values that hold no other value: each one's message fields, and the way back."""
+
+from __future__ import annotations
+
+import collections
+import datetime
+import decimal
+import pathlib
+import uuid
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from hubdesc import module_desc_pb2 as pb
+from hubdesc.errors import DecodeError, EncodeError
+from hubdesc.values import arrays
+from hubdesc.values.object_spec import is_text
+
+# The keyword arguments of a FlexibleData. Protobuf builds a whole tree of them in one call.
+Node = dict[str, Any]
+
+INT_MIN, INT_MAX = -(2**63), 2**63 - 1
+_MICROSECOND = datetime.timedelta(microseconds=1)
+# The thread's own context may spell exponents differently, or turn bad text into NaN.
+_DECIMALS = decimal.Context(capitals=1, traps=[decimal.InvalidOperation])
+_PATHS = {
+    cls.__name__: cls
+    for cls in (pathlib.PurePosixPath, pathlib.PureWindowsPath, pathlib.PosixPath, pathlib.WindowsPath)
+}
+
+
+def _int(value: int) -> Node:
+    if INT_MIN <= value <= INT_MAX:
+        return {"type": pb.INT, "i": value}
+    return {"type": pb.BIG_INT, "raw": value.to_bytes(value.bit_length() // 8 + 1, "little", signed=True)}
+
+
+def _str(value: str) -> Node:
+    if is_text(value):
+        return {"type": pb.STRING, "s": value}
+    return {"type": pb.SURROGATE_STRING, "raw": value.encode(errors="surrogatepass")}
+
+
+def _path(value: pathlib.PurePath) -> Node:
+    if type(value)(str(value)) != value:
+        raise EncodeError(f"the path {value!r} reads back as another", hint="Store it as text.")
+    return {"type": pb.PATH, "name": type(value).__name__, "raw": str(value).encode(errors="surrogatepass")}
+
+
+def _datetime(value: datetime.datetime) -> Node:
+    numbers = [*value.replace(tzinfo=None).timetuple()[:6], value.microsecond, value.fold]
+    zone: Any = value.tzinfo
+    if zone is None:
+        return {"type": pb.DATETIME, "ints": numbers}
+    # A named zone's rules are looked up on the reader's machine, and may differ there.
+    if type(zone) is not datetime.timezone or not is_text(zone.tzname(None)):
+        raise EncodeError(
+            f"a datetime's zone must be a fixed offset, not {zone!r}",
+            hint="Convert it with .astimezone(datetime.timezone.utc).",
+        )
+    offset, *name = zone.__getinitargs__()  # type: ignore[attr-defined]
+    return {"type": pb.DATETIME, "ints": [*numbers, offset // _MICROSECOND], "strings": name}
+
+
+WRITERS: dict[type, Callable[[Any], Node]] = {
+    type(None): lambda _: {},
+    bool: lambda value: {"type": pb.BOOLEAN, "b": value},
+    int: _int,
+    float: lambda value: {"type": pb.FLOAT, "f": value},
+    str: _str,
+    complex: lambda value: {"type": pb.COMPLEX, "floats": [value.real, value.imag]},
+    bytes: lambda value: {"type": pb.BYTES, "raw": value},
+    bytearray: lambda value: {"type": pb.BYTEARRAY, "raw": bytes(value)},
+    range: lambda value: {"type": pb.RANGE, "items": list(map(_int, (value.start, value.stop, value.step)))},
+    datetime.date: lambda value: {"type": pb.DATE, "ints": [value.year, value.month, value.day]},
+    datetime.datetime: _datetime,
+    datetime.timedelta: lambda d: {"type": pb.TIMEDELTA, "ints": [d.days, d.seconds, d.microseconds]},
+    decimal.Decimal: lambda value: {"type": pb.DECIMAL, "s": _DECIMALS.to_sci_string(value)},
+    uuid.UUID: lambda value: {"type": pb.UUID, "raw": value.bytes},
+    **dict.fromkeys(_PATHS.values(), _path),
+}
+
+CONTAINER_TYPES = frozenset({list, tuple, set, frozenset, dict, collections.OrderedDict})
+NUMPY_TYPES = arrays.SCALAR_TYPES | {np.ndarray}
+BUILT_IN_TYPES = frozenset(WRITERS) | CONTAINER_TYPES | NUMPY_TYPES
+
+
+def _exactly(count: int, field: Any) -> list[Any]:
+    if len(field) != count:
+        raise ValueError(f"it has {len(field)} parts, not {count}")
+    return list(field)
+
+
+def _read_range(message: Any) -> range:
+    bounds = _exactly(3, message.items)
+    if any(bound.type not in (pb.INT, pb.BIG_INT) for bound in bounds):
+        raise ValueError("its bounds are not ints")
+    return range(*(READERS[bound.type](bound) for bound in bounds))
+
+
+def _read_path(message: Any) -> pathlib.PurePath:
+    cls = _PATHS.get(message.name)
+    if cls not in (pathlib.PurePosixPath, pathlib.PureWindowsPath, type(pathlib.Path())) or cls is None:
+        raise DecodeError(f"this system has no path class {message.name!r}", hint="Store a pure path.")
+    return cls(message.raw.decode(errors="surrogatepass"))
+
+
+def _read_datetime(message: Any) -> datetime.datetime:
+    numbers, zone = message.ints[:], None
+    if len(numbers) == 9:
+        zone = datetime.timezone(numbers.pop() * _MICROSECOND, *message.strings[:1])
+    *parts, fold = _exactly(8, numbers)
+    return datetime.datetime(*parts).replace(tzinfo=zone, fold=fold)
+
+
+READERS: dict[int, Callable[[Any], Any]] = {
+    pb.NONE: lambda _: None,
+    pb.INT: lambda message: message.i,
+    pb.FLOAT: lambda message: message.f,
+    pb.STRING: lambda message: message.s,
+    pb.BOOLEAN: lambda message: message.b,
+    pb.BIG_INT: lambda message: int.from_bytes(message.raw, "little", signed=True),
+    pb.COMPLEX: lambda message: complex(*_exactly(2, message.floats)),
+    pb.SURROGATE_STRING: lambda message: message.raw.decode(errors="surrogatepass"),
+    pb.BYTES: lambda message: message.raw,
+    pb.BYTEARRAY: lambda message: bytearray(message.raw),
+    pb.RANGE: _read_range,
+    pb.PATH: _read_path,
+    pb.DATE: lambda message: datetime.date(*_exactly(3, message.ints)),
+    pb.DATETIME: _read_datetime,
+    pb.TIMEDELTA: lambda message: datetime.timedelta(*_exactly(3, message.ints)),
+    pb.DECIMAL: lambda message: decimal.Decimal(message.s, _DECIMALS),
+    pb.UUID: lambda message: uuid.UUID(bytes=message.raw),
+}

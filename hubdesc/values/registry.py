@@ -1,0 +1,172 @@
+"""The only way from a stored name to a class."""
+
+from __future__ import annotations
+
+import dataclasses
+import enum
+import functools
+import inspect
+from collections.abc import Callable, Collection, Mapping
+from typing import Any
+
+from hubdesc.errors import UsageError
+from hubdesc.values import field_types, paddle_types
+from hubdesc.values.leaves import BUILT_IN_TYPES
+from hubdesc.values.object_spec import ObjectSpec, is_text
+
+Fields = Mapping[str, Any]
+
+
+@dataclasses.dataclass(frozen=True)
+class Entry:
+    name: str
+    cls: type | None  # None for Paddle's classes, which are not imported until one is built
+    to_fields: Callable[[Any], Fields]
+    from_fields: Callable[[dict[str, Any]], Any]
+    hints: Fields | None  # the annotation of every allowed field; None allows all
+    optional: Collection[str] = ()
+
+    def problems(self, fields: Fields, class_of: field_types.ClassOf) -> list[str]:
+        """What is wrong with the names and types of the fields."""
+        if self.hints is None:
+            return []
+        found = [f"it has no field {name!r}" for name in fields if name not in self.hints]
+        for name, hint in self.hints.items():
+            if name not in fields:
+                if name not in self.optional:
+                    found.append(f"the field {name!r} is missing")
+            elif not field_types.matches(fields[name], hint, class_of):
+                actual = class_of(fields[name]).__name__
+                found.append(f"the field {name!r} must be {field_types.spell(hint)}, not this {actual}")
+        return found
+
+
+_PADDLE_ENTRIES = {
+    name: Entry(
+        name,
+        None,
+        paddle_types.fields_of,
+        functools.partial(paddle_types.construct, name),
+        known.fields,
+        known.defaults,
+    )
+    for name, known in paddle_types.PADDLE_TYPES.items()
+}
+
+
+class Registry:
+    """The classes that may be stored and rebuilt. It starts with Paddle's regularizers and clips."""
+
+    def __init__(self) -> None:
+        self._by_name: dict[str, Entry] = dict(_PADDLE_ENTRIES)
+        self._by_class: dict[type, Entry] = {}
+
+    def register(
+        self,
+        cls: type,
+        name: str,
+        *,
+        to_fields: Callable[[Any], Mapping[str, Any]] | None = None,
+        from_fields: Callable[[dict[str, Any]], Any] | None = None,
+        fields: Mapping[str, Any] | None = None,
+    ) -> None:
+        """Allow `cls` under `name`.
+
+        A dataclass, Enum or namedtuple needs no more. Any other class needs `to_fields(obj)`, which
+        gives a dict of storable values, and `from_fields(that_dict)`. `fields` maps their names to
+        types, to have them checked before `from_fields` runs.
+        """
+        if not isinstance(cls, type) or not is_text(name) or not name:
+            raise UsageError(f"register takes a class and then a name, not {cls!r} and {name!r}")
+        if cls in BUILT_IN_TYPES or cls is ObjectSpec or paddle_types.name_of(cls):
+            raise UsageError(f"{cls.__qualname__} is built in")
+        known = self._by_class.get(cls)
+        if known and known.name != name:
+            raise UsageError(f"{cls.__qualname__} is already registered as {known.name!r}")
+        if not known and (name in self._by_name or name in paddle_types.CURRENT_NAMES):
+            raise UsageError(f"the name {name!r} is taken", hint="Prefix it with your project's name.")
+        if callable(to_fields) and callable(from_fields):
+            entry = Entry(name, cls, to_fields, from_fields, None if fields is None else dict(fields))
+        elif to_fields is None and from_fields is None and fields is None:
+            entry = _derive_entry(cls, name)
+        else:
+            raise UsageError("to_fields and from_fields must both be given, as functions")
+        self._by_name[name] = self._by_class[cls] = entry
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._by_name
+
+
+_BUILT_IN = Registry()
+
+
+def or_built_in(registry: Registry | None) -> Registry:
+    if registry is None:
+        return _BUILT_IN
+    if not isinstance(registry, Registry):
+        raise UsageError(f"registry must be a hubdesc.Registry, not {type(registry).__name__}")
+    return registry
+
+
+def entry_named(registry: Registry | None, name: str) -> Entry | None:
+    return or_built_in(registry)._by_name.get(paddle_types.CURRENT_NAMES.get(name, name))
+
+
+def entry_for(registry: Registry | None, cls: type) -> Entry | None:
+    """The entry of exactly this class: a subclass may hold more than its base's fields."""
+    return or_built_in(registry)._by_class.get(cls) or _PADDLE_ENTRIES.get(paddle_types.name_of(cls) or "")
+
+
+def _derive_entry(cls: Any, name: str) -> Entry:
+    if issubclass(cls, enum.Flag):  # a combination of flags has no name
+        return Entry(name, cls, lambda x: {"value": x.value}, lambda f: cls(f["value"]), {"value": int})
+    if issubclass(cls, enum.Enum):
+        members = cls.__members__
+        return Entry(name, cls, lambda x: {"name": x.name}, lambda f: members[f["name"]], {"name": str})
+    if dataclasses.is_dataclass(cls):
+        return _dataclass_entry(cls, name)
+    if is_namedtuple(cls):
+        return _namedtuple_entry(cls, name)
+    raise UsageError(
+        f"{cls.__qualname__} is no dataclass, Enum or namedtuple", hint="Give to_fields= and from_fields=."
+    )
+
+
+def is_namedtuple(cls: type) -> bool:
+    return issubclass(cls, tuple) and hasattr(cls, "_fields")
+
+
+def _hints(cls: type, names: Collection[str]) -> dict[str, Any]:
+    annotations = field_types.annotations_of(cls)
+    return {name: annotations.get(name, Any) for name in names}
+
+
+def _namedtuple_entry(cls: Any, name: str) -> Entry:
+    def build(fields: dict[str, Any]) -> Any:
+        return cls._make(map((cls._field_defaults | fields).__getitem__, cls._fields))
+
+    return Entry(name, cls, cls._asdict, build, _hints(cls, cls._fields), cls._field_defaults)
+
+
+def _dataclass_entry(cls: Any, name: str) -> Entry:
+    declared = {field.name: field for field in dataclasses.fields(cls)}
+    arguments = inspect.signature(cls).parameters
+    required = {key for key, argument in arguments.items() if argument.default is argument.empty}
+    if required - set(declared):
+        raise UsageError(
+            f"the constructor of {cls.__qualname__} needs {sorted(required - set(declared))}, "
+            "which are not fields",
+            hint="Give to_fields= and from_fields=.",
+        )
+
+    def build(fields: dict[str, Any]) -> Any:
+        obj = cls(**{key: value for key, value in fields.items() if key in arguments})
+        # The stored values have been through __post_init__ once already.
+        for key, value in fields.items():
+            object.__setattr__(obj, key, value)
+        return obj
+
+    def to_fields(obj: Any) -> Fields:
+        return {key: getattr(obj, key) for key in declared if key in required or hasattr(obj, key)}
+
+    return Entry(name, cls, to_fields, build, _hints(cls, declared), set(declared) - required)

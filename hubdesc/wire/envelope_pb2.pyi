@@ -1,0 +1,169 @@
+from hubdesc import module_desc_pb2 as _module_desc_pb2
+from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from collections.abc import Iterable as _Iterable, Mapping as _Mapping
+from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class Envelope(_message.Message):
+    __slots__ = ("magic", "kind", "version", "checksum", "value", "desc")
+    class Kind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        UNKNOWN: _ClassVar[Envelope.Kind]
+        VALUE: _ClassVar[Envelope.Kind]
+        DESCRIPTOR: _ClassVar[Envelope.Kind]
+    UNKNOWN: Envelope.Kind
+    VALUE: Envelope.Kind
+    DESCRIPTOR: Envelope.Kind
+    MAGIC_FIELD_NUMBER: _ClassVar[int]
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    CHECKSUM_FIELD_NUMBER: _ClassVar[int]
+    VALUE_FIELD_NUMBER: _ClassVar[int]
+    DESC_FIELD_NUMBER: _ClassVar[int]
+    magic: int
+    kind: Envelope.Kind
+    version: int
+    checksum: int
+    value: _module_desc_pb2.FlexibleData
+    desc: Descriptor
+    def __init__(self, magic: _Optional[int] = ..., kind: _Optional[_Union[Envelope.Kind, str]] = ..., version: _Optional[int] = ..., checksum: _Optional[int] = ..., value: _Optional[_Union[_module_desc_pb2.FlexibleData, _Mapping]] = ..., desc: _Optional[_Union[Descriptor, _Mapping]] = ...) -> None: ...
+
+class Descriptor(_message.Message):
+    __slots__ = ("param_names", "param_indexes", "params", "variable_names", "variable_indexes", "variables", "objects", "signatures", "default_signature", "ties", "info", "extra_info", "optimizer", "manifest")
+    PARAM_NAMES_FIELD_NUMBER: _ClassVar[int]
+    PARAM_INDEXES_FIELD_NUMBER: _ClassVar[int]
+    PARAMS_FIELD_NUMBER: _ClassVar[int]
+    VARIABLE_NAMES_FIELD_NUMBER: _ClassVar[int]
+    VARIABLE_INDEXES_FIELD_NUMBER: _ClassVar[int]
+    VARIABLES_FIELD_NUMBER: _ClassVar[int]
+    OBJECTS_FIELD_NUMBER: _ClassVar[int]
+    SIGNATURES_FIELD_NUMBER: _ClassVar[int]
+    DEFAULT_SIGNATURE_FIELD_NUMBER: _ClassVar[int]
+    TIES_FIELD_NUMBER: _ClassVar[int]
+    INFO_FIELD_NUMBER: _ClassVar[int]
+    EXTRA_INFO_FIELD_NUMBER: _ClassVar[int]
+    OPTIMIZER_FIELD_NUMBER: _ClassVar[int]
+    MANIFEST_FIELD_NUMBER: _ClassVar[int]
+    param_names: Names
+    param_indexes: _containers.RepeatedScalarFieldContainer[int]
+    params: _containers.RepeatedCompositeFieldContainer[Param]
+    variable_names: Names
+    variable_indexes: _containers.RepeatedScalarFieldContainer[int]
+    variables: _containers.RepeatedCompositeFieldContainer[Variable]
+    objects: _containers.RepeatedCompositeFieldContainer[_module_desc_pb2.FlexibleData]
+    signatures: _containers.RepeatedCompositeFieldContainer[Signature]
+    default_signature: str
+    ties: _containers.RepeatedCompositeFieldContainer[Pair]
+    info: _containers.RepeatedCompositeFieldContainer[Pair]
+    extra_info: _module_desc_pb2.FlexibleData
+    optimizer: _module_desc_pb2.FlexibleData
+    manifest: Manifest
+    def __init__(self, param_names: _Optional[_Union[Names, _Mapping]] = ..., param_indexes: _Optional[_Iterable[int]] = ..., params: _Optional[_Iterable[_Union[Param, _Mapping]]] = ..., variable_names: _Optional[_Union[Names, _Mapping]] = ..., variable_indexes: _Optional[_Iterable[int]] = ..., variables: _Optional[_Iterable[_Union[Variable, _Mapping]]] = ..., objects: _Optional[_Iterable[_Union[_module_desc_pb2.FlexibleData, _Mapping]]] = ..., signatures: _Optional[_Iterable[_Union[Signature, _Mapping]]] = ..., default_signature: _Optional[str] = ..., ties: _Optional[_Iterable[_Union[Pair, _Mapping]]] = ..., info: _Optional[_Iterable[_Union[Pair, _Mapping]]] = ..., extra_info: _Optional[_Union[_module_desc_pb2.FlexibleData, _Mapping]] = ..., optimizer: _Optional[_Union[_module_desc_pb2.FlexibleData, _Mapping]] = ..., manifest: _Optional[_Union[Manifest, _Mapping]] = ...) -> None: ...
+
+class Names(_message.Message):
+    __slots__ = ("lines", "each")
+    LINES_FIELD_NUMBER: _ClassVar[int]
+    EACH_FIELD_NUMBER: _ClassVar[int]
+    lines: str
+    each: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, lines: _Optional[str] = ..., each: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class Param(_message.Message):
+    __slots__ = ("shape", "dtype", "trainable", "learning_rate", "need_clip", "do_model_average", "regularizer", "clip", "optimize_attr")
+    SHAPE_FIELD_NUMBER: _ClassVar[int]
+    DTYPE_FIELD_NUMBER: _ClassVar[int]
+    TRAINABLE_FIELD_NUMBER: _ClassVar[int]
+    LEARNING_RATE_FIELD_NUMBER: _ClassVar[int]
+    NEED_CLIP_FIELD_NUMBER: _ClassVar[int]
+    DO_MODEL_AVERAGE_FIELD_NUMBER: _ClassVar[int]
+    REGULARIZER_FIELD_NUMBER: _ClassVar[int]
+    CLIP_FIELD_NUMBER: _ClassVar[int]
+    OPTIMIZE_ATTR_FIELD_NUMBER: _ClassVar[int]
+    shape: _containers.RepeatedScalarFieldContainer[int]
+    dtype: str
+    trainable: bool
+    learning_rate: float
+    need_clip: bool
+    do_model_average: bool
+    regularizer: int
+    clip: int
+    optimize_attr: int
+    def __init__(self, shape: _Optional[_Iterable[int]] = ..., dtype: _Optional[str] = ..., trainable: _Optional[bool] = ..., learning_rate: _Optional[float] = ..., need_clip: _Optional[bool] = ..., do_model_average: _Optional[bool] = ..., regularizer: _Optional[int] = ..., clip: _Optional[int] = ..., optimize_attr: _Optional[int] = ...) -> None: ...
+
+class Variable(_message.Message):
+    __slots__ = ("stop_gradient", "block_id", "persistable", "shape", "dtype")
+    STOP_GRADIENT_FIELD_NUMBER: _ClassVar[int]
+    BLOCK_ID_FIELD_NUMBER: _ClassVar[int]
+    PERSISTABLE_FIELD_NUMBER: _ClassVar[int]
+    SHAPE_FIELD_NUMBER: _ClassVar[int]
+    DTYPE_FIELD_NUMBER: _ClassVar[int]
+    stop_gradient: bool
+    block_id: int
+    persistable: bool
+    shape: Shape
+    dtype: str
+    def __init__(self, stop_gradient: _Optional[bool] = ..., block_id: _Optional[int] = ..., persistable: _Optional[bool] = ..., shape: _Optional[_Union[Shape, _Mapping]] = ..., dtype: _Optional[str] = ...) -> None: ...
+
+class Shape(_message.Message):
+    __slots__ = ("dims",)
+    DIMS_FIELD_NUMBER: _ClassVar[int]
+    dims: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, dims: _Optional[_Iterable[int]] = ...) -> None: ...
+
+class Signature(_message.Message):
+    __slots__ = ("name", "inputs", "outputs")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    INPUTS_FIELD_NUMBER: _ClassVar[int]
+    OUTPUTS_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    inputs: _containers.RepeatedCompositeFieldContainer[Tensor]
+    outputs: _containers.RepeatedCompositeFieldContainer[Tensor]
+    def __init__(self, name: _Optional[str] = ..., inputs: _Optional[_Iterable[_Union[Tensor, _Mapping]]] = ..., outputs: _Optional[_Iterable[_Union[Tensor, _Mapping]]] = ...) -> None: ...
+
+class Tensor(_message.Message):
+    __slots__ = ("name", "alias", "shape", "dtype")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    ALIAS_FIELD_NUMBER: _ClassVar[int]
+    SHAPE_FIELD_NUMBER: _ClassVar[int]
+    DTYPE_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    alias: str
+    shape: _containers.RepeatedScalarFieldContainer[int]
+    dtype: str
+    def __init__(self, name: _Optional[str] = ..., alias: _Optional[str] = ..., shape: _Optional[_Iterable[int]] = ..., dtype: _Optional[str] = ...) -> None: ...
+
+class Pair(_message.Message):
+    __slots__ = ("key", "value")
+    KEY_FIELD_NUMBER: _ClassVar[int]
+    VALUE_FIELD_NUMBER: _ClassVar[int]
+    key: str
+    value: str
+    def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+
+class Manifest(_message.Message):
+    __slots__ = ("weights", "optimizer_state", "assets", "graph_parts", "graph_format")
+    WEIGHTS_FIELD_NUMBER: _ClassVar[int]
+    OPTIMIZER_STATE_FIELD_NUMBER: _ClassVar[int]
+    ASSETS_FIELD_NUMBER: _ClassVar[int]
+    GRAPH_PARTS_FIELD_NUMBER: _ClassVar[int]
+    GRAPH_FORMAT_FIELD_NUMBER: _ClassVar[int]
+    weights: _containers.RepeatedCompositeFieldContainer[File]
+    optimizer_state: _containers.RepeatedCompositeFieldContainer[File]
+    assets: _containers.RepeatedCompositeFieldContainer[File]
+    graph_parts: _containers.RepeatedCompositeFieldContainer[File]
+    graph_format: str
+    def __init__(self, weights: _Optional[_Iterable[_Union[File, _Mapping]]] = ..., optimizer_state: _Optional[_Iterable[_Union[File, _Mapping]]] = ..., assets: _Optional[_Iterable[_Union[File, _Mapping]]] = ..., graph_parts: _Optional[_Iterable[_Union[File, _Mapping]]] = ..., graph_format: _Optional[str] = ...) -> None: ...
+
+class File(_message.Message):
+    __slots__ = ("path", "size", "digest")
+    PATH_FIELD_NUMBER: _ClassVar[int]
+    SIZE_FIELD_NUMBER: _ClassVar[int]
+    DIGEST_FIELD_NUMBER: _ClassVar[int]
+    path: str
+    size: int
+    digest: bytes
+    def __init__(self, path: _Optional[str] = ..., size: _Optional[int] = ..., digest: _Optional[bytes] = ...) -> None: ...

@@ -13,7 +13,7 @@ from hubdesc.values.limits import RAISE_THE_LIMIT, too_large
 from hubdesc.wire.envelope_pb2 import Envelope
 
 FORMAT_VERSION = 1
-VALUE, DESCRIPTOR = Envelope.VALUE, Envelope.DESCRIPTOR
+VALUE, DESCRIPTOR = Envelope.A_VALUE, Envelope.A_DESCRIPTOR
 
 _MAGIC = int.from_bytes(b"HUBD", "little")
 _SIGNATURE = Envelope(magic=_MAGIC).SerializeToString()

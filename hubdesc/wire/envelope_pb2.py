@@ -16,7 +16,7 @@ _sym_db = _symbol_database.Default()
 from hubdesc import module_desc_pb2 as hubdesc_dot_module__desc__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1bhubdesc/wire/envelope.proto\x12\x0chubdesc.wire\x1a\x19hubdesc/module_desc.proto\"\xf7\x01\n\x08\x45nvelope\x12\r\n\x05magic\x18\x01 \x01(\x07\x12)\n\x04kind\x18\x02 \x01(\x0e\x32\x1b.hubdesc.wire.Envelope.Kind\x12\x0f\n\x07version\x18\x03 \x01(\r\x12\x15\n\x08\x63hecksum\x18\x04 \x01(\x07H\x00\x88\x01\x01\x12$\n\x05value\x18\x05 \x01(\x0b\x32\x15.hubdesc.FlexibleData\x12&\n\x04\x64\x65sc\x18\x06 \x01(\x0b\x32\x18.hubdesc.wire.Descriptor\".\n\x04Kind\x12\x0b\n\x07UNKNOWN\x10\x00\x12\t\n\x05VALUE\x10\x01\x12\x0e\n\nDESCRIPTOR\x10\x02\x42\x0b\n\t_checksum\"\xb2\x04\n\nDescriptor\x12(\n\x0bparam_names\x18\x01 \x01(\x0b\x32\x13.hubdesc.wire.Names\x12\x15\n\rparam_indexes\x18\x02 \x03(\r\x12#\n\x06params\x18\x03 \x03(\x0b\x32\x13.hubdesc.wire.Param\x12+\n\x0evariable_names\x18\x04 \x01(\x0b\x32\x13.hubdesc.wire.Names\x12\x18\n\x10variable_indexes\x18\x05 \x03(\r\x12)\n\tvariables\x18\x06 \x03(\x0b\x32\x16.hubdesc.wire.Variable\x12&\n\x07objects\x18\x07 \x03(\x0b\x32\x15.hubdesc.FlexibleData\x12+\n\nsignatures\x18\x08 \x03(\x0b\x32\x17.hubdesc.wire.Signature\x12\x1e\n\x11\x64\x65\x66\x61ult_signature\x18\t \x01(\tH\x00\x88\x01\x01\x12 \n\x04ties\x18\n \x03(\x0b\x32\x12.hubdesc.wire.Pair\x12 \n\x04info\x18\x0b \x03(\x0b\x32\x12.hubdesc.wire.Pair\x12)\n\nextra_info\x18\x0c \x01(\x0b\x32\x15.hubdesc.FlexibleData\x12(\n\toptimizer\x18\r \x01(\x0b\x32\x15.hubdesc.FlexibleData\x12(\n\x08manifest\x18\x0e \x01(\x0b\x32\x16.hubdesc.wire.ManifestB\x14\n\x12_default_signature\"$\n\x05Names\x12\r\n\x05lines\x18\x01 \x01(\t\x12\x0c\n\x04\x65\x61\x63h\x18\x02 \x03(\t\"\xd0\x01\n\x05Param\x12\r\n\x05shape\x18\x01 \x03(\x12\x12\r\n\x05\x64type\x18\x02 \x01(\t\x12\x11\n\ttrainable\x18\x03 \x01(\x08\x12\x15\n\rlearning_rate\x18\x04 \x01(\x01\x12\x11\n\tneed_clip\x18\x05 \x01(\x08\x12\x1d\n\x10\x64o_model_average\x18\x06 \x01(\x08H\x00\x88\x01\x01\x12\x13\n\x0bregularizer\x18\x07 \x01(\r\x12\x0c\n\x04\x63lip\x18\x08 \x01(\r\x12\x15\n\roptimize_attr\x18\t \x01(\rB\x13\n\x11_do_model_average\"\x8a\x01\n\x08Variable\x12\x15\n\rstop_gradient\x18\x01 \x01(\x08\x12\x10\n\x08\x62lock_id\x18\x02 \x01(\r\x12\x13\n\x0bpersistable\x18\x03 \x01(\x08\x12\"\n\x05shape\x18\x04 \x01(\x0b\x32\x13.hubdesc.wire.Shape\x12\x12\n\x05\x64type\x18\x05 \x01(\tH\x00\x88\x01\x01\x42\x08\n\x06_dtype\"\x15\n\x05Shape\x12\x0c\n\x04\x64ims\x18\x01 \x03(\x12\"f\n\tSignature\x12\x0c\n\x04name\x18\x01 \x01(\t\x12$\n\x06inputs\x18\x02 \x03(\x0b\x32\x14.hubdesc.wire.Tensor\x12%\n\x07outputs\x18\x03 \x03(\x0b\x32\x14.hubdesc.wire.Tensor\"C\n\x06Tensor\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05\x61lias\x18\x02 \x01(\t\x12\r\n\x05shape\x18\x03 \x03(\x12\x12\r\n\x05\x64type\x18\x04 \x01(\t\"\"\n\x04Pair\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t\"\xbf\x01\n\x08Manifest\x12#\n\x07weights\x18\x01 \x03(\x0b\x32\x12.hubdesc.wire.File\x12+\n\x0foptimizer_state\x18\x02 \x03(\x0b\x32\x12.hubdesc.wire.File\x12\"\n\x06\x61ssets\x18\x03 \x03(\x0b\x32\x12.hubdesc.wire.File\x12\'\n\x0bgraph_parts\x18\x04 \x03(\x0b\x32\x12.hubdesc.wire.File\x12\x14\n\x0cgraph_format\x18\x05 \x01(\t\"2\n\x04\x46ile\x12\x0c\n\x04path\x18\x01 \x01(\t\x12\x0c\n\x04size\x18\x02 \x01(\x04\x12\x0e\n\x06\x64igest\x18\x03 \x01(\x0c\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1bhubdesc/wire/envelope.proto\x12\x0chubdesc.wire\x1a\x19hubdesc/module_desc.proto\"\xfb\x01\n\x08\x45nvelope\x12\r\n\x05magic\x18\x01 \x01(\x07\x12)\n\x04kind\x18\x02 \x01(\x0e\x32\x1b.hubdesc.wire.Envelope.Kind\x12\x0f\n\x07version\x18\x03 \x01(\r\x12\x15\n\x08\x63hecksum\x18\x04 \x01(\x07H\x00\x88\x01\x01\x12$\n\x05value\x18\x05 \x01(\x0b\x32\x15.hubdesc.FlexibleData\x12&\n\x04\x64\x65sc\x18\x06 \x01(\x0b\x32\x18.hubdesc.wire.Descriptor\"2\n\x04Kind\x12\x0b\n\x07UNKNOWN\x10\x00\x12\x0b\n\x07\x41_VALUE\x10\x01\x12\x10\n\x0c\x41_DESCRIPTOR\x10\x02\x42\x0b\n\t_checksum\"\xb2\x04\n\nDescriptor\x12(\n\x0bparam_names\x18\x01 \x01(\x0b\x32\x13.hubdesc.wire.Names\x12\x15\n\rparam_indexes\x18\x02 \x03(\r\x12#\n\x06params\x18\x03 \x03(\x0b\x32\x13.hubdesc.wire.Param\x12+\n\x0evariable_names\x18\x04 \x01(\x0b\x32\x13.hubdesc.wire.Names\x12\x18\n\x10variable_indexes\x18\x05 \x03(\r\x12)\n\tvariables\x18\x06 \x03(\x0b\x32\x16.hubdesc.wire.Variable\x12&\n\x07objects\x18\x07 \x03(\x0b\x32\x15.hubdesc.FlexibleData\x12+\n\nsignatures\x18\x08 \x03(\x0b\x32\x17.hubdesc.wire.Signature\x12\x1e\n\x11\x64\x65\x66\x61ult_signature\x18\t \x01(\tH\x00\x88\x01\x01\x12 \n\x04ties\x18\n \x03(\x0b\x32\x12.hubdesc.wire.Pair\x12 \n\x04info\x18\x0b \x03(\x0b\x32\x12.hubdesc.wire.Pair\x12)\n\nextra_info\x18\x0c \x01(\x0b\x32\x15.hubdesc.FlexibleData\x12(\n\toptimizer\x18\r \x01(\x0b\x32\x15.hubdesc.FlexibleData\x12(\n\x08manifest\x18\x0e \x01(\x0b\x32\x16.hubdesc.wire.ManifestB\x14\n\x12_default_signature\"$\n\x05Names\x12\r\n\x05lines\x18\x01 \x01(\t\x12\x0c\n\x04\x65\x61\x63h\x18\x02 \x03(\t\"\xd0\x01\n\x05Param\x12\r\n\x05shape\x18\x01 \x03(\x12\x12\r\n\x05\x64type\x18\x02 \x01(\t\x12\x11\n\ttrainable\x18\x03 \x01(\x08\x12\x15\n\rlearning_rate\x18\x04 \x01(\x01\x12\x11\n\tneed_clip\x18\x05 \x01(\x08\x12\x1d\n\x10\x64o_model_average\x18\x06 \x01(\x08H\x00\x88\x01\x01\x12\x13\n\x0bregularizer\x18\x07 \x01(\r\x12\x0c\n\x04\x63lip\x18\x08 \x01(\r\x12\x15\n\roptimize_attr\x18\t \x01(\rB\x13\n\x11_do_model_average\"\x8a\x01\n\x08Variable\x12\x15\n\rstop_gradient\x18\x01 \x01(\x08\x12\x10\n\x08\x62lock_id\x18\x02 \x01(\r\x12\x13\n\x0bpersistable\x18\x03 \x01(\x08\x12\"\n\x05shape\x18\x04 \x01(\x0b\x32\x13.hubdesc.wire.Shape\x12\x12\n\x05\x64type\x18\x05 \x01(\tH\x00\x88\x01\x01\x42\x08\n\x06_dtype\"\x15\n\x05Shape\x12\x0c\n\x04\x64ims\x18\x01 \x03(\x12\"f\n\tSignature\x12\x0c\n\x04name\x18\x01 \x01(\t\x12$\n\x06inputs\x18\x02 \x03(\x0b\x32\x14.hubdesc.wire.Tensor\x12%\n\x07outputs\x18\x03 \x03(\x0b\x32\x14.hubdesc.wire.Tensor\"C\n\x06Tensor\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05\x61lias\x18\x02 \x01(\t\x12\r\n\x05shape\x18\x03 \x03(\x12\x12\r\n\x05\x64type\x18\x04 \x01(\t\"\"\n\x04Pair\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t\"\xbf\x01\n\x08Manifest\x12#\n\x07weights\x18\x01 \x03(\x0b\x32\x12.hubdesc.wire.File\x12+\n\x0foptimizer_state\x18\x02 \x03(\x0b\x32\x12.hubdesc.wire.File\x12\"\n\x06\x61ssets\x18\x03 \x03(\x0b\x32\x12.hubdesc.wire.File\x12\'\n\x0bgraph_parts\x18\x04 \x03(\x0b\x32\x12.hubdesc.wire.File\x12\x14\n\x0cgraph_format\x18\x05 \x01(\t\"2\n\x04\x46ile\x12\x0c\n\x04path\x18\x01 \x01(\t\x12\x0c\n\x04size\x18\x02 \x01(\x04\x12\x0e\n\x06\x64igest\x18\x03 \x01(\x0c\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -24,27 +24,27 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'hubdesc.wire.envelope_pb2',
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_ENVELOPE']._serialized_start=73
-  _globals['_ENVELOPE']._serialized_end=320
+  _globals['_ENVELOPE']._serialized_end=324
   _globals['_ENVELOPE_KIND']._serialized_start=261
-  _globals['_ENVELOPE_KIND']._serialized_end=307
-  _globals['_DESCRIPTOR']._serialized_start=323
-  _globals['_DESCRIPTOR']._serialized_end=885
-  _globals['_NAMES']._serialized_start=887
-  _globals['_NAMES']._serialized_end=923
-  _globals['_PARAM']._serialized_start=926
-  _globals['_PARAM']._serialized_end=1134
-  _globals['_VARIABLE']._serialized_start=1137
-  _globals['_VARIABLE']._serialized_end=1275
-  _globals['_SHAPE']._serialized_start=1277
-  _globals['_SHAPE']._serialized_end=1298
-  _globals['_SIGNATURE']._serialized_start=1300
-  _globals['_SIGNATURE']._serialized_end=1402
-  _globals['_TENSOR']._serialized_start=1404
-  _globals['_TENSOR']._serialized_end=1471
-  _globals['_PAIR']._serialized_start=1473
-  _globals['_PAIR']._serialized_end=1507
-  _globals['_MANIFEST']._serialized_start=1510
-  _globals['_MANIFEST']._serialized_end=1701
-  _globals['_FILE']._serialized_start=1703
-  _globals['_FILE']._serialized_end=1753
+  _globals['_ENVELOPE_KIND']._serialized_end=311
+  _globals['_DESCRIPTOR']._serialized_start=327
+  _globals['_DESCRIPTOR']._serialized_end=889
+  _globals['_NAMES']._serialized_start=891
+  _globals['_NAMES']._serialized_end=927
+  _globals['_PARAM']._serialized_start=930
+  _globals['_PARAM']._serialized_end=1138
+  _globals['_VARIABLE']._serialized_start=1141
+  _globals['_VARIABLE']._serialized_end=1279
+  _globals['_SHAPE']._serialized_start=1281
+  _globals['_SHAPE']._serialized_end=1302
+  _globals['_SIGNATURE']._serialized_start=1304
+  _globals['_SIGNATURE']._serialized_end=1406
+  _globals['_TENSOR']._serialized_start=1408
+  _globals['_TENSOR']._serialized_end=1475
+  _globals['_PAIR']._serialized_start=1477
+  _globals['_PAIR']._serialized_end=1511
+  _globals['_MANIFEST']._serialized_start=1514
+  _globals['_MANIFEST']._serialized_end=1705
+  _globals['_FILE']._serialized_start=1707
+  _globals['_FILE']._serialized_end=1757
 # @@protoc_insertion_point(module_scope)

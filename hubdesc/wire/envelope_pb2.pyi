@@ -13,11 +13,11 @@ class Envelope(_message.Message):
     class Kind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         UNKNOWN: _ClassVar[Envelope.Kind]
-        VALUE: _ClassVar[Envelope.Kind]
-        DESCRIPTOR: _ClassVar[Envelope.Kind]
+        A_VALUE: _ClassVar[Envelope.Kind]
+        A_DESCRIPTOR: _ClassVar[Envelope.Kind]
     UNKNOWN: Envelope.Kind
-    VALUE: Envelope.Kind
-    DESCRIPTOR: Envelope.Kind
+    A_VALUE: Envelope.Kind
+    A_DESCRIPTOR: Envelope.Kind
     MAGIC_FIELD_NUMBER: _ClassVar[int]
     KIND_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]

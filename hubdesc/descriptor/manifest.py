@@ -2,7 +2,12 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
+
+from hubdesc.values.object_spec import is_text
+
+_ESCAPES = re.compile(r"[\\\0]|(^|/)[A-Za-z]:")
 
 
 @dataclass(frozen=True)
@@ -28,3 +33,18 @@ class Manifest:
     @property
     def files(self) -> tuple[FileEntry, ...]:
         return self.weights + self.optimizer_state + self.assets + self.graph_parts
+
+
+@dataclass(frozen=True)
+class TensorLocation:
+    """Where a tensor's little-endian, C-ordered values lie in a module."""
+
+    path: str
+    offset: int
+    shape: tuple[int, ...]
+    dtype: str
+
+
+def is_inner_path(path: str) -> bool:
+    """Whether a path with "/" stays inside its folder, on every system."""
+    return is_text(path) and not _ESCAPES.search(path) and not {"", ".", ".."} & set(path.split("/"))

@@ -6,7 +6,7 @@ import numbers
 import operator
 import struct
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import InitVar, dataclass, field, fields
 from typing import Any, TypeVar
 
 from hubdesc.errors import UsageError, suggest
@@ -139,10 +139,11 @@ class ModuleDesc:
     extra_info: Mapping[Any, Any] = field(default_factory=FrozenMap)
     optimizer: ObjectSpec | None = None
 
-    # What `from_bytes` met and this version does not know. Writing again would drop it.
-    _has_unknown_fields = False
+    # `from_bytes` met fields that this version does not know, and writing would drop them. An
+    # InitVar with a default is no field, yet `dataclasses.replace` carries it over.
+    _has_unknown_fields: InitVar[bool] = False
 
-    def __post_init__(self) -> None:
+    def __post_init__(self, _has_unknown_fields: bool) -> None:
         if self.default_signature is not None:
             _require(self, str, "default_signature")
         ties = _named("ties", self.ties, str)
@@ -154,6 +155,7 @@ class ModuleDesc:
             variables=_named("variables", self.variables, VarSpec),
             signatures=_named("signatures", self.signatures, Signature),
             ties=ties,
+            _has_unknown_fields=_has_unknown_fields,
             info=checked_info(self.info),
             extra_info=_mapping("extra_info", with_paddle_inert(self.extra_info)),
             optimizer=_object("optimizer", self.optimizer),
@@ -188,11 +190,9 @@ class ModuleDesc:
         return wire_form.read(data, registry, max_bytes)[0]
 
 
-def with_tables(
-    desc: ModuleDesc, params: FrozenMap[ParamSpec], variables: FrozenMap[VarSpec], unknown_fields: bool
-) -> ModuleDesc:
+def with_tables(desc: ModuleDesc, params: FrozenMap[ParamSpec], variables: FrozenMap[VarSpec]) -> ModuleDesc:
     """Complete a new descriptor with tables that a reader made, which need no second check."""
-    _normalize(desc, params=params, variables=variables, _has_unknown_fields=unknown_fields)
+    _normalize(desc, params=params, variables=variables)
     return desc
 
 

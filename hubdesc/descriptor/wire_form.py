@@ -27,7 +27,7 @@ _KEY = attrgetter("_key")
 
 
 def refuse_rewriting(desc: ModuleDesc) -> None:
-    if desc._has_unknown_fields:
+    if vars(desc)["_has_unknown_fields"]:
         raise VersionError(
             "the descriptor has fields that this hubdesc does not know, and writing it would drop them",
             hint="To rewrite it, upgrade hubdesc.",
@@ -148,12 +148,12 @@ def _read_desc(message: pb.Descriptor, registry: Registry | None, unknown_fields
         info=_once([(pair.key, pair.value) for pair in message.info]),
         extra_info=build_extra_info(extra_info, registry),
         optimizer=decoder.decode(message.optimizer, "optimizer"),
+        _has_unknown_fields=unknown_fields,
     )
     return with_tables(
         desc,
         _read_column(message.param_names, message.param_indexes[:], params),
         _read_column(message.variable_names, message.variable_indexes[:], variables),
-        unknown_fields,
     )
 
 

@@ -1,0 +1,50 @@
+"""The dtypes that a stored tensor may have."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from hubdesc.errors import UnsupportedError
+
+# A descriptor's name for each, and safetensors'.
+SAFETENSORS_CODES = {
+    "bool": "BOOL",
+    "uint8": "U8",
+    "int8": "I8",
+    "uint16": "U16",
+    "int16": "I16",
+    "uint32": "U32",
+    "int32": "I32",
+    "uint64": "U64",
+    "int64": "I64",
+    "float8_e4m3fn": "F8_E4M3",
+    "float8_e5m2": "F8_E5M2",
+    "bfloat16": "BF16",
+    "float16": "F16",
+    "float32": "F32",
+    "float64": "F64",
+    "complex64": "C64",
+}
+_EXTENDED = (ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2)
+NUMPY_DTYPES: dict[str, np.dtype[Any]] = {cls.__name__: np.dtype(cls) for cls in _EXTENDED}
+NUMPY_DTYPES |= {name: np.dtype(name) for name in SAFETENSORS_CODES}
+
+
+def numpy_dtype(name: str) -> np.dtype[Any]:
+    if name not in NUMPY_DTYPES:
+        raise UnsupportedError(f"tensors of dtype {name!r} cannot be stored", features=[name])
+    return NUMPY_DTYPES[name]
+
+
+def byte_size(shape: Sequence[int], dtype: str) -> int:
+    return math.prod(shape) * numpy_dtype(dtype).itemsize
+
+
+def is_array_shape(shape: Sequence[int]) -> bool:
+    """Whether NumPy can make it. An empty tensor's other sizes are backed by no bytes."""
+    return len(shape) <= 32 and min(shape, default=0) >= 0 and math.prod(filter(None, shape)) < 2**56

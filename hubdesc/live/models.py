@@ -1,0 +1,175 @@
+"""One view of the three kinds of model: a Layer, a PIR Program and an old-IR Program."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import paddle
+
+from hubdesc.descriptor.specs import VarSpec
+from hubdesc.errors import UsageError
+from hubdesc.live import private
+from hubdesc.live.private import Layer, Tensor
+from hubdesc.live.tensors import dtype_name
+
+
+class GraphFlags:
+    """A layer that runs a graph has variables that are neither parameters nor buffers."""
+
+    stop_gradients: dict[str, bool]
+
+    def take_flags(self, variables: Mapping[str, VarSpec]) -> None:
+        flags = {
+            name: variables[name].stop_gradient if name in variables else flag
+            for name, flag in self.stop_gradients.items()
+        }
+        if flags != self.stop_gradients:
+            self.stop_gradients = flags
+
+
+class ModelView:
+    """A model's parameters and variables by name, tied aliases included."""
+
+    holds_clips = True
+    is_program = False
+
+    def __init__(self, model: Any) -> None:
+        self.model = model  # a PIR value that outlives its Program crashes the process
+        self.parameters: dict[str, Tensor] = {}
+        self.variables: dict[str, Tensor] = {}
+        self.stored: set[str] = set()  # the variables that have values to store
+        self.ties: dict[str, str] = {}  # alias to first name
+
+    def variable_spec(self, name: str) -> VarSpec:
+        raise NotImplementedError
+
+    def _spec(self, name: str, block_id: int, persistable: bool) -> VarSpec:
+        variable = self.variables[name]
+        layout = (tuple(variable.shape), dtype_name(variable.dtype)) if name in self.stored else (None, None)
+        return _shared_spec(bool(variable.stop_gradient), block_id, persistable, *layout)
+
+
+@functools.lru_cache(maxsize=4096)
+def _shared_spec(flag: bool, block_id: int, persistable: bool, shape: Any, dtype: str | None) -> VarSpec:
+    return VarSpec(stop_gradient=flag, block_id=block_id, persistable=persistable, shape=shape, dtype=dtype)
+
+
+class LayerView(ModelView):
+    """Names are those of `state_dict()`, but no hook runs: a hook may hand out copies."""
+
+    def __init__(self, layer: Layer) -> None:
+        super().__init__(private.unwrapped(layer))
+        self.buffers = self.variables
+        self._collect(self.model, "")
+        self._find_ties(self.parameters)
+        self._find_ties({name: buffer for name, buffer in self.buffers.items() if name in self.stored})
+
+    def _collect(self, layer: Layer, prefix: str) -> None:
+        parameters, buffers, non_persistable, sublayers = private.slots(layer)
+        for key, tensor in parameters.items():
+            if tensor is not None and self.parameters.setdefault(prefix + key, tensor) is not tensor:
+                raise UsageError(f"two parameters have the name {prefix + key!r}")
+        if buffers:
+            for key, tensor in buffers.items():
+                if tensor is not None:
+                    self.buffers[prefix + key] = tensor
+                    if key not in non_persistable:
+                        self.stored.add(prefix + key)
+        if sublayers:
+            for key, sublayer in sublayers.items():
+                if sublayer is not None:
+                    self._collect(private.unwrapped(sublayer), f"{prefix}{key}.")
+
+    def _find_ties(self, tensors: dict[str, Tensor]) -> None:
+        if len(set(map(id, tensors.values()))) < len(tensors):
+            first_names: dict[int, str] = {}
+            for name, tensor in tensors.items():
+                if first_names.setdefault(id(tensor), name) != name:
+                    self.ties[name] = first_names[id(tensor)]
+
+    def variable_spec(self, name: str) -> VarSpec:
+        return self._spec(name, 0, name in self.stored)
+
+    def replace(self, replacements: dict[int, Tensor]) -> None:
+        """Put another tensor wherever the model holds the one with this id."""
+        for layer in self.model.sublayers(include_self=True):
+            # Slots are dicts among a layer's attributes; an RNN also keeps its weights in a list.
+            for holder in (vars(layer), *vars(layer).values()):
+                if isinstance(holder, dict | list):
+                    for key, item in list(holder.items() if isinstance(holder, dict) else enumerate(holder)):
+                        if id(item) in replacements:
+                            holder[key] = replacements[id(item)]
+
+
+class ProgramView(ModelView):
+    """A parameter is among the variables too, for its second flag."""
+
+    is_program = True
+
+    def __init__(self, program: Any) -> None:
+        super().__init__(program)
+        self._block_ids: dict[str, int] = {}
+
+    def _add(self, name: str, variable: Any, block_id: int, has_values: bool) -> None:
+        self.variables[name] = variable
+        self._block_ids[name] = block_id
+        if has_values:
+            self.stored.add(name)
+
+    def variable_spec(self, name: str) -> VarSpec:
+        return self._spec(name, self._block_ids[name], bool(self.variables[name].persistable))
+
+
+class OldProgramView(ProgramView):
+    def __init__(self, program: Any) -> None:
+        super().__init__(program)
+        dense = paddle.base.core.VarDesc.VarType.DENSE_TENSOR
+        for block in program.blocks:
+            for name, variable in block.vars.items():
+                if name in self.variables:  # a block may shadow an outer name
+                    self._add(f"{name}@{block.idx}", variable, block.idx, False)
+                    continue
+                self._add(name, variable, block.idx, variable.persistable and variable.type == dense)
+                if isinstance(variable, paddle.base.framework.Parameter):
+                    self.parameters[name] = variable
+
+
+class PirProgramView(ProgramView):
+    """A value without a name is known by its place: `#<block>.<operator>:<its type>:<result>`."""
+
+    holds_clips = False
+
+    def __init__(self, program: Any) -> None:
+        super().__init__(program)
+        self._visit(program.global_block(), itertools.count())
+
+    def _visit(self, block: Any, block_ids: Iterator[int]) -> None:
+        block_id = next(block_ids)
+        for index, argument in enumerate(block.args()):
+            self._add(f"#{block_id}:argument:{index}", argument, block_id, False)
+        for position, op in enumerate(block.ops):
+            op_type = op.name()
+            for index, value in enumerate(op.results()):
+                if not value.initialized():  # an optional output that is not there
+                    continue
+                named = value.has_name and value.name not in self.variables
+                name = value.name if named else f"#{block_id}.{position}:{op_type}:{index}"
+                self._add(name, value, block_id, named and value.persistable and value.is_dense_tensor_type())
+                if named and op_type == "builtin.parameter":
+                    self.parameters[name] = value
+            for inner in op.blocks():
+                self._visit(inner, block_ids)
+
+
+def open_model(model: Any) -> Any:
+    if isinstance(model, paddle.nn.Layer):
+        return LayerView(model)
+    if isinstance(model, paddle.pir.Program):
+        return PirProgramView(model)
+    if isinstance(model, paddle.base.framework.Program):
+        return OldProgramView(model)
+    hint = "Pass its .network." if isinstance(model, paddle.Model) else None
+    raise UsageError(f"expected a paddle.nn.Layer or a Program, not {type(model).__name__}", hint=hint)

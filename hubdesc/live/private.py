@@ -1,0 +1,45 @@
+"""Every private Paddle API that hubdesc uses."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import paddle
+from paddle.base.framework import EagerParamBase
+
+Tensor = Any
+Layer = Any
+
+
+# Layers
+
+
+def unwrapped(layer: Layer) -> Layer:
+    return layer._layers if isinstance(layer, paddle.DataParallel) else layer
+
+
+def slots(layer: Layer) -> tuple[dict[str, Tensor], dict[str, Tensor], set[str], dict[str, Layer]]:
+    """A layer's own parameters, buffers, names of non-persistable buffers, and sublayers."""
+    return layer._parameters, layer._buffers, layer._non_persistable_buffer_names_set, layer._sub_layers
+
+
+# Tensors
+
+
+def parameter_from(tensor: Tensor) -> Tensor:
+    return EagerParamBase.from_tensor(tensor)
+
+
+def has_values(tensor: Tensor) -> bool:
+    return bool(tensor._is_initialized()) or 0 in tensor.shape
+
+
+def adopt(tensor: Tensor, source: Tensor) -> None:
+    """Give `tensor` the memory of `source`, and call off a LazyGuard's initializer."""
+    tensor.get_tensor()._share_data_with(source.get_tensor())
+    if getattr(tensor, "_init_func", None) is not None:
+        tensor._init_func = None
+
+
+def current_place() -> Any:
+    return paddle.framework._current_expected_place()

@@ -1,0 +1,72 @@
+"""A Layer made from a descriptor and weights, which remembers the module that it came from."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import paddle
+
+from hubdesc.descriptor.graph import StoredGraph
+from hubdesc.descriptor.patterns import statistics
+from hubdesc.descriptor.specs import ModuleDesc, stored_tensors
+from hubdesc.errors import EncodeError, bullets
+from hubdesc.live import private
+from hubdesc.live.applying import apply
+from hubdesc.live.models import GraphFlags
+from hubdesc.live.private import Tensor
+from hubdesc.live.tensors import Array, dtype_name, to_tensor
+from hubdesc.values.registry import Registry
+
+
+class StoredLayer(paddle.nn.Layer, GraphFlags):
+    """Its tensors sit side by side under the descriptor's names: a name from a file is no path."""
+
+    def __init__(
+        self,
+        desc: ModuleDesc,
+        weights: Mapping[str, Array],
+        graph: StoredGraph,
+        assets: Mapping[str, bytes],
+        registry: Registry | None,
+    ) -> None:
+        super().__init__()
+        self.origin = desc
+        self.origin_graph = graph
+        self.origin_assets = assets  # as bytes, so that saving does not need the old folder
+        self.origin_registry = registry
+        # Batch-norm statistics, which unfreezing leaves alone. A subclass adds what its graph shows.
+        self.statistic_names = frozenset(statistics(desc.params))
+        tensors = stored_tensors(desc)
+        self.stop_gradients = {n: v.stop_gradient for n, v in desc.variables.items() if n not in tensors}
+
+        parameters, buffers, non_persistable, _ = private.slots(self)
+        made: dict[str, Tensor] = {}
+        for name in (*tensors, *desc.ties):
+            first = desc.ties.get(name, name)
+            if first not in made:
+                values = to_tensor(weights[first])
+                made[first] = private.parameter_from(values) if first in desc.params else values
+            (parameters if first in desc.params else buffers)[name] = made[first]
+            if first not in desc.params and not desc.variables[first].persistable:
+                non_persistable.add(name)
+        apply(desc, self, registry=registry)
+
+    def tensor(self, name: str) -> Tensor:
+        parameters, buffers, _, _ = private.slots(self)
+        return parameters[name] if name in parameters else buffers[name]
+
+    def current_graph(self) -> StoredGraph:
+        """The graph to save. A subclass whose users can change it, as with a dropout rate, says how."""
+        return self.origin_graph
+
+    def graph_tensors(self) -> dict[str, Tensor]:
+        """The tensors that the graph needs, which must still be what it was made for."""
+        parameters, buffers, _, _ = private.slots(self)
+        tensors, problems = {}, {}
+        for name, layout in stored_tensors(self.origin).items():
+            tensor = tensors[name] = parameters.get(name, buffers.get(name))
+            if tensor is None or (tuple(tensor.shape), dtype_name(tensor.dtype)) != layout:
+                problems[name] = f"is no longer {layout[1]} {list(layout[0])}"
+        if problems:
+            raise EncodeError("the layer no longer fits its graph:" + bullets(problems))
+        return tensors

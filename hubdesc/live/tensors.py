@@ -1,0 +1,68 @@
+"""Paddle tensors as NumPy arrays and back, without a copy where there can be none."""
+
+from __future__ import annotations
+
+import ctypes
+from typing import Any
+
+import numpy as np
+import paddle
+
+from hubdesc.descriptor.dtypes import byte_size, numpy_dtype
+from hubdesc.live import private
+from hubdesc.live.private import Tensor
+
+Array = np.ndarray[Any, Any]
+
+# Paddle has two dtype enums, and the older spells floats its own way.
+_OLD_SPELLINGS = {
+    "FP16": "float16",
+    "FP32": "float32",
+    "FP64": "float64",
+    "BF16": "bfloat16",
+    "FP8_E4M3FN": "float8_e4m3fn",
+    "FP8_E5M2": "float8_e5m2",
+}
+_NAMES: dict[tuple[type, int], str] = {}
+
+
+def dtype_name(dtype: Any) -> str:
+    key = type(dtype), int(dtype)  # the enum's own hash and name take ten times as long
+    if key not in _NAMES:
+        _NAMES[key] = _OLD_SPELLINGS.get(dtype.name) or dtype.name.lower()
+    return _NAMES[key]
+
+
+def memory_of(tensor: Tensor) -> Array | None:
+    """A writable view of the tensor's own memory, if that is one block on the CPU."""
+    shape, dtype = tuple(tensor.shape), dtype_name(tensor.dtype)
+    if 0 in shape or not private.has_values(tensor) or not tensor.is_dense() or tensor.is_dist():
+        return None
+    if not tensor.is_contiguous() or not tensor.place.is_cpu_place():
+        return None
+    block: Any = (ctypes.c_byte * byte_size(shape, dtype)).from_address(tensor.data_ptr())
+    block.owner = tensor.detach()  # keeps the memory alive even if the tensor is given other memory
+    return np.ndarray(shape, numpy_dtype(dtype), block)
+
+
+def to_array(tensor: Tensor | Array) -> Array:
+    """The tensor's values, C-ordered. The result may share its memory."""
+    if isinstance(tensor, np.ndarray):
+        return np.asarray(tensor, order="C")
+    shared = memory_of(tensor)
+    if shared is not None:
+        return shared
+    dtype = numpy_dtype(dtype_name(tensor.dtype))
+    if 0 in tensor.shape:
+        return np.empty(tuple(tensor.shape), dtype)
+    return np.asarray(tensor.numpy(), order="C").view(dtype)
+
+
+def to_tensor(array: Array, place: Any = None) -> Tensor:
+    """A tensor with its own copy of the values, bit for bit."""
+    place = place or private.current_place()
+    dtype = array.dtype.name
+    if dtype.startswith("float8"):
+        return paddle.to_tensor(array.view("int8"), place=place).view(dtype)
+    # Paddle takes uint16 for bfloat16.
+    return paddle.to_tensor(array.view("uint16") if dtype == "bfloat16" else array, place=place)

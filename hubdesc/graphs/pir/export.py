@@ -1,0 +1,115 @@
+"""Turns a Layer and its `input_spec` into a stored graph with signatures."""
+
+from __future__ import annotations
+
+import warnings
+from dataclasses import replace
+from typing import Any
+
+import paddle
+
+from hubdesc.descriptor.graph import StoredGraph
+from hubdesc.descriptor.specs import ModuleDesc, Signature, VarSpec
+from hubdesc.errors import HubDescWarning, UnsupportedError, UsageError
+from hubdesc.graphs.pir.check import Checker
+from hubdesc.graphs.pir.codec import read_programs, write_programs
+from hubdesc.graphs.pir.entries import Entry, read_input_spec
+from hubdesc.graphs.pir.program import MODES, Program, Programs
+from hubdesc.graphs.pir.snapshot import Snapshot
+from hubdesc.graphs.pir.trace import TensorNames, enter_mode, trace
+from hubdesc.live import private, private_pir
+from hubdesc.live.models import open_model
+from hubdesc.live.tensors import dtype_name
+
+
+def export_graph(
+    model: Any, input_spec: object, desc: ModuleDesc
+) -> tuple[ModuleDesc, StoredGraph, dict[str, Any]]:
+    """`desc` with signatures, the graph, and the tensors to store beside those of the state dict.
+
+    The model, its gradients and the random generators are left as they were, on failure too.
+    """
+    if not isinstance(model, paddle.nn.Layer) or not paddle.in_dynamic_mode():
+        raise UsageError("input_spec needs a paddle.nn.Layer, in Paddle's dynamic mode")
+    if not paddle.get_flags("FLAGS_enable_pir_api")["FLAGS_enable_pir_api"]:
+        raise UnsupportedError(
+            "a graph cannot be traced with FLAGS_enable_pir_api=0",
+            features=["old IR"],
+            hint="Unset the flag.",
+        )
+    view = open_model(model)
+    model = view.model  # without a DataParallel around it
+    entries = read_input_spec(model, input_spec)
+    state = {**view.parameters, **{name: t for name, t in view.buffers.items() if name in view.stored}}
+    owned = {name: tensor for name, tensor in {**state, **view.buffers}.items() if name not in view.ties}
+    names = TensorNames(owned, taken={name.partition(".")[0] for name in (*desc.params, *desc.variables)})
+    snapshot = Snapshot(model)
+    checker = Checker(model, snapshot, names)
+    with private_pir.global_mode_kept(), paddle.enable_grad(), paddle.amp.auto_cast(enable=False):
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")  # Paddle's, about runs that the user did not ask for
+                signatures, programs = _trace_entries(model, entries, snapshot, names)
+                graph = write_programs(programs)
+                programs = read_programs(graph)  # what is checked is what a reader will get
+                for entry in entries:
+                    for mode in MODES:
+                        checker.check(entry, mode, programs[entry.method][mode])
+                doubts = [*checker.doubts, *_unkept_modes(model, snapshot)]
+        finally:
+            snapshot.restore()
+    for doubt in dict.fromkeys(doubts):
+        warnings.warn(doubt, HubDescWarning, stacklevel=3)
+    further = _further_tensors(programs, names, view)
+    variables = dict(desc.variables)
+    for name, tensor in further.items():
+        spec = variables.get(name, VarSpec(stop_gradient=True))
+        variables[name] = replace(spec, shape=tuple(tensor.shape), dtype=dtype_name(tensor.dtype))
+    default = "forward" if "forward" in signatures else entries[0].method
+    return (
+        replace(desc, variables=variables, signatures=signatures, default_signature=default),
+        graph,
+        further,
+    )
+
+
+def _trace_entries(
+    model: Any, entries: list[Entry], snapshot: Snapshot, names: TensorNames
+) -> tuple[dict[str, Signature], Programs]:
+    signatures: dict[str, Signature] = {}
+    programs: dict[str, dict[str, Program]] = {}
+    for entry in entries:
+        for mode in MODES:
+            snapshot.restore()
+            enter_mode(model, snapshot.layers, mode)
+            program, outputs = trace(model, entry, mode, names)
+            programs.setdefault(entry.method, {})[mode] = program
+            if mode == "eval":
+                signatures[entry.method] = Signature(inputs=entry.inputs, outputs=outputs)
+    return signatures, programs
+
+
+def _unkept_modes(model: Any, snapshot: Snapshot) -> list[str]:
+    """A sublayer that was switched by hand does not stay so: the loaded layer has only two modes."""
+    snapshot.restore()
+    held = {name: layer for name, layer in model.named_sublayers() if model.training and not layer.training}
+    model.train()
+    switched = [name for name, layer in held.items() if layer.training]
+    if not switched:
+        return []
+    subject = f"the sublayer {switched[0]!r} {'and others are' if switched[1:] else 'is'}"
+    return [
+        f"{subject} in eval mode, but the loaded layer's train() does what the model's train() does: "
+        "override train() to keep it so"
+    ]
+
+
+def _further_tensors(programs: Programs, names: TensorNames, view: Any) -> dict[str, Any]:
+    """The non-persistable buffers, and whatever else the graph reads that no state dict has."""
+    read = {name for modes in programs.values() for program in modes.values() for name in program.tensors}
+    return {
+        name: tensor
+        for name, tensor in names.tensors.items()
+        if name not in view.parameters and name not in view.stored
+        if (name in view.buffers or name in read) and private.has_values(tensor)
+    }

@@ -1,0 +1,217 @@
+"""Runs a `Program` through Paddle's eager operators, so that autograd treats it as it treats any model.
+
+While Paddle traces, the same calls add the operators to its program. That is how a loaded layer is exported.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import paddle
+
+from hubdesc.errors import HubDescError, UnsupportedError, UsageError
+from hubdesc.graphs.pir.operators import OPERATORS, PADDLE_OPERATORS, Kind
+from hubdesc.graphs.pir.own_steps import OWN_STEPS
+from hubdesc.graphs.pir.program import Block, Program, Slot, Step, all_steps, slots_in, slots_read
+from hubdesc.live import private, private_pir
+
+_PLACE = -1  # the slot of the current device; a program's own slots are never negative
+_Values = dict[int, Any]
+
+
+class Replay:
+    """A program with its operators looked up. It holds no tensor and never changes."""
+
+    def __init__(self, program: Program) -> None:
+        operators = {step.operator for step in all_steps(program.body)}
+        lacking = sorted(
+            o for o in operators & PADDLE_OPERATORS.keys() if not private_pir.operator_function(o)
+        )
+        if lacking:
+            raise UnsupportedError(
+                f"the graph needs operators that Paddle {paddle.__version__} lacks: {', '.join(lacking)}",
+                features=lacking,
+                hint="Use the Paddle release that saved the module, or a later one.",
+            )
+        self._program = program
+        self._has_control_flow = any(
+            o.startswith(("if", "while", "create_array", "assert")) for o in operators
+        )
+        body = program.body
+        self._body = _Runner(Block(body.inputs, body.steps, (*body.outputs, *program.updates.values())))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Replay, (self._program,)
+
+    def __deepcopy__(self, memo: object) -> Replay:
+        return self
+
+    def __call__(self, inputs: Sequence[Any], tensor: Callable[[str], Any]) -> list[Any]:
+        """`tensor` gives a stored tensor by name."""
+        program, eager = self._program, paddle.in_dynamic_mode()
+        if self._has_control_flow and not eager:
+            raise UnsupportedError(
+                "a loaded graph with branches, loops or asserts on tensors cannot be traced again",
+                features=["control flow"],
+                hint="Export the original model instead.",
+            )
+        values: _Values = {slot: tensor(name) for name, slot in program.tensors.items()}
+        values[_PLACE] = private.current_place()
+        for name in program.updates:  # backward may still need the value from before the update
+            values[program.tensors[name]] = paddle.assign(tensor(name))
+        results = self._body(values, inputs)
+        if not all(isinstance(result, paddle.Tensor | paddle.pir.Value) for result in results):
+            raise UsageError("the graph returns something that is not a tensor")
+        count = len(program.body.outputs)
+        for name, value in zip(program.updates, results[count:], strict=True):
+            with paddle.no_grad():
+                _overwrite(tensor(name), value)
+        return results[:count]
+
+
+def _overwrite(target: Any, value: Any) -> None:
+    stop_gradient = target.stop_gradient
+    paddle.assign(value.detach(), target)
+    target.stop_gradient = stop_gradient
+
+
+class _Call(NamedTuple):
+    operator: str
+    function: Callable[..., Any]
+    arguments: list[Any]  # with gaps for the two fields below
+    single_slots: tuple[tuple[int, int], ...]
+    other_slots: tuple[tuple[int, Callable[[_Values], Any]], ...]
+    results: tuple[int, ...]
+    last_use_of: tuple[int, ...]
+    blocks: tuple[_Runner, ...]
+
+
+class _Runner:
+    """One block. It lets go of each result after its last use, as Python code does."""
+
+    def __init__(self, block: Block) -> None:
+        self._inputs, self._outputs = block.inputs, block.outputs
+        unreleased = {slot for step in block.steps for slot in step.results}.difference(block.outputs)
+        self._calls: list[_Call] = []
+        for step in reversed(block.steps):
+            released = unreleased.intersection((*slots_read(step), *step.results))
+            unreleased -= released
+            self._calls.append(_prepare(step, tuple(released)))
+        self._calls.reverse()
+
+    def __call__(self, values: _Values, inputs: Sequence[Any]) -> list[Any]:
+        values.update(zip(self._inputs, inputs, strict=True))
+        operator = ""
+        try:
+            for operator, function, template, singles, others, results, released, blocks in self._calls:  # noqa: B007
+                arguments = template.copy()
+                for position, slot in singles:
+                    arguments[position] = values[slot]
+                for position, read in others:
+                    arguments[position] = read(values)
+                returned = function(values, *blocks, *arguments) if blocks else function(*arguments)
+                if type(returned) is tuple:
+                    values.update(zip(results, returned, strict=True))
+                else:
+                    (slot,) = results
+                    values[slot] = returned
+                for slot in released:
+                    del values[slot]
+        except (HubDescError, MemoryError):
+            raise
+        except Exception as error:
+            raise UsageError(
+                f"the graph's {operator} failed: {str(error).strip()}",
+                hint="Check the values and the dynamic sizes of the inputs.",
+            ) from error
+        return [values[slot] for slot in self._outputs]
+
+
+def _read_list(argument: Any, values: _Values) -> Any:
+    if isinstance(argument, Slot):
+        return values[argument.index]
+    return [values[item.index] if isinstance(item, Slot) else item for item in argument]
+
+
+def _read_number(argument: Slot, values: _Values) -> Any:
+    value = values[argument.index]
+    return value.item() if isinstance(value, paddle.Tensor) else value
+
+
+def _read_sizes(argument: Any, values: _Values) -> Any:
+    sizes = _read_list(argument, values)
+    if isinstance(sizes, paddle.Tensor):
+        return sizes.numpy().ravel().tolist()
+    return (
+        [s.item() if isinstance(s, paddle.Tensor) else s for s in sizes] if isinstance(sizes, list) else sizes
+    )
+
+
+# Eager operators want Python numbers where traced ones take tensors.
+_READERS: dict[Kind, Callable[[Any, _Values], Any]] = {
+    Kind.TENSORS: _read_list,
+    Kind.OPTIONAL_TENSORS: _read_list,
+    Kind.NUMBER_OR_TENSOR: _read_number,
+    Kind.INTS_OR_TENSORS: _read_sizes,
+}
+
+
+def _prepare(step: Step, released: tuple[int, ...]) -> _Call:
+    arguments: list[Any] = []
+    singles, others = [], []
+    for position, (name, kind) in enumerate(OPERATORS[step.operator].items()):
+        argument: Any = Slot(_PLACE) if kind is Kind.PLACE else step.arguments[name]
+        if kind is Kind.DTYPE:
+            argument = private_pir.operator_dtype(argument)
+        elif kind in _READERS and list(slots_in([argument])):
+            others.append((position, functools.partial(_READERS[kind], argument)))
+        elif isinstance(argument, Slot):
+            singles.append((position, argument.index))
+        arguments.append(list(argument) if isinstance(argument, tuple) else argument)
+    blocks = tuple(map(_Runner, step.blocks))
+    function = _function(step.operator)
+    return _Call(
+        step.operator, function, arguments, tuple(singles), tuple(others), step.results, released, blocks
+    )
+
+
+def _function(operator: str) -> Callable[..., Any]:
+    if operator not in PADDLE_OPERATORS:
+        return {**OWN_STEPS, "if": _branch, "while": _loop}[operator]
+    function = private_pir.operator_function(operator)
+    assert function is not None
+    if operator.endswith("_"):
+        return functools.partial(_on_a_copy, function)
+    if operator in ("argmax", "argmin"):
+        return functools.partial(_arg_extreme, paddle.argmax if operator == "argmax" else paddle.argmin)
+    return _batch_norm if operator == "batch_norm" else function
+
+
+def _on_a_copy(function: Callable[..., Any], target: Any, *arguments: Any) -> Any:
+    return function(paddle.assign(target), *arguments)
+
+
+def _arg_extreme(
+    function: Callable[..., Any], x: Any, axis: Any, keep: bool, flatten: bool, dtype: Any
+) -> Any:
+    # The private function's arguments differ between Paddle releases; the public one's do not.
+    return function(x, None if flatten else axis, keep, dtype)
+
+
+def _batch_norm(*arguments: Any) -> Any:
+    # Eager mode updates the running statistics under the plain name; a traced program needs the other.
+    function = private_pir.operator_function("batch_norm" if paddle.in_dynamic_mode() else "batch_norm_")
+    assert function is not None
+    return tuple(function(*arguments))
+
+
+def _branch(values: _Values, then: _Runner, otherwise: _Runner, condition: Any) -> tuple[Any, ...]:
+    return tuple((then if condition else otherwise)(values, ()))
+
+
+def _loop(values: _Values, body: _Runner, condition: Any, carried: list[Any]) -> tuple[Any, ...]:
+    while condition:
+        condition, *carried = body(values, carried)
+    return tuple(carried)

@@ -1,0 +1,1 @@
+"""Optimizers that honour every parameter attribute, and that resume exactly."""

@@ -1,0 +1,71 @@
+"""Where a live optimizer's settings differ from the stored ones."""
+
+from __future__ import annotations
+
+import reprlib
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from hubdesc.descriptor.optimizer_names import TENSOR
+from hubdesc.live.optimizers.fields import is_undescribed
+from hubdesc.live.optimizers.kinds import PER_PARAMETER
+from hubdesc.values.object_spec import ObjectSpec
+
+# None of these changes what a step computes.
+_IGNORED = frozenset({"state", "name", "verbose", "object"})
+_ABSENT: Any = type("Absent", (), {"__repr__": lambda _: "not set"})()
+
+
+def differences(stored: ObjectSpec, own: ObjectSpec, trained: Collection[str]) -> list[str]:
+    """One line for each setting that differs for the `trained` parameters."""
+    return list(_compare(_about(stored.fields, trained), _about(own.fields, trained), ""))
+
+
+def _about(fields: Mapping[str, Any], trained: Collection[str]) -> dict[str, Any]:
+    """The settings of an optimizer or of a group, less what concerns other parameters."""
+    kept = {key: value for key, value in fields.items() if key not in _IGNORED}
+    for key in PER_PARAMETER:
+        if type(kept.get(key)) is dict:
+            kept[key] = {name: result for name, result in kept[key].items() if name in trained}
+    if "params" in kept:
+        kept["params"] = sorted(name for name in kept["params"] if name in trained)
+    else:
+        groups = [_about(group, trained) for group in kept.pop("parameters") if type(group) is dict]
+        kept["groups"] = sorted((group for group in groups if group["params"]), key=lambda g: g["params"])
+    return kept
+
+
+def _compare(stored: Any, own: Any, path: str) -> Iterator[str]:
+    if type(stored) is type(own) is ObjectSpec and stored.name == own.name:
+        if stored.name != TENSOR:
+            fields = [
+                {k: v for k, v in s.fields.items() if k not in ("verbose", "object")} for s in (stored, own)
+            ]
+            yield from _compare(fields[0], fields[1], path)
+    elif isinstance(stored, Mapping) and isinstance(own, Mapping):
+        for key in {**stored, **own}:
+            step = f"{path}.{key}" if path else str(key)
+            yield from _compare(stored.get(key, _ABSENT), own.get(key, _ABSENT), step)
+    elif isinstance(stored, list | tuple) and isinstance(own, list | tuple):
+        if len(stored) != len(own):
+            yield f"{path}: {len(stored)} stored, {len(own)} here"
+        else:
+            for at, pair in enumerate(zip(stored, own, strict=True)):
+                yield from _compare(*pair, f"{path}[{at}]")
+    elif not _may_be_equal(stored, own):
+        yield f"{path}: {_spell(stored)} stored, {_spell(own)} here"
+
+
+def _may_be_equal(stored: Any, own: Any) -> bool:
+    if is_undescribed(stored) or is_undescribed(own):
+        return all(value is not None and value is not _ABSENT for value in (stored, own))
+    if any(isinstance(value, np.ndarray | np.generic) for value in (stored, own)):
+        return bool(np.array_equal(stored, own)) or repr(stored) == repr(own)
+    # The repr settles NaN, which a diverged run leaves as a best metric.
+    return bool(stored == own) or (type(stored) is float and repr(stored) == repr(own))
+
+
+def _spell(value: Any) -> str:
+    return str(value.fields.get("type", value.name)) if type(value) is ObjectSpec else reprlib.repr(value)

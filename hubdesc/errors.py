@@ -103,6 +103,10 @@ class UnsupportedError(HubDescError):
         self.features = tuple(features)
 
 
+class PaddleMissingError(UnsupportedError, ImportError):
+    """Paddle is an extra, and is not installed."""
+
+
 class StorageError(HubDescError, OSError):
     """A disk or a server failed or refused."""
 

@@ -23,6 +23,14 @@ def slots(layer: Layer) -> tuple[dict[str, Tensor], dict[str, Tensor], set[str],
     return layer._parameters, layer._buffers, layer._non_persistable_buffer_names_set, layer._sub_layers
 
 
+# Optimizers
+
+
+def held_parameters(optimizer: Any) -> list[Tensor]:
+    entries = optimizer._param_groups or ()
+    return [param for entry in entries for param in (entry["params"] if isinstance(entry, dict) else [entry])]
+
+
 # Tensors
 
 
@@ -39,6 +47,14 @@ def adopt(tensor: Tensor, source: Tensor) -> None:
     tensor.get_tensor()._share_data_with(source.get_tensor())
     if getattr(tensor, "_init_func", None) is not None:
         tensor._init_func = None
+
+
+def scope_has_values(scope_tensor: Any) -> bool:
+    return bool(scope_tensor._is_initialized())
+
+
+def scope_dtype(scope_tensor: Any) -> Any:
+    return scope_tensor._dtype()
 
 
 def current_place() -> Any:

@@ -1,0 +1,112 @@
+"""What changed between two descriptors."""
+
+from __future__ import annotations
+
+import dataclasses
+import reprlib
+from collections.abc import Iterator, Mapping
+from typing import Any, Literal
+
+from hubdesc.descriptor.specs import ModuleDesc, ParamSpec, Signature, TensorSpec, VarSpec
+from hubdesc.errors import UsageError, printable
+from hubdesc.values.object_spec import ObjectSpec
+from hubdesc.values.sameness import same
+
+_BRIEF = reprlib.Repr()
+_BRIEF.maxstring = _BRIEF.maxother = 120
+_BRIEF.maxlist = _BRIEF.maxtuple = _BRIEF.maxdict = _BRIEF.maxset = 12
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Difference:
+    """One change. `section` is a field of ModuleDesc, `name` an entry of it, `field` a part of that."""
+
+    kind: Literal["added", "removed", "changed", "reordered"]
+    section: str
+    name: Any = None
+    field: str | None = None
+    old: Any = None
+    new: Any = None
+
+    def __str__(self) -> str:
+        name = "" if self.name is None else f" {self.name if type(self.name) is str else spell(self.name)}"
+        return printable(
+            f"{self.section}{name}: {self.field + ' ' if self.field else ''}{describe_change(self)}"
+        )
+
+
+def describe_change(change: Difference) -> str:
+    if change.kind == "changed":
+        old, new = spell(change.old), spell(change.new)
+        return f"{old} -> {new}" if old != new else f"changed within {new}"
+    if change.kind == "reordered":
+        return "the order changed"
+    return f"{change.kind} {spell(change.new if change.kind == 'added' else change.old)}"
+
+
+def diff(a: ModuleDesc, b: ModuleDesc) -> list[Difference]:
+    """The changes from `a` to `b`. The list is empty exactly when `a == b`."""
+    if not isinstance(a, ModuleDesc) or not isinstance(b, ModuleDesc):
+        raise UsageError("diff takes two ModuleDescs", hint="Pass module.desc, or hubdesc.describe(model).")
+    changes: list[Difference] = []
+    for section in (field.name for field in dataclasses.fields(a)):
+        old, new = getattr(a, section), getattr(b, section)
+        if isinstance(old, Mapping):
+            changes += diff_tables(section, old, new)
+        elif type(old) is type(new) is ObjectSpec and old.name == new.name:
+            changes += diff_tables(section, old.fields, new.fields)
+        elif not same(old, new):
+            changes.append(Difference(kind="changed", section=section, old=old, new=new))
+    return changes
+
+
+def diff_tables(section: str, old: Mapping[Any, Any], new: Mapping[Any, Any]) -> Iterator[Difference]:
+    new_keys = {key: key for key in new}
+    if section == "extra_info":  # 1, 1.0 and True are one key to Python
+        new_keys = {key: key for key in old if key in new_keys and same(key, new_keys[key])}
+    kept = []
+    by_pair: dict[tuple[int, int], list[tuple[str | None, Any, Any]]] = {}
+    for name, before in old.items():
+        if name not in new_keys:
+            yield Difference(kind="removed", section=section, name=name, old=before)
+            continue
+        kept.append(name)
+        after = new[name]
+        if (id(before), id(after)) not in by_pair:
+            by_pair[id(before), id(after)] = _changed_parts(before, after)
+        for field, was, now in by_pair[id(before), id(after)]:
+            yield Difference(kind="changed", section=section, name=name, field=field, old=was, new=now)
+    common = set(kept)
+    for name, after in new.items():
+        if name not in common:
+            yield Difference(kind="added", section=section, name=name, new=after)
+    if kept != [name for name in new if name in common]:
+        yield Difference(kind="reordered", section=section)
+
+
+def _changed_parts(before: Any, after: Any) -> list[tuple[str | None, Any, Any]]:
+    if type(before) is type(after) and type(before) in (ParamSpec, VarSpec, Signature):
+        names = [] if before == after else [field.name for field in dataclasses.fields(before)]
+        parts = ((name, getattr(before, name), getattr(after, name)) for name in names)
+        return [part for part in parts if not same(part[1], part[2])]
+    return [] if same(before, after) else [(None, before, after)]
+
+
+def spell(value: Any) -> str:
+    """A value in a line or less, with floats at full precision."""
+    if isinstance(value, ObjectSpec):
+        lone = len(value.fields) == 1
+        fields = (spell(item) if lone else f"{key}={spell(item)}" for key, item in value.fields.items())
+        return f"{value.name}({', '.join(fields)})"
+    if isinstance(value, TensorSpec):
+        return f"{value.alias or value.name}: {value.dtype} {list(value.shape)}"
+    if isinstance(value, Signature):
+        return f"{spell(value.inputs)} -> {spell(value.outputs)}"
+    if isinstance(value, ParamSpec | VarSpec):
+        return "a variable" if value.shape is None else f"{value.dtype} {list(value.shape)}"
+    if type(value) is tuple and value and all(isinstance(item, TensorSpec) for item in value):
+        return f"({', '.join(map(spell, value))})"
+    try:
+        return _BRIEF.repr(dict(value) if isinstance(value, Mapping) else value)
+    except ValueError:  # Python refuses to print an int of thousands of digits
+        return f"a large {type(value).__name__}"

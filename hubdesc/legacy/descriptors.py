@@ -1,0 +1,161 @@
+"""PaddleHub's module_desc.pb, in any of its three generations, as a ModuleDesc."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from hubdesc.descriptor.specs import INFO_KEYS, ModuleDesc, ParamSpec, Signature, TensorSpec, VarSpec
+from hubdesc.descriptor.wire_form import build_extra_info
+from hubdesc.errors import DecodeError, HubDescWarning, UsageError
+from hubdesc.legacy.fluid_graph import FluidGraph, Variable
+from hubdesc.values.decoder import Decoder
+from hubdesc.values.envelope import parse
+from hubdesc.values.limits import key_step
+from hubdesc.values.registry import Registry
+from hubdesc.wire import paddlehub_pb2 as pb
+
+T = TypeVar("T")
+
+_EARLY_PREFIX = "@HUB@"
+
+
+@dataclass(frozen=True)
+class OldDescriptor:
+    """The file's content. Shapes are not in it: they come from the graph."""
+
+    generation: str
+    prefix: str
+    root: Mapping[str, Any]
+    signatures: Mapping[str, Any]
+    name: str = ""
+
+
+def parse_descriptor(data: bytes) -> OldDescriptor:
+    # Parsing with the wrong schema does not fail: a field of another wire type is just not seen.
+    released = parse(pb.AttrDesc(), data)
+    if released.HasField("attr"):
+        root = _root(released.attr)
+        return OldDescriptor("module_attr", _entry(root, "name_prefix", str, ""), root, released.sign2var)
+    generation, early = "flexible_float", parse(pb.FloatDesc(), data)
+    if not _holds_float32(early.extra_info):
+        generation, early = "flexible_double", parse(pb.DoubleDesc(), data)
+    return OldDescriptor(generation, _EARLY_PREFIX, _root(early.extra_info), early.sign2var, early.name)
+
+
+def _holds_float32(message: Any) -> bool:
+    tables = message.map, message.list, message.set, message.object
+    return bool(message.HasField("f")) or any(_holds_float32(v) for t in tables for v in t.data.values())
+
+
+def _root(message: Any) -> dict[str, Any]:
+    root = Decoder().decode(message, "descriptor")
+    if type(root) is not dict or "param_attrs" not in root:
+        raise DecodeError("this is no PaddleHub descriptor, or it is cut: it has no parameter attributes")
+    return root
+
+
+def _entry(table: Mapping[str, Any], key: str, cls: type[T], default: T) -> T:
+    """PaddleHub leaves what it never filled as NONE."""
+    value = table.get(key)
+    if value is not None and type(value) is not cls:
+        raise DecodeError(f"{key!r} is a {type(value).__name__}, not a {cls.__name__}")
+    return default if value is None else value
+
+
+def weight_variables(graph: FluidGraph) -> dict[str, Variable]:
+    """The variables that have a weight file."""
+    found: dict[str, Variable] = {}
+    for block in graph.blocks:
+        for name, variable in block.variables.items():
+            if variable.persistable and variable.dtype is not None:
+                found.setdefault(name, variable)
+    return dict(sorted(found.items()))
+
+
+def to_module_desc(old: OldDescriptor, graph: FluidGraph, registry: Registry | None) -> ModuleDesc:
+    weights = weight_variables(graph)
+    attributes = _entry(old.root, "param_attrs", dict, {})
+    info = {"name": old.name} if old.name else _entry(old.root, "module_info", dict, {})
+    try:
+        params = {
+            name: _param(name, _entry(attributes, name, dict, {}), variable)
+            for name, variable in weights.items()
+            if name in attributes
+        }
+        return ModuleDesc(
+            params=params,
+            variables=_variables(_entry(old.root, "var_infos", dict, {}), weights, params),
+            signatures={name: _signature(old, name, graph) for name in sorted(old.signatures)},
+            default_signature=_entry(old.root, "default_signature", str, "") or None,
+            # Its YAML source makes a number of `version: 1.0`.
+            info={key: str(info[key]) for key in INFO_KEYS if type(info.get(key)) in (str, int, float, bool)},
+            extra_info=build_extra_info(_entry(old.root, "extra_info", dict, {}), registry),
+        )
+    except UsageError as error:
+        raise DecodeError(f"the descriptor is malformed: {error.problem}", path=error.path) from error
+
+
+def _param(name: str, stored: Mapping[str, Any], variable: Variable) -> ParamSpec:
+    others = dict(_entry(stored, "optimize_attr", dict, {}))
+    rate = others.pop("learning_rate", 1.0)
+    if rate is None:
+        message = (
+            f"the learning rate of {name!r} was a graph variable, which PaddleHub did not store; it is 1"
+        )
+        warnings.warn(message, HubDescWarning, stacklevel=2)
+    try:
+        return ParamSpec(
+            shape=variable.shape,
+            dtype=variable.dtype or "",
+            trainable=stored.get("trainable"),  # type: ignore[arg-type]  # checked there
+            learning_rate=1.0 if rate is None else rate,
+            regularizer=stored.get("regularizer"),
+            clip=stored.get("gradient_clip_attr"),
+            do_model_average=stored.get("do_model_average"),
+            optimize_attr=others,
+        )
+    except UsageError as error:
+        raise UsageError(error.problem, path="param_attrs" + key_step(name)) from error
+
+
+def _variables(
+    infos: Mapping[str, Any], weights: Mapping[str, Variable], params: Mapping[str, ParamSpec]
+) -> dict[str, VarSpec]:
+    variables = {}
+    for name in (*infos, *(name for name in weights if name not in infos and name not in params)):
+        info, weight = _entry(infos, name, dict, {}), weights.get(name)
+        variables[name] = VarSpec(
+            stop_gradient=_entry(info, "stop_gradient", bool, name not in infos),
+            block_id=_entry(info, "block_id", int, 0),
+            persistable=weight is not None,
+            shape=weight.shape if weight else None,
+            dtype=weight.dtype if weight else None,
+        )
+    return variables
+
+
+def _signature(old: OldDescriptor, name: str, graph: FluidGraph) -> Signature:
+    def tensors(listed: Sequence[Any]) -> tuple[TensorSpec, ...]:
+        pairs = [(item.var_name.removeprefix(old.prefix), item.alias) for item in listed]
+        half = pairs[: len(pairs) // 2]
+        if old.generation == "module_attr" and half * 2 == pairs:  # its writer stores each list twice
+            pairs = half
+        specs = []
+        for variable_name, alias in pairs:
+            variable = graph.blocks[0].variables.get(variable_name)
+            if variable is None or variable.dtype is None:
+                raise DecodeError(f"the signature {name!r} names {variable_name!r}, no tensor of the graph")
+            specs.append(TensorSpec(variable_name, alias, variable.shape, variable.dtype))
+        return tuple(specs)
+
+    stored = old.signatures[name]
+    return Signature(inputs=tensors(stored.feed_desc), outputs=tensors(stored.fetch_desc))
+
+
+def required_files(check_info: bytes) -> list[str]:
+    """The files that check_info.pb insists on. Folders do not count: an empty one is often dropped."""
+    listed = parse(pb.CheckInfo(), check_info).file_infos
+    return [item.file_name.replace("\\", "/") for item in listed if item.is_need and item.type == 0]

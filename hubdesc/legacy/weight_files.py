@@ -1,0 +1,48 @@
+"""Fluid's weight file: a header, then the raw values."""
+
+from __future__ import annotations
+
+import os
+import struct
+from typing import BinaryIO
+
+from hubdesc.descriptor.dtypes import byte_size, is_array_shape
+from hubdesc.errors import ChecksumError, DecodeError
+from hubdesc.legacy.fluid_graph import DTYPES
+from hubdesc.values.envelope import parse
+from hubdesc.wire.fluid_pb2 import TensorDesc
+
+_MOST_LOD_LEVELS = 64
+_LARGEST_TENSOR_DESC = 1024
+
+
+def read_header(file: BinaryIO) -> tuple[int, tuple[int, ...], str]:
+    """The offset, shape and dtype of the values, which must fill the rest of the file."""
+    size = file.seek(0, os.SEEK_END)
+    file.seek(0)
+
+    def require(count: int) -> int:
+        if count > size - file.tell():
+            raise ChecksumError("the weight file is cut: it ends inside its header")
+        return count
+
+    def unpack(layout: str) -> tuple[int, ...]:
+        return struct.unpack(layout, file.read(require(struct.calcsize(layout))))
+
+    version, levels = unpack("<IQ")
+    if version != 0 or levels > _MOST_LOD_LEVELS:
+        raise ChecksumError("this is no Fluid weight file, or its header is damaged")
+    for _ in range(levels):
+        file.seek(require(*unpack("<Q")), os.SEEK_CUR)
+    version, length = unpack("<II")
+    if version != 0 or length > _LARGEST_TENSOR_DESC:
+        raise ChecksumError("the weight file's header is damaged")
+    declared = parse(TensorDesc(), file.read(require(length)))
+    shape, dtype = tuple(declared.dims), DTYPES.get(declared.data_type)
+    if dtype is None or not is_array_shape(shape):
+        raise DecodeError(f"no tensor has the type number {declared.data_type} and the shape {list(shape)}")
+    needed, present = byte_size(shape, dtype), size - file.tell()
+    if needed != present:
+        fault = "is cut" if present < needed else "is too long"
+        raise ChecksumError(f"the weight file {fault}: it has {present:,} bytes of values, not {needed:,}")
+    return file.tell(), shape, dtype

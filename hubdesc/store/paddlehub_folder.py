@@ -1,0 +1,132 @@
+"""A PaddleHub 1.x module."""
+
+from __future__ import annotations
+
+import functools
+import os
+from collections.abc import Collection, Mapping
+from pathlib import Path
+
+from blake3 import blake3
+
+from hubdesc.descriptor.graph import StoredGraph
+from hubdesc.descriptor.manifest import TensorLocation, is_inner_path
+from hubdesc.errors import DecodeError, IntegrityError
+from hubdesc.legacy import descriptors, weight_files
+from hubdesc.legacy.fluid_graph import parse_graph, strip_prefix
+from hubdesc.store import layout, progress
+from hubdesc.store.files import digest_of, files_under, naming, read_message, regular_file_status
+from hubdesc.store.folder import FileReport, ModuleFolder, ReadOptions, fingerprint
+from hubdesc.store.weights import Weights
+
+GRAPH = "model/__model__"
+CHECK_INFO = "check_info.pb"
+# These name all the others.
+INDEX_FILES = (layout.OLD_DESCRIPTOR, GRAPH, CHECK_INFO)
+
+
+class PaddleHubFolder(ModuleFolder):
+    """It has no digests: a weight file is checked against its own header and the graph."""
+
+    format = "paddlehub"
+
+    def __init__(self, root: Path, label: str, options: ReadOptions) -> None:
+        super().__init__(root, label, options)
+        with naming(self.name_of(layout.OLD_DESCRIPTOR)):
+            old = descriptors.parse_descriptor(self._read_message(layout.OLD_DESCRIPTOR))
+        with naming(self.name_of(GRAPH)):
+            stored = self._read_message(GRAPH)
+            self._program = strip_prefix(stored, old.prefix)
+            graph = parse_graph(self._program)
+            self._variables = descriptors.weight_variables(graph)
+            # A file has its variable's name, prefix and all.
+            stored_names = descriptors.weight_variables(parse_graph(stored))
+            self._weight_names = {
+                self._inside(f"model/{n}"): n.removeprefix(old.prefix) for n in stored_names
+            }
+        with naming(self.name_of(layout.OLD_DESCRIPTOR)):
+            self.desc = descriptors.to_module_desc(old, graph, options.registry)
+        with naming(self.name_of(CHECK_INFO)):
+            check_info = self._read_message(CHECK_INFO) if (root / CHECK_INFO).exists() else b""
+            self._required = [self._inside(path) for path in descriptors.required_files(check_info)]
+        self._headers: dict[str, tuple[tuple[int, ...], TensorLocation]] = {}
+
+    def _inside(self, path: str) -> str:
+        """A link can lead out too, and converting would then publish what it points to."""
+        root = os.path.realpath(self.root)
+        if not is_inner_path(path) or not Path(os.path.realpath(self.root / path)).is_relative_to(root):
+            raise DecodeError(f"the name {path!r} leads out of the module's folder")
+        return path
+
+    def _read_message(self, path: str) -> bytes:
+        if regular_file_status(self.root / self._inside(path)) is None:
+            raise IntegrityError("the file is missing, and a PaddleHub module needs it", missing=[path])
+        return read_message(self.root / path, self.options.max_bytes)
+
+    @property
+    def has_processor(self) -> bool:
+        return any(path.endswith(".py") for path in files_under(self.root / "python"))
+
+    @functools.cached_property
+    def digest(self) -> str:
+        """Of the path and digest of each file that hubdesc uses."""
+        paths = sorted({layout.OLD_DESCRIPTOR, GRAPH, *self._weight_names, *self.assets.values()})
+        hasher = blake3()
+        with naming(self.label):
+            progress.begin("Hashing", sum((self.root / path).stat().st_size for path in paths))
+            for path in paths:
+                hasher.update(path.encode() + b"\0" + digest_of(self.root / path))
+        return hasher.hexdigest()
+
+    @property
+    def listed(self) -> Collection[str]:
+        return dict.fromkeys([*self._weight_names, *self._required, *self.assets.values()])
+
+    @property
+    def assets(self) -> Mapping[str, str]:
+        with naming(self.label):
+            names = [n for n in files_under(self.root / self._inside("assets")) if not layout.is_clutter(n)]
+            return {name: self._inside(f"assets/{name}") for name in names}
+
+    @functools.cached_property
+    def weights(self) -> Weights:
+        self.require_intact(self._weight_names)
+        locations = {name: self._headers[path][1] for path, name in self._weight_names.items()}
+        return Weights(dict(sorted(locations.items())), self.opened)
+
+    def graph(self) -> StoredGraph:
+        return StoredGraph("fluid", {"program.pb": self._program})
+
+    def check(self, paths: Collection[str]) -> FileReport:
+        report = FileReport()
+        for path in paths:
+            with naming(self.name_of(path)):
+                status = regular_file_status(self.root / path)
+                if status is None:
+                    report.missing.append(path)
+                elif path in self._weight_names:
+                    try:
+                        self._check_weight(path, fingerprint(status))
+                    except DecodeError as error:
+                        report.changed[path] = error.problem
+        return report
+
+    def _check_weight(self, path: str, current: tuple[int, ...]) -> None:
+        known = self._headers.get(path)
+        if known and known[0] == current:
+            return
+        with (self.root / path).open("rb") as file:
+            location = TensorLocation(path, *weight_files.read_header(file))
+        declared = self._variables[self._weight_names[path]]
+        if (location.shape, location.dtype) != (declared.shape, declared.dtype):
+            raise DecodeError(
+                f"the weight file holds {location.dtype} {list(location.shape)}, "
+                f"but the graph declares {declared.dtype} {list(declared.shape)}"
+            )
+        if known and known[1] != location:
+            raise DecodeError("the weight file has changed since the module was loaded")
+        self._headers[path] = current, location
+
+    def extra_files(self) -> list[str]:
+        known = {*INDEX_FILES, *self.listed}
+        return [path for path in files_under(self.root) if path not in known]

@@ -1,0 +1,122 @@
+"""Tensors in safetensors files."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors
+
+from hubdesc.descriptor.dtypes import SAFETENSORS_CODES, byte_size, is_array_shape, numpy_dtype
+from hubdesc.descriptor.manifest import TensorLocation
+from hubdesc.errors import DecodeError
+from hubdesc.store import progress
+from hubdesc.store.files import digest_of
+
+MAX_SHARD_SIZE = 2_000_000_000
+
+_DTYPE_NAMES = {code: name for name, code in SAFETENSORS_CODES.items()}
+# safetensors reserves `__metadata__`, so that name, and each like it, gets one more underscore.
+_RESERVED = re.compile(r"_*__metadata__")
+_PIECE = 16 * 2**20
+
+
+@dataclass(frozen=True)
+class TensorSource:
+    """A tensor whose values are fetched only when its turn comes."""
+
+    shape: tuple[int, ...]
+    dtype: str
+    read: Callable[[], np.ndarray[Any, Any]]
+
+    @property
+    def size(self) -> int:
+        return byte_size(self.shape, self.dtype)
+
+
+def split(tensors: Mapping[str, TensorSource], max_shard_size: int) -> list[dict[str, TensorSource]]:
+    """Fill shards in order. A tensor larger than the limit gets one of its own."""
+    shards: list[dict[str, TensorSource]] = []
+    filled = 0
+    for name, tensor in tensors.items():
+        size = tensor.size
+        if not shards or filled + size > max_shard_size:
+            shards.append({})
+            filled = 0
+        shards[-1][name] = tensor
+        filled += size
+    return shards
+
+
+def write_shard(path: Path, tensors: Mapping[str, TensorSource]) -> bytes:
+    """Write and flush the file, and return its digest.
+
+    safetensors' own writer needs all of a file's tensors in memory at once. This one needs one, and
+    has the disk at work while it is still writing.
+    """
+    # Widest first, so that every tensor is aligned.
+    ordered = sorted(tensors.items(), key=lambda item: -numpy_dtype(item[1].dtype).itemsize)
+    with path.open("xb") as file, ThreadPoolExecutor(1) as disk:
+        file.write(_header(ordered))
+        flushes: list[Future[None]] = []
+        unflushed = 0
+        for _, tensor in ordered:
+            values = tensor.read().reshape(-1).view(np.uint8)
+            for start in range(0, len(values), _PIECE):
+                written = file.write(values[start : start + _PIECE].data)
+                progress.advance(written)
+                unflushed += written
+                if unflushed >= _PIECE and (not flushes or flushes[-1].done()):
+                    flushes.append(disk.submit(os.fsync, file.fileno()))
+                    unflushed = 0
+            del values
+        file.flush()
+        flushes.append(disk.submit(os.fsync, file.fileno()))
+        digest = digest_of(path)
+        for done in flushes:
+            done.result()
+    return digest
+
+
+def _header(tensors: list[tuple[str, TensorSource]]) -> bytes:
+    entries, offset = {}, 0
+    for name, tensor in tensors:
+        end = offset + tensor.size
+        key = f"_{name}" if _RESERVED.fullmatch(name) else name
+        entries[key] = {
+            "dtype": SAFETENSORS_CODES[tensor.dtype],
+            "shape": tensor.shape,
+            "data_offsets": (offset, end),
+        }
+        offset = end
+    text = json.dumps(entries, separators=(",", ":"), ensure_ascii=False).encode()
+    text += b" " * (-len(text) % 8)
+    return len(text).to_bytes(8, "little") + text
+
+
+def read_index(root: Path, path: str) -> dict[str, TensorLocation]:
+    """Where each of the file's tensors lies. safetensors checks that they fill it without gaps."""
+    layouts = []
+    try:
+        with safetensors.safe_open(root / path, "numpy", backend="pread") as file:
+            for key in file.offset_keys():
+                tensor = file.get_slice(key)
+                layouts.append((key, tuple(tensor.get_shape()), _DTYPE_NAMES.get(tensor.get_dtype(), "")))
+    except safetensors.SafetensorError as error:
+        raise DecodeError(f"this is no sound safetensors file: {error}") from error
+    if not all(dtype and is_array_shape(shape) for _, shape, dtype in layouts):
+        raise DecodeError("a tensor has a dtype or a shape that hubdesc does not read")
+    sizes = [byte_size(shape, dtype) for _, shape, dtype in layouts]
+    offset = (root / path).stat().st_size - sum(sizes)
+    index = {}
+    for (key, shape, dtype), size in zip(layouts, sizes, strict=True):
+        index[key[1:] if _RESERVED.fullmatch(key) else key] = TensorLocation(path, offset, shape, dtype)
+        offset += size
+    return index

@@ -10,7 +10,7 @@ from typing import Any
 import paddle
 from paddle.base.framework import default_main_program
 from paddle.base.layer_helper import LayerHelper
-from paddle.nn.clip import ClipGradBase, ErrorClipByValue
+from paddle.nn.clip import ClipGradBase, ErrorClipByValue, merge_selected_rows
 from paddle.regularizer import WeightDecayRegularizer
 
 CLIP_BASE: Any = ClipGradBase
@@ -31,6 +31,18 @@ SCHEDULE_SCRATCH = frozenset({"_var_name", "keys"})
 
 def gradient_of(param: Any) -> Any:
     return param._grad_ivar()
+
+
+def set_gradient(param: Any, gradient: Any) -> None:
+    param._copy_gradient_from(gradient)
+
+
+def clip_sparse_by_value(gradient: Any, low: float, high: float) -> Any:
+    """Paddle's own `clip` fails on a sparse gradient, and can abort the process."""
+    merged = merge_selected_rows(gradient)
+    rows = merged._get_tensor_from_selected_rows()
+    paddle.assign(paddle.clip(rows, low, high), rows)
+    return merged
 
 
 def groups_of(optimizer: Any) -> list[dict[str, Any]]:

@@ -126,8 +126,11 @@ def _clip(items: Iterable[tuple[Any, Any, Any]]) -> dict[int, Any]:
     users: dict[int, tuple[str, Any]] = {}
     for param, gradient, default in items:
         clip = acting_clip(param, default)
-        if clip is None:
+        if clip is None or gradient is None:
             clipped[id(param)] = gradient
+            continue
+        if type(clip) is paddle.nn.ClipGradByValue and gradient.is_selected_rows() and param.need_clip:
+            clipped[id(param)] = private.clip_sparse_by_value(gradient, clip.min, clip.max)
             continue
         users.setdefault(id(clip), (param.name, clip))
         key = (type(clip), clip.group_name) if _is_global_norm(clip) else id(clip)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 import paddle
@@ -13,15 +13,19 @@ from hubdesc.live.models import open_model
 
 
 class Names:
-    """A Layer's parameters and their structured names. A tied parameter goes by its first."""
+    """A Layer's parameters and their structured names.
 
-    def __init__(self, model: Any) -> None:
+    A tied parameter goes by its first name, or by the one in `stored`.
+    """
+
+    def __init__(self, model: Any, stored: Collection[str] = ()) -> None:
         if not isinstance(model, paddle.nn.Layer):
             raise UsageError(f"optimizers are handled for a Layer, not for {type(model).__name__}")
         view = open_model(model)
-        self.ties: Mapping[str, str] = view.ties
-        self.parameters = {name: param for name, param in view.parameters.items() if name not in view.ties}
-        self.by_id = {id(param): name for name, param in self.parameters.items()}
+        self.ties: Mapping[str, str] = {a: first for a, first in view.ties.items() if a in view.parameters}
+        self.by_id = {id(param): name for name, param in view.parameters.items() if name not in view.ties}
+        self.by_id |= {id(param): name for name, param in view.parameters.items() if name in stored}
+        self.parameters = {name: view.parameters[name] for name in self.by_id.values()}
 
     def of(self, params: Iterable[Any]) -> list[str]:
         """The names of an optimizer's parameters, which it must be able to tell apart."""

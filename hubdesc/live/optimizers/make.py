@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import re
 import warnings
@@ -76,15 +77,15 @@ def _as_list(value: Any) -> list[Any]:
 def _resolve(given: Any, names: Names, path: str) -> list[Any]:
     """Parameters, each once, from a mixture of parameters, selections and patterns."""
     found: dict[int, Any] = {}
-    for item in _as_list(given):
-        if isinstance(item, str | re.Pattern):
-            matched = match_names([*names.parameters, *names.ties], [item], ties=names.ties)
-            params = [names.parameters[name] for name in matched]
-        elif isinstance(item, Selection | paddle.Tensor):
-            params = _as_list(item)
-        else:
-            raise UsageError(f"{type(item).__name__} is no parameter, selection or pattern", path=path)
-        found.update((id(param), param) for param in params)
+    # Neighbouring patterns are matched in one pass over the names.
+    for are_patterns, items in itertools.groupby(_as_list(given), lambda x: isinstance(x, str | re.Pattern)):
+        if are_patterns:
+            matched = match_names([*names.parameters, *names.ties], list(items), ties=names.ties)
+            items = (names.parameters[name] for name in matched)
+        for item in items:
+            if not isinstance(item, Selection | paddle.Tensor):
+                raise UsageError(f"{type(item).__name__} is no parameter, selection or pattern", path=path)
+            found.update((id(param), param) for param in _as_list(item))
     if not found:
         raise UsageError("there are no parameters to optimize", path=path)
     return list(found.values())

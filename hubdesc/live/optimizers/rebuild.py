@@ -26,7 +26,7 @@ from hubdesc.values.object_spec import ObjectSpec
 from hubdesc.values.objects import build_objects, check_objects, find_specs
 from hubdesc.values.registry import Registry, entry_named
 
-FILL_YOUR_OWN = "Build the optimizer yourself, and let module.restore(model, optimizer) fill it."
+FILL_YOUR_OWN = "Build the optimizer yourself, and let module.restore(model, optimizer=...) fill it."
 _BUILT_FIELDS: Mapping[str, Iterable[str]] = {
     CUSTOM_OPTIMIZER: ("object", "learning_rate", "grad_clip", "parameters"),
     CUSTOM_SCHEDULE: ("object",),
@@ -55,7 +55,7 @@ def rebuild(stored: Stored, names: Names, registry: Registry | None) -> Any:
         raise MismatchError(
             "the stored optimizer holds parameters that the model lacks:" + bullets(absent),
             unexpected=absent,
-            hint="For a changed model, build the optimizer and use restore(model, optimizer, strict=False).",
+            hint="For a changed model, fill your own: restore(model, optimizer=..., strict=False).",
         )
     fields = stored.spec.fields
     held = [names.parameters[name] for name in stored.held]

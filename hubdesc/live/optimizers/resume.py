@@ -17,7 +17,14 @@ from hubdesc.live.optimizers.differences import differences
 from hubdesc.live.optimizers.fields import Arrays, Writer
 from hubdesc.live.optimizers.kinds import BARE, nearest_kind
 from hubdesc.live.optimizers.rebuild import FILL_YOUR_OWN, rebuild
-from hubdesc.live.optimizers.state import collect_state, describe_history, filled_draft, read_history
+from hubdesc.live.optimizers.state import (
+    collect_state,
+    describe_history,
+    filled_draft,
+    read_history,
+    reset_gradients,
+    with_gradient,
+)
 from hubdesc.live.optimizers.stored import ROOT, Stored, read_stored
 from hubdesc.values.object_spec import ObjectSpec
 from hubdesc.values.registry import Registry
@@ -39,7 +46,12 @@ def capture_optimizer(
     history = describe_history(optimizer, writer)
     tensors = collect_state(optimizer, held) | writer.tensors
     frozen = [name for name, param in names.parameters.items() if not param.trainable]
-    state = {"tensors": len(tensors), "frozen": frozen, "history": history}
+    state = {
+        "tensors": len(tensors),
+        "frozen": frozen,
+        "with_gradient": with_gradient(held),
+        "history": history,
+    }
     return ObjectSpec(spec.name, {**spec.fields, "state": state}), tensors
 
 
@@ -56,7 +68,8 @@ def plan_fill(
 
     The optimizer keeps its own settings, with a warning where they differ from the stored ones.
     """
-    fill, changed = _plan(read_stored(spec, state), Names(model), optimizer, registry, frozenset(skipped))
+    stored, names = _open(spec, state, model)
+    fill, changed = _plan(stored, names, optimizer, registry, frozenset(skipped))
     if changed:
         message = "the optimizer differs from the saved one, so training will not continue exactly:"
         warnings.warn(message + bullets(changed), HubDescWarning, stacklevel=3)
@@ -64,7 +77,7 @@ def plan_fill(
 
 
 def build_optimizer(spec: ObjectSpec, state: Arrays, model: Any, registry: Registry | None) -> Any:
-    stored, names = read_stored(spec, state), Names(model)
+    stored, names = _open(spec, state, model)
     optimizer = rebuild(stored, names, registry)
     fill, changed = _plan(stored, names, optimizer, registry, frozenset())
     if changed:
@@ -72,6 +85,11 @@ def build_optimizer(spec: ObjectSpec, state: Arrays, model: Any, registry: Regis
         raise UnsupportedError(problem, hint=FILL_YOUR_OWN)
     fill()
     return optimizer
+
+
+def _open(spec: ObjectSpec, state: Arrays, model: Any) -> tuple[Stored, Names]:
+    stored = read_stored(spec, state)
+    return stored, Names(model, stored.frozen.union(stored.held))
 
 
 def _held(optimizer: Any, names: Names) -> dict[str, Any]:
@@ -89,7 +107,8 @@ def _plan(
     set_rate, trial_rate = _plan_learning_rate(stored, optimizer, registry)
     own = describe_optimizer(optimizer, names, Writer(registry), trial_rate)
     changed = differences(stored.spec, own, set(stored.held) - stored.frozen - skipped)
-    draft = filled_draft(stored, optimizer, {name: p for name, p in held.items() if name not in skipped})
+    filled = {name: param for name, param in held.items() if name not in skipped}
+    draft = filled_draft(stored, optimizer, filled)
     history = None
     if isinstance(optimizer, paddle.optimizer.LBFGS):
         if list(held) != stored.held or not skipped.isdisjoint(held):
@@ -98,6 +117,7 @@ def _plan(
 
     def fill() -> None:
         set_rate()
+        reset_gradients(stored, filled)
         private.adopt_state(optimizer, draft, [param for name, param in held.items() if name in skipped])
         if history is not None:
             optimizer.state = history

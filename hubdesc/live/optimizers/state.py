@@ -45,7 +45,7 @@ def _add_waiting(
         blank = private.state_of(draft, param)
         blank.pop(private.MASTER_WEIGHT, None)
         if all(tensor.name in waiting for tensor in blank.values()):
-            slots[name] |= {slot: paddle.to_tensor(waiting.pop(t.name)) for slot, t in blank.items()}
+            slots[name] |= {slot: waiting.pop(t.name) for slot, t in blank.items()}
     if waiting:
         raise EncodeError(
             "set_state_dict gave the optimizer state that fits none of its parameters:" + bullets([*waiting])
@@ -93,6 +93,22 @@ def _check_batch_num(stored: Stored, optimizer: Any, stepped: Mapping[str, Any])
             key = stored.slots[name].get("y")
             if key is None or stored.arrays[key].shape[:1] != (batch_num,):
                 raise MismatchError(f"the stored state is not for batch_num={batch_num}", mismatched=[name])
+
+
+def with_gradient(held: Mapping[str, Any]) -> list[str]:
+    """`clear_grad` leaves zeros. A step updates an unused parameter with those, but not without."""
+    gradients = {name: private.gradient_of(param) for name, param in held.items() if param.trainable}
+    return [name for name, found in gradients.items() if found is not None and not found.is_selected_rows()]
+
+
+def reset_gradients(stored: Stored, params: Mapping[str, Any]) -> None:
+    """Zeros where the saved parameter had a gradient, and none elsewhere."""
+    zeroed = set(stored.spec.fields["state"]["with_gradient"])
+    for name, param in params.items():
+        param.clear_gradient(False)
+        if name in zeroed:
+            private.set_gradient(param, paddle.zeros(param.shape, param.dtype))
+            param.clear_gradient()
 
 
 def describe_history(optimizer: Any, writer: Writer) -> Any:

@@ -39,7 +39,7 @@ _STRUCTURE = {
     "state": by_name(ANYTHING),
 }
 # `frozen` lists the model's frozen parameters: an optimizer is the same with or without them.
-_STATE = {"tensors": COUNT, "frozen": _NAMES, "history": by_name(ANYTHING)}
+_STATE = {"tensors": COUNT, "frozen": _NAMES, "with_gradient": _NAMES, "history": by_name(ANYTHING)}
 
 
 @dataclass(frozen=True)

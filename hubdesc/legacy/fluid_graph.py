@@ -96,6 +96,20 @@ def strip_prefix(data: bytes, prefix: str) -> bytes:
     return program.SerializeToString(deterministic=True)
 
 
+def with_attributes(data: bytes, changes: Mapping[tuple[int, int], Mapping[str, float | str]]) -> bytes:
+    """Set attributes of the operators at the given places: a block's index, and an index within it."""
+    program = _parse(data)
+    for (block, index), values in changes.items():
+        attrs = program.blocks[block].ops[index].attrs
+        for name, value in values.items():
+            attr = next((attr for attr in attrs if attr.name == name), None) or attrs.add()
+            typed: dict[str, Any] = (
+                {"type": 2, "s": value} if isinstance(value, str) else {"type": 1, "f": value}
+            )
+            attr.CopyFrom(fluid_pb2.OpDesc.Attr(name=name, **typed))
+    return program.SerializeToString(deterministic=True)
+
+
 def _is_call_stack(attr: fluid_pb2.OpDesc.Attr) -> bool:
     return attr.name == "op_callstack"
 

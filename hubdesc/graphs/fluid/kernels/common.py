@@ -1,0 +1,112 @@
+"""What the kernels share.
+
+A kernel also runs while `paddle.jit.save` traces the layer. Then a tensor has no values, and a size
+may be -1: it is read through `known_sizes`, so that it never enters arithmetic unnoticed.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from types import SimpleNamespace
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+import paddle
+from numpy.typing import NDArray
+
+from hubdesc.errors import UnsupportedError
+from hubdesc.live.tensors import dtype_name
+from hubdesc.ragged import Ragged
+
+Tensor: TypeAlias = Any
+Array: TypeAlias = NDArray[Any]
+Settings: TypeAlias = SimpleNamespace
+_Kernel = TypeVar("_Kernel", bound=Callable[..., Any])
+
+KERNELS: dict[str, Callable[..., Any]] = {}
+
+
+def kernel(*names: str) -> Callable[[_Kernel], _Kernel]:
+    def register(function: _Kernel) -> _Kernel:
+        KERNELS.update(dict.fromkeys(names, function))
+        return function
+
+    return register
+
+
+def require(condition: object, problem: str) -> None:
+    """Refuse what Fluid refused, where Paddle 3 would broadcast, clamp or read out of bounds."""
+    if not condition:
+        raise ValueError(problem)
+
+
+def dense(value: Tensor | Ragged) -> Tensor:
+    return value.data if isinstance(value, Ragged) else value
+
+
+def is_float(x: Tensor) -> bool:
+    return "float" in dtype_name(x.dtype)
+
+
+def on_host(x: Tensor) -> Array:
+    if not paddle.in_dynamic_mode():
+        raise UnsupportedError("it branches on the values of a tensor, so it cannot be exported")
+    return np.asarray(x.numpy())
+
+
+def constant(values: Any, like: Tensor | None = None) -> Tensor:
+    """An array as a tensor, with the dtype of `like` if that is given."""
+    array = np.ascontiguousarray(values)
+    tensor = paddle.to_tensor(array) if paddle.in_dynamic_mode() else paddle.assign(array)
+    return tensor if like is None or like.dtype == tensor.dtype else tensor.astype(like.dtype)
+
+
+def known_sizes(sizes: Sequence[int]) -> list[int]:
+    if -1 in sizes:
+        raise UnsupportedError(
+            "it cannot be exported with a dynamic size on this axis",
+            hint="Fix every size but the batch's in input_spec.",
+        )
+    return list(sizes)
+
+
+def size(x: Tensor, axis: int) -> int | Tensor:
+    return x.shape[axis] if x.shape[axis] >= 0 else paddle.shape(x)[axis]
+
+
+def chosen_sizes(each: Sequence[Tensor], whole: Tensor | None, fixed: Sequence[int]) -> Any:
+    """Integers given as one tensor each, else as one tensor, else as an attribute."""
+    if not each and whole is None:
+        return list(fixed)
+    if paddle.in_dynamic_mode():
+        return [int(part.item()) for part in each] if each else [int(n) for n in on_host(whole).flat]
+    if len(each) != len(fixed) or not each:
+        return [part.reshape([]) for part in each] or whole
+    # Fluid repeats the constant entries in the attribute, which keeps them known to the tracer.
+    return [n if n > 0 else part.reshape([]) for n, part in zip(fixed, each, strict=True)]
+
+
+def at_least_1d(x: Tensor) -> Tensor:
+    """Fluid has no tensors without axes."""
+    return x if x.ndim else paddle.reshape(x, [1])
+
+
+def along(values: Tensor, axis: int, rank: int) -> Tensor:
+    """Lay `values` along `axis`, to broadcast against a tensor of `rank`."""
+    return paddle.reshape(values, [-1] + [1] * (rank - 1 - axis))
+
+
+def take_rows(x: Tensor, rows: Array) -> Tensor:
+    """`x[rows]`, for indices of any shape."""
+    if not rows.size:
+        return paddle.zeros([*rows.shape, *x.shape[1:]], x.dtype)
+    taken = paddle.gather(x, constant(rows.ravel()))
+    return taken if rows.ndim == 1 else paddle.reshape(taken, [*rows.shape, *x.shape[1:]])
+
+
+def layout(lengths: Sequence[int] | Array) -> tuple[Array, Array, Array]:
+    """The first row of each sequence; and for each row, its sequence and its position in that."""
+    counts = np.asarray(lengths, "int64")
+    starts = np.cumsum(counts) - counts
+    owners = np.repeat(np.arange(len(counts)), counts)
+    return starts, owners, np.arange(len(owners)) - starts[owners]

@@ -1,0 +1,180 @@
+"""GRU, LSTM and Viterbi decoding. All sequences advance together, the longest first."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+import paddle
+from paddle.nn import functional
+
+from hubdesc.graphs.fluid.kernels.common import (
+    Array,
+    Settings,
+    Tensor,
+    constant,
+    dense,
+    kernel,
+    layout,
+    on_host,
+    require,
+    take_rows,
+)
+from hubdesc.ragged import Ragged
+
+_ACTIVATIONS: Mapping[str, Callable[[Tensor], Tensor]] = {
+    "sigmoid": functional.sigmoid,
+    "tanh": paddle.tanh,
+    "relu": functional.relu,
+    "identity": lambda x: x,
+}
+
+
+class _Schedule:
+    """Rows in order of time. The sequences that are still running are always the first ones."""
+
+    def __init__(self, lengths: Sequence[int] | Array, reverse: bool = False) -> None:
+        counts = np.asarray(lengths, "int64")
+        _, owners, times = layout(counts)
+        if reverse:
+            times = counts[owners] - 1 - times
+        self.sequences = np.argsort(-counts, kind="stable")
+        self.rows = np.lexsort((np.argsort(self.sequences)[owners], times))
+        self.sizes: list[int] = np.bincount(times).tolist()
+
+    def by_time(self, x: Tensor) -> list[Tensor]:
+        return list(paddle.split(take_rows(x, self.rows), self.sizes)) if self.sizes else []
+
+    def by_sequence(self, steps: list[Tensor], state: Tensor) -> Tensor:
+        return take_rows(paddle.concat(steps) if steps else state, np.argsort(self.rows))
+
+    def first_state(self, given: Tensor | None, width: int, like: Tensor) -> Tensor:
+        shape = [len(self.sequences), width]
+        if given is None:
+            return paddle.zeros(shape, like.dtype)
+        require(given.shape == shape, f"the initial state must have shape {shape}")
+        return take_rows(given, self.sequences)
+
+
+def _running(state: Tensor, step: Tensor) -> Tensor:
+    return state if state.shape[0] == step.shape[0] else state[: step.shape[0]]
+
+
+@kernel("gru")
+def gru(op: Settings, x: Ragged, weight: Tensor, bias: Tensor | None, initial: Tensor | None) -> Tensor:
+    width = weight.shape[0]
+    require(
+        x.data.shape[1:] == weight.shape[1:] == [3 * width], "the input must be three times the state's width"
+    )
+    # The weight is declared [D, 3D], but holds a [D, 2D] block and then a [D, D] block.
+    for_gates, for_candidate = paddle.split(paddle.flatten(weight), [2 * width * width, width * width])
+    for_update, for_reset = (w.contiguous() for w in paddle.split(for_gates.reshape([width, -1]), 2, 1))
+    for_candidate = for_candidate.reshape([width, width])
+    gate, activation = _ACTIVATIONS[op.gate_activation], _ACTIVATIONS[op.activation]
+
+    schedule = _Schedule(x.lengths, op.is_reverse)
+    inputs = x.data if bias is None else x.data + bias.reshape([3 * width])
+    state, states = schedule.first_state(initial, width, weight), []
+    for to_update, to_reset, to_candidate in zip(
+        *map(schedule.by_time, paddle.split(inputs, 3, 1)), strict=True
+    ):
+        state = _running(state, to_update)
+        update = gate(to_update + paddle.matmul(state, for_update))
+        reset = gate(to_reset + paddle.matmul(state, for_reset))
+        candidate = activation(to_candidate + paddle.matmul(reset * state, for_candidate))
+        start, end = (candidate, state) if op.origin_mode else (state, candidate)
+        state = start + update * (end - start)
+        states.append(state)
+    return schedule.by_sequence(states, state)
+
+
+@kernel("lstm")
+def lstm(
+    op: Settings, x: Ragged, weight: Tensor, bias: Tensor, hidden: Tensor | None, cell: Tensor | None
+) -> tuple[Tensor, Tensor]:
+    require((hidden is None) == (cell is None), "H0 and C0 must be given together")
+    return _lstm(op, x, weight, bias, hidden, cell, 0.0, lambda state: state)
+
+
+@kernel("lstmp")
+def lstmp(op: Settings, x: Ragged, weight: Tensor, bias: Tensor, projection: Tensor) -> tuple[Tensor, Tensor]:
+    # Fluid applies the cell's activation to the projection, whichever one is named for it.
+    activation = _ACTIVATIONS["identity" if op.proj_activation == "identity" else op.cell_activation]
+
+    def project(state: Tensor) -> Tensor:
+        return _clipped(activation(paddle.matmul(state, projection)), op.proj_clip)
+
+    return _lstm(op, x, weight, bias, None, None, op.cell_clip, project)
+
+
+def _clipped(x: Tensor, bound: float) -> Tensor:
+    return paddle.clip(x, -bound, bound) if bound > 0 else x
+
+
+def _lstm(
+    op: Settings,
+    x: Ragged,
+    weight: Tensor,
+    bias: Tensor,
+    hidden: Tensor | None,
+    cell: Tensor | None,
+    cell_clip: float,
+    project: Callable[[Tensor], Tensor],
+) -> tuple[Tensor, Tensor]:
+    width = weight.shape[1] // 4
+    require(
+        x.data.shape[1:] == weight.shape[1:] == [4 * width], "the input must be four times the cell's width"
+    )
+    gate_bias, *peepholes = paddle.split(paddle.flatten(bias), [4 * width] + [width] * 3 * op.use_peepholes)
+    gate, squash = _ACTIVATIONS[op.gate_activation], _ACTIVATIONS[op.cell_activation]
+
+    schedule = _Schedule(x.lengths, op.is_reverse)
+    hidden = schedule.first_state(hidden, weight.shape[0], weight)
+    cell = schedule.first_state(cell, width, weight)
+    hiddens, cells = [], []
+    for step in schedule.by_time(x.data + gate_bias):
+        cell = _running(cell, step)
+        candidate, admit, forget, emit = paddle.split(
+            step + paddle.matmul(_running(hidden, step), weight), 4, 1
+        )
+        if peepholes:
+            admit, forget = admit + cell * peepholes[0], forget + cell * peepholes[1]
+        cell = _ACTIVATIONS[op.candidate_activation](candidate) * gate(admit) + cell * gate(forget)
+        cell = _clipped(cell, cell_clip)
+        hidden = project(gate(emit + cell * peepholes[2] if peepholes else emit) * squash(cell))
+        hiddens.append(hidden)
+        cells.append(cell)
+    return schedule.by_sequence(hiddens, hidden), schedule.by_sequence(cells, cell)
+
+
+@kernel("crf_decoding")
+def crf_decoding(op: Settings, emission: Tensor | Ragged, transition: Tensor, given: Tensor | None) -> Tensor:
+    if given is None:
+        require(isinstance(emission, Ragged), "Emission has neither LoD nor Length")
+        return constant(_viterbi(on_host(emission.data), emission.lengths, on_host(transition))[:, None])
+    scores, lengths = on_host(dense(emission)), on_host(given).ravel()
+    real = np.arange(scores.shape[1]) < lengths[:, None]
+    require((real.sum(1) == lengths).all(), "the lengths do not fit the padded batch")
+    path = np.zeros(real.shape, "int64")
+    path[real] = _viterbi(scores[real], lengths, on_host(transition))
+    return constant(path)
+
+
+def _viterbi(emission: Array, lengths: Sequence[int] | Array, transition: Array) -> Array:
+    _, tags = emission.shape
+    require(transition.shape == (tags + 2, tags), "Transition does not fit the number of tags")
+    first, last, moves = transition[0], transition[1], transition[2:]
+    schedule = _Schedule(lengths)
+    path = np.zeros(len(emission), "int64")
+    if not schedule.sizes:
+        return path
+    rows = np.split(schedule.rows, np.cumsum(schedule.sizes)[:-1])
+    scores = [first + emission[rows[0]]]
+    for step in rows[1:]:
+        scores.append((scores[-1][: len(step)].T[:, :, None] + moves[:, None]).max(0) + emission[step])
+    # Only the chosen tag's predecessor is looked for, which spares an argmax over every pair of tags.
+    chosen = path[:0]
+    for step, score in zip(reversed(rows), reversed(scores), strict=True):
+        onward = np.concatenate([moves.T[chosen], np.broadcast_to(last, (len(step) - len(chosen), tags))])
+        path[step] = chosen = (score + onward).argmax(1)
+    return path

@@ -1,0 +1,140 @@
+"""A Fluid graph as an ordinary Layer."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import paddle
+
+from hubdesc.descriptor.graph import StoredGraph
+from hubdesc.descriptor.specs import ModuleDesc, TensorSpec, stored_tensors
+from hubdesc.errors import EncodeError, HubDescWarning, UnsupportedError, UsageError, bullets
+from hubdesc.graphs.fluid.executor import Run, detached
+from hubdesc.graphs.fluid.kernels.common import dense
+from hubdesc.graphs.fluid.plan import Place, Plan, Step, all_steps, compile_graph, plan_signature
+from hubdesc.graphs.fluid.support import PROGRAM, read_graph, unsupported_in
+from hubdesc.graphs.layer import GraphLayer
+from hubdesc.legacy.fluid_graph import with_attributes
+from hubdesc.live.tensors import Array
+from hubdesc.values.registry import Registry
+
+_DROPOUT_MODES = {"downgrade_in_infer": "downscale_in_infer", "upscale_in_train": "upscale_in_train"}
+
+
+class FluidLayer(GraphLayer):
+    """`dropouts` lists a `paddle.nn.Dropout` for each dropout of the graph, in the graph's order."""
+
+    dropouts: paddle.nn.LayerList
+    _steps: tuple[Step, ...]
+    _dropout_steps: list[Step]
+    _lod_names: frozenset[str]
+    _plans: dict[str, Plan]
+
+    def __init__(
+        self,
+        desc: ModuleDesc,
+        weights: Mapping[str, Array],
+        graph: StoredGraph,
+        assets: Mapping[str, bytes],
+        registry: Registry | None,
+    ) -> None:
+        parsed = read_graph(graph)
+        if features := unsupported_in(parsed):
+            raise UnsupportedError(
+                "the graph needs what hubdesc cannot run:" + bullets(features),
+                features=features,
+                hint="Its weights and attributes can still be read, and the module can be converted.",
+            )
+        steps = compile_graph(parsed)
+        super().__init__(desc, weights, graph, assets, registry)
+
+        everywhere = all_steps(steps)
+        self.statistic_names |= {
+            name for step in everywhere if step.type == "batch_norm" for (name,) in step.inputs[3:]
+        }
+        dropout_steps = [step for step in everywhere if step.type == "dropout"]
+        dropouts = self.add_sublayer("dropouts", paddle.nn.LayerList(map(_dropout, dropout_steps)))
+        # Plain assignment would clash with a parameter that a file gave the same name.
+        vars(self).update(
+            dropouts=dropouts,
+            _steps=steps,
+            _dropout_steps=dropout_steps,
+            _lod_names=frozenset(name for name, v in parsed.blocks[0].variables.items() if v.lod_level),
+            _plans={},
+        )
+
+    def current_graph(self) -> StoredGraph:
+        changes: dict[Place, dict[str, float | str]] = {}
+        for index, (step, now) in enumerate(zip(self._dropout_steps, self._all_dropouts(), strict=True)):
+            if type(now) is not paddle.nn.Dropout or now.axis is not None or not 0 <= now.p <= 1:
+                raise EncodeError(
+                    f"dropouts[{index}] is no longer a dropout that the graph can hold",
+                    hint="Use a paddle.nn.Dropout without an axis; p=0 switches it off.",
+                )
+            before = _dropout(step)
+            if (now.p, now.mode) != (before.p, before.mode):
+                kind = next(kind for kind, mode in _DROPOUT_MODES.items() if mode == now.mode)
+                changes[step.place] = {"dropout_prob": float(now.p), "dropout_implementation": kind}
+        if not changes:
+            return self.origin_graph
+        parts = self.origin_graph.parts
+        return StoredGraph("fluid", {**parts, PROGRAM: with_attributes(parts[PROGRAM], changes)})
+
+    def _needs_lod(self, signature: str, spec: TensorSpec) -> bool:
+        return spec.name in self._lod_names
+
+    @paddle.jit.not_to_static  # type: ignore[untyped-decorator]
+    def _run(self, signature: str, inputs: list[Any]) -> list[Any]:
+        specs = self.origin.signatures[signature]
+        plan = self._plan(signature)
+        values = {name: self.tensor(name) for name in plan.stored}
+        for spec, value in zip(specs.inputs, inputs, strict=True):
+            values[spec.name] = (
+                self._stopped(spec.name, value) if self.stop_gradients.get(spec.name) else value
+            )
+        places = (step.place for step in self._dropout_steps)
+        run = Run(
+            values, self.stop_gradients, self.training, dict(zip(places, self._all_dropouts(), strict=True))
+        )
+        run.execute(plan.steps)
+        return [run.read(spec.name) for spec in specs.outputs]
+
+    def _plan(self, signature: str) -> Plan:
+        if signature not in self._plans:
+            specs = self.origin.signatures[signature]
+            self._plans[signature] = plan_signature(
+                signature,
+                self._steps,
+                tuple(spec.name for spec in specs.inputs),
+                tuple(spec.name for spec in specs.outputs),
+                {*stored_tensors(self.origin), *self.origin.ties},
+            )
+        return self._plans[signature]
+
+    def _all_dropouts(self) -> list[paddle.nn.Layer]:
+        if len(self.dropouts) != len(self._dropout_steps):
+            raise UsageError(
+                f"the graph has {len(self._dropout_steps)} dropouts, but the layer has {len(self.dropouts)}",
+                hint="To switch one off, set its p to 0.",
+            )
+        return list(self.dropouts)
+
+    @staticmethod
+    def _stopped(name: str, value: Any) -> Any:
+        if paddle.in_dynamic_mode() and paddle.is_grad_enabled() and not dense(value).stop_gradient:
+            warnings.warn(
+                f"no gradient reaches the input {name!r}, because the module sets its stop_gradient. "
+                f"To let it through: layer.stop_gradients[{name!r}] = False",
+                HubDescWarning,
+                stacklevel=2,
+            )
+        return detached(value)
+
+
+def _dropout(step: Step) -> paddle.nn.Dropout:
+    # The graph holds a float32; its shortest decimal is the rate that the author wrote.
+    rate = float(str(np.float32(step.settings.dropout_prob)))
+    return paddle.nn.Dropout(rate, mode=_DROPOUT_MODES[step.settings.dropout_implementation])

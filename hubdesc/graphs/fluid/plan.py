@@ -1,0 +1,150 @@
+"""Which operators a signature runs, and when each value is dead. Needs no Paddle."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain
+from types import SimpleNamespace
+
+from hubdesc.errors import DecodeError, bullets
+from hubdesc.graphs.fluid.support import CONTROL_FLOW, OPERATORS
+from hubdesc.legacy.fluid_graph import FluidGraph, Operator
+
+Names = tuple[str, ...]
+Place = tuple[int, int]  # a block's index, and an operator's within it
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    """An operator whose `inputs` and `outputs` follow its schema's slots.
+
+    `reads` and `writes` include what `body` does to outer variables. `dead` is dropped afterwards.
+    """
+
+    type: str
+    place: Place
+    settings: SimpleNamespace
+    inputs: tuple[Names, ...]
+    outputs: tuple[Names, ...]
+    reads: frozenset[str]
+    writes: frozenset[str]
+    body: tuple[Step, ...] = ()
+    dead: Names = ()
+
+
+@dataclass(frozen=True)
+class Plan:
+    steps: tuple[Step, ...]
+    stored: Names  # the weights that the steps read
+
+
+def compile_graph(graph: FluidGraph) -> tuple[Step, ...]:
+    """The steps of the first block of a graph that has nothing unsupported."""
+    return _Compiler(graph).block(0)
+
+
+def plan_signature(
+    name: str, steps: Sequence[Step], inputs: Names, outputs: Names, stored: Collection[str]
+) -> Plan:
+    """Keep the steps that lead from `inputs` and the `stored` tensors to `outputs`."""
+    needed, kept = set(outputs), []
+    for step in reversed(_without_producers(steps, set(inputs))):
+        if not needed.isdisjoint(step.writes):
+            kept.append(step)
+            # A block may run no times, so what it writes may still hold an earlier value.
+            needed -= set() if step.type in CONTROL_FLOW else step.writes
+            needed |= step.reads
+    kept.reverse()
+
+    known, missing = set(inputs), set()
+    for step in kept:
+        missing |= _undefined(step, known)
+    missing |= set(outputs) - known
+    if lost := sorted(variable for variable in missing if variable not in stored):
+        raise DecodeError(
+            f"the signature {name!r} needs variables that are neither its inputs, nor weights, nor computed:"
+            + bullets(lost)
+        )
+    return Plan(_with_deaths(kept, set(outputs)), tuple(sorted(missing)))
+
+
+def all_steps(steps: Sequence[Step]) -> list[Step]:
+    return [inner for step in steps for inner in (step, *all_steps(step.body))]
+
+
+class _Compiler:
+    def __init__(self, graph: FluidGraph) -> None:
+        self.graph = graph
+        self.first_block: dict[str, int] = {}
+        for index, block in enumerate(graph.blocks):
+            for name in block.variables:
+                self.first_block.setdefault(name, index)
+
+    def block(self, index: int) -> tuple[Step, ...]:
+        ops = enumerate(self.graph.blocks[index].ops)
+        return tuple(self.step((index, at), op) for at, op in ops if op.type not in ("feed", "fetch"))
+
+    def key(self, name: str, block: int) -> str:
+        """The descriptor's name for the variable that `name` means in `block`."""
+        while block >= 0 and name not in self.graph.blocks[block].variables:
+            block = self.graph.blocks[block].parent
+        if block < 0:
+            raise DecodeError(f"the Fluid graph uses the variable {name!r}, but does not declare it")
+        if block == self.first_block[name]:
+            return name
+        if (key := f"{name}@{block}") in self.first_block:
+            raise DecodeError(f"the Fluid graph has two variables that go by the name {key!r}")
+        return key
+
+    def step(self, place: Place, op: Operator) -> Step:
+        schema = OPERATORS[op.type]
+        slots = schema.inputs[:1] if op.type in CONTROL_FLOW else schema.inputs
+        inputs, outputs = (
+            tuple(tuple(self.key(name, place[0]) for name in given.get(slot.name, ())) for slot in wanted)
+            for given, wanted in ((op.inputs, slots), (op.outputs, schema.outputs))
+        )
+        reads, writes = frozenset(chain(*inputs)), frozenset(chain(*outputs))
+        step = Step(op.type, place, schema.settings(op), inputs, outputs, reads, writes)
+        return self.with_body(step, op.attrs["sub_block"]) if op.type in CONTROL_FLOW else step
+
+    def with_body(self, step: Step, block: int) -> Step:
+        body = self.block(block)
+        local = {self.key(name, block) for name in self.graph.blocks[block].variables}
+        writes = frozenset(chain.from_iterable(inner.writes for inner in body)) - local
+        reads = step.reads.union(*(inner.reads for inner in body)) - local
+        if step.type == "while" and step.reads.isdisjoint(writes):
+            raise DecodeError(f"the loop in block {block} of the Fluid graph never changes its condition")
+        return replace(step, reads=reads, writes=writes, body=_with_deaths(body, reads | writes))
+
+
+def _without_producers(steps: Sequence[Step], fed: set[str]) -> list[Step]:
+    """An input may be a variable in the middle of the graph. Then the caller's value stands."""
+    result = []
+    for step in steps:
+        fed -= step.reads
+        produced = fed & step.writes
+        fed -= produced
+        if produced and step.type not in CONTROL_FLOW:
+            outputs = tuple(tuple("" if name in produced else name for name in slot) for slot in step.outputs)
+            step = replace(step, outputs=outputs, writes=step.writes - produced)
+        result.append(step)
+    return result
+
+
+def _undefined(step: Step, known: set[str]) -> set[str]:
+    """What `step` reads before anything may have written it. Adds what it writes to `known`."""
+    missing = set(chain(*step.inputs)) - known
+    for inner in step.body:
+        missing |= _undefined(inner, known)
+    known |= step.writes
+    return missing
+
+
+def _with_deaths(steps: Sequence[Step], lasting: Collection[str]) -> tuple[Step, ...]:
+    seen, result = set(lasting), []
+    for step in reversed(steps):
+        dead = (step.reads | step.writes) - seen
+        seen |= dead
+        result.append(replace(step, dead=tuple(sorted(dead))))
+    return tuple(reversed(result))

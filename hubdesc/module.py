@@ -18,6 +18,7 @@ from hubdesc.descriptor.report import Report
 from hubdesc.descriptor.specs import ModuleDesc, checked_info
 from hubdesc.errors import HubDescWarning, UnsupportedError, UsageError
 from hubdesc.frozen import FrozenMap
+from hubdesc.overview import as_html, overview_of
 from hubdesc.store import locations, staging
 from hubdesc.store.files import naming
 from hubdesc.store.folder import ModuleFolder, ReadOptions
@@ -66,7 +67,9 @@ def save(
         files |= staging.collect_assets(() if assets is None else assets)
         staging.check_asset_names(list(files))
 
-        graph, graph_tensors, state = None, {}, {}
+        graph = None
+        graph_tensors: dict[str, Any] = {}
+        state: dict[str, Any] = {}
         if input_spec is not None:
             from hubdesc.graphs.pir.export import export_graph
 
@@ -228,6 +231,9 @@ class Module:
                 hint="Save it with optimizer=, or start a new one with hubdesc.make_optimizer.",
             )
         return self.desc.optimizer, self._folder.optimizer_state
+
+    def _repr_html_(self) -> str:
+        return as_html(overview_of(self._folder))
 
     def __repr__(self) -> str:
         return f"<hubdesc.Module {self._folder.label!r}: {len(self.desc.params)} parameters>"

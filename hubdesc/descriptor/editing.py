@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 from hubdesc.descriptor.consistency import check_clip_groups
@@ -46,17 +47,28 @@ def is_frozen(desc: ModuleDesc, name: str) -> bool:
     return not desc.params[name].trainable or bool(variable and variable.stop_gradient)
 
 
-def with_attributes(desc: ModuleDesc, first_names: Sequence[str], values: Mapping[str, Any]) -> ModuleDesc:
+def with_attributes(
+    desc: ModuleDesc,
+    first_names: Sequence[str],
+    values: Mapping[str, Any],
+    *,
+    stay_frozen: Collection[str] = (),
+) -> ModuleDesc:
     """The descriptor with these values on the named parameters, and on the names tied to them."""
     chosen = set(first_names)
-    params, variables = dict(desc.params), dict(desc.variables)
-    changed: dict[ParamSpec, ParamSpec] = {}
+    params, variables = dict(desc.params.items()), dict(desc.variables.items())
+    but_for_flag = {name: value for name, value in values.items() if name != "trainable"}
+
+    @functools.cache
+    def changed(spec: ParamSpec, with_flag: bool) -> ParamSpec:
+        return dataclasses.replace(spec, **(values if with_flag else but_for_flag))
+
     for name, spec in desc.params.items():
-        if desc.ties.get(name, name) in chosen:
-            if spec not in changed:
-                changed[spec] = dataclasses.replace(spec, **values)
-            params[name] = changed[spec]
-            if "trainable" in values and name in variables:
+        first = desc.ties.get(name, name)
+        if first in chosen:
+            with_flag = "trainable" in values and first not in stay_frozen
+            params[name] = changed(spec, with_flag)
+            if with_flag and name in variables:
                 variables[name] = dataclasses.replace(variables[name], stop_gradient=not values["trainable"])
     if "clip" in values:
         check_clip_groups({name: spec.clip for name, spec in params.items()})

@@ -164,7 +164,7 @@ class ModuleDesc:
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, ModuleDesc):
             return NotImplemented
-        for name in (field.name for field in fields(self)):
+        for name in (each.name for each in fields(self)):
             mine, theirs = getattr(self, name), getattr(other, name)
             by_key = name in ("params", "variables")
             if not (list(mine.items()) == list(theirs.items()) if by_key else same(mine, theirs)):

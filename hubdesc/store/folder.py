@@ -10,10 +10,12 @@ from dataclasses import dataclass, field
 from io import BufferedReader
 from pathlib import Path
 
+from blake3 import blake3
+
 from hubdesc.descriptor.graph import StoredGraph
 from hubdesc.descriptor.specs import ModuleDesc
 from hubdesc.errors import ChecksumError, IntegrityError, bullets
-from hubdesc.store.files import naming
+from hubdesc.store.files import digest_of, naming
 from hubdesc.store.weights import Weights
 from hubdesc.values.limits import MAX_BYTES
 from hubdesc.values.registry import Registry
@@ -76,6 +78,15 @@ class ModuleFolder(abc.ABC):
 
     def asset_sizes(self) -> dict[str, int]:
         return {name: (self.root / path).stat().st_size for name, path in self.assets.items()}
+
+    def part_digests(self) -> dict[str, dict[str, bytes]] | None:
+        """The digest of each asset and graph part, to compare modules of any format by."""
+        graph = self.graph()
+        parts = graph.parts if graph else {}
+        return {
+            "assets": {name: digest_of(self.root / path) for name, path in self.assets.items()},
+            "graph": {name: blake3(content).digest() for name, content in parts.items()},
+        }
 
     def name_of(self, path: str) -> str:
         return f"{self.label.rstrip('/')}/{path}"

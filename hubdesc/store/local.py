@@ -15,7 +15,6 @@ from hubdesc.errors import (
     IntegrityError,
     NotFoundError,
     UnsupportedError,
-    UsageError,
 )
 from hubdesc.store import archives, committing, layout
 from hubdesc.store.committing import Change
@@ -39,7 +38,7 @@ def open_folder(root: Path, label: str, options: ReadOptions) -> ModuleFolder:
         return PaddleHubFolder(root, label, options)
     if (root / "module.py").exists():
         raise UnsupportedError(
-            "this is a code-based PaddleHub module: its module.py is a Python program, which hubdesc never runs",
+            "this is a code-based PaddleHub module: its module.py is a program, which hubdesc never runs",
             features=["module.py"],
             hint="Build its model with PaddleHub, if you trust it, and store that with hubdesc.save.",
         )
@@ -72,7 +71,12 @@ def temporary_folder() -> Path:
 @functools.cache
 def _temporary_root(owner: int) -> str:
     root = tempfile.mkdtemp(prefix="hubdesc-")
-    atexit.register(lambda: os.getpid() == owner and shutil.rmtree(root, ignore_errors=True))
+
+    @atexit.register
+    def remove() -> None:
+        if os.getpid() == owner:  # not when a forked child exits
+            shutil.rmtree(root, ignore_errors=True)
+
     return root
 
 
@@ -141,9 +145,4 @@ def repacked(archive: Path, work: Path, change: Change) -> Path:
 
 
 def _descriptor_at(path: Path) -> Path:
-    descriptor = path / layout.DESCRIPTOR if path.is_dir() else path
-    if path.name == layout.OLD_DESCRIPTOR or (
-        not descriptor.exists() and (path / layout.OLD_DESCRIPTOR).exists()
-    ):
-        raise UsageError(committing.NOT_IN_PLACE, hint="Convert it first, and edit the result.")
-    return descriptor
+    return path / layout.DESCRIPTOR if path.is_dir() else path

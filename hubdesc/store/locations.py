@@ -7,11 +7,12 @@ import re
 from pathlib import Path
 from urllib.parse import unquote
 
-from hubdesc.errors import UsageError
+from hubdesc.errors import IntegrityError, NotFoundError, UsageError
 from hubdesc.store import cache, local, remote
 from hubdesc.store.committing import Change
 from hubdesc.store.files import naming
 from hubdesc.store.folder import ModuleFolder, ReadOptions
+from hubdesc.store.native_folder import NativeFolder
 from hubdesc.store.staging import Stage
 
 Location = str | os.PathLike[str]
@@ -48,10 +49,23 @@ def open_checked(
         if path is None:
             root = Path(cache_dir).expanduser() if cache_dir else cache.default_root()
             return cache.fetch(label, root.absolute(), options, digest)
-        folder = local.open_path(path, label, options, descriptor_only=False)
-        folder.require_intact()
+        folder = _open_whole(path, label, options)
         cache.check_pin(folder, digest)
         return folder
+
+
+def _open_whole(path: Path, label: str, options: ReadOptions) -> ModuleFolder:
+    """A writer that commits meanwhile removes the old files. Then the new module is the one to open."""
+    folder = local.open_path(path, label, options, descriptor_only=False)
+    while True:
+        try:
+            folder.require_intact()
+            folder.weights  # noqa: B018  # reads the files' headers, and checks them
+            return folder
+        except (IntegrityError, NotFoundError):
+            stale, folder = folder, local.open_path(path, label, options, descriptor_only=False)
+            if not isinstance(folder, NativeFolder) or folder.digest == stale.digest:
+                raise
 
 
 def extra_files(location: Location, folder: ModuleFolder) -> list[str]:

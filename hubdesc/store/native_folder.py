@@ -14,11 +14,12 @@ from hubdesc.descriptor.consistency import check_ties
 from hubdesc.descriptor.graph import StoredGraph
 from hubdesc.descriptor.manifest import FileEntry, Manifest, TensorLocation
 from hubdesc.descriptor.specs import stored_tensors
-from hubdesc.errors import DecodeError, UsageError, bullets
+from hubdesc.errors import ChecksumError, DecodeError, UsageError, bullets
 from hubdesc.store import layout, progress, shards
 from hubdesc.store.files import digest_of, files_under, naming, read_message, regular_file_status
 from hubdesc.store.folder import FileReport, ModuleFolder, ReadOptions, fingerprint
 from hubdesc.store.weights import Weights
+from hubdesc.values import envelope
 
 # A file's times move in ticks, so one that changed within the last tick could change again unseen.
 _TICK_NS = 20_000_000
@@ -32,7 +33,13 @@ class NativeFolder(ModuleFolder):
         self.descriptor_name = descriptor.name
         with naming(self.name_of(descriptor.name)):
             self.descriptor_bytes = read_message(descriptor, options.max_bytes)
-            self.desc, manifest = wire_form.read(self.descriptor_bytes, options.registry, options.max_bytes)
+            try:
+                self.desc, manifest = wire_form.read(
+                    self.descriptor_bytes, options.registry, options.max_bytes
+                )
+            except ChecksumError as error:
+                error.changed = (descriptor.name,) if envelope.is_sealed(self.descriptor_bytes) else ()
+                raise
             self.is_bare = manifest is None  # the output of `to_bytes`: no files belong to it
             self.manifest = manifest or Manifest()
             layout.check_manifest(self.manifest)
@@ -53,6 +60,10 @@ class NativeFolder(ModuleFolder):
 
     def asset_sizes(self) -> dict[str, int]:
         return {entry.inner_name: entry.size for entry in self.manifest.assets}
+
+    def part_digests(self) -> dict[str, dict[str, bytes]] | None:
+        groups = {"assets": self.manifest.assets, "graph": self.manifest.graph_parts}
+        return None if self.is_bare else {k: {e.inner_name: e.digest for e in v} for k, v in groups.items()}
 
     @functools.cached_property
     def weights(self) -> Weights:

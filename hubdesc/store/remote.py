@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from hubdesc.descriptor.manifest import Manifest, is_inner_path
-from hubdesc.errors import ChecksumError, ExistsError, NotFoundError, UsageError
+from hubdesc.errors import ChecksumError, ExistsError, NotFoundError
 from hubdesc.store import archives, committing, layout, local, progress
 from hubdesc.store.committing import Change
 from hubdesc.store.folder import ModuleFolder, ReadOptions
@@ -135,8 +135,7 @@ def edit_url(url: str, change: Change) -> None:
             remote.upload(local.repacked(work / "archive", work, change), "")
             return
         path = "" if _is_one_file(remote) else layout.DESCRIPTOR
-        if not remote.download_if_there(path, work / "descriptor"):
-            raise UsageError(committing.NOT_IN_PLACE, hint="Convert it first, and edit the result.")
+        remote.download(path, work / "descriptor")
         new = change((work / "descriptor").read_bytes())
         (work / "descriptor").write_bytes(new)
         remote.upload(work / "descriptor", path)

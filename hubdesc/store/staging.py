@@ -135,7 +135,8 @@ def collect_assets(assets: Any) -> dict[str, Path]:
 
 
 def check_asset_names(names: list[str]) -> None:
-    problems, seen = [], {}
+    problems = []
+    seen: dict[str, str] = {}
     for name in names:
         if not is_inner_path(name):
             problems.append(f'{name!r} is not a relative path with "/" that stays inside the module')

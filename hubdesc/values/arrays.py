@@ -61,8 +61,7 @@ def _copy_fields(source: Any, target: Any) -> None:
             target[name] = source[name]
 
 
-def _read_dtype(description: Any) -> np.dtype[Any]:
-    dtype: np.dtype[Any]
+def _read_dtype(description: Any) -> Any:
     if type(description) is tuple:
         size, *fields = description
         layout: Any = {

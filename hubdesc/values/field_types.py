@@ -44,7 +44,7 @@ def matches(value: Any, hint: Any, class_of: ClassOf) -> bool:
         return matches(value, hint.__supertype__, class_of)
     actual = class_of(value)
     if hint is Number:
-        return issubclass(actual, numbers.Real) and actual is not bool
+        return actual is not bool and issubclass(actual, numbers.Real)
     expected = dict if typing.is_typeddict(hint) else type(None) if hint is None else origin or hint
     if expected is Any or not isinstance(expected, type) or getattr(expected, "_is_protocol", False):
         return True

@@ -36,10 +36,11 @@ def same(a: Any, b: Any) -> bool:
     if isinstance(a, datetime.datetime | range | PurePath):  # their == overlooks zone, bounds and case
         return repr(a) == repr(b)
     if isinstance(a, decimal.Decimal):
-        return a.as_tuple() == b.as_tuple()
+        return bool(a.as_tuple() == b.as_tuple())
     if dataclasses.is_dataclass(a):
         return all(same(getattr(a, f.name), getattr(b, f.name)) for f in dataclasses.fields(a))
-    if type(a).__eq__ is object.__eq__ and hasattr(a, "__dict__") and not isinstance(a, enum.Enum):
+    compares_by_identity = not any("__eq__" in vars(base) for base in type(a).__mro__[:-1])
+    if compares_by_identity and hasattr(a, "__dict__") and not isinstance(a, enum.Enum):
         return same(vars(a), vars(b))
     return bool(a == b)
 

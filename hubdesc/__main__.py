@@ -1,0 +1,3 @@
+from hubdesc.cli import main
+
+main()

@@ -1,0 +1,24 @@
+"""hubdesc convert"""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+import typer
+
+from hubdesc.cli import output
+from hubdesc.module import load
+
+
+def convert(
+    source: Annotated[str, typer.Argument(metavar="SRC", show_default=False)],
+    destination: Annotated[str, typer.Argument(metavar="DST", show_default=False)],
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace a module that is at DST.")] = False,
+    max_shard_size: Annotated[
+        int | None, typer.Option(metavar="BYTES", min=1, help="Split the weights anew, at this size.")
+    ] = None,
+) -> None:
+    """Write SRC in hubdesc's format. DST is an archive if it ends in .tar.gz or .zip."""
+    with output.progress_bar():
+        load(source).save(destination, overwrite=overwrite, max_shard_size=max_shard_size)
+    output.say(f"Wrote {destination}")

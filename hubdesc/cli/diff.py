@@ -1,0 +1,51 @@
+"""hubdesc diff"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Annotated
+
+import typer
+
+from hubdesc.cli import output
+from hubdesc.descriptor import differences
+from hubdesc.descriptor.differences import Difference
+from hubdesc.store import comparing, locations
+from hubdesc.store.folder import ReadOptions
+
+
+def diff(
+    a: Annotated[str, typer.Argument(metavar="A", show_default=False)],
+    b: Annotated[str, typer.Argument(metavar="B", show_default=False)],
+    weights: Annotated[bool, typer.Option("--weights", help="Also compare the tensors' values.")] = False,
+    json: output.JsonFlag = False,
+) -> None:
+    """Show what changed from module A to module B."""
+    with output.progress_bar():
+        old, new = (locations.open_unchecked(x, ReadOptions(), descriptor_only=not weights) for x in (a, b))
+        changes = [*differences.diff(old.desc, new.desc), *comparing.diff_parts(old, new)]
+        tensors = {}
+        if weights:
+            tensors["weights"] = list(comparing.diff_tensors(old.weights, new.weights))
+            tensors["optimizer_state"] = list(
+                comparing.diff_tensors(old.optimizer_state, new.optimizer_state)
+            )
+    identical = not changes and not any(tensors.values())
+    if json:
+        output.say_json({"same": identical, "changes": changes, **tensors})
+    else:
+        say_changes(changes)
+        for section, found in tensors.items():
+            for t in found:
+                output.say(
+                    f"{section} {t.name}: {t.differing:,} of {t.size:,} values differ, "
+                    f"by up to {t.max_abs:.3g}, relative {t.relative:.3g}"
+                )
+        if identical:
+            output.say("No differences." if weights else "No differences; the weights were not compared.")
+    raise typer.Exit(0 if identical else 1)
+
+
+def say_changes(changes: Iterable[Difference]) -> None:
+    for change in changes:
+        output.say(str(change))

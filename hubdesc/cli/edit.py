@@ -1,0 +1,67 @@
+"""hubdesc edit"""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Annotated
+
+import typer
+
+from hubdesc.cli import output, settings
+from hubdesc.cli.diff import say_changes
+from hubdesc.descriptor import wire_form
+from hubdesc.descriptor.differences import Difference, diff
+from hubdesc.descriptor.editing import with_attributes
+from hubdesc.descriptor.patterns import match_names, statistics
+from hubdesc.errors import UsageError
+from hubdesc.store import committing, locations
+from hubdesc.store.files import naming
+from hubdesc.store.folder import ReadOptions
+from hubdesc.store.native_folder import NativeFolder
+from hubdesc.values.limits import MAX_BYTES
+
+Repeated = list[str] | None
+
+
+def edit(
+    path: output.PathArgument,
+    select: Annotated[
+        Repeated, typer.Option(metavar="PATTERN", help="Parameters to change [default: all].")
+    ] = None,
+    exclude: Annotated[Repeated, typer.Option(metavar="PATTERN", help="Parameters to leave out.")] = None,
+    set_: Annotated[
+        Repeated,
+        typer.Option(
+            "--set", metavar="NAME=VALUE", help="Such as trainable=false or regularizer=L2Decay(1e-7)."
+        ),
+    ] = None,
+    info: Annotated[Repeated, typer.Option(metavar="NAME=VALUE", help="Such as version=1.10.")] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the change and write nothing.")] = False,
+) -> None:
+    """Change attributes and metadata, atomically. No weights are rewritten. Options repeat."""
+    values, texts = settings.parse_attributes(set_ or ()), settings.parse_info(info or ())
+    if not values and (select or exclude or not texts):
+        raise UsageError("there is nothing to set", hint="Give --set NAME=VALUE, or --info NAME=VALUE alone.")
+    changes: list[Difference] = []
+
+    def change(stored: bytes) -> bytes:
+        old, manifest = wire_form.read(stored, None, MAX_BYTES)
+        names = match_names(old.params, select or (), exclude=exclude, ties=old.ties) if values else []
+        # A batch norm's statistics are frozen parameters that must stay so.
+        spared = statistics(old.params) if values.get("trainable") else set()
+        new = with_attributes(old, names, values, stay_frozen=spared)
+        new = dataclasses.replace(new, info={**old.info, **texts})
+        changes.extend(diff(old, new))
+        return wire_form.write(new, manifest, None, MAX_BYTES)
+
+    with output.progress_bar(), naming(path):
+        folder = locations.open_unchecked(path, ReadOptions(), descriptor_only=True)
+        if not isinstance(folder, NativeFolder):
+            raise UsageError(committing.NOT_IN_PLACE, hint="Convert it first, and edit the result.")
+        if dry_run:
+            change(folder.descriptor_bytes)
+        else:
+            locations.edit(path, change)
+    say_changes(changes)
+    count = f"{len(changes):,} change{'s' * (len(changes) != 1)}"
+    output.say(f"{count}; nothing was written." if dry_run or not changes else f"{count} written.")

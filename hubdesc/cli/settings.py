@@ -1,0 +1,133 @@
+"""NAME=VALUE as typed on a command line. Values are parsed, never evaluated."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from hubdesc.descriptor.editing import check_attribute_names, check_multiplier
+from hubdesc.descriptor.specs import checked_info
+from hubdesc.errors import UsageError, suggest
+from hubdesc.values import paddle_types
+from hubdesc.values.field_types import Number
+from hubdesc.values.object_spec import ObjectSpec, is_text
+
+_TRUTH = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)
+_NONE = ("none", "null")
+_NUMBER = re.compile(r"[+-]?([0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?")
+_CALL = re.compile(r"(?:paddle\.)?(?:regularizer\.|nn\.(?:clip\.)?)?(\w+)\s*\((.*)\)", re.DOTALL)
+_ARGUMENT = re.compile(r"""(?:(\w+)\s*=\s*)?("[^"]*"|'[^']*'|[^,"'=()\s]+)\s*(?:,\s*|$)""")
+
+
+def parse_attributes(settings: Iterable[str]) -> dict[str, Any]:
+    """The values of `--set`, as ParamSpec takes them."""
+    values: dict[str, Any] = {}
+    for name, text in _pairs("--set", settings):
+        check_attribute_names([name])
+        try:
+            _keep(values, name, _PARSERS.get(name, _refuse)(_unquoted(text).strip()))
+        except UsageError as error:
+            error.path = f"--set {name}"
+            raise
+    return values
+
+
+def parse_info(settings: Iterable[str]) -> dict[str, str]:
+    """The values of `--info`, which are text whatever they look like."""
+    values: dict[str, str] = {}
+    for name, text in _pairs("--info", settings):
+        _keep(values, name, text)
+    return dict(checked_info(values))
+
+
+def _pairs(option: str, settings: Iterable[str]) -> list[tuple[str, str]]:
+    pairs = []
+    for setting in settings:
+        name, equals, text = setting.partition("=")
+        if not equals or not is_text(setting):
+            raise UsageError(f"{option} takes NAME=VALUE, not {setting!r}")
+        pairs.append((name.strip().lower().replace("-", "_"), text.strip()))
+    return pairs
+
+
+def _keep(values: dict[str, Any], name: str, value: Any) -> None:
+    if values.setdefault(name, value) != value:
+        raise UsageError(f"{name} is given twice, with different values")
+
+
+def _unquoted(text: str) -> str:
+    return text[1:-1] if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"" else text
+
+
+def _refuse(text: str) -> None:
+    raise UsageError("this can be set only from Python")
+
+
+def _flag(text: str) -> bool:
+    if text.lower() not in _TRUTH:
+        raise UsageError(f"{text!r} is neither true nor false")
+    return _TRUTH[text.lower()]
+
+
+def _number(text: str) -> float:
+    match = _NUMBER.fullmatch(text)
+    if not match:
+        raise UsageError(f"{text!r} is no number", hint="Write it as 0.1 or 1e-7, with a point.")
+    number = float(text)
+    if not math.isfinite(number) or (number == 0 and match[1].strip("0.")):
+        raise UsageError(f"{text} is out of a float's range")
+    return number
+
+
+def _object(text: str, names: tuple[str, ...]) -> ObjectSpec | None:
+    if text.lower() in _NONE:
+        return None
+    call = _CALL.fullmatch(text)
+    spellings = {old.lower(): name for old, name in paddle_types.CURRENT_NAMES.items() if name in names}
+    if not call or call[1].lower() not in spellings:
+        forms = ", ".join(f"{n}({', '.join(paddle_types.PADDLE_TYPES[n].fields)})" for n in names)
+        raise UsageError(f"{text!r} is not one of: none, {forms}", hint=suggest(text[:80], names))
+    name = spellings[call[1].lower()]
+    known = paddle_types.PADDLE_TYPES[name]
+    parsers: dict[Any, Callable[[str], Any]] = {Number: _number, bool: _flag, str: _unquoted}
+    fields = {key: parsers[known.fields[key]](raw) for key, raw in _arguments(name, call[2].strip()).items()}
+    if "max" in fields:
+        fields.setdefault("min", -fields["max"])  # as Paddle does
+    fields = {**known.defaults, **fields}
+    for key in known.fields:
+        if key not in fields:
+            raise UsageError(f"{name} needs {key}")
+    if (
+        fields.get("coeff", 0) < 0
+        or fields.get("clip_norm", 1) <= 0
+        or fields.get("min", 0) > fields.get("max", 0)
+    ):
+        raise UsageError(f"{text!r} is out of range: coeff >= 0, clip_norm > 0 and max >= min must hold")
+    return ObjectSpec(name, {key: fields[key] for key in known.fields})
+
+
+def _arguments(name: str, text: str) -> dict[str, str]:
+    keys = list(paddle_types.PADDLE_TYPES[name].fields)
+    found: dict[str, str] = {}
+    position, by_name = 0, False
+    while position < len(text):
+        argument = _ARGUMENT.match(text, position)
+        if argument is None or len(found) == len(keys) or (by_name and not argument[1]):
+            raise UsageError(f"{name} takes ({', '.join(keys)}), not ({text})")
+        key, by_name = argument[1] or keys[len(found)], bool(argument[1])
+        if key not in keys or key in found:
+            raise UsageError(f"{name} takes each of ({', '.join(keys)}) once, and got {key!r}")
+        found[key], position = argument[2], argument.end()
+    return found
+
+
+_PARSERS: dict[str, Callable[[str], Any]] = {
+    "trainable": _flag,
+    "need_clip": _flag,
+    "do_model_average": lambda text: None if text.lower() in _NONE else _flag(text),
+    "learning_rate": lambda text: check_multiplier(_number(text)),
+    "regularizer": lambda text: _object(text, paddle_types.REGULARIZERS),
+    "clip": lambda text: _object(text, paddle_types.CLIPS),
+}

@@ -158,11 +158,10 @@ def adopt_state(optimizer: Any, draft: Any, kept: Sequence[Any]) -> None:
     optimizer._already_create_accumulator = draft._already_create_accumulator
     optimizer._accumulators_holder = {}
     optimizer._opti_name_list = [t.name for tensors in draft._accumulators.values() for t in tensors.values()]
+    optimizer.need_refuse()  # as adding an accumulator does; without it, Paddle 3.0's AdamW fails
     for name in MULTI_TENSOR_CACHES:
-        if vars(optimizer).get(name) is not None:
-            setattr(optimizer, name, optimizer._create_multi_tensor_dict())
-    if "_master_weight_dict" in vars(optimizer):
-        optimizer._master_weight_dict["FP32_DenseTensor"] = None
+        cache = vars(optimizer).get(name) or {}
+        cache.update({dtype: [[] for _ in groups] for dtype, groups in cache.items() if groups is not None})
 
 
 def anneal_strategy_of(schedule: Any) -> Any:

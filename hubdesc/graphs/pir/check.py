@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,10 +14,10 @@ import paddle
 from hubdesc.descriptor.specs import TensorSpec
 from hubdesc.errors import EncodeError, HubDescError, bullets
 from hubdesc.graphs.pir.entries import Entry, call_method, flatten_result
-from hubdesc.graphs.pir.program import Program
+from hubdesc.graphs.pir.program import Program, all_steps
 from hubdesc.graphs.pir.replay import Replay
 from hubdesc.graphs.pir.snapshot import Snapshot
-from hubdesc.graphs.pir.trace import TensorNames, enter_mode, takes_gradient
+from hubdesc.graphs.pir.trace import TensorNames, can_learn, enter_mode, takes_gradient
 from hubdesc.live.models import open_model
 
 # For a dynamic first axis, and for other dynamic axes. The later ones serve models that refuse the earlier.
@@ -28,8 +28,8 @@ _HALF_TOLERANCE = 5e-2
 _GRADIENT_TOLERANCE = 5e-2  # only a cut or a wrong path matters here; rounding grows on the way back
 _HINT = (
     "Paddle traced the method into something else. Usual causes: a dynamic size used as a Python number (fix "
-    "that axis in input_spec), an in-place method such as add_() on an intermediate tensor, or a write "
-    "through a view."
+    "that axis in input_spec), an in-place method such as add_() on an intermediate tensor, a write through "
+    "a view, or a tensor that was computed from a parameter before the call."
 )
 _STATE_HINT = "The model keeps state between calls in Python. A graph keeps only buffers: register it as one."
 
@@ -41,7 +41,13 @@ class _Outcome:
     gradients: dict[str, np.ndarray] | None  # None where they were not taken
 
 
-_Run = Callable[[list[Any]], list[Any]]
+@dataclass
+class _Side:
+    """The model or the graph: how to run it, and its tensors by name, before a run and after it."""
+
+    run: Callable[[list[Any]], list[Any]]
+    tensors: Mapping[str, Any]
+    tensors_now: Callable[[], Mapping[str, Any]]
 
 
 @dataclass
@@ -55,52 +61,70 @@ class Checker:
 
     def check(self, entry: Entry, mode: str, program: Program) -> None:
         subject = f"{type(self.model).__name__}.{entry.method}"
-        run_graph = functools.partial(Replay(program), tensor=self.names.tensors.__getitem__)
-
-        def run_model(inputs: list[Any]) -> list[Any]:
-            return [leaf for _, leaf in flatten_result(call_method(self.model, entry.method, inputs))]
-
+        # Paddle's RNN keeps nothing for a backward pass when it is told that there will be none.
+        differentiable = not any(
+            s.operator == "rnn" and s.arguments["is_test"] for s in all_steps(program.body)
+        )
         compared, refusal = 0, ""
         for arrays in _samples(entry.inputs):
-            self._prepare(mode, program)
+            model = self._fresh_model(entry, mode, program)
             try:
-                expected = [self._observe(run_model, entry, arrays, mode == "train" and not compared)]
+                expected = [self._observe(model, entry, arrays, differentiable and not compared)]
                 if self.snapshot.has_new_state():  # it may matter from the second call on
-                    expected.append(self._observe(run_model, entry, arrays, False))
+                    expected.append(self._observe(model, entry, arrays, False))
             except Exception as error:  # the model may have demands that input_spec cannot express
                 refusal = f"{type(error).__name__}: {str(error).strip()}"
                 continue
             self._note_python_state(subject)
-            self._prepare(mode, program)
+            graph = self._fresh_graph(program)
             for call, wanted in enumerate(expected):
-                if differences := self._compare(wanted, run_graph, entry, arrays):
+                if differences := self._compare(wanted, graph, entry, arrays):
                     shapes = ", ".join(str(list(array.shape)) for array in arrays)
                     raise EncodeError(
-                        f"{subject} cannot be traced faithfully in {mode} mode. In the "
-                        f"{'second' if call else 'first'} call on random inputs {shapes}:{bullets(differences)}",
+                        f"{subject} cannot be traced faithfully in {mode} mode. On random inputs {shapes}"
+                        f"{', in the second call' if call else ''}:{bullets(differences)}",
                         hint=_STATE_HINT if call else _HINT,
                     )
             if (compared := compared + 1) == _SAMPLES_WANTED:
                 break
         if not compared:
             self.doubts.append(
-                f"the graph of {subject} is unchecked in {mode} mode: the model refuses random inputs ({refusal})"
+                f"the {mode} graph of {subject} is unchecked: the model refuses random inputs ({refusal})"
             )
 
-    def _compare(self, expected: _Outcome, run: _Run, entry: Entry, arrays: list[np.ndarray]) -> list[str]:
+    def _fresh_model(self, entry: Entry, mode: str, program: Program) -> _Side:
+        def run(inputs: list[Any]) -> list[Any]:
+            return [leaf for _, leaf in flatten_result(call_method(self.model, entry.method, inputs))]
+
+        def tensors_now() -> dict[str, Any]:  # an assignment to a buffer replaces the tensor
+            view = open_model(self.model)
+            return {**view.parameters, **view.buffers}
+
+        self.snapshot.restore()
+        updated = [self.names.tensors[name] for name in program.updates]
+        enter_mode(self.model, self.snapshot.layers, mode, keep_frozen=updated)
+        return _Side(run, self.names.tensors, tensors_now)
+
+    def _fresh_graph(self, program: Program) -> _Side:
+        """Its tensors share memory with the model's but not history, as those of a loaded layer have none."""
+        self.snapshot.restore()
+        tensors = {}
+        for name in program.tensors:
+            original, updated = self.names.tensors[name], name in program.updates
+            tensors[name] = original.detach().clone() if updated else original.detach()
+            learns = not original.stop_gradient if updated else can_learn(original)
+            tensors[name].stop_gradient = not (learns and original.is_leaf)
+        return _Side(functools.partial(Replay(program), tensor=tensors.__getitem__), tensors, lambda: tensors)
+
+    def _compare(self, expected: _Outcome, graph: _Side, entry: Entry, arrays: list[np.ndarray]) -> list[str]:
         try:
-            actual = self._observe(run, entry, arrays, expected.gradients is not None)
+            actual = self._observe(graph, entry, arrays, expected.gradients is not None)
         except HubDescError as error:
             return [error.problem]
         differences = list(_differences(expected, actual))
         if not differences and any(map(_lost_precision, expected.outputs, actual.outputs)):
             self.doubts.append(f"Paddle traced some Python numbers in {entry.method} with float32 precision")
         return differences
-
-    def _prepare(self, mode: str, program: Program) -> None:
-        self.snapshot.restore()
-        updated = [self.names.tensors[name] for name in program.updates]
-        enter_mode(self.model, self.snapshot.layers, mode, keep_frozen=updated)
 
     def _note_python_state(self, subject: str) -> None:
         if self.snapshot.python_generators_moved():
@@ -112,21 +136,20 @@ class Checker:
         if changed := sorted(self.snapshot.changed_numbers()):
             self.doubts.append(f"{subject} changes {', '.join(changed)}, and its graph cannot: use a buffer")
 
-    def _observe(self, run: _Run, entry: Entry, arrays: list[np.ndarray], gradients: bool) -> _Outcome:
+    def _observe(self, side: _Side, entry: Entry, arrays: list[np.ndarray], gradients: bool) -> _Outcome:
         leaves = {}
         for array, spec in zip(arrays, entry.inputs, strict=True):
             leaf = leaves[f"the input {spec.alias}"] = paddle.to_tensor(array).astype(spec.dtype)
             leaf.stop_gradient = not takes_gradient(spec)
         with paddle.set_grad_enabled(gradients):
-            outputs = run([leaf.clone() for leaf in leaves.values()])  # a model may write to its inputs
-        view = open_model(self.model)
-        current = {**view.parameters, **view.buffers}  # an assignment to a buffer replaces the tensor
+            outputs = side.run([leaf.clone() for leaf in leaves.values()])  # a model may write to its inputs
+        now = {**self.names.tensors, **side.tensors_now()}
         written = {
-            name: _array(current.get(name, original))
+            name: _array(now[name])
             for name, original in self.names.tensors.items()
-            if self.snapshot.changed(original, current.get(name, original))
+            if self.snapshot.changed(original, now[name])
         }
-        found = _gradients(outputs, {**leaves, **self.names.tensors}) if gradients else None
+        found = _gradients(outputs, {**leaves, **side.tensors}) if gradients else None
         return _Outcome(list(map(_array, outputs)), written, found)
 
 

@@ -211,6 +211,8 @@ def _check_arguments(arguments: Mapping[str, Argument], kinds: Mapping[str, Kind
         if not is_of_kind(argument, kinds[name]):
             expected = kinds[name].name.lower().replace("_", " ")
             raise _malformed(where, f"has a wrong {name!r}: expected {expected}")
+    if isinstance(count := arguments.get("num"), int) and count < 0:  # aborts Paddle
+        raise _malformed(where, f"cannot have {count} results")
 
 
 # The types of an argument that is no list, and of the items of one that is. A slot may hold a list.

@@ -19,6 +19,7 @@ from hubdesc.graphs.pir.snapshot import Snapshot
 from hubdesc.graphs.pir.trace import TensorNames, enter_mode, trace
 from hubdesc.live import private, private_pir
 from hubdesc.live.models import open_model
+from hubdesc.live.stored_layer import StoredLayer
 from hubdesc.live.tensors import dtype_name
 
 
@@ -94,7 +95,8 @@ def _unkept_modes(model: Any, snapshot: Snapshot) -> list[str]:
     snapshot.restore()
     held = {name: layer for name, layer in model.named_sublayers() if model.training and not layer.training}
     model.train()
-    switched = [name for name, layer in held.items() if layer.training]
+    # A loaded layer starts in eval mode, so there it shows no intent.
+    switched = [name for name, layer in held.items() if layer.training and not isinstance(layer, StoredLayer)]
     if not switched:
         return []
     subject = f"the sublayer {switched[0]!r} {'and others are' if switched[1:] else 'is'}"

@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-import paddle
-
 from hubdesc.descriptor.graph import StoredGraph
 from hubdesc.descriptor.specs import ModuleDesc, stored_tensors
 from hubdesc.errors import DecodeError, UnsupportedError, bullets
@@ -15,12 +13,15 @@ from hubdesc.graphs.pir.codec import PART, read_programs
 from hubdesc.graphs.pir.program import Program, Programs, all_steps, slots_in
 from hubdesc.graphs.pir.replay import Replay
 from hubdesc.graphs.pir.support import unlisted_operators
+from hubdesc.graphs.pir.traceable import TraceableForward
 from hubdesc.live.tensors import Array
 from hubdesc.values.registry import Registry
 
 
 class PirLayer(GraphLayer):
     """Each signature has a program for each mode. `self.training` chooses between them."""
+
+    forward = TraceableForward()
 
     def __init__(
         self,
@@ -49,7 +50,6 @@ class PirLayer(GraphLayer):
         moved = (_statistics(program) for modes in programs.values() for program in modes.values())
         self.statistic_names = self.statistic_names.union(*moved)
 
-    @paddle.jit.not_to_static  # type: ignore[untyped-decorator]
     def _run(self, signature: str, inputs: list[Any]) -> list[Any]:
         return self._replays[signature, "train" if self.training else "eval"](inputs, self.tensor)
 

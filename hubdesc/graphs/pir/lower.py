@@ -192,6 +192,8 @@ class _Lowering:
             return {next(iter(OPERATORS[operator])): self._operand(operands[0])}
         given = {name: item for name, item in op.attrs().items() if name not in _BOOKKEEPING_ATTRIBUTES}
         given.pop(_STATIC_ONLY_ATTRIBUTES.get(operator, ""), None)
+        if operator.startswith("repeat_interleave"):
+            given.setdefault("output_size", -1)  # not in Paddle 3.0
         inputs = dict(zip(op.get_input_names(), operands, strict=True)) if operands else {}
         kinds = {name: kind for name, kind in OPERATORS[operator].items() if kind is not Kind.PLACE}
         if {*given, *inputs} != set(kinds):

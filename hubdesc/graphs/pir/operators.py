@@ -124,6 +124,7 @@ full_batch_size_like (input, shape:ints, dtype:dtype, value:scalar, input_dim_id
 full_int_array (value:ints, dtype:dtype, place:place)
 full_like (x, value:scalar, dtype:dtype, place:place)
 full_with_tensor (value, shape:sizes, dtype:dtype)
+fused_softmax_mask_upper_triangle (X)
 gather (x, index, axis:scalar)
 gather_nd index_sample (x, index)
 gather_tree (ids, parents)

@@ -39,7 +39,7 @@ def _assert(condition: Any) -> tuple[()]:
 
 
 def _rnn_scratch() -> Any:
-    return paddle.Tensor() if paddle.in_dynamic_mode() else paddle.empty([0], "uint8")
+    return paddle.Tensor() if paddle.in_dynamic_mode() else paddle.zeros([1]).astype("uint8")
 
 
 # A tuple is several results; anything else is one.

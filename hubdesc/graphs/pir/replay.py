@@ -16,6 +16,7 @@ from hubdesc.graphs.pir.operators import OPERATORS, PADDLE_OPERATORS, Kind
 from hubdesc.graphs.pir.own_steps import OWN_STEPS
 from hubdesc.graphs.pir.program import Block, Program, Slot, Step, all_steps, slots_in, slots_read
 from hubdesc.live import private, private_pir
+from hubdesc.live.tensors import dtype_name
 
 _PLACE = -1  # the slot of the current device; a program's own slots are never negative
 _Values = dict[int, Any]
@@ -197,7 +198,7 @@ def _arg_extreme(
     function: Callable[..., Any], x: Any, axis: Any, keep: bool, flatten: bool, dtype: Any
 ) -> Any:
     # The private function's arguments differ between Paddle releases; the public one's do not.
-    return function(x, None if flatten else axis, keep, dtype)
+    return function(x, None if flatten else axis, keep, dtype_name(dtype))
 
 
 def _batch_norm(*arguments: Any) -> Any:

@@ -12,6 +12,7 @@ import numpy as np
 import paddle
 
 from hubdesc.live import private
+from hubdesc.live.tensors import to_array
 
 _NUMBERS = (bool, int, float)
 
@@ -35,8 +36,7 @@ class Snapshot:
                 (container.update if isinstance(container, dict | set) else container.extend)(content)
         for tensor, stop_gradient, values in self._tensors.values():
             if values is not None and self.changed(tensor, tensor):
-                with paddle.no_grad():
-                    paddle.assign(paddle.to_tensor(values, place=tensor.place), tensor)
+                _write_back(tensor, values)
             if tensor.stop_gradient != stop_gradient:
                 tensor.stop_gradient = stop_gradient
         paddle.set_rng_state(self._paddle_generator)
@@ -45,11 +45,10 @@ class Snapshot:
 
     def changed(self, original: Any, current: Any) -> bool:
         """Whether `current` has other values than `original` had."""
-        if id(original) not in self._tensors:
+        before = self._tensors[id(original)][2] if id(original) in self._tensors else None
+        if before is None or not _has_values(current):
             return False
-        before, now = self._tensors[id(original)][2], values_of(current)
-        if before is None or now is None:
-            return False
+        now = to_array(current)
         return before.shape != now.shape or not np.array_equal(_bytes(before), _bytes(now))
 
     def python_generators_moved(self) -> bool:
@@ -89,7 +88,8 @@ class Snapshot:
                 continue
             seen.add(id(item))
             if isinstance(item, paddle.Tensor):
-                self._tensors[id(item)] = item, item.stop_gradient, values_of(item)
+                values = item.numpy() if _has_values(item) else None
+                self._tensors[id(item)] = item, item.stop_gradient, values
             elif isinstance(item, dict):
                 self._containers.append((item, dict(item)))
                 pending += item.values()
@@ -104,9 +104,17 @@ class Snapshot:
                 pending.append(vars(item))
 
 
-def values_of(tensor: Any) -> np.ndarray | None:
-    """A copy of a dense tensor's values. An RNN, for one, keeps a tensor that has none."""
-    return tensor.numpy() if tensor.is_dense() and private.has_values(tensor) else None
+def _has_values(tensor: Any) -> bool:
+    """An RNN, for one, keeps a tensor that has none."""
+    return bool(tensor.is_dense()) and private.has_values(tensor)
+
+
+def _write_back(tensor: Any, values: np.ndarray) -> None:
+    with paddle.no_grad():
+        if tensor.is_contiguous() and tuple(tensor.shape) == values.shape:
+            tensor.set_value(values)  # unlike assign, this lets a backward pass that is pending still run
+        else:
+            paddle.assign(paddle.to_tensor(values, place=tensor.place), tensor)
 
 
 def _bytes(array: np.ndarray) -> np.ndarray:

@@ -47,12 +47,17 @@ def enter_mode(model: Any, layers: Iterable[Any], mode: str, keep_frozen: Iterab
     """Switch as the user would, then unfreeze, so that only the model's own code cuts gradients."""
     for layer in layers:
         _unwrap_static_methods(layer)
-    parameters = [p for p in model.parameters() if p.is_floating_point() or p.is_complex()]
     kept = set(map(id, keep_frozen))
-    frozen = [p for p in parameters if p.stop_gradient and id(p) not in kept]
+    frozen = [p for p in model.parameters() if can_learn(p) and p.stop_gradient and id(p) not in kept]
     model.train() if mode == "train" else model.eval()
     for parameter in frozen:
         parameter.stop_gradient = False
+
+
+def can_learn(tensor: Any) -> bool:
+    """Whether the tensor takes gradients now, or is a parameter that a user could unfreeze."""
+    is_parameter = hasattr(tensor, "trainable") and (tensor.is_floating_point() or tensor.is_complex())
+    return is_parameter or not tensor.stop_gradient
 
 
 def _unwrap_static_methods(layer: Any) -> None:
@@ -95,8 +100,8 @@ def trace(model: Any, entry: Entry, mode: str, names: TensorNames) -> tuple[Prog
     places = {
         op.result(0).id: i for i, op in enumerate(traced.program.global_block().ops) if op.num_results()
     }
-    used = sorted((pair for pair in traced.tensors), key=lambda pair: -places[pair[1].id])
-    stored = {names.name_of(tensor): (value, not tensor.stop_gradient) for tensor, value in used}
+    used = sorted(traced.tensors, key=lambda pair: -places[pair[1].id])
+    stored = {names.name_of(tensor): (value, can_learn(tensor)) for tensor, value in used}
     inputs = [(value, takes_gradient(spec)) for value, spec in zip(traced.inputs, entry.inputs, strict=True)]
     program = lower_program(traced.program, inputs, [value for _, value in outputs], stored)
     return program, tuple(

@@ -14,7 +14,7 @@ class FrozenMap(Mapping[str, V]):
     __slots__ = ("_entries",)
 
     def __init__(self, entries: Mapping[str, V] | Iterable[tuple[str, V]] = ()) -> None:
-        self._entries: dict[str, V] = entries._entries if isinstance(entries, FrozenMap) else dict(entries)
+        self._entries: dict[str, V] = entries._entries if type(entries) is FrozenMap else dict(entries)
 
     def __getitem__(self, name: str) -> V:
         try:

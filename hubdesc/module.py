@@ -201,8 +201,11 @@ class Module:
     def restore_optimizer(self, model: Any, *, registry: Registry | None = None) -> Any:
         """Build the stored optimizer for a restored model: class, settings, clip, schedule and state."""
         from hubdesc.live.optimizers.resume import build_optimizer
+        from hubdesc.live.restoring import warn_if_not_restored
 
-        return build_optimizer(*self._stored_optimizer(), model, self._registry(registry))
+        optimizer = build_optimizer(*self._stored_optimizer(), model, self._registry(registry))
+        warn_if_not_restored(self.desc, model, self._registry(registry))
+        return optimizer
 
     def to_layer(self, *, registry: Registry | None = None) -> Any:
         """The stored graph as a `paddle.nn.Layer`, in eval mode. The model's class is not needed."""

@@ -95,7 +95,7 @@ class KVData(_message.Message):
     def __init__(self, keyType: _Optional[_Mapping[str, DataType]] = ..., data: _Optional[_Mapping[str, FlexibleData]] = ...) -> None: ...
 
 class FlexibleData(_message.Message):
-    __slots__ = ("type", "name", "i", "f", "b", "s", "map", "list", "set", "object", "info", "items", "keys", "strings", "ints", "floats", "order", "raw", "int_keys", "key_items")
+    __slots__ = ("type", "name", "i", "f", "b", "s", "map", "list", "set", "object", "info", "items", "keys", "strings", "ints", "floats", "order", "raw", "int_keys", "key_items", "inner_keys", "key_lines", "string_lines")
     TYPE_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     I_FIELD_NUMBER: _ClassVar[int]
@@ -116,6 +116,9 @@ class FlexibleData(_message.Message):
     RAW_FIELD_NUMBER: _ClassVar[int]
     INT_KEYS_FIELD_NUMBER: _ClassVar[int]
     KEY_ITEMS_FIELD_NUMBER: _ClassVar[int]
+    INNER_KEYS_FIELD_NUMBER: _ClassVar[int]
+    KEY_LINES_FIELD_NUMBER: _ClassVar[int]
+    STRING_LINES_FIELD_NUMBER: _ClassVar[int]
     type: DataType
     name: str
     i: int
@@ -136,4 +139,7 @@ class FlexibleData(_message.Message):
     raw: bytes
     int_keys: _containers.RepeatedScalarFieldContainer[int]
     key_items: _containers.RepeatedCompositeFieldContainer[FlexibleData]
-    def __init__(self, type: _Optional[_Union[DataType, str]] = ..., name: _Optional[str] = ..., i: _Optional[int] = ..., f: _Optional[float] = ..., b: _Optional[bool] = ..., s: _Optional[str] = ..., map: _Optional[_Union[KVData, _Mapping]] = ..., list: _Optional[_Union[KVData, _Mapping]] = ..., set: _Optional[_Union[KVData, _Mapping]] = ..., object: _Optional[_Union[KVData, _Mapping]] = ..., info: _Optional[str] = ..., items: _Optional[_Iterable[_Union[FlexibleData, _Mapping]]] = ..., keys: _Optional[_Iterable[str]] = ..., strings: _Optional[_Iterable[str]] = ..., ints: _Optional[_Iterable[int]] = ..., floats: _Optional[_Iterable[float]] = ..., order: _Optional[str] = ..., raw: _Optional[bytes] = ..., int_keys: _Optional[_Iterable[int]] = ..., key_items: _Optional[_Iterable[_Union[FlexibleData, _Mapping]]] = ...) -> None: ...
+    inner_keys: _containers.RepeatedScalarFieldContainer[str]
+    key_lines: str
+    string_lines: str
+    def __init__(self, type: _Optional[_Union[DataType, str]] = ..., name: _Optional[str] = ..., i: _Optional[int] = ..., f: _Optional[float] = ..., b: _Optional[bool] = ..., s: _Optional[str] = ..., map: _Optional[_Union[KVData, _Mapping]] = ..., list: _Optional[_Union[KVData, _Mapping]] = ..., set: _Optional[_Union[KVData, _Mapping]] = ..., object: _Optional[_Union[KVData, _Mapping]] = ..., info: _Optional[str] = ..., items: _Optional[_Iterable[_Union[FlexibleData, _Mapping]]] = ..., keys: _Optional[_Iterable[str]] = ..., strings: _Optional[_Iterable[str]] = ..., ints: _Optional[_Iterable[int]] = ..., floats: _Optional[_Iterable[float]] = ..., order: _Optional[str] = ..., raw: _Optional[bytes] = ..., int_keys: _Optional[_Iterable[int]] = ..., key_items: _Optional[_Iterable[_Union[FlexibleData, _Mapping]]] = ..., inner_keys: _Optional[_Iterable[str]] = ..., key_lines: _Optional[str] = ..., string_lines: _Optional[str] = ...) -> None: ...

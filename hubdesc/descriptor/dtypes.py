@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from hubdesc.errors import UnsupportedError
+from hubdesc.values.arrays import EXTENDED, named_dtype
 
 # A descriptor's name for each, and safetensors'.
 SAFETENSORS_CODES = {
@@ -30,19 +31,23 @@ SAFETENSORS_CODES = {
     "float64": "F64",
     "complex64": "C64",
 }
-_EXTENDED = (ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2)
-NUMPY_DTYPES: dict[str, np.dtype[Any]] = {cls.__name__: np.dtype(cls) for cls in _EXTENDED}
-NUMPY_DTYPES |= {name: np.dtype(name) for name in SAFETENSORS_CODES}
 
 
+@functools.cache
 def numpy_dtype(name: str) -> np.dtype[Any]:
-    if name not in NUMPY_DTYPES:
+    if name not in SAFETENSORS_CODES:
         raise UnsupportedError(f"tensors of dtype {name!r} cannot be stored", features=[name])
-    return NUMPY_DTYPES[name]
+    return named_dtype(name)
+
+
+def item_size(name: str) -> int:
+    if name in EXTENDED:  # without importing ml_dtypes
+        return 2 if name == "bfloat16" else 1
+    return numpy_dtype(name).itemsize
 
 
 def byte_size(shape: Sequence[int], dtype: str) -> int:
-    return math.prod(shape) * numpy_dtype(dtype).itemsize
+    return math.prod(shape) * item_size(dtype)
 
 
 def is_array_shape(shape: Sequence[int]) -> bool:

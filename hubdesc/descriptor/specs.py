@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import numbers
 import operator
 import struct
@@ -9,15 +10,15 @@ from collections.abc import Iterable, Mapping
 from dataclasses import InitVar, dataclass, field, fields
 from typing import Any, TypeVar
 
+from hubdesc.descriptor.spec_table import SpecTable
 from hubdesc.errors import UsageError, suggest
 from hubdesc.frozen import FrozenMap
 from hubdesc.values import paddle_types
-from hubdesc.values.codec import dumps
-from hubdesc.values.encoder import spec_of
+from hubdesc.values.codec import encode
 from hubdesc.values.limits import MAX_BYTES
 from hubdesc.values.object_spec import ObjectSpec, is_text
 from hubdesc.values.objects import to_inert, with_paddle_inert
-from hubdesc.values.registry import Registry
+from hubdesc.values.registry import Registry, spec_of
 from hubdesc.values.sameness import same
 
 T = TypeVar("T")
@@ -29,6 +30,7 @@ class _Spec:
     """Equal specs have one `_key`, which makes comparing them, and finding the distinct ones, quick."""
 
     _key: str | bytes
+    _objects: tuple[bytes, ...]  # a parameter's regularizer, clip and optimize_attr, as they are stored
 
     def __eq__(self, other: object) -> bool:
         return self._key == other._key if isinstance(other, type(self)) else NotImplemented
@@ -53,7 +55,7 @@ class ParamSpec(_Spec):
 
     def __post_init__(self) -> None:
         rate: object = self.learning_rate
-        if not isinstance(rate, numbers.Real) or isinstance(rate, bool):
+        if not isinstance(rate, float | numbers.Real) or isinstance(rate, bool):
             raise _wrong("learning_rate", "a number", rate)
         _require(self, bool, "trainable", "need_clip")
         if self.do_model_average is not None:
@@ -71,9 +73,9 @@ class ParamSpec(_Spec):
             optimize_attr=FrozenMap(to_inert(others, root="optimize_attr")) if others else others,
         )
         flags = self.shape, self.dtype, self.trainable, self.need_clip, self.do_model_average
-        objects = self.regularizer, self.clip, self.optimize_attr
-        key = repr(flags).encode() + struct.pack("d", self.learning_rate)
-        _normalize(self, _key=key + dumps(objects) if any(objects) else key)
+        objects = _stored(self.regularizer), _stored(self.clip), _stored(self.optimize_attr)
+        head = repr((flags, *map(len, objects))).encode() + struct.pack("d", self.learning_rate)
+        _normalize(self, _objects=objects, _key=b"".join((head, *objects)))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -151,8 +153,8 @@ class ModuleDesc:
             raise _wrong("ties", "a mapping from name to name", ties)
         _normalize(
             self,
-            params=_named("params", self.params, ParamSpec),
-            variables=_named("variables", self.variables, VarSpec),
+            params=_table("params", self.params, ParamSpec),
+            variables=_table("variables", self.variables, VarSpec),
             signatures=_named("signatures", self.signatures, Signature),
             ties=ties,
             _has_unknown_fields=_has_unknown_fields,
@@ -188,12 +190,6 @@ class ModuleDesc:
         from hubdesc.descriptor import wire_form
 
         return wire_form.read(data, registry, max_bytes)[0]
-
-
-def with_tables(desc: ModuleDesc, params: FrozenMap[ParamSpec], variables: FrozenMap[VarSpec]) -> ModuleDesc:
-    """Complete a new descriptor with tables that a reader made, which need no second check."""
-    _normalize(desc, params=params, variables=variables)
-    return desc
 
 
 def stored_tensors(desc: ModuleDesc) -> dict[str, tuple[tuple[int, ...], str]]:
@@ -233,10 +229,10 @@ def _require(spec: object, cls: type, *names: str) -> None:
 
 def _shape(shape: Iterable[int]) -> tuple[int, ...]:
     try:
-        sizes = tuple(-1 if size is None else operator.index(size) for size in shape)
+        sizes = tuple([-1 if size is None else operator.index(size) for size in shape])
     except TypeError:
         raise _wrong("shape", "a tuple of ints", shape) from None
-    if not all(-1 <= size < 2**63 for size in sizes):
+    if sizes and not (min(sizes) >= -1 and max(sizes) < 2**63):
         raise UsageError("a shape's sizes must be -1, for a dynamic axis, or more, and fit 64 bits")
     return sizes
 
@@ -249,8 +245,17 @@ def _object(name: str, value: Any) -> ObjectSpec | None:
     raise _wrong(name, "an ObjectSpec or None", value)
 
 
+def _stored(value: ObjectSpec | Mapping[str, Any] | None) -> bytes:
+    if not isinstance(value, ObjectSpec):
+        return encode(value).SerializeToString() if value else b""
+    known: dict[str, bytes] = vars(value)  # many specs share one object, so it keeps its bytes
+    if "_stored" not in known:
+        known["_stored"] = encode(value).SerializeToString()
+    return known["_stored"]
+
+
 def _mapping(name: str, value: Any) -> FrozenMap[Any]:
-    if not isinstance(value, Mapping):
+    if not isinstance(value, dict | Mapping):
         raise _wrong(name, "a mapping", value)
     return FrozenMap(value)
 
@@ -263,3 +268,14 @@ def _named(name: str, value: Mapping[str, T], cls: type[T]) -> FrozenMap[T]:
         stranger = next(item for item in entries.values() if type(item) is not cls)
         raise _wrong(f"an entry of {name}", f"a {cls.__name__}", stranger)
     return entries
+
+
+def _table(name: str, value: Mapping[str, T], cls: type[T]) -> SpecTable[T]:
+    table = value if isinstance(value, SpecTable) else None
+    if table is None and isinstance(value, Mapping) and set(map(type, value)) <= {str}:
+        with contextlib.suppress(AttributeError, TypeError):
+            table = SpecTable.of(dict(value if isinstance(value, dict) else value.items()))
+    if table is None or not is_text(table.lines or "".join(table)) or set(map(type, table.distinct)) - {cls}:
+        _named(name, value, cls)  # finds the culprit, and says so
+        raise _wrong(name, f"a mapping from name to {cls.__name__}", value)
+    return table

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping, Sequence
-from operator import attrgetter
+from collections.abc import Sequence
 from typing import Any, TypeVar
 
 from hubdesc.descriptor.manifest import FileEntry, Manifest
-from hubdesc.descriptor.specs import ModuleDesc, ParamSpec, Signature, TensorSpec, VarSpec, with_tables
+from hubdesc.descriptor.spec_table import SpecTable
+from hubdesc.descriptor.specs import ModuleDesc, ParamSpec, Signature, TensorSpec, VarSpec
 from hubdesc.errors import DecodeError, UsageError, VersionError
-from hubdesc.frozen import FrozenMap
 from hubdesc.module_desc_pb2 import FlexibleData
 from hubdesc.values import envelope
 from hubdesc.values.decoder import Decoder
@@ -23,7 +22,6 @@ from hubdesc.wire import envelope_pb2 as pb
 T = TypeVar("T")
 
 _FILE_LISTS = ("weights", "optimizer_state", "assets", "graph_parts")
-_KEY = attrgetter("_key")
 
 
 def refuse_rewriting(desc: ModuleDesc) -> None:
@@ -42,19 +40,16 @@ def write(desc: ModuleDesc, manifest: Manifest | None, registry: Registry | None
     message = body.desc
     message.SetInParent()
 
-    places: dict[bytes, int] = {}
+    places = {b"": 0}
 
-    def place_of(value: Any) -> int:
-        if not value:
-            return 0
-        stored = FlexibleData(**encoder.encode(value))
-        data = stored.SerializeToString()
+    def place_of(data: bytes) -> int:
         if data not in places:
-            message.objects.append(stored)
-            places[data] = len(places) + 1
+            message.objects.add().MergeFromString(data)
+            places[data] = len(places)
         return places[data]
 
-    for param in _write_column(desc.params, message.param_names, message.param_indexes):
+    for param in _write_column(desc.params, message.param_names):
+        regularizer, clip, optimize_attr = map(place_of, param._objects)
         message.params.add(
             shape=param.shape,
             dtype=param.dtype,
@@ -62,11 +57,11 @@ def write(desc: ModuleDesc, manifest: Manifest | None, registry: Registry | None
             learning_rate=param.learning_rate,
             need_clip=param.need_clip,
             do_model_average=param.do_model_average,
-            regularizer=place_of(param.regularizer),
-            clip=place_of(param.clip),
-            optimize_attr=place_of(param.optimize_attr),
+            regularizer=regularizer,
+            clip=clip,
+            optimize_attr=optimize_attr,
         )
-    for variable in _write_column(desc.variables, message.variable_names, message.variable_indexes):
+    for variable in _write_column(desc.variables, message.variable_names):
         message.variables.add(
             stop_gradient=variable.stop_gradient,
             block_id=variable.block_id,
@@ -88,29 +83,28 @@ def write(desc: ModuleDesc, manifest: Manifest | None, registry: Registry | None
     return envelope.seal(envelope.DESCRIPTOR, body, limit)
 
 
-def _write_column(entries: Mapping[str, T], names: pb.Names, indexes: Any) -> list[T]:
-    """Write the names and an index for each, and return the table that they index."""
-    if not entries:
-        return []
-    lines = "\n".join(entries) + "\n"
-    if lines.count("\n") == len(entries):
-        names.lines = lines
-    else:
-        names.each.extend(entries)
-    keys = list(map(_KEY, entries.values()))
-    table = dict(zip(keys, entries.values(), strict=True))
-    places = {key: place for place, key in enumerate(table)}
-    indexes.extend(list(map(places.__getitem__, keys)))
-    return list(table.values())
+def _write_column(table: Any, names: pb.Names) -> list[Any]:
+    """Write a SpecTable's names and an index for each, and return the specs that they index."""
+    if table.lines is None:
+        names.each.extend(table)
+    elif table:
+        names.lines = table.lines
+    if not isinstance(table.indexes, bytes):
+        names.indexes.extend(table.indexes)
+    elif table:
+        names.small_indexes = table.indexes
+    return list(table.distinct)
 
 
 def read(data: bytes, registry: Registry | None, max_bytes: int) -> tuple[ModuleDesc, Manifest | None]:
     body = envelope.unseal(envelope.DESCRIPTOR, data, byte_limit(max_bytes))
-    size = body.ByteSize()
     body.DiscardUnknownFields()
+    known = body.ByteSize()
+    # A writer other than protobuf's own may spend more bytes on the same fields.
+    unknown_fields = known != len(data) and known != pb.Envelope.FromString(bytes(data)).ByteSize()
     message = body.desc
     try:
-        desc = _read_desc(message, registry, unknown_fields=body.ByteSize() != size)
+        desc = _read_desc(message, len(data), registry, unknown_fields)
     except UsageError as error:
         raise DecodeError(f"the descriptor is malformed: {error.problem}") from error
     if not message.HasField("manifest"):
@@ -122,10 +116,12 @@ def read(data: bytes, registry: Registry | None, max_bytes: int) -> tuple[Module
     return desc, Manifest(**files, graph_format=message.manifest.graph_format)
 
 
-def _read_desc(message: pb.Descriptor, registry: Registry | None, unknown_fields: bool) -> ModuleDesc:
+def _read_desc(
+    message: pb.Descriptor, size: int, registry: Registry | None, unknown_fields: bool
+) -> ModuleDesc:
     decoder = Decoder()
     objects = [None, *(decoder.decode(item, "an attribute") for item in message.objects)]
-    params = _read_params(message, objects)
+    params = _read_params(message, size, objects)
     variables = [
         VarSpec(
             stop_gradient=item.stop_gradient,
@@ -141,7 +137,9 @@ def _read_desc(message: pb.Descriptor, registry: Registry | None, unknown_fields
         (item.name, Signature(inputs=_read_tensors(item.inputs), outputs=_read_tensors(item.outputs)))
         for item in message.signatures
     ]
-    desc = ModuleDesc(
+    return ModuleDesc(
+        params=_read_column(message.param_names, params),
+        variables=_read_column(message.variable_names, variables),
         signatures=_once(signatures),
         default_signature=message.default_signature if message.HasField("default_signature") else None,
         ties=_once([(pair.key, pair.value) for pair in message.ties]),
@@ -149,11 +147,6 @@ def _read_desc(message: pb.Descriptor, registry: Registry | None, unknown_fields
         extra_info=build_extra_info(extra_info, registry),
         optimizer=decoder.decode(message.optimizer, "optimizer"),
         _has_unknown_fields=unknown_fields,
-    )
-    return with_tables(
-        desc,
-        _read_column(message.param_names, message.param_indexes[:], params),
-        _read_column(message.variable_names, message.variable_indexes[:], variables),
     )
 
 
@@ -164,16 +157,16 @@ def build_extra_info(extra_info: Any, registry: Registry | None) -> Any:
     return build_known(extra_info, registry, root="extra_info", choice=lambda entry: entry.cls is not None)
 
 
-def _read_params(message: pb.Descriptor, objects: list[Any]) -> list[ParamSpec]:
-    # A spec holds a copy of its objects in its key. A few bytes must not ask for many large copies.
+def _read_params(message: pb.Descriptor, size: int, objects: list[Any]) -> list[ParamSpec]:
+    # Each spec copies its optimize_attr. A few bytes must not ask for many large copies.
     sizes = [0, *(item.ByteSize() for item in message.objects)]
-    budget = 64 * message.ByteSize() + 2**24
+    budget = 256 * size + 2**24
     specs = []
     for item in message.params:
         places = item.regularizer, item.clip, item.optimize_attr
         if max(places) >= len(objects):
             raise UsageError("a parameter refers to an attribute that is not stored")
-        budget -= sum(sizes[place] for place in places)
+        budget -= 64 * sizes[item.optimize_attr] + sizes[item.regularizer] + sizes[item.clip]
         if budget < 0:
             raise UsageError("its parameters' attributes expand far beyond its size")
         regularizer, clip, optimize_attr = (objects[place] for place in places)
@@ -196,16 +189,18 @@ def _read_tensors(tensors: Sequence[pb.Tensor]) -> tuple[TensorSpec, ...]:
     return tuple(TensorSpec(item.name, item.alias, tuple(item.shape), item.dtype) for item in tensors)
 
 
-def _read_column(stored: pb.Names, indexes: list[int], table: list[T]) -> FrozenMap[T]:
-    *names, rest = stored.lines.split("\n", len(indexes))
-    names += stored.each
+def _read_column(stored: pb.Names, distinct: list[T]) -> SpecTable[T]:
+    indexes: Sequence[int] = stored.small_indexes or stored.indexes[:] or b""
+    lines = stored.lines
+    names = lines.split("\n", len(indexes))
+    rest = names.pop()
     try:
-        entries = FrozenMap(zip(names, map(table.__getitem__, indexes), strict=True))
+        entries = dict(zip(names or stored.each, map(distinct.__getitem__, indexes), strict=True))
     except (ValueError, IndexError) as error:
         raise UsageError("its names and specs do not pair up") from error
-    if rest or len(entries) != len(names):
+    if rest or len(entries) != len(indexes) or (lines and stored.each):
         raise UsageError("a name is stored twice, or has no spec")
-    return entries
+    return SpecTable(entries, lines, distinct, indexes) if lines else SpecTable.of(entries)
 
 
 def _once(pairs: list[tuple[str, T]]) -> dict[str, T]:

@@ -23,14 +23,6 @@ def slots(layer: Layer) -> tuple[dict[str, Tensor], dict[str, Tensor], set[str],
     return layer._parameters, layer._buffers, layer._non_persistable_buffer_names_set, layer._sub_layers
 
 
-# Optimizers
-
-
-def held_parameters(optimizer: Any) -> list[Tensor]:
-    entries = optimizer._param_groups or ()
-    return [param for entry in entries for param in (entry["params"] if isinstance(entry, dict) else [entry])]
-
-
 # Tensors
 
 

@@ -11,9 +11,11 @@ import paddle
 from hubdesc.descriptor.report import Report
 from hubdesc.descriptor.specs import ModuleDesc
 from hubdesc.errors import HubDescWarning, MismatchError, UsageError, bullets
-from hubdesc.live import private
+from hubdesc.live import private, private_optimizer
 from hubdesc.live.applying import Plan
+from hubdesc.live.describing import describe_view
 from hubdesc.live.models import LayerView, open_model
+from hubdesc.live.optimizers.clips import honours_clips
 from hubdesc.live.private import Tensor
 from hubdesc.live.tensors import as_paddle_array, memory_of, to_tensor
 from hubdesc.store.weights import Reader, Weights
@@ -93,7 +95,7 @@ def _replacements(plan: Plan, tensors: dict[str, Tensor], optimizer: Any) -> dic
         for alias in aliases:
             if survivor(tensors[alias]) is not survivor(tensors[first]):
                 replacements[id(survivor(tensors[alias]))] = survivor(tensors[first])
-    held = set(map(id, private.held_parameters(optimizer))) if optimizer is not None else set()
+    held = set(map(id, private_optimizer.parameters_of(optimizer))) if optimizer is not None else set()
     stranded = [name for name, tensor in tensors.items() if id(tensor) in replacements and id(tensor) in held]
     if stranded:
         raise MismatchError(
@@ -108,13 +110,24 @@ def _warn_of_clips(plan: Plan, optimizer: Any) -> None:
     count = sum(
         spec.clip is not None and spec.clip.name != "ErrorClipByValue" for spec in plan.params.values()
     )
-    if count and optimizer is None:  # one that is given has been checked
+    if count and (optimizer is None or not honours_clips(optimizer)):
         warnings.warn(
             f"{count} restored parameters have a clip, which Paddle's optimizers ignore; "
             "get yours from hubdesc.make_optimizer or restore_optimizer",
             HubDescWarning,
             stacklevel=4,
         )
+
+
+def warn_if_not_restored(desc: ModuleDesc, model: Any, registry: Registry | None) -> None:
+    """Multipliers, regularizers and clips live on the parameters, even those that a group set."""
+    live = describe_view(open_model(model), registry).params
+    names = [name for name, spec in desc.params.items() if live.get(name, spec) != spec]
+    if names:
+        message = (
+            "these parameters' attributes are not the saved ones; to resume exactly, call restore first:"
+        )
+        warnings.warn(message + bullets(names), HubDescWarning, stacklevel=3)
 
 
 def _tie(view: LayerView, replacements: dict[int, Tensor]) -> None:

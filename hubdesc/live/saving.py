@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import paddle
 
-from hubdesc.descriptor.dtypes import NUMPY_DTYPES, numpy_dtype
+from hubdesc.descriptor.dtypes import SAFETENSORS_CODES, numpy_dtype
 from hubdesc.descriptor.specs import ModuleDesc, stored_tensors
 from hubdesc.errors import EncodeError, StorageError, bullets
 from hubdesc.live import private
@@ -35,7 +35,7 @@ def tensor_sources(tensors: Mapping[str, Tensor | Array]) -> dict[str, TensorSou
     for name, tensor in tensors.items():
         is_array = isinstance(tensor, np.ndarray)
         dtype = tensor.dtype.name if is_array else dtype_name(tensor.dtype)
-        if dtype not in NUMPY_DTYPES:
+        if dtype not in SAFETENSORS_CODES:
             problems[name] = f"safetensors has no dtype {dtype}"
         elif not is_array and (problem := _why_unreadable(tensor)):
             problems[name] = problem

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import safetensors
 
-from hubdesc.descriptor.dtypes import SAFETENSORS_CODES, byte_size, is_array_shape, numpy_dtype
+from hubdesc.descriptor.dtypes import SAFETENSORS_CODES, byte_size, is_array_shape, item_size
 from hubdesc.descriptor.manifest import TensorLocation
 from hubdesc.errors import DecodeError
 from hubdesc.store import progress
@@ -62,7 +62,7 @@ def write_shard(path: Path, tensors: Mapping[str, TensorSource]) -> bytes:
     has the disk at work while it is still writing.
     """
     # Widest first, so that every tensor is aligned.
-    ordered = sorted(tensors.items(), key=lambda item: -numpy_dtype(item[1].dtype).itemsize)
+    ordered = sorted(tensors.items(), key=lambda item: -item_size(item[1].dtype))
     with path.open("xb") as file, ThreadPoolExecutor(1) as disk:
         file.write(_header(ordered))
         flushes: list[Future[None]] = []

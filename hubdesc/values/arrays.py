@@ -7,33 +7,36 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from hubdesc.errors import DecodeError, EncodeError
 
 # Types that NumPy's own type strings cannot tell from another.
-_NAMED: dict[str, Any] = {
-    "bfloat16": ml_dtypes.bfloat16,
-    "float8_e4m3fn": ml_dtypes.float8_e4m3fn,
-    "float8_e5m2": ml_dtypes.float8_e5m2,
-    "longlong": np.longlong,
-    "ulonglong": np.ulonglong,
-}
-_NAMES = {cls: name for name, cls in _NAMED.items()}
+EXTENDED = ("bfloat16", "float8_e4m3fn", "float8_e5m2")
+_NAMED = (*EXTENDED, "longlong", "ulonglong")
 # No long double: its bytes mean another number on another processor.
 _TYPE_STRING = re.compile(
     r"[<>|](b1|[iu][1248]|f[248]|c8|c16|[SUV][0-9]{1,9}|[mM]8(\[[0-9]{0,9}[A-Za-z]+\])?)"
 )
 
-SCALAR_TYPES = frozenset(np.sctypeDict.values()) | frozenset(_NAMES)
+_NUMPY_TYPES = frozenset({np.ndarray, np.longlong, np.ulonglong, *np.sctypeDict.values()})
+
+
+def is_numpy_type(cls: type) -> bool:
+    return cls in _NUMPY_TYPES or (cls.__module__ == "ml_dtypes" and issubclass(cls, np.generic))
+
+
+def named_dtype(name: str) -> np.dtype[Any]:
+    if name in EXTENDED:
+        import ml_dtypes  # noqa: F401  # teaches NumPy these names; it can take seconds to import
+    return np.dtype(name)
 
 
 def describe_dtype(dtype: np.dtype[Any]) -> str | tuple[Any, ...]:
     """A name, or for a structured dtype its size and fields."""
     if dtype.metadata is None and not dtype.hasobject:
-        if dtype.type in _NAMES and dtype.isnative:
-            return _NAMES[dtype.type]
+        if dtype.type.__name__ in _NAMED and dtype.isnative:
+            return str(dtype.type.__name__)
         if dtype.fields is not None and dtype.type is np.void and len(dtype.fields) == len(dtype.names or ()):
             return dtype.itemsize, *(
                 (name, field[1], describe_dtype(field[0].base), field[0].shape)
@@ -72,7 +75,7 @@ def _read_dtype(description: Any) -> Any:
         }
         dtype = np.dtype(layout)
     elif description in _NAMED or _TYPE_STRING.fullmatch(description):
-        dtype = np.dtype(_NAMED.get(description, description))
+        dtype = named_dtype(description)
     else:
         raise DecodeError(f"an array has the unknown dtype {description!r}")
     return dtype

@@ -13,10 +13,11 @@ from hubdesc.values import arrays, paddle_types
 from hubdesc.values.leaves import READERS
 from hubdesc.values.limits import MAX_DEPTH, TOO_DEEP, key_step, locate
 from hubdesc.values.object_spec import ObjectSpec
+from hubdesc.values.records import from_lines
 
 C = TypeVar("C", bound=Sized)
 
-_CONSTANTS = {"N": itertools.repeat(None), "T": itertools.repeat(True), "F": itertools.repeat(False)}
+_CONSTANTS = {"N": None, "T": True, "F": False}
 _BOOLS = {"True": True, "False": False}
 _KEY_PARSERS: dict[int, Callable[[str], Any]] = {
     pb.INT: int,
@@ -67,32 +68,61 @@ class Decoder:
             return arrays.read_array(dtype, message.ints[:], message.raw)
         return arrays.read_scalar(dtype, message.raw)
 
-    def _run(self, message: Any, depth: int, keys: Sequence[Any] | None = None) -> list[Any]:
-        order = message.order
-        strings, ints, floats, nested = message.strings[:], message.ints[:], message.floats[:], message.items
-        items: list[Any] = []
-        if nested:
-            try:
-                for item in nested:
-                    items.append(self._value(item, depth))
-            except HubDescError as error:
-                place = len(items) if not order else len("*".join(order.split("*")[: len(items) + 1]))
-                locate(error, key_step(keys[place] if keys and place < len(keys) else place))
-                raise
-        stored = len(items) + len(strings) + len(ints) + len(floats)
-        if not order:
-            values: list[Any] = items or strings or ints or floats
-            if len(values) == stored:
-                return values
-        else:
-            sources = {"*": iter(items), "s": iter(strings), "i": iter(ints), "f": iter(floats), **_CONSTANTS}
-            values = list(map(next, map(sources.__getitem__, order)))  # stops short if a field runs out
-            if len(values) == len(order) and stored == len(order.translate(_WITHOUT_CONSTANTS)):
-                return values
-        raise ValueError("its order does not fit its values")
+    def _run(self, message: Any, depth: int, keys: Sequence[Any] = ()) -> list[Any]:
+        order, nested = message.order, message.items[:]
+        strings = message.strings[:] or from_lines(message.string_lines)
+        ints, floats = message.ints[:], message.floats[:]
+        if not order and not nested:
+            uniform: list[Any] = strings or ints or floats
+            if len(uniform) == len(strings) + len(ints) + len(floats):
+                return uniform
+        inner_keys = message.inner_keys[:] if "{" in order else []
+        for pool in (nested, strings, ints, floats):  # so that each value is taken with a pop
+            pool.reverse()
+        values: list[Any] = []
+        outer: list[list[Any]] = []
+        used_keys = 0
+        for letter in order or "*" * len(nested):
+            if letter == "s":
+                values.append(strings.pop())
+            elif letter == "i":
+                values.append(ints.pop())
+            elif letter == "f":
+                values.append(floats.pop())
+            elif letter in "[({":
+                if depth + len(outer) >= MAX_DEPTH:
+                    raise DecodeError(TOO_DEEP)
+                outer.append(values)
+                values = []
+            elif letter == "}":
+                start, used_keys = used_keys, used_keys + len(values)
+                entries = dict(zip(inner_keys[start:used_keys], values))  # noqa: B905  # checked next
+                if len(entries) != len(values):
+                    raise ValueError("a key is missing or stored twice")
+                values = outer.pop()
+                values.append(entries)
+            elif letter in "])":
+                inner = values if letter == "]" else tuple(values)
+                values = outer.pop()
+                values.append(inner)
+            elif letter == "*":
+                try:
+                    values.append(self._value(nested.pop(), depth + len(outer)))
+                except HubDescError as error:
+                    place = len(outer[0] if outer else values)
+                    locate(
+                        error, key_step(keys[place] if place < len(keys) else place) + "[...]" * len(outer)
+                    )
+                    raise
+            else:
+                values.append(_CONSTANTS[letter])
+        if outer or nested or strings or ints or floats or used_keys != len(inner_keys):
+            raise ValueError("its order does not fit its values")
+        return values
 
     def _dict(self, message: Any, depth: int) -> dict[Any, Any]:
-        keys = message.keys[:] or message.int_keys[:] or [self._value(k, depth) for k in message.key_items]
+        keys = message.keys[:] or from_lines(message.key_lines) or message.int_keys[:]
+        keys = keys or [self._value(key, depth) for key in message.key_items]
         return _distinct(dict(zip(keys, self._run(message, depth, keys), strict=True)), keys)
 
     def _set(self, message: Any, depth: int) -> set[Any]:
@@ -148,7 +178,6 @@ class Decoder:
         return paddle_types.modernize(self._spec(message.name, self._keyed_dict(message.object, depth)))
 
 
-_WITHOUT_CONSTANTS = str.maketrans("", "", "NTF")
 _CONTAINERS: dict[int, Callable[[Decoder, Any, int], Any]] = {
     pb.PACKED_LIST: Decoder._run,
     pb.TUPLE: lambda self, message, depth: tuple(self._run(message, depth)),

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import array
+import operator
 from collections import OrderedDict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,61 +14,58 @@ from hubdesc import module_desc_pb2 as pb
 from hubdesc.errors import EncodeError
 from hubdesc.frozen import FrozenMap
 from hubdesc.values import arrays
-from hubdesc.values.leaves import INT_MAX, INT_MIN, NUMPY_TYPES, WRITERS, Node
+from hubdesc.values.expansion import expanded_size
+from hubdesc.values.leaves import INT_MAX, INT_MIN, WRITERS, Node, leaf_size
 from hubdesc.values.limits import MAX_DEPTH, RAISE_THE_LIMIT, TOO_DEEP, key_step, locate, too_large
 from hubdesc.values.object_spec import ObjectSpec, is_text
-from hubdesc.values.registry import Registry, entry_for, entry_named, or_built_in
+from hubdesc.values.records import LONG, are_records, as_lines
+from hubdesc.values.registry import Registry, or_built_in, spec_of
 
-# From this length on, one pass that finds a uniform run costs less than a loop over its values.
-_LONG_RUN = 12
-_FEWEST_RECORDS = 4
-# No part of a message is more than this many times the size that is counted for it.
-_COUNT_SLACK = 12
-_NESTED_FIELDS = ("items", "key_items")
+# After this many bytes, a value with shared references is measured before it is expanded further.
+_UNMEASURED_BYTES = 50_000
+_POOLS = ("items", "strings", "ints", "floats", "inner_keys")
+_VALUE_FIELDS: dict[object, str] = {str: "strings", "lines": "string_lines", int: "ints", float: "floats"}
+_KEY_FIELDS: dict[object, str] = {str: "keys", "lines": "key_lines", int: "int_keys"}
 
 
 class Encoder:
-    """Turns values into nodes, within one byte limit.
-
-    A container that is referred to twice becomes one shared node, so a value that would expand past
-    the limit is refused before it takes the time or the memory.
-    """
+    """Turns values into nodes, within one byte limit."""
 
     def __init__(self, registry: Registry | None, limit: int) -> None:
         self._registry = or_built_in(registry)
         self._limit = limit
         self._counted = 0  # a lower bound of the bytes so far
-        self._done: dict[int, tuple[Node, int, int, Any]] = {}
-        self._shared = False
+        self._scanned = 0
         self._objects = 0
-        self._failed_in: list[tuple[Any, str]] = []
 
     def encode(self, value: Any, root: str = "value") -> Node:
+        self._value = value
+        self._next_check = min(self._limit, self._counted + _UNMEASURED_BYTES)
+        self._met: list[int] = []  # the id of each container, each time
+        self._failed_in: list[tuple[Any, str]] = []
         try:
-            node = self._node(value, 0)
-            self._check_size(node)
+            return self._node(value, 0)
         except EncodeError as error:
             self._name_cycle(error)
             locate(error, root)
             raise
-        return node
 
     def _count(self, size: int) -> None:
         self._counted += size
-        if self._counted > self._limit:
-            raise EncodeError(too_large(self._limit), hint=RAISE_THE_LIMIT)
-
-    def _check_size(self, node: Node) -> None:
-        self._count(0)
-        near = self._shared and self._counted * _COUNT_SLACK > self._limit
-        if near and _wire_size(node, {}) > self._limit:
+        if self._counted <= self._next_check:
+            return
+        self._next_check = min(self._limit, 2 * self._counted)
+        size = self._counted
+        if size <= self._limit and len(set(self._met)) < len(self._met):
+            size, self._next_check = expanded_size(self._value, self._registry), self._limit
+        if size > self._limit:
             raise EncodeError(too_large(self._limit), hint=RAISE_THE_LIMIT)
 
     def _name_cycle(self, error: EncodeError) -> None:
         """A cycle shows as too much depth, with one container twice on the way down."""
         if error.problem != TOO_DEEP:
             return
-        seen = set()
+        seen = {id(self._value)}
         for container, rest in reversed(self._failed_in):
             if id(container) in seen:
                 error.problem = "the value contains itself"
@@ -78,40 +77,22 @@ class Encoder:
         cls = type(value)
         if cls in WRITERS:
             node = WRITERS[cls](value)
-            self._count(_leaf_size(node))
+            self._count(leaf_size(node))
             return node
-        done = self._done.get(id(value))
-        if done is not None and depth <= done[1]:
-            self._shared = True
-            self._count(done[2])
-            return done[0]
-        before = self._counted
-        try:
-            if cls in NUMPY_TYPES:
-                node = self._numpy(value, depth)
-            elif depth >= MAX_DEPTH:
-                raise EncodeError(TOO_DEEP)
-            elif cls is dict:
-                node = self._mapping({"type": pb.DICT}, value, depth + 1)
-            elif cls is list:
-                node = self._list(value, depth + 1)
-            else:
-                node = self._other(value, depth + 1)
-        except EncodeError as error:
-            self._failed_in.append((value, error.path or ""))
-            raise
-        # Holding the value keeps its id from being used again.
-        self._done[id(value)] = node, depth, self._counted - before, value
-        return node
-
-    def _other(self, value: Any, depth: int) -> Node:
-        cls = type(value)
-        if cls is tuple:
-            return self._run({"type": pb.TUPLE}, value, depth)
+        if arrays.is_numpy_type(cls):
+            return self._numpy(value, depth)
+        if depth >= MAX_DEPTH:
+            raise EncodeError(TOO_DEEP)
+        self._met.append(id(value))
+        depth += 1
+        if cls is dict or cls is FrozenMap or cls is OrderedDict:
+            return self._mapping({"type": pb.ORDERED_DICT if cls is OrderedDict else pb.DICT}, value, depth)
+        if cls is list and are_records(value, depth):
+            return self._records(value, depth)
+        if cls is list or cls is tuple:
+            return self._run({"type": pb.PACKED_LIST if cls is list else pb.TUPLE}, value, depth)
         if cls is set or cls is frozenset:
             return self._set({"type": pb.PACKED_SET if cls is set else pb.FROZENSET}, value, depth)
-        if cls is OrderedDict or cls is FrozenMap:
-            return self._mapping({"type": pb.ORDERED_DICT if cls is OrderedDict else pb.DICT}, value, depth)
         spec = value if cls is ObjectSpec else spec_of(value, self._registry)
         self._objects += 1
         self._count(len(spec.name))
@@ -125,121 +106,137 @@ class Encoder:
         return node | {"ints": value.shape, "raw": arrays.raw_values(value)}
 
     def _run(self, node: Node, values: Sequence[Any], depth: int, keys: Sequence[Any] | None = None) -> Node:
-        if len(values) >= _LONG_RUN:
-            self._count(len(values))
-            uniform = self._uniform(values)
-            if uniform:
-                node[uniform] = values
-                return node
-            self._counted -= len(values)
-        items: list[Node] = []
-        strings: list[str] = []
-        ints: list[int] = []
-        floats: list[float] = []
-        order = ""
-        size = len(values)
+        if len(values) >= LONG and (uniform := self._uniform(values, _VALUE_FIELDS)):
+            return node | uniform
+        order: list[str] = []
+        pools: tuple[list[Any], ...] = [], [], [], [], []
+        self._spread(values, keys, depth, order, *pools)
+        self._count(sum(map(len, pools[1])) + sum(map(len, pools[4])) + 8 * len(pools[3]))
+        for name, pool in zip(_POOLS, pools, strict=True):
+            if pool:
+                node[name] = pool
+        if len(order) not in map(len, pools[:4]):
+            node["order"] = "".join(order)
+        return node
+
+    def _spread(
+        self,
+        values: Collection[Any],
+        keys: Collection[Any] | None,
+        depth: int,
+        order: list[str],
+        items: list[Node],
+        strings: list[str],
+        ints: list[int],
+        floats: list[float],
+        inner_keys: list[str],
+    ) -> None:
+        """The hot loop: put each value in its type's field, and short containers in line."""
+        self._counted += len(values)
+        if self._counted > self._next_check:
+            self._count(0)
         try:
             for value in values:
                 cls = type(value)
-                if cls is str and (value.isascii() or self._is_text(value, size)):
+                if cls is str and (value.isascii() or self._is_text(value)):
                     strings.append(value)
-                    size += len(value)
-                    order += "s"
+                    order.append("s")
                 elif cls is int and INT_MIN <= value <= INT_MAX:
                     ints.append(value)
-                    order += "i"
+                    order.append("i")
                 elif cls is float:
                     floats.append(value)
-                    order += "f"
+                    order.append("f")
+                elif cls is dict and len(value) < LONG and depth < MAX_DEPTH and self._are_text(value):
+                    self._met.append(id(value))
+                    order.append("{")
+                    self._spread(
+                        value.values(), value, depth + 1, order, items, strings, ints, floats, inner_keys
+                    )
+                    inner_keys += value
+                    order.append("}")
+                elif (cls is list or cls is tuple) and len(value) < LONG and depth < MAX_DEPTH:
+                    self._met.append(id(value))
+                    order.append("[" if cls is list else "(")
+                    self._spread(value, None, depth + 1, order, items, strings, ints, floats, inner_keys)
+                    order.append("]" if cls is list else ")")
                 elif cls is bool:
-                    order += "T" if value else "F"
+                    order.append("T" if value else "F")
                 elif value is None:
-                    order += "N"
+                    order.append("N")
                 else:
                     items.append(self._node(value, depth))
-                    size += 3
-                    order += "*"
+                    order.append("*")
         except EncodeError as error:
-            locate(error, key_step(len(order) if keys is None else keys[len(order)]))
+            self._failed_in.append((value, error.path or ""))
+            place = next(index for index, item in enumerate(values) if item is value)
+            locate(error, key_step(place if keys is None else list(keys)[place]))
             raise
-        self._count(size)
-        if items:
-            node["items"] = items
-        if strings:
-            node["strings"] = strings
-        if ints:
-            node["ints"] = ints
-        if floats:
-            node["floats"] = floats
-        if len(order) not in (len(items), len(strings), len(ints), len(floats)):
-            node["order"] = order
-        return node
 
-    def _is_text(self, value: str, pending: int) -> bool:
-        if self._counted + pending > self._limit:  # or one long string, many times over, would take hours
-            self._count(pending)
+    def _is_text(self, value: str) -> bool:
+        # One long string, many times over, must not be scanned for hours.
+        self._scanned += len(value)
+        if self._scanned > self._limit:
+            raise EncodeError(too_large(self._limit), hint=RAISE_THE_LIMIT)
         return is_text(value)
 
-    def _uniform(self, values: Sequence[Any]) -> str | None:
-        """The one field that can hold all the values, if there is one."""
+    def _are_text(self, keys: Collection[Any]) -> bool:
+        for key in keys:  # noqa: SIM110  # twice as fast as all()
+            if type(key) is not str or not (key.isascii() or self._is_text(key)):
+                return False
+        return True
+
+    def _uniform(self, values: Sequence[Any], fields: Mapping[object, str]) -> Node | None:
+        """The values in one field, if they are all of a type that has one."""
         cls = type(values[0])
-        if cls not in (str, int, float) or len(set(map(type, values))) > 1:
+        if cls not in fields or operator.countOf(map(type, values), cls) < len(values):
             return None
-        if cls is float:
-            self._count(7 * len(values))
-            return "floats"
-        if cls is int:
-            return "ints" if min(values) >= INT_MIN and max(values) <= INT_MAX else None
-        size = sum(map(len, values))
-        self._count(size)
-        if is_text("".join(values)):
-            return "strings"
-        self._counted -= size
-        return None
+        if cls is str:
+            size = sum(map(len, values)) + len(values)
+            if size > self._limit:  # before one long string, many times over, is joined
+                self._count(size)
+            lines = as_lines(values) if len(values) >= LONG else None
+            if not is_text(lines or "".join(values)):
+                return None
+            self._count(size)
+            return {fields["lines"]: lines} if lines else {fields[str]: values}
+        if cls is int and not _fit_64_bits(values):
+            return None
+        self._count(len(values) * (1 if cls is int else 8))
+        return {fields[cls]: values}
 
     def _mapping(self, node: Node, mapping: Mapping[Any, Any], depth: int) -> Node:
         keys = list(mapping)
         if keys:
-            uniform = self._uniform(keys) if type(keys[0]) is not float else None
-            if uniform:
-                node["keys" if uniform == "strings" else "int_keys"] = keys
-            else:
-                node["key_items"] = self._members(keys, depth)
+            node |= self._uniform(keys, _KEY_FIELDS) or {"key_items": self._members(keys, depth)}
         return self._run(node, list(mapping.values()), depth, keys)
 
     def _members(self, members: Sequence[Any], depth: int) -> list[Node]:
-        """The nodes of dict keys or set members, which must stay apart when they are read."""
-        objects = self._objects
-        self._count(2 * len(members))
-        nodes = [self._node(member, depth) for member in members]
-        if (self._objects > objects or self._shared) and len(nodes) > 1:
-            with_objects = [node for node in nodes if _holds_object(node, {})]
-            if len(set(self._serialized(with_objects))) < len(with_objects):
-                raise EncodeError("two keys or set members are objects with the same fields")
+        """The nodes of dict keys or set members, which must stay apart when read as inert data."""
+        nodes, with_objects = [], []
+        for member in members:
+            objects = self._objects
+            nodes.append(self._node(member, depth))
+            if self._objects > objects:
+                with_objects.append(_serialized(nodes[-1]))
+        if len(set(with_objects)) < len(with_objects):
+            raise EncodeError("two keys or set members are objects with the same fields")
         return nodes
 
-    def _serialized(self, nodes: list[Node]) -> list[bytes]:
-        self._check_size({"items": nodes})
-        return [pb.FlexibleData(**node).SerializeToString() for node in nodes]
-
     def _set(self, node: Node, members: set[Any] | frozenset[Any], depth: int) -> Node:
-        unsorted = list(members)
-        if set(map(type, unsorted)) in ({int}, {str}):
-            return self._run(node, sorted(unsorted), depth)
-        nodes = self._members(unsorted, depth)
-        ranks = self._serialized(nodes)
-        node["items"] = [nodes[i] for i in sorted(range(len(nodes)), key=ranks.__getitem__)]
+        if set(map(type, members)) in ({int}, {str}):
+            return self._run(node, sorted(members), depth)
+        node["items"] = sorted(self._members(list(members), depth), key=_serialized)
         return node
 
-    def _list(self, values: list[Any], depth: int) -> Node:
-        if len(values) < _FEWEST_RECORDS or type(values[0]) is not dict or not _are_records(values, depth):
-            return self._run({"type": pb.PACKED_LIST}, values, depth)
-        keys = list(values[0])
+    def _records(self, rows: list[dict[str, Any]], depth: int) -> Node:
+        keys = list(rows[0])
         self._count(sum(map(len, keys)))
+        self._met += map(id, rows)
         columns = []
         for key in keys:
             try:
-                columns.append(self._run({"type": pb.PACKED_LIST}, [row[key] for row in values], depth + 1))
+                columns.append(self._run({"type": pb.PACKED_LIST}, [row[key] for row in rows], depth + 1))
             except EncodeError as error:
                 row, bracket, rest = (error.path or "").partition("]")
                 error.path = row + bracket + key_step(key) + rest
@@ -247,59 +244,13 @@ class Encoder:
         return {"type": pb.RECORDS, "keys": keys, "items": columns}
 
 
-def _leaf_size(node: Node) -> int:
-    size = sum(len(node.get(name, "")) for name in ("raw", "s", "ints"))
-    return size + sum(map(len, node.get("strings", ()))) + sum(map(_leaf_size, node.get("items", ())))
-
-
-def _are_records(rows: list[Any], depth: int) -> bool:
-    keys = list(rows[0])
-    if not keys or depth >= MAX_DEPTH or not all(map(is_text, keys)) or set(map(type, rows)) != {dict}:
-        return False
-    # A row that stands many times over is compared once.
-    distinct = dict(zip(map(id, rows), rows, strict=True)).values()
-    if set(map(len, distinct)) != {len(keys)}:
-        return False
-    all_keys = [key for row in distinct for key in row]
-    return set(map(type, all_keys)) == {str} and all_keys == keys * len(distinct)
-
-
-def _holds_object(node: Node, known: dict[int, bool]) -> bool:
-    if id(node) not in known:
-        known[id(node)] = node.get("type") == pb.PACKED_OBJECT or any(
-            _holds_object(child, known) for child in node.get("items", ())
-        )
-    return known[id(node)]
-
-
-def _wire_size(node: Node, known: dict[int, int]) -> int:
-    """The bytes of a node, to within a few per container, without expanding shared ones."""
-    if id(node) not in known:
-        own = pb.FlexibleData(**{name: value for name, value in node.items() if name not in _NESTED_FIELDS})
-        children = [child for name in _NESTED_FIELDS for child in node.get(name, ())]
-        known[id(node)] = own.ByteSize() + sum(2 + _wire_size(child, known) for child in children)
-    return known[id(node)]
-
-
-def spec_of(obj: Any, registry: Registry | None) -> ObjectSpec:
-    """A registered object's name and fields, checked as a reader will check them."""
-    cls = type(obj)
-    entry = entry_for(registry, cls)
-    if entry is None:
-        raise EncodeError(
-            f"{cls.__module__}.{cls.__qualname__} is not a built-in or registered type",
-            hint="Convert it to a built-in value, or register its class in a Registry and pass registry=.",
-        )
+def _fit_64_bits(values: Sequence[int]) -> bool:
     try:
-        spec = ObjectSpec(entry.name, entry.to_fields(obj))
-    except Exception as error:
-        raise EncodeError(f"the fields of {entry.name!r} cannot be read: {error!r}") from error
+        array.array("q", values)  # quicker than min and max
+    except OverflowError:
+        return False
+    return True
 
-    def class_of(value: Any) -> type:
-        known = entry_named(registry, value.name) if type(value) is ObjectSpec else None
-        return known.cls if known and known.cls else type(value)
 
-    problems = entry.problems(spec.fields, class_of)
-    if problems:
-        raise EncodeError(f"this {entry.name!r} could not be read back: {'; '.join(problems)}")
-    return spec
+def _serialized(node: Node) -> bytes:
+    return pb.FlexibleData(**node).SerializeToString()

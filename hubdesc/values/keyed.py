@@ -15,12 +15,12 @@ from hubdesc.errors import DecodeError, EncodeError, UsageError
 from hubdesc.frozen import FrozenMap
 from hubdesc.values import paddle_types
 from hubdesc.values.codec import check_message, decode, encode
-from hubdesc.values.encoder import Encoder, spec_of
-from hubdesc.values.leaves import BUILT_IN_TYPES, CONTAINER_TYPES, INT_MAX, INT_MIN, Node
+from hubdesc.values.encoder import Encoder
+from hubdesc.values.leaves import INT_MAX, INT_MIN, Node, is_built_in, is_leaf_type
 from hubdesc.values.limits import MAX_BYTES, MAX_DEPTH, TOO_DEEP, key_step, locate, too_large
 from hubdesc.values.object_spec import ObjectSpec, is_text
 from hubdesc.values.objects import build_known, build_objects
-from hubdesc.values.registry import Registry, entry_for, is_namedtuple
+from hubdesc.values.registry import Registry, entry_for, is_namedtuple, spec_of
 
 # Protobuf parses 100 message levels, and this layout spends three on each of its own.
 _MAX_KEYED_DEPTH = 32
@@ -99,7 +99,7 @@ class _Simplifier:
         return self._unfiltered(value, depth, hashed)
 
     def _unfiltered(self, value: Any, depth: int, hashed: bool) -> Any:
-        if type(value) in BUILT_IN_TYPES and type(value) not in CONTAINER_TYPES:
+        if is_leaf_type(type(value)):
             return value
         if depth >= MAX_DEPTH:
             raise EncodeError(f"{TOO_DEEP}, or the value contains itself")
@@ -148,7 +148,7 @@ def _state_of(obj: Any) -> dict[str, Any]:
         return {field.name: getattr(obj, field.name) for field in dataclasses.fields(cls)}
     is_code = inspect.isclass(obj) or inspect.isroutine(obj) or inspect.ismodule(obj)
     # A base written in C, or one with slots, holds state that __dict__ does not show.
-    hides_state = any(base in BUILT_IN_TYPES or vars(base).get("__slots__") for base in cls.__mro__)
+    hides_state = any(is_built_in(base) or vars(base).get("__slots__") for base in cls.__mro__)
     if is_code or hides_state or isinstance(obj, enum.Enum) or not hasattr(obj, "__dict__"):
         raise EncodeError(
             f"the state of this {cls.__qualname__} is not in its __dict__",

@@ -10,8 +10,6 @@ import uuid
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from hubdesc import module_desc_pb2 as pb
 from hubdesc.errors import DecodeError, EncodeError
 from hubdesc.values import arrays
@@ -82,8 +80,21 @@ WRITERS: dict[type, Callable[[Any], Node]] = {
 }
 
 CONTAINER_TYPES = frozenset({list, tuple, set, frozenset, dict, collections.OrderedDict})
-NUMPY_TYPES = arrays.SCALAR_TYPES | {np.ndarray}
-BUILT_IN_TYPES = frozenset(WRITERS) | CONTAINER_TYPES | NUMPY_TYPES
+
+
+def is_leaf_type(cls: type) -> bool:
+    return cls in WRITERS or arrays.is_numpy_type(cls)
+
+
+def is_built_in(cls: type) -> bool:
+    return cls in CONTAINER_TYPES or is_leaf_type(cls)
+
+
+def leaf_size(node: Node) -> int:
+    """At most the bytes of a leaf's message, and close to them."""
+    size = 2 + sum(len(node.get(name, "")) for name in ("raw", "s", "name", "ints"))
+    size += sum(map(len, node.get("strings", ()))) + 8 * len(node.get("floats", ()))
+    return size + sum(map(leaf_size, node.get("items", ()))) if node else 0
 
 
 def _exactly(count: int, field: Any) -> list[Any]:

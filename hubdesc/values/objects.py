@@ -12,11 +12,11 @@ from hubdesc.errors import DecodeError, HubDescError, UnknownTypeError, bullets
 from hubdesc.frozen import FrozenMap
 from hubdesc.values import paddle_types
 from hubdesc.values.decoder import Decoder
-from hubdesc.values.encoder import Encoder, spec_of
+from hubdesc.values.encoder import Encoder
 from hubdesc.values.leaves import WRITERS
 from hubdesc.values.limits import MAX_BYTES, MAX_DEPTH, key_step
 from hubdesc.values.object_spec import ObjectSpec
-from hubdesc.values.registry import Entry, Registry, entry_named
+from hubdesc.values.registry import Entry, Registry, entry_named, spec_of
 
 _SEQUENCES = (list, tuple, set, frozenset)
 _MAPPINGS = (dict, OrderedDict, FrozenMap)

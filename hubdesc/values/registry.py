@@ -9,9 +9,9 @@ import inspect
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
-from hubdesc.errors import UsageError
+from hubdesc.errors import EncodeError, UsageError
 from hubdesc.values import field_types, paddle_types
-from hubdesc.values.leaves import BUILT_IN_TYPES
+from hubdesc.values.leaves import is_built_in
 from hubdesc.values.object_spec import ObjectSpec, is_text
 
 Fields = Mapping[str, Any]
@@ -78,7 +78,7 @@ class Registry:
         """
         if not isinstance(cls, type) or not is_text(name) or not name:
             raise UsageError(f"register takes a class and then a name, not {cls!r} and {name!r}")
-        if cls in BUILT_IN_TYPES or cls is ObjectSpec or paddle_types.name_of(cls):
+        if is_built_in(cls) or cls is ObjectSpec or paddle_types.name_of(cls):
             raise UsageError(f"{cls.__qualname__} is built in")
         known = self._by_class.get(cls)
         if known and known.name != name:
@@ -170,3 +170,27 @@ def _dataclass_entry(cls: Any, name: str) -> Entry:
         return {key: getattr(obj, key) for key in declared if key in required or hasattr(obj, key)}
 
     return Entry(name, cls, to_fields, build, _hints(cls, declared), set(declared) - required)
+
+
+def spec_of(obj: Any, registry: Registry | None) -> ObjectSpec:
+    """A registered object's name and fields, checked as a reader will check them."""
+    cls = type(obj)
+    entry = entry_for(registry, cls)
+    if entry is None:
+        raise EncodeError(
+            f"{cls.__module__}.{cls.__qualname__} is not a built-in or registered type",
+            hint="Convert it to a built-in value, or register its class in a Registry and pass registry=.",
+        )
+    try:
+        spec = ObjectSpec(entry.name, entry.to_fields(obj))
+    except Exception as error:
+        raise EncodeError(f"the fields of {entry.name!r} cannot be read: {error!r}") from error
+
+    def class_of(value: Any) -> type:
+        known = entry_named(registry, value.name) if type(value) is ObjectSpec else None
+        return known.cls if known and known.cls else type(value)
+
+    problems = entry.problems(spec.fields, class_of)
+    if problems:
+        raise EncodeError(f"this {entry.name!r} could not be read back: {'; '.join(problems)}")
+    return spec

@@ -33,12 +33,10 @@ class Envelope(_message.Message):
     def __init__(self, magic: _Optional[int] = ..., kind: _Optional[_Union[Envelope.Kind, str]] = ..., version: _Optional[int] = ..., checksum: _Optional[int] = ..., value: _Optional[_Union[_module_desc_pb2.FlexibleData, _Mapping]] = ..., desc: _Optional[_Union[Descriptor, _Mapping]] = ...) -> None: ...
 
 class Descriptor(_message.Message):
-    __slots__ = ("param_names", "param_indexes", "params", "variable_names", "variable_indexes", "variables", "objects", "signatures", "default_signature", "ties", "info", "extra_info", "optimizer", "manifest")
+    __slots__ = ("param_names", "params", "variable_names", "variables", "objects", "signatures", "default_signature", "ties", "info", "extra_info", "optimizer", "manifest")
     PARAM_NAMES_FIELD_NUMBER: _ClassVar[int]
-    PARAM_INDEXES_FIELD_NUMBER: _ClassVar[int]
     PARAMS_FIELD_NUMBER: _ClassVar[int]
     VARIABLE_NAMES_FIELD_NUMBER: _ClassVar[int]
-    VARIABLE_INDEXES_FIELD_NUMBER: _ClassVar[int]
     VARIABLES_FIELD_NUMBER: _ClassVar[int]
     OBJECTS_FIELD_NUMBER: _ClassVar[int]
     SIGNATURES_FIELD_NUMBER: _ClassVar[int]
@@ -49,10 +47,8 @@ class Descriptor(_message.Message):
     OPTIMIZER_FIELD_NUMBER: _ClassVar[int]
     MANIFEST_FIELD_NUMBER: _ClassVar[int]
     param_names: Names
-    param_indexes: _containers.RepeatedScalarFieldContainer[int]
     params: _containers.RepeatedCompositeFieldContainer[Param]
     variable_names: Names
-    variable_indexes: _containers.RepeatedScalarFieldContainer[int]
     variables: _containers.RepeatedCompositeFieldContainer[Variable]
     objects: _containers.RepeatedCompositeFieldContainer[_module_desc_pb2.FlexibleData]
     signatures: _containers.RepeatedCompositeFieldContainer[Signature]
@@ -62,15 +58,19 @@ class Descriptor(_message.Message):
     extra_info: _module_desc_pb2.FlexibleData
     optimizer: _module_desc_pb2.FlexibleData
     manifest: Manifest
-    def __init__(self, param_names: _Optional[_Union[Names, _Mapping]] = ..., param_indexes: _Optional[_Iterable[int]] = ..., params: _Optional[_Iterable[_Union[Param, _Mapping]]] = ..., variable_names: _Optional[_Union[Names, _Mapping]] = ..., variable_indexes: _Optional[_Iterable[int]] = ..., variables: _Optional[_Iterable[_Union[Variable, _Mapping]]] = ..., objects: _Optional[_Iterable[_Union[_module_desc_pb2.FlexibleData, _Mapping]]] = ..., signatures: _Optional[_Iterable[_Union[Signature, _Mapping]]] = ..., default_signature: _Optional[str] = ..., ties: _Optional[_Iterable[_Union[Pair, _Mapping]]] = ..., info: _Optional[_Iterable[_Union[Pair, _Mapping]]] = ..., extra_info: _Optional[_Union[_module_desc_pb2.FlexibleData, _Mapping]] = ..., optimizer: _Optional[_Union[_module_desc_pb2.FlexibleData, _Mapping]] = ..., manifest: _Optional[_Union[Manifest, _Mapping]] = ...) -> None: ...
+    def __init__(self, param_names: _Optional[_Union[Names, _Mapping]] = ..., params: _Optional[_Iterable[_Union[Param, _Mapping]]] = ..., variable_names: _Optional[_Union[Names, _Mapping]] = ..., variables: _Optional[_Iterable[_Union[Variable, _Mapping]]] = ..., objects: _Optional[_Iterable[_Union[_module_desc_pb2.FlexibleData, _Mapping]]] = ..., signatures: _Optional[_Iterable[_Union[Signature, _Mapping]]] = ..., default_signature: _Optional[str] = ..., ties: _Optional[_Iterable[_Union[Pair, _Mapping]]] = ..., info: _Optional[_Iterable[_Union[Pair, _Mapping]]] = ..., extra_info: _Optional[_Union[_module_desc_pb2.FlexibleData, _Mapping]] = ..., optimizer: _Optional[_Union[_module_desc_pb2.FlexibleData, _Mapping]] = ..., manifest: _Optional[_Union[Manifest, _Mapping]] = ...) -> None: ...
 
 class Names(_message.Message):
-    __slots__ = ("lines", "each")
+    __slots__ = ("lines", "each", "small_indexes", "indexes")
     LINES_FIELD_NUMBER: _ClassVar[int]
     EACH_FIELD_NUMBER: _ClassVar[int]
+    SMALL_INDEXES_FIELD_NUMBER: _ClassVar[int]
+    INDEXES_FIELD_NUMBER: _ClassVar[int]
     lines: str
     each: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, lines: _Optional[str] = ..., each: _Optional[_Iterable[str]] = ...) -> None: ...
+    small_indexes: bytes
+    indexes: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, lines: _Optional[str] = ..., each: _Optional[_Iterable[str]] = ..., small_indexes: _Optional[bytes] = ..., indexes: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class Param(_message.Message):
     __slots__ = ("shape", "dtype", "trainable", "learning_rate", "need_clip", "do_model_average", "regularizer", "clip", "optimize_attr")

@@ -21,6 +21,13 @@ def test_outputs_match_with_and_without_default_attributes(case):
             assert_matches(found, expected)
 
 
+@each(lambda case: case.gradients or case.name == "gru")
+def test_outputs_match_without_autograd(case):
+    layer, fed = case.layer()
+    with paddle.no_grad():
+        assert_matches(as_tuple(layer(**fed))[0], next(iter(case.outputs.values())))
+
+
 @each(lambda case: case.gradients)
 def test_gradients_match(case):
     layer, fed = case.layer()

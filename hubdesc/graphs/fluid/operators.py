@@ -137,7 +137,9 @@ _ARITHMETIC = {
             out_dtype=one_of(-1),
         ),
     ),
-    "arg_max": Schema(passes_lod=False, axis=integer(), keepdims=flag(False), dtype=one_of(-1, 3)),
+    "arg_max": Schema(
+        passes_lod=False, has_gradient=False, axis=integer(), keepdims=flag(False), dtype=one_of(-1, 3)
+    ),
     "cos_sim": Schema("X Y"),
     "increment": Schema(step=number(1.0)),
     "logical_not": Schema(),
@@ -284,7 +286,7 @@ _NORMALIZATIONS = {
 }
 
 _SEQUENCES = {
-    "crf_decoding": Schema("Emission~ Transition Length?", "ViterbiPath"),
+    "crf_decoding": Schema("Emission~ Transition Length?", "ViterbiPath", has_gradient=False),
     "gru": Schema(
         "Input! Weight Bias? H0?",
         "Hidden",
@@ -351,6 +353,7 @@ _DETECTION = {
     "generate_proposals": Schema(
         "Scores BboxDeltas ImInfo Anchors Variances",
         "RpnRois RpnRoiProbs",
+        has_gradient=False,
         pre_nms_topN=integer(),
         post_nms_topN=integer(),
         nms_thresh=number(where=_positive),
@@ -359,6 +362,7 @@ _DETECTION = {
     ),
     "multiclass_nms": Schema(
         "BBoxes~ Scores",
+        has_gradient=False,
         background_label=integer(0),
         score_threshold=number(),
         nms_top_k=integer(),

@@ -37,6 +37,7 @@ class Step:
 class Plan:
     steps: tuple[Step, ...]
     stored: Names  # the weights that the steps read
+    has_gradient: bool
 
 
 def compile_graph(graph: FluidGraph) -> tuple[Step, ...]:
@@ -66,7 +67,7 @@ def plan_signature(
             f"the signature {name!r} needs variables that are neither its inputs, nor weights, nor computed:"
             + bullets(lost)
         )
-    return Plan(_with_deaths(kept, set(outputs)), tuple(sorted(missing)))
+    return Plan(_with_deaths(kept, set(outputs)), tuple(sorted(missing)), _has_gradient(kept, outputs))
 
 
 def all_steps(steps: Sequence[Step]) -> list[Step]:
@@ -130,6 +131,18 @@ def _without_producers(steps: Sequence[Step], fed: set[str]) -> list[Step]:
             step = replace(step, outputs=outputs, writes=step.writes - produced)
         result.append(step)
     return result
+
+
+def _has_gradient(steps: Sequence[Step], outputs: Names) -> bool:
+    """Whether a path without a discrete choice, such as a decoding, leads to an input or a weight."""
+    reached = set(outputs)
+    for step in reversed(steps):
+        if step.type in CONTROL_FLOW:
+            return True
+        if not reached.isdisjoint(step.writes):
+            reached -= step.writes
+            reached |= step.reads if OPERATORS[step.type].has_gradient else set()
+    return bool(reached)
 
 
 def _undefined(step: Step, known: set[str]) -> set[str]:

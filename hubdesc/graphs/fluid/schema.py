@@ -114,12 +114,14 @@ class Schema:
         /,
         *,
         passes_lod: bool = True,
+        has_gradient: bool = True,
         conflict: Callable[[SimpleNamespace], str | bool] = lambda _: False,
         **attributes: Attribute,
     ) -> None:
         self.inputs = tuple(map(Slot.parse, inputs.split()))
         self.outputs = tuple(map(Slot.parse, outputs.split()))
         self.passes_lod = passes_lod
+        self.has_gradient = has_gradient
         self.conflict = conflict
         self.attributes = {**(shared or {}), **attributes}
 

@@ -20,7 +20,7 @@ def activations():
     plain = "abs exp relu relu6 sigmoid tanh softsign square gelu elu leaky_relu swish softmax"
     for op in (*plain.split(), "hard_sigmoid", "hard_swish", "pow", "scale", "assign"):
         yield unary(op, wide)
-    kinks = float32(-100, -3, -2.5, 0, 1, 2.5, 3, 6, 100)
+    kinks = float32(-80, -3, -2.5, 0, 1, 2.5, 3, 6, 80)
     for op in (
         "abs",
         "relu",
@@ -109,6 +109,9 @@ def products():
     yield Case("mul", {"X": normal(2, 6), "Y": normal(2, 3, 2, 2)}, grad="X Y", y_num_col_dims=2)
     for x, y in (([2, 3], [3, 2]), ([2, 2, 3], [3, 4]), ([3], [3]), ([2, 3], [3]), ([3], [2, 3, 2])):
         yield Case("matmul", {"X": normal(*x), "Y": normal(*y)}, grad="X Y")
+    yield Case("mul", {"X": normal(2, 3, 1), "Y": normal(1, 4)}, grad="X Y", x_num_col_dims=2)
+    yield Case("matmul", {"X": normal(2, 3, 1), "Y": normal(2, 4, 1)}, grad="X Y", transpose_Y=True)
+    yield Case("matmul", {"X": normal(2, 1, 3), "Y": normal(1, 4)}, grad="X Y", transpose_X=True)
     pair = {"X": normal(2, 2, 3, 3), "Y": normal(2, 2, 3, 3)}
     yield Case("matmul", pair, grad="X Y", transpose_Y=True, alpha=0.25)
     yield Case("matmul", pair, grad="X Y", transpose_X=True)

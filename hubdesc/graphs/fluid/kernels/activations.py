@@ -31,7 +31,8 @@ for _name, _function in {
 
 @kernel("clip")
 def clip(op: Settings, x: Tensor) -> Tensor:
-    return paddle.clip(x, op.min, op.max)
+    # Unlike paddle.clip, this has no gradient at the bounds, as in Fluid.
+    return functional.hardtanh(x, op.min, op.max)
 
 
 @kernel("elu")
@@ -53,12 +54,13 @@ def hard_sigmoid(op: Settings, x: Tensor) -> Tensor:
 def hard_swish(op: Settings, x: Tensor) -> Tensor:
     if (op.threshold, op.scale, op.offset) == (6, 6, 3):
         return functional.hardswish(x)
-    return paddle.clip(x + op.offset, 0.0, op.threshold) * x / op.scale
+    return functional.hardtanh(x + op.offset, 0.0, op.threshold) * x / op.scale
 
 
 @kernel("leaky_relu")
 def leaky_relu(op: Settings, x: Tensor) -> Tensor:
-    return functional.leaky_relu(x, op.alpha)
+    # The two differ only in the gradient at 0, which is alpha in Fluid.
+    return functional.leaky_relu(x, op.alpha) if x.stop_gradient else paddle.where(x > 0, x, x * op.alpha)
 
 
 @kernel("pow")
@@ -76,7 +78,7 @@ def prelu(op: Settings, x: Tensor, alpha: Tensor) -> Tensor:
 
 @kernel("relu6")
 def relu6(op: Settings, x: Tensor) -> Tensor:
-    return functional.relu6(x) if op.threshold == 6 else paddle.clip(x, 0.0, op.threshold)
+    return functional.relu6(x) if op.threshold == 6 else functional.hardtanh(x, 0.0, op.threshold)
 
 
 @kernel("softmax")

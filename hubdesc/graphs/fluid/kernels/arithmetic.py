@@ -76,7 +76,7 @@ def _mean(x: Tensor, axes: list[int], keepdim: bool) -> Tensor:
 def _extreme(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     def run(x: Tensor, axes: list[int], keepdim: bool) -> Tensor:
         best = function(x.detach(), axes, keepdim=True)
-        if not x.stop_gradient:
+        if is_float(x) and not x.stop_gradient:
             # Adds zero, but gives each of several winners the whole gradient, as Fluid does.
             winners = paddle.logical_and(x == best, paddle.isfinite(x))
             best = best + paddle.sum(
@@ -114,8 +114,11 @@ for _name, _function in _TABLE.items():
 
 
 def _affine(x: Tensor, factor: float, bias: float, bias_last: bool) -> Tensor:
+    if is_float(x) and factor == 1:
+        # paddle.jit.save drops a final scale by 1 together with its bias.
+        return x + paddle.full([], bias, x.dtype) if bias else x
     if is_float(x):
-        return x if (factor, bias) == (1, 0) else paddle.scale(x, factor, bias, bias_last)
+        return paddle.scale(x, factor, bias, bias_last)
     times, plus = (paddle.full([], int(value), x.dtype) for value in (factor, bias))
     return x * times + plus if bias_last else (x + plus) * times
 
@@ -137,14 +140,21 @@ def add_all(op: Settings, terms: list[Tensor]) -> Tensor:
     return functools.reduce(paddle.add, terms)
 
 
+def _product(x: Tensor, y: Tensor, turn_x: bool = False, turn_y: bool = False) -> Tensor:
+    if min(x.ndim, y.ndim) > 1 and x.shape[-1 - turn_x] == y.shape[-2 + turn_y] == 1:
+        # Paddle's predictor returns uninitialized memory for a matmul whose inner size is 1.
+        return (paddle.moveaxis(x, -1, -2) if turn_x else x) * (paddle.moveaxis(y, -1, -2) if turn_y else y)
+    return paddle.matmul(x, y, turn_x, turn_y)
+
+
 @kernel("mul")
 def mul(op: Settings, x: Tensor, y: Tensor) -> Tensor:
     rows, inner = op.x_num_col_dims, op.y_num_col_dims
     require(rows < x.ndim and inner < y.ndim, "an operand has too few axes")
     left = x if x.ndim == rows + 1 else paddle.flatten(x, rows)
     if y.ndim == 2:
-        return paddle.matmul(left, y)
-    product = paddle.matmul(left, paddle.flatten(paddle.flatten(y, inner), 0, inner - 1))
+        return _product(left, y)
+    product = _product(left, paddle.flatten(paddle.flatten(y, inner), 0, inner - 1))
     return paddle.reshape(product, [0] * rows + list(y.shape[inner:]))
 
 
@@ -154,7 +164,7 @@ def matmul(op: Settings, x: Tensor, y: Tensor) -> Tensor:
         not (op.transpose_X and x.ndim == 1) and not (op.transpose_Y and y.ndim == 1),
         "it transposes a vector",
     )
-    product = at_least_1d(paddle.matmul(x, y, op.transpose_X, op.transpose_Y))
+    product = at_least_1d(_product(x, y, op.transpose_X, op.transpose_Y))
     return _affine(product, op.alpha, 0.0, True)
 
 

@@ -23,7 +23,7 @@ from hubdesc.ragged import Ragged
 
 def _round(x: Array) -> Array:
     """Halves round up, as in C, not to the even number."""
-    return np.floor(x.astype("float64") + 0.5)
+    return np.asarray(np.floor(x.astype("float64") + 0.5))
 
 
 def _grid(x: Tensor) -> Array:

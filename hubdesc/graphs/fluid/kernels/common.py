@@ -50,7 +50,7 @@ def is_float(x: Tensor) -> bool:
 
 def on_host(x: Tensor) -> Array:
     if not paddle.in_dynamic_mode():
-        raise UnsupportedError("it branches on the values of a tensor, so it cannot be exported")
+        raise UnsupportedError("it reads the values of a tensor in Python, so it cannot be exported")
     return np.asarray(x.numpy())
 
 
@@ -71,6 +71,7 @@ def known_sizes(sizes: Sequence[int]) -> list[int]:
 
 
 def size(x: Tensor, axis: int) -> int | Tensor:
+    """The size of an axis, as a tensor where it is not known yet."""
     return x.shape[axis] if x.shape[axis] >= 0 else paddle.shape(x)[axis]
 
 

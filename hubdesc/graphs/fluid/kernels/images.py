@@ -14,6 +14,7 @@ from hubdesc.graphs.fluid.kernels.common import (
     known_sizes,
     on_host,
     require,
+    size,
 )
 
 _POOLS = {
@@ -89,34 +90,47 @@ def _pool_padding(op: Settings, x: Tensor) -> list[int]:
 @kernel("bilinear_interp", "nearest_interp")
 def resize(op: Settings, x: Tensor, whole: Tensor | None, each: list[Tensor]) -> Tensor:
     require(x.ndim == 4, "the input must have 4 axes")
-    if each or whole is not None:
-        given = paddle.concat(each) if each else whole
-        if not paddle.in_dynamic_mode() and op.interp_method == "bilinear" and op.align_corners:
-            return functional.interpolate(x, given, mode="bilinear", align_corners=True)
-        sizes = on_host(given).tolist()
-    elif op.scale > 0:
-        sizes = [int(np.float32(n) * np.float32(op.scale)) for n in known_sizes(x.shape[2:])]
-    else:
-        sizes = [op.out_h, op.out_w]
-    require(len(sizes) == 2 and min(sizes) > 0, f"the output size {sizes} is not two positive numbers")
-
-    for axis, wanted in enumerate(sizes, 2):
-        if wanted == 1:
-            x = paddle.slice(x, [axis], [0], [1])
-        elif op.interp_method == "nearest":
-            x = _nearest(x, axis, wanted, op.align_corners)
+    sizes = _resized(op, x, paddle.concat(each) if each else whole)
+    require(
+        len(sizes) == 2 and all(n > 0 for n in sizes if type(n) is int), "the output size is not positive"
+    )
     if op.interp_method == "nearest":
+        for axis, wanted in enumerate(sizes, 2):
+            x = paddle.index_select(x, _nearest(size(x, axis), wanted, op.align_corners), axis)
         return x
+    for axis, wanted in enumerate(sizes, 2):
+        # To Fluid, a single pixel is the first one.
+        if type(wanted) is not int:
+            x = paddle.slice(x, [axis], [0], [(wanted > 1).astype("int64") * size(x, axis) + 1])
+        elif wanted == 1:
+            x = paddle.slice(x, [axis], [0], [1])
     mode = 1 if op.align_corners else op.align_mode
     return functional.interpolate(x, sizes, mode="bilinear", align_corners=op.align_corners, align_mode=mode)
 
 
-def _nearest(x: Tensor, axis: int, wanted: int, align_corners: bool) -> Tensor:
-    (length,) = known_sizes([x.shape[axis]])
-    # In float32, as Fluid: exact arithmetic picks other pixels at some sizes.
-    ratio = np.float32(length - align_corners) / np.float32(wanted - align_corners)
-    source = (ratio * np.arange(wanted, dtype="float32")).astype("float64") + 0.5 * align_corners
-    return paddle.index_select(x, constant(source.astype("int64")), axis)
+def _resized(op: Settings, x: Tensor, given: Tensor | None) -> list[int | Tensor]:
+    if given is not None:
+        return on_host(given).tolist() if paddle.in_dynamic_mode() else [given[0], given[1]]
+    if op.scale <= 0:
+        return [op.out_h, op.out_w]
+    return [
+        int(np.float32(n) * np.float32(op.scale))
+        if type(n) is int
+        else (_float32(n) * op.scale).astype("int32")
+        for n in (size(x, 2), size(x, 3))
+    ]
+
+
+def _float32(n: int | Tensor) -> Tensor:
+    return paddle.full([], n, "float32") if isinstance(n, int) else n.astype("float32")
+
+
+def _nearest(length: int | Tensor, wanted: int | Tensor, align_corners: bool) -> Tensor:
+    """The source of each pixel. In float32, as in Fluid: exact arithmetic differs at some sizes."""
+    ends = int(align_corners)
+    ratio = _float32(length - ends) / paddle.clip(_float32(wanted - ends), min=1.0)
+    pixels = constant(np.arange(wanted)) if isinstance(wanted, int) else paddle.arange(wanted)
+    return ((pixels.astype("float32") * ratio).astype("float64") + ends / 2).astype("int64")
 
 
 @kernel("pad2d")

@@ -20,6 +20,7 @@ from hubdesc.graphs.fluid.kernels.common import (
     require,
     take_rows,
 )
+from hubdesc.live.private_fluid import whole_gru
 from hubdesc.ragged import Ragged
 
 _ACTIVATIONS: Mapping[str, Callable[[Tensor], Tensor]] = {
@@ -63,9 +64,15 @@ def _running(state: Tensor, step: Tensor) -> Tensor:
 @kernel("gru")
 def gru(op: Settings, x: Ragged, weight: Tensor, bias: Tensor | None, initial: Tensor | None) -> Tensor:
     width = weight.shape[0]
+    fitting = x.data.shape[1:] == weight.shape[1:] == [3 * width]
     require(
-        x.data.shape[1:] == weight.shape[1:] == [3 * width], "the input must be three times the state's width"
+        fitting and (bias is None or bias.shape == [1, 3 * width]), "the input, weight and bias do not fit"
     )
+    if initial is None and x.data.size and all(_is_plain(t) for t in (x.data, weight, bias) if t is not None):
+        # A step is a dozen small operations, so stepping in Python takes more than twice as long.
+        options = op.activation, op.gate_activation, op.is_reverse, op.origin_mode
+        return whole_gru(x.data, x.lengths, weight, bias, *options)
+
     # The weight is declared [D, 3D], but holds a [D, 2D] block and then a [D, D] block.
     for_gates, for_candidate = paddle.split(paddle.flatten(weight), [2 * width * width, width * width])
     for_update, for_reset = (w.contiguous() for w in paddle.split(for_gates.reshape([width, -1]), 2, 1))
@@ -73,19 +80,23 @@ def gru(op: Settings, x: Ragged, weight: Tensor, bias: Tensor | None, initial: T
     gate, activation = _ACTIVATIONS[op.gate_activation], _ACTIVATIONS[op.activation]
 
     schedule = _Schedule(x.lengths, op.is_reverse)
-    inputs = x.data if bias is None else x.data + bias.reshape([3 * width])
+    inputs = paddle.split(x.data if bias is None else x.data + bias, 3, 1)
     state, states = schedule.first_state(initial, width, weight), []
-    for to_update, to_reset, to_candidate in zip(
-        *map(schedule.by_time, paddle.split(inputs, 3, 1)), strict=True
-    ):
+    for to_update, to_reset, to_candidate in zip(*map(schedule.by_time, inputs), strict=True):
         state = _running(state, to_update)
-        update = gate(to_update + paddle.matmul(state, for_update))
-        reset = gate(to_reset + paddle.matmul(state, for_reset))
-        candidate = activation(to_candidate + paddle.matmul(reset * state, for_candidate))
+        update = gate(to_update + state @ for_update)
+        reset = gate(to_reset + state @ for_reset)
+        candidate = activation(to_candidate + (reset * state) @ for_candidate)
         start, end = (candidate, state) if op.origin_mode else (state, candidate)
-        state = start + update * (end - start)
+        state = start + update * (end - start)  # paddle.lerp gives its weight no gradient
         states.append(state)
     return schedule.by_sequence(states, state)
+
+
+def _is_plain(x: Tensor) -> bool:
+    """Float32 on the CPU, with no gradient to record."""
+    recording = paddle.is_grad_enabled() and not x.stop_gradient
+    return bool(x.place.is_cpu_place() and x.dtype == paddle.float32 and not recording)
 
 
 @kernel("lstm")
@@ -170,8 +181,12 @@ def _viterbi(emission: Array, lengths: Sequence[int] | Array, transition: Array)
         return path
     rows = np.split(schedule.rows, np.cumsum(schedule.sizes)[:-1])
     scores = [first + emission[rows[0]]]
+    # [score, 1] @ [1, move] is score + move exactly, and several times faster than broadcasting.
+    left = np.ones((tags, len(rows[0]), 2), emission.dtype)
+    right = np.stack([np.ones_like(moves), moves], 1)
     for step in rows[1:]:
-        scores.append((scores[-1][: len(step)].T[:, :, None] + moves[:, None]).max(0) + emission[step])
+        left[:, : len(step), 0] = scores[-1][: len(step)].T
+        scores.append((left[:, : len(step)] @ right).max(0) + emission[step])
     # Only the chosen tag's predecessor is looked for, which spares an argmax over every pair of tags.
     chosen = path[:0]
     for step, score in zip(reversed(rows), reversed(scores), strict=True):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from decimal import Decimal
 from typing import Any
 
@@ -92,10 +93,14 @@ def flatten(op: Settings, x: Tensor) -> Tensor:
 
 @kernel("squeeze", "squeeze2")
 def squeeze(op: Settings, x: Tensor) -> Tensor:
-    axes = op.axes or range(x.ndim)
-    sizes = known_sizes([x.shape[axis] for axis in axes])
-    ones = [axis for axis, n in zip(axes, sizes, strict=True) if n == 1]
-    return at_least_1d(paddle.squeeze(x, ones)) if ones else x
+    if op.axes:
+        return _without_axes(x, [axis % x.ndim for axis in op.axes if x.shape[axis] in (1, -1)])
+    return _without_axes(x, [axis for axis, n in enumerate(known_sizes(x.shape)) if n == 1])
+
+
+def _without_axes(x: Tensor, axes: Sequence[int]) -> Tensor:
+    require(all(x.shape[axis] in (1, -1) for axis in axes), "it drops an axis whose size is not 1")
+    return paddle.reshape(x, [size(x, axis) for axis in range(x.ndim) if axis not in axes] or [1])
 
 
 @kernel("unsqueeze", "unsqueeze2")
@@ -134,7 +139,11 @@ def split(op: Settings, x: Tensor) -> list[Tensor]:
     require(
         op.num <= x.shape[op.axis] or x.shape[op.axis] == -1, "it has more parts than the axis has room for"
     )
-    return list(paddle.split(x, op.num or list(op.sections), op.axis))
+    sections = list(op.sections)
+    if -1 in sections:
+        # Paddle's predictor cuts in the wrong places when it is left to work this out.
+        sections[sections.index(-1)] = known_sizes([x.shape[op.axis]])[0] - sum(sections) - 1
+    return list(paddle.split(x, op.num or sections, op.axis))
 
 
 @kernel("slice")
@@ -151,23 +160,24 @@ def cut(
     )
     starts = chosen_sizes(each_start, all_starts, op.starts)
     part = paddle.slice(x, list(op.axes), starts, chosen_sizes(each_end, all_ends, op.ends))
-    if not op.decrease_axis:
-        return part
-    kept = [axis for axis in range(part.ndim) if axis not in op.decrease_axis]
-    require(all(part.shape[axis] in (1, -1) for axis in op.decrease_axis), "it drops an axis longer than 1")
-    return paddle.reshape(part, [size(part, axis) for axis in kept] or [1])
+    return _without_axes(part, op.decrease_axis) if op.decrease_axis else part
 
 
 @kernel("crop")
 def crop(op: Settings, x: Tensor, like: Tensor | None, moved: Tensor | None) -> Tensor:
-    offsets = (op.offsets or [0] * x.ndim) if moved is None else on_host(moved).tolist()
+    offsets = op.offsets or [0] * x.ndim
+    if moved is not None:
+        offsets = on_host(moved).tolist() if paddle.in_dynamic_mode() else paddle.unbind(moved)
     shape = list(op.shape if like is None else like.shape)
     require(len(shape) == len(offsets) == x.ndim, "it needs one size and one offset for each axis")
-    if shape[0] == -1:
-        shape[0] = size(x if like is None else like, 0)
-    ends = [offset + n for offset, n in zip(offsets, [shape[0], *known_sizes(shape[1:])], strict=True)]
+    if like is not None:
+        shape = [size(like, axis) for axis in range(like.ndim)]
+    else:
+        require(-1 not in shape[1:], "only the first size may be -1")
+        shape[0] = size(x, 0) if shape[0] == -1 else shape[0]
+    ends = [offset + n for offset, n in zip(offsets, shape, strict=True)]
     inside = (type(end) is not int or n == -1 or end <= n for end, n in zip(ends, x.shape, strict=True))
-    require(min(offsets) >= 0 and all(inside), "the part lies outside the input")
+    require(all(n >= 0 for n in offsets if type(n) is int) and all(inside), "the part lies outside the input")
     return paddle.slice(x, list(range(x.ndim)), list(offsets), ends)
 
 

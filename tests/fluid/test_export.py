@@ -1,0 +1,115 @@
+"""paddle.jit.save of a loaded layer, run by Paddle's predictor."""
+
+import paddle
+import pytest
+from paddle.static import InputSpec
+
+import hubdesc
+from hubdesc.graphs.fluid.kernels.common import dense
+from hubdesc.graphs.fluid.support import CONTROL_FLOW
+from tests.fluid.recorded import RECORDINGS, as_tuple, assert_matches
+from tests.fluid.samples import EXPECTED, arrays, load
+
+DENSE_SAMPLES = [name for name, e in EXPECTED.items() if not e["lod"] and e["num_blocks"] == 1]
+BATCHED = {"X", "X0", "X1", "X2", "Input", "Ids", "Image", "ImgSize"}
+
+
+def predictor_of(layer, specs, folder):
+    paddle.jit.save(layer, str(folder / "model"), specs)
+    weights = folder / "model.pdiparams"
+    config = paddle.inference.Config(str(folder / "model.json"), str(weights))
+    config.disable_glog_info()
+    predictor = paddle.inference.create_predictor(config)
+    return lambda *inputs: [output.numpy() for output in predictor.run(list(map(paddle.to_tensor, inputs)))]
+
+
+def dynamic_batch(array, name):
+    return InputSpec([None, *array.shape[1:]], array.dtype.name, name)
+
+
+class Features(paddle.nn.Layer):
+    def __init__(self, backbone):
+        super().__init__()
+        self.backbone = backbone
+
+    def forward(self, image):
+        return self.backbone(image=image, signature="feature_map")
+
+
+@pytest.mark.parametrize("name", DENSE_SAMPLES)
+def test_a_sample_is_served_at_any_batch_size(name, tmp_path):
+    module = load(name)
+    layer = module.to_layer()
+    signature = module.desc.default_signature or (
+        "default" if len(module.desc.signatures) > 1 else next(iter(module.desc.signatures))
+    )
+    inputs, expected = arrays(name, signature, "in"), arrays(name, signature, "out")
+    specs = [dynamic_batch(array, f"in{i}") for i, array in enumerate(inputs)]
+    predict = predictor_of(layer, specs, tmp_path)
+    for rows in (slice(None), slice(1)):
+        for found, wanted in zip(predict(*(array[rows] for array in inputs)), expected, strict=True):
+            assert_matches(found, wanted[rows])
+    assert_matches(as_tuple(layer(*inputs, signature=signature))[0], expected[0])
+
+
+def test_another_signature_is_served_from_inside_a_model(tmp_path):
+    (image,), (expected,) = (arrays("resnet_mini", "feature_map", side) for side in ("in", "out"))
+    predict = predictor_of(
+        Features(load("resnet_mini").to_layer()), [dynamic_batch(image, "image")], tmp_path
+    )
+    assert_matches(predict(image)[0], expected)
+
+
+def test_a_loop_is_refused(tmp_path):
+    with pytest.raises(hubdesc.UnsupportedError, match="(?s)while.*cannot be exported"):
+        paddle.jit.save(load("while_mini").to_layer(), str(tmp_path / "model"), [InputSpec([None, 6])])
+
+
+def is_dense(case):
+    plain = all(dense(value) is value for value in (*case.inputs.values(), *case.outputs.values()))
+    return plain and case.inputs and not case.train and not case.operators & CONTROL_FLOW
+
+
+def is_refused(case):
+    """Viterbi runs in NumPy, and whether the batch axis is squeezed depends on its size."""
+    return case.name == "crf_decoding" or (case.name == "squeeze2" and not case.given)
+
+
+def each(condition):
+    cases = [case for case in RECORDINGS if is_dense(case) and condition(case)]
+    return pytest.mark.parametrize("case", cases, ids=lambda case: case.id)
+
+
+def input_specs(fed):
+    return [
+        dynamic_batch(array, name) if name in BATCHED else InputSpec.from_numpy(array, name)
+        for name, array in fed.items()
+    ]
+
+
+def run_traced(case):
+    layer, fed = case.layer()
+    traced = paddle.jit.to_static(layer, input_spec=input_specs(fed), full_graph=True, backend=None)
+    with paddle.no_grad():
+        return as_tuple(traced(*map(paddle.to_tensor, fed.values())))
+
+
+@pytest.mark.filterwarnings("ignore:When input shape is dynamic")
+@each(lambda case: not is_refused(case))
+def test_an_operator_traced_with_a_dynamic_batch_gives_the_recorded_values(case):
+    for found, expected in zip(run_traced(case), case.outputs.values(), strict=True):
+        assert_matches(found, expected)
+
+
+@each(is_refused)
+def test_an_operator_that_cannot_be_traced_says_so(case):
+    with pytest.raises(hubdesc.UnsupportedError, match=f"(?s){case.name}.*cannot be exported"):
+        run_traced(case)
+
+
+@each(lambda case: case.name in ("increment", "split", "mul"))
+def test_known_faults_of_the_predictor_are_avoided(case, tmp_path):
+    layer, fed = case.layer()
+    outputs = predictor_of(layer, input_specs(fed), tmp_path)(*fed.values())
+    for found, expected in zip(outputs, case.outputs.values(), strict=True):
+        assert_matches(found, expected)

@@ -2,13 +2,20 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import paddle
 from paddle.base import core, framework
+from paddle.jit.dy2static.convert_operators import convert_shape
 from paddle.jit.dy2static.program_translator import StaticFunction
+
+try:
+    from paddle.jit.dy2static import parameter_recorder
+except ImportError:  # its place in Paddle 3.0
+    from paddle.jit.pir_dy2static import parameter_recorder
 
 
 def operator_function(name: str) -> Callable[..., Any] | None:
@@ -38,10 +45,29 @@ class Traced(NamedTuple):
 
 def trace_to_pir(layer: Any, specs: list[Any]) -> Traced:
     """`layer.forward` takes one list of inputs and returns a dict with the key "result"."""
-    with _stored_tensors_writable():
+    with _failed_traces_forgotten(), _values_act_as_tensors():
         traced = paddle.jit.to_static(layer.forward, input_spec=[specs], full_graph=True).concrete_program
     tensors = list(zip(*traced.parameters, strict=True))
     return Traced(traced.main_program, traced.inputs[1], traced.outputs[0]["result"], tensors)
+
+
+@contextmanager
+def _failed_traces_forgotten() -> Iterator[None]:
+    """Paddle files a trace's values under the program's address, and leaves them there if tracing fails.
+
+    A later program at that address would be handed the freed values, and crash the process.
+    """
+
+    def forget() -> None:
+        parameter_recorder._global_parameter_recorder.params_dict.clear()
+        parameter_recorder._global_parameter_recorder.tensor2value.clear()
+        parameter_recorder._global_inplace_map.params_dict.clear()
+
+    forget()
+    try:
+        yield
+    finally:
+        forget()
 
 
 # The in-place methods that keep shape and dtype, as functions that return the new value.
@@ -60,33 +86,51 @@ _UPDATES: dict[str, Callable[..., Any]] = {
 }
 
 
+def _writing(name: str, original: Callable[..., Any] | None) -> Callable[..., Any]:
+    """Paddle traces `buffer.add_(x)` as `buffer.add(x)`, which loses the update. This one writes."""
+
+    def method(target: Any, *args: Any, **kwargs: Any) -> Any:
+        source = target.get_defining_op()
+        if source is not None and source.name() == "builtin.parameter":
+            value = _UPDATES[name](target, *args, **kwargs)
+        elif original is not None:
+            value = original(target, *args, **kwargs)  # refuses a view, whose base would miss the write
+        else:
+            raise AttributeError(f"Paddle cannot trace {name}() on an intermediate tensor")
+        paddle.assign(value, target)
+        return target
+
+    paddle.jit.not_to_static(method)
+    return method
+
+
+def _symbolic_shape(original: Any) -> property:
+    """Code that Paddle does not rewrite, such as a lambda, would take a dynamic size for the number -1."""
+
+    def shape(value: Any) -> Any:
+        sizes = original.__get__(value)
+        reader = sys._getframe(1).f_globals.get("__name__", "").partition(".")[0]
+        if reader in ("paddle", "hubdesc") or min(sizes, default=0) >= 0 or not value.is_dense_tensor_type():
+            return sizes
+        return convert_shape(value)
+
+    return property(shape, original.__set__)
+
+
 @contextmanager
-def _stored_tensors_writable() -> Iterator[None]:
-    """Paddle traces `buffer.add_(x)` as `buffer.add(x)`, which loses the update. Make it a write."""
+def _values_act_as_tensors() -> Iterator[None]:
     cls = paddle.pir.Value
-    originals = {name: vars(cls).get(name) for name in _UPDATES}
-
-    def writing(name: str) -> Callable[..., Any]:
-        def method(target: Any, *args: Any, **kwargs: Any) -> Any:
-            source = target.get_defining_op()
-            if source is not None and source.name() == "builtin.parameter":
-                paddle.assign(_UPDATES[name](target, *args, **kwargs), target)
-                return target
-            if (original := originals[name]) is None:
-                raise AttributeError(f"Paddle cannot trace {name}() on an intermediate tensor")
-            return original(target, *args, **kwargs)
-
-        return paddle.jit.not_to_static(method)  # type: ignore[no-any-return]
-
+    originals = {name: vars(cls).get(name) for name in (*_UPDATES, "shape")}
     try:
-        for name in _UPDATES:
-            setattr(cls, name, writing(name))
+        for name, original in originals.items():
+            setattr(cls, name, _symbolic_shape(original) if name == "shape" else _writing(name, original))
         yield
     finally:
         for name, original in originals.items():
-            delattr(cls, name)
             if original is not None:
                 setattr(cls, name, original)
+            elif name in vars(cls):
+                delattr(cls, name)
 
 
 @contextmanager

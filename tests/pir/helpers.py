@@ -51,7 +51,8 @@ def assert_behaves_alike(layer, model, *inputs):
         outputs = []
         for side in (layer, model):
             getattr(side, mode)()
-            side.clear_gradients(set_to_zero=False)
+            for parameter in side.parameters():  # clear_gradients() skips the frozen ones
+                parameter.clear_gradient(False)
             paddle.seed(7)
             outputs.append(paddle.utils.flatten(side(*inputs)))
         assert_close(*outputs)

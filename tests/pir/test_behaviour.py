@@ -83,7 +83,6 @@ def test_a_frozen_parameter_can_be_unfrozen_and_frozen_again(tmp_path):
     for trainable in (False, True, False):
         for side in (model, layer):
             hubdesc.select(side, "first").setattr("trainable", trainable)
-            side.state_dict()["first.bias"].grad = side.state_dict()["first.weight"].grad = None
         assert_behaves_alike(layer, model, random_tensor(3, 4))
         assert (layer.state_dict()["first.weight"].grad is not None) == trainable
 
@@ -172,6 +171,21 @@ def test_an_update_does_not_disturb_the_gradient_of_an_earlier_call(tmp_path):
         side.train()
         (side(random_tensor(3, 4)).sum() + side(random_tensor(2, 4, seed=1)).sum()).backward()
     assert_close(layer.state_dict()["linear.weight"].grad, model.linear.weight.grad)
+
+
+class KeepsItsOutput(nn.Linear):
+    def forward(self, x):
+        self.last = x @ self.weight
+        return self.last + self.bias
+
+
+def test_a_buffer_may_change_its_shape(tmp_path):
+    model = KeepsItsOutput(4, 2)
+    model(random_tensor(7, 4))
+    layer = reloaded(model, tmp_path / "first")
+    assert_behaves_alike(layer, model, random_tensor(3, 4))
+    again = reloaded(layer, tmp_path / "second", None)
+    assert_close(dict(again.named_buffers())["last"], model.last)
 
 
 def test_signatures_share_the_weights(tmp_path):

@@ -110,6 +110,14 @@ def cut_gradients(x):
     return first * x + second * x + x.detach() * x
 
 
+def in_place(x):
+    total = paddle.zeros_like(x)
+    total.add_(x).scale_(2.0)
+    if x.shape[1] > 9:
+        total.subtract_(x.sin())
+    return total
+
+
 def branches(x):
     y = x * 1
     if x.shape[1] > 9:
@@ -139,6 +147,7 @@ def loops(x):
         products,
         losses,
         cut_gradients,
+        in_place,
         branches,
         loops,
     ],
@@ -181,6 +190,11 @@ def test_layers(tmp_path, build, spec, shape):
     paddle.seed(0)
     model = build()
     assert_behaves_alike(reloaded(model, tmp_path / "m", [InputSpec(spec)]), model, random_tensor(*shape))
+
+
+def test_dynamic_sizes_in_code_that_paddle_does_not_rewrite(tmp_path):
+    model = Function(lambda x: x[:, : x.shape[1] - 1].reshape([x.shape[0], -1]) / x.shape[1])
+    assert_behaves_alike(reloaded(model, tmp_path / "m", SEQUENCES), model, random_tensor(4, 11, 4))
 
 
 def short_only(x):

@@ -13,6 +13,7 @@ from paddle.static import InputSpec
 
 import hubdesc
 from hubdesc.errors import EncodeError, HubDescWarning, UnsupportedError, UsageError
+from hubdesc.live.private_pir import parameter_recorder
 from tests.pir.helpers import ROWS, SEQUENCES, Function, assert_close, random_tensor
 
 pytestmark = pytest.mark.filterwarnings("ignore:When training")
@@ -47,7 +48,7 @@ def everything_about(model):
         "tensors": {name: (id(t), t.tolist(), t.stop_gradient) for name, t in tensors.items()},
         "gradients": {name: t.grad.tolist() for name, t in tensors.items() if t.grad is not None},
         "history": len(model.history),
-        "methods": [vars(paddle.pir.Value).get(name) for name in ("add_", "copy_")],
+        "methods": [vars(paddle.pir.Value).get(name) for name in ("add_", "copy_", "shape")],
         "process": (paddle.in_dynamic_mode(), paddle.is_grad_enabled()),
     }
 
@@ -78,6 +79,16 @@ def test_the_model_and_the_random_state_are_left_as_they_were(tmp_path, mode, en
     assert model(random_tensor(3, 4)).shape == [3, 4]
 
 
+def test_a_failed_trace_leaves_no_freed_values_for_the_next(tmp_path):
+    model = Busy(through_numpy)
+    with pytest.raises(EncodeError):
+        hubdesc.save(model, tmp_path / "m", input_spec=ROWS)
+    # Whether a leftover crashes depends on where the next program is allocated, so look for it directly.
+    assert not parameter_recorder._global_parameter_recorder.tensor2value
+    model.ending = paddle.tanh
+    hubdesc.save(model, tmp_path / "m", input_spec=ROWS)
+
+
 def test_saving_between_forward_and_backward(tmp_path):
     model = Busy()
     loss = model(random_tensor(3, 4)).sum()
@@ -104,7 +115,7 @@ def test_the_same_model_gives_the_same_module_anywhere(tmp_path):
 
 def in_place(x):
     y = x * 2
-    y.add_(x)
+    y.tanh_()
     return y
 
 
@@ -124,12 +135,12 @@ def with_text(x):
     return {"logits": x, "label": "cat"}
 
 
-# Paddle does not rewrite a lambda, so in one a dynamic size is the number -1.
 @pytest.mark.parametrize(
     ("function", "message"),
     [
-        (lambda x: x / x.shape[0], "output 0 differs"),
-        (lambda x: x[:, : x.shape[1]], "has shape"),
+        (lambda x: x[:, :100] if x.shape[1] > 100 else x, "cannot be traced in eval mode"),
+        (lambda x: x * 2 if paddle.in_dynamic_mode() else x, "output 0 differs"),
+        (lambda x: x[:1] if paddle.in_dynamic_mode() else x, "output 0 has shape"),
         (in_place, "output 0 differs"),
         (python_random, "random generator"),
         (numpy_random, "random generator"),

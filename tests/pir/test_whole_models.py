@@ -29,7 +29,7 @@ def fine_tune(model, data):
         optimizer.clear_grad()
     model.eval()
     state = {name: tensor.numpy() for name, tensor in model.state_dict().items()}
-    return {"before": before, "after": model(*batches[1][:-1]).numpy(), **state}
+    return {"before": before, "after": model(*batches[0][:-1]).numpy(), **state}
 """
 ELSEWHERE = """
 import pickle, sys
@@ -105,5 +105,6 @@ def runs(tmp_path_factory):
 def test_predicts_and_fine_tunes_as_the_original_class_does(runs, name):
     expected, actual = runs[name]
     assert set(actual) == set(expected)
+    assert np.abs(expected["after"] - expected["before"]).max() > 1e-3
     for key, wanted in expected.items():
         np.testing.assert_allclose(actual[key], wanted, rtol=0, atol=1e-6, err_msg=key)

@@ -28,7 +28,7 @@ _HALF_TOLERANCE = 5e-2
 _GRADIENT_TOLERANCE = 5e-2  # only a cut or a wrong path matters here; rounding grows on the way back
 _HINT = (
     "Paddle traced the method into something else. Usual causes: a dynamic size used as a Python number (fix "
-    "that axis in input_spec), an in-place method such as add_() on an intermediate tensor, a write through "
+    "that axis in input_spec), an in-place method such as tanh_() on an intermediate tensor, a write through "
     "a view, or a tensor that was computed from a parameter before the call."
 )
 _STATE_HINT = "The model keeps state between calls in Python. A graph keeps only buffers: register it as one."

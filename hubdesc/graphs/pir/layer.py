@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
+
+import paddle
 
 from hubdesc.descriptor.graph import StoredGraph
 from hubdesc.descriptor.specs import ModuleDesc, stored_tensors
@@ -51,7 +54,20 @@ class PirLayer(GraphLayer):
         self.statistic_names = self.statistic_names.union(*moved)
 
     def _run(self, signature: str, inputs: list[Any]) -> list[Any]:
-        return self._replays[signature, "train" if self.training else "eval"](inputs, self.tensor)
+        replay = self._replays[signature, "train" if self.training else "eval"]
+        outputs = replay(inputs, self.tensor)
+        if paddle.in_dynamic_mode():
+            for name in replay.program.updates:
+                self._follow_shape(name)
+        return outputs
+
+    def _follow_shape(self, name: str) -> None:
+        """A buffer that holds the last batch changes its shape, and must still be saved."""
+        spec, shape = self.origin.variables.get(name), tuple(self.tensor(name).shape)
+        if spec is not None and spec.shape != shape:
+            names = [name, *(alias for alias, first in self.origin.ties.items() if first == name)]
+            resized = dict.fromkeys(names, replace(spec, shape=shape))
+            self.origin = replace(self.origin, variables={**self.origin.variables, **resized})
 
 
 def _misfits(programs: Programs, desc: ModuleDesc) -> Iterator[str]:

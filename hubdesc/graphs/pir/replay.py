@@ -36,7 +36,7 @@ class Replay:
                 features=lacking,
                 hint="Use the Paddle release that saved the module, or a later one.",
             )
-        self._program = program
+        self.program = program
         self._has_control_flow = any(
             o.startswith(("if", "while", "create_array", "assert")) for o in operators
         )
@@ -44,14 +44,14 @@ class Replay:
         self._body = _Runner(Block(body.inputs, body.steps, (*body.outputs, *program.updates.values())))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Replay, (self._program,)
+        return Replay, (self.program,)
 
     def __deepcopy__(self, memo: object) -> Replay:
         return self
 
     def __call__(self, inputs: Sequence[Any], tensor: Callable[[str], Any]) -> list[Any]:
         """`tensor` gives a stored tensor by name."""
-        program, eager = self._program, paddle.in_dynamic_mode()
+        program, eager = self.program, paddle.in_dynamic_mode()
         if self._has_control_flow and not eager:
             raise UnsupportedError(
                 "a loaded graph with branches, loops or asserts on tensors cannot be traced again",

@@ -82,8 +82,8 @@ def trace(model: Any, entry: Entry, mode: str, names: TensorNames) -> tuple[Prog
     except Exception as error:
         raise EncodeError(
             f"{subject} cannot be traced in {mode} mode: {type(error).__name__}: {str(error).strip()}",
-            hint="A graph holds Paddle operators only, so the method cannot use a tensor's values in Python "
-            "or NumPy. Without input_spec, the model is saved without a graph.",
+            hint="A graph holds Paddle operators only: Python and NumPy see neither a tensor's values nor "
+            "its dynamic sizes. Without input_spec, the model is saved without a graph.",
         ) from error
     outputs = list(flatten_result(traced.result))
     for i, (alias, value) in enumerate(outputs or [("", traced.result)]):

@@ -1,10 +1,12 @@
 """paddle.jit.save of a loaded layer, run by Paddle's predictor."""
 
+import numpy as np
 import paddle
 import pytest
 from paddle.static import InputSpec
 
 import hubdesc
+from benchmarks.fluid_graphs import GraphBuilder
 from hubdesc.graphs.fluid.kernels.common import dense
 from hubdesc.graphs.fluid.support import CONTROL_FLOW
 from tests.fluid.recorded import RECORDINGS, as_tuple, assert_matches
@@ -60,6 +62,29 @@ def test_another_signature_is_served_from_inside_a_model(tmp_path):
     assert_matches(predict(image)[0], expected)
 
 
+def test_a_resized_convolution_is_served(tmp_path):
+    rng, graph = np.random.default_rng(0), GraphBuilder()
+    weight = graph.weight(rng.normal(0, 1, (2, 3, 1, 1)).astype("float32"))
+    maps = graph.op("conv2d", {"Input": graph.input("image", [-1, 3, -1, -1]), "Filter": weight}, "Output")
+    layer = graph.layer(graph.op("bilinear_interp", {"X": maps}, scale=2.5))
+    image = rng.normal(0, 1, (2, 3, 4, 5)).astype("float32")
+    predict = predictor_of(layer, [InputSpec([None, 3, None, None])], tmp_path)
+    assert_matches(predict(image)[0], layer(image).numpy())
+
+
+@pytest.mark.parametrize("kind", ["elementwise_div", "norm"])
+def test_a_dividend_that_is_used_again_is_served_unharmed(kind, tmp_path):
+    graph = GraphBuilder()
+    x = graph.op("tanh", {"X": graph.input("x", [-1, 3])})
+    divisor = graph.op(
+        "elementwise_mul", {"X": graph.op("exp", {"X": x}), "Y": graph.weight(np.float32([2]))}
+    )
+    divided = graph.op(kind, {"X": x} if kind == "norm" else {"X": x, "Y": divisor}, axis=-1)
+    layer = graph.layer(graph.op("sum", {"X": [divided, x, divisor]}))
+    rows = np.float32([[1, 2, 3], [-1, 0.5, 0]])
+    assert_matches(predictor_of(layer, [InputSpec([None, 3])], tmp_path)(rows)[0], layer(rows).numpy())
+
+
 def test_a_loop_is_refused(tmp_path):
     with pytest.raises(hubdesc.UnsupportedError, match="(?s)while.*cannot be exported"):
         paddle.jit.save(load("while_mini").to_layer(), str(tmp_path / "model"), [InputSpec([None, 6])])
@@ -107,6 +132,7 @@ def test_an_operator_that_cannot_be_traced_says_so(case):
         run_traced(case)
 
 
+@pytest.mark.skipif(paddle.__version__.startswith("3.0."), reason="its predictor needs a graph with weights")
 @each(lambda case: case.name in ("increment", "split", "mul"))
 def test_known_faults_of_the_predictor_are_avoided(case, tmp_path):
     layer, fed = case.layer()

@@ -79,9 +79,7 @@ class Run:
         else:
             result = KERNELS[step.type](step.settings, *arguments)
 
-        first = (
-            self.values[step.inputs[0][0]] if schema.passes_lod and step.inputs and step.inputs[0] else None
-        )
+        first = self.values[step.inputs[0][0]] if schema.passes_lod else None
         results = result if len(schema.outputs) > 1 else (result,)
         for slot, names, found in zip(schema.outputs, step.outputs, results, strict=True):
             for name, value in zip(names, found if slot.many else (found,), strict=slot.many):

@@ -162,6 +162,7 @@ _TENSORS = {
     "assign": Schema(),
     "assign_value": Schema(
         "",
+        passes_lod=False,
         shape=integers(least=0),
         dtype=Attribute(REQUIRED, lambda value: value in (2, 3, 5)),
         fp32_values=numbers(()),

@@ -104,6 +104,7 @@ class Schema:
 
     Other outputs may be declared, but are not computed. With `passes_lod`, an output that has the
     rows of the first input has its LoD too. `conflict` names attributes that cannot go together.
+    `has_gradient` is false for a discrete choice, which lets a plan that ends in one skip autograd.
     """
 
     def __init__(

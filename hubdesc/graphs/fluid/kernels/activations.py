@@ -65,6 +65,7 @@ def leaky_relu(op: Settings, x: Tensor) -> Tensor:
 
 @kernel("pow")
 def power(op: Settings, x: Tensor) -> Tensor:
+    require(is_float(x) or 0 <= op.factor < 64, "an integer's power must lie between 0 and 63")
     return paddle.pow(x, op.factor if is_float(x) else int(op.factor))
 
 

@@ -8,7 +8,15 @@ from typing import Any
 
 import paddle
 
-from hubdesc.graphs.fluid.kernels.common import Settings, Tensor, at_least_1d, is_float, kernel, require
+from hubdesc.graphs.fluid.kernels.common import (
+    Settings,
+    Tensor,
+    at_least_1d,
+    is_float,
+    kernel,
+    quotient,
+    require,
+)
 
 _LEAST_SQUARED_LENGTH = 1e-8
 
@@ -36,7 +44,7 @@ def _binary(function: Callable[[Tensor, Tensor], Tensor]) -> Callable[..., Tenso
 
 def _divide(x: Tensor, y: Tensor) -> Tensor:
     if is_float(x):
-        return paddle.divide(x, y)
+        return quotient(x, y)
     # Integers round towards zero.
     return paddle.floor_divide(paddle.abs(x), paddle.abs(y)) * paddle.sign(x) * paddle.sign(y)
 
@@ -176,7 +184,7 @@ def cos_sim(op: Settings, x: Tensor, y: Tensor) -> Tensor:
     require(x.shape[1:] == y.shape[1:], "the vectors have different sizes")
     x, y = paddle.flatten(x, 1), paddle.flatten(y, 1)
     x_length, y_length = (paddle.sqrt(paddle.clip(dot(a, a), min=_LEAST_SQUARED_LENGTH)) for a in (x, y))
-    return dot(x, y) / (x_length * y_length)
+    return quotient(dot(x, y), x_length * y_length)
 
 
 @kernel("arg_max")

@@ -87,6 +87,13 @@ def chosen_sizes(each: Sequence[Tensor], whole: Tensor | None, fixed: Sequence[i
     return [n if n > 0 else part.reshape([]) for n, part in zip(fixed, each, strict=True)]
 
 
+def quotient(x: Tensor, y: Tensor) -> Tensor:
+    """`x / y`. Paddle's predictor overwrites `x` when it divides in float32, even if `x` is used again."""
+    if paddle.in_dynamic_mode():
+        return paddle.divide(x, y)
+    return paddle.divide(x.astype("float64"), y.astype("float64")).astype(x.dtype)
+
+
 def at_least_1d(x: Tensor) -> Tensor:
     """Fluid has no tensors without axes."""
     return x if x.ndim else paddle.reshape(x, [1])

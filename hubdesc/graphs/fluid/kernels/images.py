@@ -9,10 +9,12 @@ from paddle.nn import functional
 from hubdesc.graphs.fluid.kernels.common import (
     Settings,
     Tensor,
+    along,
     constant,
     kernel,
     known_sizes,
     on_host,
+    quotient,
     require,
     size,
 )
@@ -94,18 +96,15 @@ def resize(op: Settings, x: Tensor, whole: Tensor | None, each: list[Tensor]) ->
     require(
         len(sizes) == 2 and all(n > 0 for n in sizes if type(n) is int), "the output size is not positive"
     )
-    if op.interp_method == "nearest":
-        for axis, wanted in enumerate(sizes, 2):
-            x = paddle.index_select(x, _nearest(size(x, axis), wanted, op.align_corners), axis)
-        return x
+    # Paddle's own resize treats a single pixel differently, and its predictor can fail on it.
+    if op.interp_method == "bilinear" and paddle.in_dynamic_mode() and 1 not in sizes:
+        mode = 1 if op.align_corners else op.align_mode
+        return functional.interpolate(
+            x, sizes, mode="bilinear", align_corners=op.align_corners, align_mode=mode
+        )
     for axis, wanted in enumerate(sizes, 2):
-        # To Fluid, a single pixel is the first one.
-        if type(wanted) is not int:
-            x = paddle.slice(x, [axis], [0], [(wanted > 1).astype("int64") * size(x, axis) + 1])
-        elif wanted == 1:
-            x = paddle.slice(x, [axis], [0], [1])
-    mode = 1 if op.align_corners else op.align_mode
-    return functional.interpolate(x, sizes, mode="bilinear", align_corners=op.align_corners, align_mode=mode)
+        x = _resize_axis(op, x, axis, wanted)
+    return x
 
 
 def _resized(op: Settings, x: Tensor, given: Tensor | None) -> list[int | Tensor]:
@@ -125,12 +124,24 @@ def _float32(n: int | Tensor) -> Tensor:
     return paddle.full([], n, "float32") if isinstance(n, int) else n.astype("float32")
 
 
-def _nearest(length: int | Tensor, wanted: int | Tensor, align_corners: bool) -> Tensor:
-    """The source of each pixel. In float32, as in Fluid: exact arithmetic differs at some sizes."""
-    ends = int(align_corners)
-    ratio = _float32(length - ends) / paddle.clip(_float32(wanted - ends), min=1.0)
-    pixels = constant(np.arange(wanted)) if isinstance(wanted, int) else paddle.arange(wanted)
-    return ((pixels.astype("float32") * ratio).astype("float64") + ends / 2).astype("int64")
+def _resize_axis(op: Settings, x: Tensor, axis: int, wanted: int | Tensor) -> Tensor:
+    """In float32, as in Fluid: exact arithmetic picks other pixels at some sizes."""
+    length, ends = _float32(size(x, axis)), float(op.align_corners)
+    count = _float32(wanted)
+    ratio = quotient(length - ends, paddle.clip(count - ends, min=1.0)) * (count > 1).astype("float32")
+    pixels = (constant(np.arange(wanted)) if isinstance(wanted, int) else paddle.arange(wanted)).astype(
+        "float32"
+    )
+    if op.interp_method == "nearest":
+        return paddle.index_select(x, ((pixels * ratio).astype("float64") + ends / 2).astype("int64"), axis)
+    half = 0.5 if op.align_mode == 0 and not op.align_corners else 0.0
+    source = functional.relu((pixels + half) * ratio - half)
+    first = paddle.floor(source)
+    low, high = (
+        paddle.index_select(x, paddle.minimum(index, length - 1).astype("int64"), axis)
+        for index in (first, first + 1)
+    )
+    return low + (high - low) * along((source - first).astype(x.dtype), axis, 4)
 
 
 @kernel("pad2d")

@@ -7,7 +7,16 @@ import math
 import paddle
 from paddle.nn import functional
 
-from hubdesc.graphs.fluid.kernels.common import Settings, Tensor, along, kernel, known_sizes, require, size
+from hubdesc.graphs.fluid.kernels.common import (
+    Settings,
+    Tensor,
+    along,
+    kernel,
+    known_sizes,
+    quotient,
+    require,
+    size,
+)
 
 
 def _require_one_each(count: int, *vectors: Tensor | None) -> None:
@@ -65,7 +74,7 @@ def instance_norm(op: Settings, x: Tensor, scale: Tensor, bias: Tensor) -> Tenso
 @kernel("norm")
 def norm(op: Settings, x: Tensor) -> tuple[Tensor, Tensor]:
     length = paddle.sqrt(paddle.sum(x * x, op.axis, keepdim=True) + op.epsilon)
-    return x / length, length
+    return quotient(x, length), length
 
 
 @kernel("lrn")

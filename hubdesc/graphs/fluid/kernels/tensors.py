@@ -123,7 +123,11 @@ def expand(op: Settings, x: Tensor, whole: Tensor | None, each: list[Tensor]) ->
 
 @kernel("concat")
 def concat(op: Settings, parts: list[Tensor | Ragged]) -> Tensor | Ragged:
-    joined = paddle.concat(list(map(dense, parts)), op.axis)
+    tensors = list(map(dense, parts))
+    if all(0 in tensor.shape for tensor in tensors):  # which Paddle 3.0 refuses
+        joined = constant(np.concatenate(list(map(on_host, tensors)), op.axis))
+    else:
+        joined = paddle.concat(tensors, op.axis)
     if op.axis % joined.ndim == 0 and all(isinstance(part, Ragged) for part in parts):
         return Ragged(joined, [length for part in parts for length in part.lengths])
     return joined

@@ -43,6 +43,7 @@ def _as_data(folder: ModuleFolder, names: list[str], narrowed: bool) -> dict[str
 
     return {
         "format": folder.format,
+        "digest": folder.digest if folder.format == "hubdesc" else None,  # PaddleHub's needs the weights
         "info": desc.info,
         "extra_info": desc.extra_info,
         "signatures": desc.signatures,

@@ -17,7 +17,7 @@ from hubdesc.live.describing import describe_view
 from hubdesc.live.models import LayerView, open_model
 from hubdesc.live.optimizers.clips import honours_clips
 from hubdesc.live.private import Tensor
-from hubdesc.live.tensors import as_paddle_array, memory_of, to_tensor
+from hubdesc.live.tensors import memory_of, to_tensor
 from hubdesc.store.weights import Reader, Weights
 from hubdesc.values.registry import Registry
 from hubdesc.values.sameness import same
@@ -164,5 +164,6 @@ def _overlapping(extents: dict[str, tuple[int, int]]) -> set[str]:
 
 def _fill_scope(names: list[str], reader: Reader) -> None:
     for name in names:
-        values = paddle.static.global_scope().var(name).get_tensor()
-        values.set(as_paddle_array(reader.read(name)), private.current_place())
+        with paddle.base.dygraph.guard():
+            values = to_tensor(reader.read(name))
+        private.adopt(paddle.static.global_scope().var(name), values)

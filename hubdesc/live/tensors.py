@@ -64,9 +64,5 @@ def to_tensor(array: Array, place: Any = None) -> Tensor:
     dtype = array.dtype.name
     if dtype.startswith("float8"):
         return paddle.to_tensor(array.view("int8"), place=place).view(dtype)
-    return paddle.to_tensor(as_paddle_array(array), place=place)
-
-
-def as_paddle_array(array: Array) -> Array:
-    """Paddle takes uint16 for bfloat16."""
-    return array.view("uint16") if array.dtype.name == "bfloat16" else array
+    # Paddle takes uint16 for bfloat16.
+    return paddle.to_tensor(array.view("uint16") if dtype == "bfloat16" else array, place=place)

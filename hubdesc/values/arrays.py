@@ -37,11 +37,13 @@ def describe_dtype(dtype: np.dtype[Any]) -> str | tuple[Any, ...]:
     if dtype.metadata is None and not dtype.hasobject:
         if dtype.type.__name__ in _NAMED and dtype.isnative:
             return str(dtype.type.__name__)
-        if dtype.fields is not None and dtype.type is np.void and len(dtype.fields) == len(dtype.names or ()):
-            return dtype.itemsize, *(
-                (name, field[1], describe_dtype(field[0].base), field[0].shape)
-                for name, field in dtype.fields.items()
-            )
+        if dtype.fields is not None and dtype.type is np.void:
+            fields: list[Any] = [(name, *dtype.fields[name], None)[:4] for name in dtype.names or ()]
+            if all(title is None or type(title) is str for *_, title in fields):
+                parts = [
+                    (name, title, at, describe_dtype(of.base), of.shape) for name, of, at, title in fields
+                ]
+                return dtype.itemsize, dtype.isalignedstruct, *parts
         if _TYPE_STRING.fullmatch(dtype.str) and np.dtype(dtype.str) == dtype and dtype.fields is None:
             return dtype.str
     raise EncodeError(f"NumPy's dtype {dtype} cannot be stored", hint="Convert it with astype() or tolist().")
@@ -66,13 +68,14 @@ def _copy_fields(source: Any, target: Any) -> None:
 
 def _read_dtype(description: Any) -> Any:
     if type(description) is tuple:
-        size, *fields = description
-        layout: Any = {
-            "names": [name for name, _, _, _ in fields],
-            "offsets": [offset for _, offset, _, _ in fields],
-            "formats": [(_read_dtype(inner), shape) for _, _, inner, shape in fields],
-            "itemsize": size,
-        }
+        size, aligned, *fields = description
+        layout: Any = {"names": [], "titles": [], "offsets": [], "formats": []}
+        for name, title, offset, inner, shape in fields:
+            if type(name) is not str or not (title is None or type(title) is str):
+                raise DecodeError("an array's field has a name that is not text")
+            for key, part in zip(layout, (name, title, offset, (_read_dtype(inner), shape)), strict=True):
+                layout[key].append(part)
+        layout |= {"itemsize": size, "aligned": aligned}
         dtype = np.dtype(layout)
     elif description in _NAMED or _TYPE_STRING.fullmatch(description):
         dtype = named_dtype(description)

@@ -11,7 +11,7 @@ from hubdesc import module_desc_pb2 as pb
 from hubdesc.errors import DecodeError, HubDescError
 from hubdesc.values import arrays, paddle_types
 from hubdesc.values.leaves import READERS
-from hubdesc.values.limits import MAX_DEPTH, TOO_DEEP, key_step, locate
+from hubdesc.values.limits import CROWDED, MAX_DEPTH, TOO_DEEP, are_crowded, key_step, locate
 from hubdesc.values.object_spec import ObjectSpec
 from hubdesc.values.records import from_lines
 
@@ -122,11 +122,11 @@ class Decoder:
 
     def _dict(self, message: Any, depth: int) -> dict[Any, Any]:
         keys = message.keys[:] or from_lines(message.key_lines) or message.int_keys[:]
-        keys = keys or [self._value(key, depth) for key in message.key_items]
+        keys = keys or _hashable([self._value(key, depth) for key in message.key_items])
         return _distinct(dict(zip(keys, self._run(message, depth, keys), strict=True)), keys)
 
     def _set(self, message: Any, depth: int) -> set[Any]:
-        members = self._run(message, depth)
+        members = _hashable(self._run(message, depth))
         return _distinct(set(members), members)
 
     def _records(self, message: Any, depth: int) -> list[dict[str, Any]]:
@@ -162,7 +162,7 @@ class Decoder:
         return [self._keyed_entry(data[str(index)], index, depth) for index in range(len(data))]
 
     def _keyed_set(self, message: Any, depth: int) -> set[Any]:
-        members = [_as_member(member) for member in self._keyed_list(message.set, depth)]
+        members = _hashable([_as_member(member) for member in self._keyed_list(message.set, depth)])
         return _distinct(set(members), members)
 
     def _keyed_dict(self, entries: Any, depth: int) -> dict[Any, Any]:
@@ -172,6 +172,7 @@ class Decoder:
         for text, item in sorted(entries.data.items(), key=lambda pair: pair[0]):
             key = _KEY_PARSERS[key_types.get(text, pb.STRING)](text)
             pairs.append((key, self._keyed_entry(item, key, depth)))
+        _hashable([key for key, _ in pairs])
         return _distinct(dict(pairs), pairs)
 
     def _keyed_object(self, message: Any, depth: int) -> ObjectSpec:
@@ -192,6 +193,12 @@ _CONTAINERS: dict[int, Callable[[Decoder, Any, int], Any]] = {
     pb.MAP: lambda self, message, depth: self._keyed_dict(message.map, depth),
     pb.OBJECT: Decoder._keyed_object,
 }
+
+
+def _hashable(keys: list[Any]) -> list[Any]:
+    if are_crowded(keys):
+        raise DecodeError(CROWDED)
+    return keys
 
 
 def _distinct(collection: C, stored: Sequence[Any]) -> C:

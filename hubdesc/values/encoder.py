@@ -16,7 +16,16 @@ from hubdesc.frozen import FrozenMap
 from hubdesc.values import arrays
 from hubdesc.values.expansion import expanded_size
 from hubdesc.values.leaves import INT_MAX, INT_MIN, WRITERS, Node, leaf_size
-from hubdesc.values.limits import MAX_DEPTH, RAISE_THE_LIMIT, TOO_DEEP, key_step, locate, too_large
+from hubdesc.values.limits import (
+    CROWDED,
+    MAX_DEPTH,
+    RAISE_THE_LIMIT,
+    TOO_DEEP,
+    are_crowded,
+    key_step,
+    locate,
+    too_large,
+)
 from hubdesc.values.object_spec import ObjectSpec, is_text
 from hubdesc.values.records import LONG, are_records, as_lines
 from hubdesc.values.registry import Registry, or_built_in, spec_of
@@ -219,12 +228,14 @@ class Encoder:
             nodes.append(self._node(member, depth))
             if self._objects > objects:
                 with_objects.append(_serialized(nodes[-1]))
+        if not with_objects and are_crowded(members):
+            raise EncodeError(CROWDED)
         if len(set(with_objects)) < len(with_objects):
             raise EncodeError("two keys or set members are objects with the same fields")
         return nodes
 
     def _set(self, node: Node, members: set[Any] | frozenset[Any], depth: int) -> Node:
-        if set(map(type, members)) in ({int}, {str}):
+        if set(map(type, members)) in ({int}, {str}) and not are_crowded(members):
             return self._run(node, sorted(members), depth)
         node["items"] = sorted(self._members(list(members), depth), key=_serialized)
         return node

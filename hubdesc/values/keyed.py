@@ -7,14 +7,14 @@ import enum
 import inspect
 import math
 from collections import OrderedDict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from hubdesc import module_desc_pb2 as pb
 from hubdesc.errors import DecodeError, EncodeError, UsageError
 from hubdesc.frozen import FrozenMap
 from hubdesc.values import paddle_types
-from hubdesc.values.codec import check_message, decode, encode
+from hubdesc.values.codec import check_message, decode, dumps, encode
 from hubdesc.values.encoder import Encoder
 from hubdesc.values.leaves import INT_MAX, INT_MIN, Node, is_built_in, is_leaf_type
 from hubdesc.values.limits import MAX_BYTES, MAX_DEPTH, TOO_DEEP, key_step, locate, too_large
@@ -48,13 +48,32 @@ def from_pyobj_to_flexible_data(
     except EncodeError as error:
         locate(error, "value")
         raise
-    message = encode(plain)  # first, for its checks
-    if simplifier.deepest <= _MAX_KEYED_DEPTH:
+    keyed = simplifier.deepest <= _MAX_KEYED_DEPTH
+    _require_size(_entry_bytes(plain, {}) if keyed else 0)
+    message = encode(plain)  # for its checks, if nothing else
+    if keyed:
         message = pb.FlexibleData()
         _write(plain, message, Encoder(None, MAX_BYTES))
-        if message.ByteSize() > MAX_BYTES:
-            raise EncodeError(too_large(MAX_BYTES), hint="hubdesc.encode writes a smaller layout.")
+        _require_size(message.ByteSize())
     fd.CopyFrom(message)
+
+
+def _require_size(size: int) -> None:
+    if size > MAX_BYTES:
+        raise EncodeError(too_large(MAX_BYTES), hint="hubdesc.encode writes a smaller layout.")
+
+
+def _entry_bytes(value: Any, known: dict[int, int]) -> int:
+    """The least that the layout spends on keys and tags, found without expanding shared parts."""
+    items = value.fields if type(value) is ObjectSpec else value
+    if type(items) not in (list, set, dict, FrozenMap):
+        return 0
+    if id(value) not in known:
+        is_mapping = isinstance(items, Mapping)
+        inner = items.values() if is_mapping else items
+        size = 2 + sum((13 if is_mapping else 7) + _entry_bytes(item, known) for item in inner)
+        known[id(value)] = 0 if is_mapping and not _keys_survive(items) else size
+    return known[id(value)]
 
 
 def from_flexible_data_to_pyobj(fd: pb.FlexibleData, registry: Registry | None = None) -> Any:
@@ -165,7 +184,7 @@ def _write(value: Any, message: pb.FlexibleData, packer: Encoder) -> None:
             _write(item, message.list.data[str(index)], packer)
     elif cls is set:
         message.type = pb.SET
-        for index, item in enumerate(value):
+        for index, item in enumerate(sorted(value, key=dumps)):
             _write(item, message.set.data[str(index)], packer)
     elif cls is dict and _keys_survive(value):
         message.type = pb.MAP

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import json
 import reprlib
+from collections import Counter
+from collections.abc import Collection
 
 from hubdesc.errors import HubDescError, UsageError
 
@@ -12,6 +14,7 @@ MAX_BYTES = 100_000_000
 PROTOBUF_MAX_BYTES = 2**31 - 1
 
 TOO_DEEP = f"values nest more than {MAX_DEPTH} deep"
+CROWDED = "thousands of keys or set members have the same hash"
 RAISE_THE_LIMIT = "Store large data as weights or assets, or pass a larger max_bytes= to write and to read."
 
 
@@ -23,6 +26,13 @@ def byte_limit(max_bytes: int) -> int:
 
 def too_large(limit: int) -> str:
     return f"the message is larger than the limit of {limit:,} bytes"
+
+
+def are_crowded(keys: Collection[object]) -> bool:
+    """Ints can be chosen to share one hash, and a dict of them takes quadratic time to build."""
+    if len(keys) < 1000:
+        return False
+    return sum(count * count for count in Counter(map(hash, keys)).values()) > 10**7 + 64 * len(keys)
 
 
 def key_step(key: object) -> str:

@@ -4,7 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from datetime import date, timedelta
+from decimal import Decimal
+from pathlib import PurePath
 from typing import Any
+from uuid import UUID
+
+import numpy as np
 
 from hubdesc.errors import UsageError
 from hubdesc.frozen import FrozenMap
@@ -34,11 +40,21 @@ class ObjectSpec:
 
 
 def _digest(value: Any) -> Any:
-    if type(value) is tuple:
-        return tuple(map(_digest, value))
-    if type(value) is float:
-        return value.hex()
-    return value if type(value) in (bool, int, str, bytes, ObjectSpec) else None
+    """Equal for values that are the same, and seldom for others."""
+    cls = type(value)
+    if cls is range:
+        return _digest((value.start, value.stop, value.step))
+    if isinstance(value, Mapping | list | tuple):
+        return tuple(map(_digest, value.items() if isinstance(value, Mapping) else value))
+    if cls in (set, frozenset):
+        return frozenset(map(_digest, value))
+    if cls in (int, float, bytearray):
+        return hex(value) if cls is int else value.hex()
+    if isinstance(value, np.ndarray | np.generic):
+        return None if value.dtype.names else value.tobytes()
+    if cls in (bool, str, bytes, ObjectSpec):
+        return value
+    return str(value) if isinstance(value, complex | date | timedelta | Decimal | PurePath | UUID) else None
 
 
 def is_text(value: object) -> bool:

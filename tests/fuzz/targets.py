@@ -1,0 +1,180 @@
+"""The readers, as functions of bytes. Each must return or raise a HubDescError."""
+
+import contextlib
+import dataclasses
+import functools
+import io
+import shutil
+import tempfile
+import warnings
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+from types import SimpleNamespace
+
+import hubdesc
+from hubdesc.cli import output, settings
+from hubdesc.descriptor import wire_form
+from hubdesc.descriptor.outline import Outline
+from hubdesc.graphs.fluid import plan, support
+from hubdesc.legacy import descriptors, fluid_graph, weight_files
+from hubdesc.store import archives, layout
+from hubdesc.store.files import naming
+from hubdesc.values.sameness import same
+from hubdesc.wire import envelope_pb2, fluid_pb2, paddlehub_pb2
+from tests import examples
+
+REGISTRY = examples.registry()
+MODULES = sorted(examples.PADDLEHUB.glob("*/module"))
+HEADER = 14
+
+
+@dataclasses.dataclass
+class Target:
+    read: Callable[[bytes], object]
+    seeds: Callable[[], list[bytes]]
+    schemas: tuple = ()  # with these, a mutation can change one field and leave the rest parsable
+
+    def __call__(self, data):
+        """Whether the input was accepted."""
+        with warnings.catch_warnings(), contextlib.suppress(hubdesc.HubDescError):
+            warnings.simplefilter("ignore")
+            self.read(data)
+            return True
+        return False
+
+
+def sealed(kind, payload):
+    """The payload behind a header with the right checksum."""
+    opening = b"\rHUBD\x10" + bytes([kind]) + b"\x18\x01%"
+    return opening + zlib.crc32(opening + payload).to_bytes(4, "little") + payload
+
+
+def read_value(payload):
+    data = sealed(1, payload)
+    value = hubdesc.loads(data, build=False)
+    try:
+        again = hubdesc.loads(hubdesc.dumps(value), build=False)
+    except hubdesc.HubDescError as error:
+        raise AssertionError("a value that was read cannot be written") from error
+    assert same(again, value)
+    with contextlib.redirect_stdout(io.StringIO()):
+        output.say_json(value)
+    if b"Decay" not in payload and b"Clip" not in payload:  # these would import Paddle
+        hubdesc.loads(data, registry=REGISTRY)
+
+
+def value_seeds():
+    packed = [hubdesc.dumps(value, registry=REGISTRY) for value in examples.every_kind_of_value().values()]
+    keyed = [
+        envelope_pb2.Envelope(value=hubdesc.module_desc_pb2.FlexibleData.FromString(path.read_bytes()))
+        for path in sorted(examples.PADDLEHUB.glob("values/flexible_double_[34]*.pb"))
+    ]
+    return [data[HEADER:] for data in packed] + [message.SerializeToString() for message in keyed]
+
+
+def read_descriptor(payload):
+    desc, manifest = wire_form.read(sealed(2, payload), REGISTRY, 10**6)
+    if manifest:
+        layout.check_manifest(manifest)
+    Outline(desc, desc.params).rows()
+    assert all(map(str, hubdesc.diff(desc, examples.full_descriptor())))
+    assert hubdesc.ModuleDesc.from_bytes(desc.to_bytes(registry=REGISTRY), registry=REGISTRY) == desc
+
+
+def descriptor_seeds():
+    with tempfile.TemporaryDirectory() as folder:
+        hubdesc.load(examples.PADDLEHUB / "word2vec" / "module").save(folder)
+        stored = Path(folder, "hubdesc.pb").read_bytes()
+    return [examples.full_descriptor().to_bytes()[HEADER:], stored[HEADER:]]
+
+
+GENERATIONS = ("mlp_float", "senta_cnn_mini", "rich_meta")
+
+
+@functools.cache
+def graph_of(name, prefix):
+    stored = (examples.PADDLEHUB / name / "module" / "model" / "__model__").read_bytes()
+    return fluid_graph.parse_graph(fluid_graph.strip_prefix(stored, prefix))
+
+
+def read_paddlehub(data):
+    old = descriptors.parse_descriptor(data)
+    name = GENERATIONS[("flexible_float", "flexible_double", "module_attr").index(old.generation)]
+    graph = graph_of(name, "@HUB_rich_meta@" if name == "rich_meta" else "@HUB@")
+    desc = descriptors.to_module_desc(old, graph, REGISTRY)
+    assert hubdesc.ModuleDesc.from_bytes(desc.to_bytes(registry=REGISTRY), registry=REGISTRY) == desc
+
+
+def read_fluid_graph(data):
+    graph = fluid_graph.parse_graph(fluid_graph.strip_prefix(data, "@HUB@"))
+    if support.unsupported_in(graph):
+        return
+    ops = graph.blocks[0].ops
+    fed = tuple(name for op in ops if op.type == "feed" for name in op.outputs.get("Out", ()))
+    fetched = tuple(name for op in ops if op.type == "fetch" for name in op.inputs.get("X", ()))
+    plan.plan_signature(
+        "all", plan.compile_graph(graph), fed, fetched, set(descriptors.weight_variables(graph))
+    )
+
+
+def graph_seeds():
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        return [hubdesc.load(module)._folder.graph().parts["program.pb"] for module in MODULES]
+
+
+def read_archive(data):
+    with tempfile.TemporaryDirectory() as folder, naming("archive"):
+        Path(folder, "archive").write_bytes(data)
+        Path(folder, "out").mkdir()
+        archives.unpack(Path(folder, "archive"), Path(folder, "out"))
+        assert sorted(path.name for path in Path(folder).iterdir()) == ["archive", "out"]
+
+
+def archive_seeds():
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "m", "assets").mkdir(parents=True)
+        Path(folder, "m", "assets", "词表").write_text("abc" * 50)
+        made = [shutil.make_archive(f"{folder}/a", kind, folder, "m") for kind in ("zip", "gztar")]
+        return [Path(path).read_bytes() for path in made]
+
+
+def walk_path(data):
+    path = data.decode(errors="surrogateescape")
+    root = SimpleNamespace(layers=[SimpleNamespace(w=[1, 2]), (3, 4)], heads={"en": {0: "x"}}, name="abc")
+    hubdesc.rhasattr(root, path)
+    hubdesc.rgetattr(root, path, None)
+    with contextlib.suppress(hubdesc.HubDescError):
+        hubdesc.igetattr(root, path)
+    hubdesc.rgetattr(root, path)
+
+
+def parse_setting(data):
+    text = data.decode(errors="surrogateescape")
+    with contextlib.suppress(hubdesc.HubDescError):
+        settings.parse_info([text])
+    hubdesc.ParamSpec(**settings.parse_attributes([text]))
+
+
+SETTINGS = (
+    *("trainable=no", "learning_rate=1E-7", "regularizer=L2Decay(1e-7)", "clip=none", "version=1.10"),
+    *("clip=ClipGradByGlobalNorm(1, group_name='a', auto_skip_clip=true)", "clip=ClipGradByValue(5, -1)"),
+)
+TARGETS = {
+    "values": Target(read_value, value_seeds, (envelope_pb2.Envelope,)),
+    "descriptors": Target(read_descriptor, descriptor_seeds, (envelope_pb2.Envelope,)),
+    "paddlehub": Target(
+        read_paddlehub,
+        lambda: [(examples.PADDLEHUB / n / "module" / "module_desc.pb").read_bytes() for n in GENERATIONS],
+        (paddlehub_pb2.AttrDesc, paddlehub_pb2.DoubleDesc, paddlehub_pb2.FloatDesc),
+    ),
+    "weight_files": Target(
+        lambda data: weight_files.read_header(io.BytesIO(data)),
+        lambda: [path.read_bytes() for path in sorted(MODULES[3].glob("model/*.b_0"))],
+    ),
+    "fluid_graphs": Target(read_fluid_graph, graph_seeds, (fluid_pb2.ProgramDesc,)),
+    "attribute_paths": Target(walk_path, lambda: [b"layers[0].w[-1]", b'heads["en"][0]', b"layers.1.0"]),
+    "settings": Target(parse_setting, lambda: [text.encode() for text in SETTINGS]),
+    "archives": Target(read_archive, archive_seeds),
+}

@@ -1,0 +1,21 @@
+import random
+
+import pytest
+
+from tests.fuzz.mutation import mutate_bytes, mutate_message
+from tests.fuzz.targets import TARGETS
+
+
+@pytest.mark.parametrize("name", TARGETS)
+def test_any_input_gives_a_result_or_a_hubdesc_error(name):
+    target, rng = TARGETS[name], random.Random(0)
+    seeds = target.seeds()
+    assert any(map(target, seeds))
+    accepted = set()
+    for _ in range(300 if name in ("fluid_graphs", "paddlehub", "archives") else 1500):
+        seed = rng.choice(seeds)
+        by_field = target.schemas and rng.random() < 0.7
+        accepted.add(
+            target(mutate_message(seed, target.schemas, rng) if by_field else mutate_bytes(seed, rng))
+        )
+    assert accepted == {True, False}

@@ -1,0 +1,34 @@
+"""Fuzz one reader with coverage: `python -m tests.fuzz.with_atheris TARGET CORPUS -max_total_time=600`."""
+
+import random
+import sys
+from pathlib import Path
+
+import atheris
+
+with atheris.instrument_imports(include=["hubdesc"]):
+    from tests.fuzz.mutation import mutate_message
+    from tests.fuzz.targets import TARGETS
+
+
+def main(name, corpus, *options):
+    target = TARGETS[name]
+    Path(corpus).mkdir(parents=True, exist_ok=True)
+    for index, seed in enumerate(target.seeds()):
+        Path(corpus, f"seed-{index}").write_bytes(seed)
+
+    def mutate(data, max_size, seed):
+        if target.schemas and seed % 3:
+            return mutate_message(data, target.schemas, random.Random(seed))[:max_size]
+        return atheris.Mutate(data, max_size)
+
+    def run(data):
+        target(data)
+
+    limits = ["-timeout=10", "-rss_limit_mb=1024", f"-artifact_prefix={corpus}-"]
+    atheris.Setup([sys.argv[0], corpus, *limits, *options], run, custom_mutator=mutate)
+    atheris.Fuzz()
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,58 @@
+"""Modules made, and damaged, without Paddle."""
+
+import shutil
+
+import numpy as np
+
+import hubdesc
+from hubdesc.store import locations
+from hubdesc.store.shards import TensorSource
+from hubdesc.store.staging import Draft
+from tests.examples import PADDLEHUB
+
+
+def write(path, arrays, *, specs=None, assets=None, graph=None, max_shard_size=10**9, **fields):
+    params = {name: hubdesc.ParamSpec(shape=a.shape, dtype=a.dtype.name) for name, a in arrays.items()}
+    draft = Draft(
+        desc=hubdesc.ModuleDesc(params=params | (specs or {}), **fields),
+        weights={name: TensorSource(a.shape, a.dtype.name, a.copy) for name, a in arrays.items()},
+        optimizer_state={},
+        assets=assets or {},
+        graph=graph,
+        registry=None,
+        max_shard_size=max_shard_size,
+        max_bytes=10**8,
+    )
+    locations.write(path, draft.stage, overwrite=True)
+    return path
+
+
+def write_version(path, version, size=100):
+    """A module of two shards and an asset, all of which tell its version."""
+    arrays = {name: np.full(size, version, "float32") for name in ("a.weight", "b.weight")}
+    assets = {"sub/词 #1.txt": str(version).encode()}
+    return write(path, arrays, assets=assets, info={"version": str(version)}, max_shard_size=4 * size)
+
+
+def version_of(module):
+    """The version, once it is sure that all the parts agree on it."""
+    version = int(module.desc.info["version"])
+    assert [set(array.tolist()) for array in module.weights.values()] == [{version}] * 2
+    assert module.assets["sub/词 #1.txt"].read_text() == str(version)
+    return version
+
+
+def sample(name, folder):
+    return shutil.copytree(PADDLEHUB / name / "module", folder / name)
+
+
+def flip(file, at):
+    data = bytearray(file.read_bytes())
+    data[at] ^= 1
+    file.write_bytes(data)
+
+
+def files_in(folder):
+    return {
+        path.relative_to(folder).as_posix(): path.read_bytes() for path in folder.rglob("*") if path.is_file()
+    }

@@ -1,0 +1,133 @@
+import io
+import shutil
+import stat
+import tarfile
+import zipfile
+
+import numpy as np
+import pytest
+
+import hubdesc
+from tests.examples import PADDLEHUB
+from tests.modules.building import files_in, flip, sample, version_of, write, write_version
+
+KINDS = pytest.mark.parametrize(("kind", "suffix"), [("gztar", ".tar.gz"), ("zip", ".zip")])
+
+
+@KINDS
+def test_a_folder_keeps_its_digest_through_an_archive(tmp_path, kind, suffix):
+    folder = write_version(tmp_path / "a", 1)
+    hubdesc.load(folder).save(tmp_path / f"模型 1{suffix}")
+    packed = hubdesc.load(tmp_path / f"模型 1{suffix}")
+    assert (version_of(packed), packed.digest) == (1, hubdesc.load(folder).digest)
+    packed.save(tmp_path / "b")
+    shutil.unpack_archive(tmp_path / f"模型 1{suffix}", tmp_path / "c", kind)
+    assert files_in(tmp_path / "b") == files_in(tmp_path / "c") == files_in(folder)
+    assert (
+        write_version(tmp_path / f"again{suffix}", 1).read_bytes()
+        == (tmp_path / f"模型 1{suffix}").read_bytes()
+    )
+
+
+@KINDS
+@pytest.mark.parametrize("top", [True, False])
+def test_archives_of_other_tools_with_or_without_a_top_folder(tmp_path, kind, suffix, top):
+    for folder in (write_version(tmp_path / "new", 1), sample("word2vec", tmp_path)):
+        where = (tmp_path, folder.name) if top else (folder,)
+        assert (
+            hubdesc.load(shutil.make_archive(f"{folder}-packed", kind, *where)).digest
+            == hubdesc.load(folder).digest
+        )
+
+
+def test_paddlehubs_own_archive():
+    (archive,) = PADDLEHUB.glob("*/*.tar.gz")
+    assert hubdesc.load(archive).digest == hubdesc.load(archive.parent / "module").digest
+
+
+def test_a_macos_zip(tmp_path):
+    class Unflagged(zipfile.ZipInfo):
+        def _encodeFilenameFlags(self):
+            return self.filename.encode(), self.flag_bits
+
+    with zipfile.ZipFile(tmp_path / "mac.zip", "w") as packed:
+        for name, content in files_in(write_version(tmp_path / "a", 1)).items():
+            packed.writestr(Unflagged(f"模型/{name}"), content)
+        for name in ("__MACOSX/模型/._hubdesc.pb", "模型/.DS_Store", ".DS_Store"):
+            packed.writestr(Unflagged(name), b"x")
+    assert version_of(hubdesc.load(tmp_path / "mac.zip")) == 1
+
+
+def archive_with(path, entries):
+    """Each entry is a name, its bytes, and whether it is a link."""
+    if path.suffix == ".zip":
+        with zipfile.ZipFile(path, "w") as packed:
+            for name, content, is_link in entries:
+                entry = zipfile.ZipInfo(name)
+                entry.external_attr = stat.S_IFLNK << 16 if is_link else 0
+                packed.writestr(entry, content, zipfile.ZIP_DEFLATED)
+        return path
+    with tarfile.open(path, "w:gz") as packed:
+        for name, content, is_link in entries:
+            entry = tarfile.TarInfo(name)
+            if is_link:
+                entry.type, entry.linkname = tarfile.SYMTYPE, content.decode()
+            else:
+                entry.size = len(content)
+            packed.addfile(entry, io.BytesIO(content))
+    return path
+
+
+@KINDS
+@pytest.mark.filterwarnings("ignore:Duplicate name")
+@pytest.mark.parametrize(
+    ("name", "size", "is_link", "message"),
+    [
+        ("../escaped", 1, False, "leads out"),
+        ("a/../../escaped", 1, False, "leads out"),
+        ("..\\escaped", 1, False, "leads out"),
+        ("{}/escaped", 1, False, "leads out"),
+        ("link", 1, True, "link"),
+        ("hubdesc.pb", 1, False, "twice"),
+        ("zeros", 40_000_000, False, "100 times its size"),
+    ],
+)
+def test_dangerous_entries_are_refused(tmp_path, kind, suffix, name, size, is_link, message):
+    entries = [(name, content, False) for name, content in files_in(write_version(tmp_path / "a", 1)).items()]
+    archive = archive_with(
+        tmp_path / f"bad{suffix}", [*entries, (name.format(tmp_path), b"0" * size, is_link)]
+    )
+    with pytest.raises(hubdesc.DecodeError, match=message) as caught:
+        hubdesc.load(archive)
+    assert caught.value.file == str(archive)
+    assert not (tmp_path / "escaped").exists()
+
+
+def test_a_huge_tar_header_is_not_read_into_memory(tmp_path):
+    with pytest.raises(hubdesc.DecodeError, match="100 times its size"):
+        hubdesc.load(archive_with(tmp_path / "bad.tar.gz", [("n" * 20_000_000, b"", False)]))
+
+
+@KINDS
+def test_a_model_of_zeros_is_no_bomb(tmp_path, kind, suffix):
+    archive = write(tmp_path / f"zeros{suffix}", {"w": np.zeros(5_000_000)})
+    assert hubdesc.load(archive).weights["w"].shape == (5_000_000,)
+
+
+@KINDS
+def test_a_damaged_archive_is_found_even_where_the_module_has_no_digests(tmp_path, kind, suffix):
+    archive = tmp_path / f"old{suffix}"
+    shutil.make_archive(tmp_path / "old", kind, sample("word2vec", tmp_path))
+    whole, digest = archive.read_bytes(), hubdesc.load(archive).digest
+    refused = 0
+    for at in range(5, len(whole), len(whole) // 40):
+        archive.write_bytes(whole[:at])
+        with pytest.raises(hubdesc.IntegrityError, match=archive.name):
+            hubdesc.load(archive)
+        archive.write_bytes(whole)
+        flip(archive, at)
+        try:
+            assert hubdesc.load(archive).digest == digest  # the bit was in a time stamp or the like
+        except hubdesc.HubDescError:
+            refused += 1
+    assert refused > 30

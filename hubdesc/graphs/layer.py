@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import functools
+import inspect
+import keyword
+from collections.abc import Callable, Mapping, Sequence
+from types import MethodType
 from typing import Any
 
 import numpy as np
 import paddle
 
-from hubdesc.descriptor.specs import TensorSpec
+from hubdesc.descriptor.specs import Signature, TensorSpec
 from hubdesc.errors import MissingKeyError, UsageError, bullets, suggest
 from hubdesc.live.private import Tensor
 from hubdesc.live.stored_layer import StoredLayer
@@ -16,7 +20,39 @@ from hubdesc.live.tensors import dtype_name, to_tensor
 from hubdesc.ragged import Ragged
 
 
+class _Forward:
+    """`GraphLayer._call`, showing the default signature's inputs as named arguments.
+
+    `paddle.jit.save` matches `input_spec` with the arguments that it finds by inspection, and takes
+    `*inputs` for none.
+    """
+
+    def __get__(self, layer: GraphLayer | None, owner: type | None = None) -> Callable[..., Any]:
+        if layer is None:
+            return GraphLayer._call
+        inputs = layer.origin.signatures.get(layer._default_signature(), Signature()).inputs
+        return MethodType(_forward_taking(tuple(map(_label, inputs))), layer)
+
+
+@functools.lru_cache(maxsize=256)
+def _forward_taking(labels: tuple[str, ...]) -> Callable[..., Any]:
+    def forward(self: GraphLayer, /, *inputs: Any, **named: Any) -> Any:
+        return GraphLayer._call(self, *inputs, **named)
+
+    names = ["self", *labels, "named"]
+    if len(set(names)) < len(names) or not all(n.isidentifier() and not keyword.iskeyword(n) for n in names):
+        names[1:-1] = (f"input_{i}" for i in range(len(labels)))
+    shown = [inspect.Parameter(name, inspect.Parameter.POSITIONAL_OR_KEYWORD) for name in names[:-1]]
+    shown.append(inspect.Parameter(names[-1], inspect.Parameter.VAR_KEYWORD))
+    vars(forward)["__signature__"] = inspect.Signature(shown)
+    forward.__doc__ = GraphLayer._call.__doc__
+    paddle.jit.not_to_static(forward)  # it is the same code in both modes, and Paddle's rewriting breaks it
+    return forward
+
+
 class GraphLayer(StoredLayer):
+    forward = _Forward()
+
     def _run(self, signature: str, inputs: list[Any]) -> list[Any]:
         """The signature's outputs for its checked inputs; each is a Tensor or a Ragged of one."""
         raise NotImplementedError
@@ -28,7 +64,7 @@ class GraphLayer(StoredLayer):
         """Whether a Ragged is welcome where none is needed. A Fluid graph hands its LoD on."""
         return self.origin_graph.format == "fluid"
 
-    def forward(self, /, *inputs: Any, signature: str | None = None, **named: Any) -> Any:
+    def _call(self, /, *inputs: Any, signature: str | None = None, **named: Any) -> Any:
         """Run a signature on inputs given by position or alias. Several outputs come as a tuple."""
         signature = self._choose(signature)
         specs = self.origin.signatures[signature].inputs
@@ -38,11 +74,15 @@ class GraphLayer(StoredLayer):
         )
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
+    def _default_signature(self) -> str:
+        known = self.origin.signatures
+        # PaddleHub's first formats store no default, and mean the one of that name.
+        return self.origin.default_signature or (next(iter(known)) if len(known) == 1 else "default")
+
     def _choose(self, name: str | None) -> str:
         known = self.origin.signatures
         if name is None:
-            # PaddleHub's first formats store no default, and mean the one of that name.
-            name = self.origin.default_signature or (next(iter(known)) if len(known) == 1 else "default")
+            name = self._default_signature()
             if name not in known:
                 raise UsageError("the module has no default signature", hint=_choices(known))
         if not isinstance(name, str) or name not in known:

@@ -126,14 +126,14 @@ class ProgramView(ModelView):
 class OldProgramView(ProgramView):
     def __init__(self, program: Any) -> None:
         super().__init__(program)
-        dense = paddle.base.core.VarDesc.VarType.DENSE_TENSOR
+        dense = private.OLD_DENSE_TENSOR
         for block in program.blocks:
             for name, variable in block.vars.items():
                 if name in self.variables:  # a block may shadow an outer name
                     self._add(f"{name}@{block.idx}", variable, block.idx, False)
                     continue
                 self._add(name, variable, block.idx, variable.persistable and variable.type == dense)
-                if isinstance(variable, paddle.base.framework.Parameter):
+                if isinstance(variable, private.OldParameter):
                     self.parameters[name] = variable
 
 
@@ -169,7 +169,7 @@ def open_model(model: Any) -> Any:
         return LayerView(model)
     if isinstance(model, paddle.pir.Program):
         return PirProgramView(model)
-    if isinstance(model, paddle.base.framework.Program):
+    if isinstance(model, private.OldProgram):
         return OldProgramView(model)
     hint = "Pass its .network." if isinstance(model, paddle.Model) else None
     raise UsageError(f"expected a paddle.nn.Layer or a Program, not {type(model).__name__}", hint=hint)

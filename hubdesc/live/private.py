@@ -1,11 +1,28 @@
-"""Every private Paddle API that hubdesc uses."""
+"""Every private Paddle API that hubdesc uses, so that a new Paddle release has one file to check."""
 
 from __future__ import annotations
 
-from typing import Any
+import copy
+import sys
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from itertools import accumulate
+from typing import Any, NamedTuple
 
 import paddle
-from paddle.base.framework import EagerParamBase
+from paddle.base import core, framework
+from paddle.base.framework import EagerParamBase, default_main_program
+from paddle.base.layer_helper import LayerHelper
+from paddle.jit.dy2static.convert_operators import convert_shape
+from paddle.jit.dy2static.program_translator import StaticFunction
+from paddle.nn.clip import ClipGradBase, ErrorClipByValue, merge_selected_rows
+from paddle.regularizer import WeightDecayRegularizer
+
+try:
+    from paddle.jit.dy2static import parameter_recorder
+except ImportError:  # its place in Paddle 3.0
+    from paddle.jit.pir_dy2static import parameter_recorder
 
 Tensor = Any
 Layer = Any
@@ -21,6 +38,18 @@ def unwrapped(layer: Layer) -> Layer:
 def slots(layer: Layer) -> tuple[dict[str, Tensor], dict[str, Tensor], set[str], dict[str, Layer]]:
     """A layer's own parameters, buffers, names of non-persistable buffers, and sublayers."""
     return layer._parameters, layer._buffers, layer._non_persistable_buffer_names_set, layer._sub_layers
+
+
+# Programs
+
+OldProgram: Any = framework.Program
+OldParameter: Any = framework.Parameter
+OLD_DENSE_TENSOR: Any = core.VarDesc.VarType.DENSE_TENSOR
+
+
+def dynamic_mode() -> Any:
+    """A context in which tensors can be made while the process is in static mode."""
+    return paddle.base.dygraph.guard()
 
 
 # Tensors
@@ -51,3 +80,325 @@ def scope_dtype(scope_tensor: Any) -> Any:
 
 def current_place() -> Any:
     return paddle.framework._current_expected_place()
+
+
+# Optimizers, schedules and clips
+
+CLIP_BASE: Any = ClipGradBase
+ERROR_CLIP: Any = ErrorClipByValue
+REGULARIZER_BASE: Any = WeightDecayRegularizer
+
+MASTER_WEIGHT = "master_weight"
+# With `use_multi_tensor`, lists of tensors that the first step collects and later steps reuse.
+MULTI_TENSOR_CACHES = (
+    *("_param_dict", "_velocity_dict", "_moment1_dict", "_moment2_dict", "_moment2_max_dict"),
+    *("_beta1_pow_acc_dict", "_beta2_pow_acc_dict", "_master_weight_dict"),
+    *("_regularization_method_dict", "_regularization_coeff_dict"),
+)
+# OneCycleLR keeps no constructor argument, only what it derives from them.
+ONE_CYCLE_PHASES = {"phase_ends": "_step_config", "phase_lengths": "_steps_size", "phase_rates": "_lr_config"}
+SCHEDULE_SCRATCH = frozenset({"_var_name", "keys"})
+
+
+def gradient_of(param: Any) -> Any:
+    return param._grad_ivar()
+
+
+def set_gradient(param: Any, gradient: Any) -> None:
+    param._copy_gradient_from(gradient)
+
+
+def clip_sparse_by_value(gradient: Any, low: float, high: float) -> Any:
+    """Paddle's own `clip` fails on a sparse gradient, and can abort the process."""
+    merged = merge_selected_rows(gradient)
+    rows = merged._get_tensor_from_selected_rows()
+    paddle.assign(paddle.clip(rows, low, high), rows)
+    return merged
+
+
+def groups_of(optimizer: Any) -> list[dict[str, Any]]:
+    """The optimizer's own group dicts, not copies. Empty if it was given a flat list."""
+    groups = optimizer._param_groups
+    return list(groups) if groups and isinstance(groups[0], dict) else []
+
+
+def parameters_of(optimizer: Any) -> list[Any]:
+    groups = groups_of(optimizer)
+    return [param for group in groups for param in group["params"]] or list(optimizer._param_groups or ())
+
+
+def clip_of(optimizer: Any) -> Any:
+    return optimizer._grad_clip
+
+
+def learning_rate_of(optimizer: Any) -> Any:
+    return optimizer._learning_rate
+
+
+def argument_of(optimizer: Any, name: str) -> Any:
+    """The current value of a constructor argument, or None if this Paddle lacks it."""
+    state = vars(optimizer)
+    if name == "weight_decay":
+        return _weight_decay_of(optimizer, {})
+    if name in ("learning_rate_range", "etas"):  # a list of one pair, and a tensor after the first step
+        return state[f"_{name}"][0]
+    if name == "learning_rate":
+        return state.get("_initial_learning_rate", state.get(name))
+    # A step leaves the last group's settings on the optimizer itself.
+    if groups_of(optimizer) and name in optimizer._default_dict:
+        return optimizer._default_dict[name]
+    return state.get("_n" if name == "batch_num" else f"_{name}", state.get(name))
+
+
+def group_arguments(optimizer: Any, group: Mapping[str, Any]) -> dict[str, Any]:
+    """A group as the constructor takes it: Momentum rewrites the groups that it is given."""
+    arguments = dict(group)
+    if isinstance(optimizer, paddle.optimizer.Momentum):
+        arguments["weight_decay"] = _weight_decay_of(optimizer, group)
+        arguments.pop("regularization_method", None)
+        arguments.pop("regularization_coeff", None)
+    return arguments
+
+
+def _weight_decay_of(optimizer: Any, group: Mapping[str, Any]) -> Any:
+    grouped = bool(groups_of(optimizer))
+    if isinstance(optimizer, paddle.optimizer.AdamW):
+        return optimizer._default_dict["weight_decay"] if grouped else optimizer._weight_decay
+    if not isinstance(optimizer, paddle.optimizer.Momentum):
+        return optimizer.regularization
+    method, coeff = optimizer._regularization_method, optimizer._regularization_coeff
+    if grouped:
+        fused = {**optimizer._default_dict, **group}
+        method, coeff = fused["regularization_method"], fused["regularization_coeff"]
+    return (
+        paddle.regularizer.L2Decay(coeff) if method else group.get("weight_decay", optimizer.regularization)
+    )
+
+
+def set_multi_precision(optimizer: Any, enabled: bool) -> None:
+    """As `paddle.amp.decorate` does, also for optimizers whose constructor has no such argument."""
+    optimizer._multi_precision = enabled
+
+
+def state_of(optimizer: Any, param: Any) -> dict[str, Any]:
+    """A parameter's accumulators and master weight by slot. Empty until its first step."""
+    master = optimizer._master_weights.get(param.name)
+    owners = [param.name] if master is None else [param.name, master.name]
+    prefix = "" if optimizer._name is None else f"{optimizer._name}_"
+    slots = {
+        slot.removeprefix(prefix): tensors[owner]
+        for slot, tensors in optimizer._accumulators.items()
+        for owner in owners
+        if owner in tensors
+    }
+    return slots if master is None else {**slots, MASTER_WEIGHT: master}
+
+
+def waiting_state(optimizer: Any) -> dict[str, Any]:
+    """What `set_state_dict` was given and no step has taken up yet, by tensor name."""
+    taken = {tensor.name for tensors in optimizer._accumulators.values() for tensor in tensors.values()}
+    return {name: value for name, value in optimizer._accumulators_holder.items() if name not in taken}
+
+
+def draft_with_new_state(optimizer: Any, params: Sequence[Any]) -> Any:
+    """A copy of the optimizer with initial state for `params`, and for no others."""
+    draft = copy.copy(optimizer)
+    draft._accumulators = defaultdict(dict)
+    draft._master_weights, draft._accumulators_holder = {}, {}
+    draft._already_create_accumulator, draft._opti_name_list = set(), []
+    draft.helper = LayerHelper(type(optimizer).__name__)
+    # The guard gives the tensors the names that a first step would, which `state_dict()` shows.
+    with paddle.no_grad(), paddle.utils.unique_name.guard():
+        draft._create_accumulators(default_main_program().global_block(), list(params))
+    return draft
+
+
+def adopt_state(optimizer: Any, draft: Any, kept: Sequence[Any]) -> None:
+    """Replace the optimizer's state by the draft's, except that of the `kept` parameters."""
+    for param in kept:
+        owners = [param.name]
+        if param.name in optimizer._master_weights:
+            master = draft._master_weights[param.name] = optimizer._master_weights[param.name]
+            owners.append(master.name)
+        if param.name in optimizer._already_create_accumulator:
+            draft._already_create_accumulator.add(param.name)
+        for slot, tensors in optimizer._accumulators.items():
+            draft._accumulators[slot].update({owner: tensors[owner] for owner in owners if owner in tensors})
+    optimizer._accumulators = draft._accumulators
+    optimizer._master_weights = draft._master_weights
+    optimizer._already_create_accumulator = draft._already_create_accumulator
+    optimizer._accumulators_holder = {}
+    optimizer._opti_name_list = [t.name for tensors in draft._accumulators.values() for t in tensors.values()]
+    optimizer.need_refuse()  # as adding an accumulator does; without it, Paddle 3.0's AdamW fails
+    for name in MULTI_TENSOR_CACHES:
+        cache = vars(optimizer).get(name) or {}
+        cache.update({dtype: [[] for _ in groups] for dtype, groups in cache.items() if groups is not None})
+
+
+def anneal_strategy_of(schedule: Any) -> Any:
+    """OneCycleLR's `anneal_strategy`, or the function that was put in its place."""
+    cls = paddle.optimizer.lr.OneCycleLR
+    names = {cls._cos_annealing: "cos", cls._linear_annealing: "linear"}
+    return names.get(getattr(schedule.anneal_func, "__func__", None), schedule.anneal_func)
+
+
+def own_scale_fn(schedule: Any) -> Any:
+    """The `scale_fn` that a CyclicLR was given, or None if it follows from `mode`."""
+    cls = paddle.optimizer.lr.CyclicLR
+    built_in = (cls._triangular_scale_fn, cls._triangular2_scale_fn, cls._exp_range_scale_fn)
+    return None if getattr(schedule.scale_fn, "__func__", None) in built_in else schedule.scale_fn
+
+
+# Fluid graphs
+
+
+def whole_gru(
+    x: Any,
+    lengths: Sequence[int],
+    weight: Any,
+    bias: Any,
+    activation: str,
+    gate_activation: str,
+    reverse: bool,
+    origin_mode: bool,
+) -> Any:
+    """Fluid's own GRU kernel, which Paddle 3 still has. For the CPU, with no gradient.
+
+    It checks little, and crashes without rows.
+    """
+    rows = x.clone()  # the LoD is set in place
+    rows.get_tensor().set_lod([list(accumulate(lengths, initial=0))])
+    hidden = paddle._C_ops.gru(
+        rows, None, weight, bias, activation, gate_activation, reverse, origin_mode, True
+    )
+    hidden.get_tensor().set_lod([])
+    return hidden
+
+
+# Tracing and replaying PIR
+
+
+def operator_function(name: str) -> Callable[..., Any] | None:
+    """Runs the operator, or adds it to the program being traced. `name` must come from a fixed table."""
+    function: Callable[..., Any] | None = getattr(paddle._C_ops, name, None)
+    return function
+
+
+def operator_dtype(name: str | None) -> Any:
+    """A dtype as operators take it. None leaves the choice to the operator."""
+    return core.DataType.__members__["UNDEFINED" if name is None else name.upper()]
+
+
+def eager_method(method: object) -> Callable[..., Any] | None:
+    """The method that `paddle.jit.to_static` wrapped, if `method` is such a wrapper."""
+    return method.dygraph_function if isinstance(method, StaticFunction) else None
+
+
+class Traced(NamedTuple):
+    """Values crash the process once their program is collected, so hold on to `program` while using them."""
+
+    program: Any
+    inputs: list[Any]
+    result: Any
+    tensors: list[tuple[Any, Any]]  # each eager tensor that was in reach, with its value in the program
+
+
+def trace_to_pir(layer: Any, specs: list[Any]) -> Traced:
+    """`layer.forward` takes one list of inputs and returns a dict with the key "result"."""
+    with _failed_traces_forgotten(), _values_act_as_tensors():
+        traced = paddle.jit.to_static(layer.forward, input_spec=[specs], full_graph=True).concrete_program
+    tensors = list(zip(*traced.parameters, strict=True))
+    return Traced(traced.main_program, traced.inputs[1], traced.outputs[0]["result"], tensors)
+
+
+@contextmanager
+def _failed_traces_forgotten() -> Iterator[None]:
+    """Paddle files a trace's values under the program's address, and leaves them there if tracing fails.
+
+    A later program at that address would be handed the freed values, and crash the process.
+    """
+
+    def forget() -> None:
+        parameter_recorder._global_parameter_recorder.params_dict.clear()
+        parameter_recorder._global_parameter_recorder.tensor2value.clear()
+        parameter_recorder._global_inplace_map.params_dict.clear()
+
+    forget()
+    try:
+        yield
+    finally:
+        forget()
+
+
+# The in-place methods that keep shape and dtype, as functions that return the new value.
+_UPDATES: dict[str, Callable[..., Any]] = {
+    "add_": paddle.add,
+    "clip_": paddle.clip,
+    "copy_": lambda target, source, blocking=True: paddle.assign(source),
+    "divide_": paddle.divide,
+    "fill_": paddle.full_like,
+    "lerp_": paddle.lerp,
+    "multiply_": paddle.multiply,
+    "scale_": paddle.scale,
+    "set_value": lambda target, value: paddle.assign(value).detach(),
+    "subtract_": paddle.subtract,
+    "zero_": paddle.zeros_like,
+}
+
+
+def _writing(name: str, original: Callable[..., Any] | None) -> Callable[..., Any]:
+    """Paddle traces `buffer.add_(x)` as `buffer.add(x)`, which loses the update. This one writes."""
+
+    def method(target: Any, *args: Any, **kwargs: Any) -> Any:
+        source = target.get_defining_op()
+        if source is not None and source.name() == "builtin.parameter":
+            value = _UPDATES[name](target, *args, **kwargs)
+        elif original is not None:
+            value = original(target, *args, **kwargs)  # refuses a view, whose base would miss the write
+        else:
+            raise AttributeError(f"Paddle cannot trace {name}() on an intermediate tensor")
+        paddle.assign(value, target)
+        return target
+
+    paddle.jit.not_to_static(method)
+    return method
+
+
+def _symbolic_shape(original: Any) -> property:
+    """Code that Paddle does not rewrite, such as a lambda, would take a dynamic size for the number -1."""
+
+    def shape(value: Any) -> Any:
+        sizes = original.__get__(value)
+        reader = sys._getframe(1).f_globals.get("__name__", "").partition(".")[0]
+        if reader in ("paddle", "hubdesc") or min(sizes, default=0) >= 0 or not value.is_dense_tensor_type():
+            return sizes
+        return convert_shape(value)
+
+    return property(shape, original.__set__)
+
+
+@contextmanager
+def _values_act_as_tensors() -> Iterator[None]:
+    cls = paddle.pir.Value
+    originals = {name: vars(cls).get(name) for name in (*_UPDATES, "shape")}
+    try:
+        for name, original in originals.items():
+            setattr(cls, name, _symbolic_shape(original) if name == "shape" else _writing(name, original))
+        yield
+    finally:
+        for name, original in originals.items():
+            if original is not None:
+                setattr(cls, name, original)
+            elif name in vars(cls):
+                delattr(cls, name)
+
+
+@contextmanager
+def global_mode_kept() -> Iterator[None]:
+    """Undo what `Layer.train()` and `Layer.eval()` do to the whole process."""
+    tracer = framework._dygraph_tracer()
+    training = tracer._train_mode
+    try:
+        yield
+    finally:
+        tracer._train_mode = training

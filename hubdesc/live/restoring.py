@@ -11,7 +11,7 @@ import paddle
 from hubdesc.descriptor.report import Report
 from hubdesc.descriptor.specs import ModuleDesc
 from hubdesc.errors import HubDescWarning, MismatchError, UsageError, bullets
-from hubdesc.live import private, private_optimizer
+from hubdesc.live import private
 from hubdesc.live.applying import Plan
 from hubdesc.live.describing import describe_view
 from hubdesc.live.models import LayerView, open_model
@@ -95,7 +95,7 @@ def _replacements(plan: Plan, tensors: dict[str, Tensor], optimizer: Any) -> dic
         for alias in aliases:
             if survivor(tensors[alias]) is not survivor(tensors[first]):
                 replacements[id(survivor(tensors[alias]))] = survivor(tensors[first])
-    held = set(map(id, private_optimizer.parameters_of(optimizer))) if optimizer is not None else set()
+    held = set(map(id, private.parameters_of(optimizer))) if optimizer is not None else set()
     stranded = [name for name, tensor in tensors.items() if id(tensor) in replacements and id(tensor) in held]
     if stranded:
         raise MismatchError(
@@ -164,6 +164,6 @@ def _overlapping(extents: dict[str, tuple[int, int]]) -> set[str]:
 
 def _fill_scope(names: list[str], reader: Reader) -> None:
     for name in names:
-        with paddle.base.dygraph.guard():
+        with private.dynamic_mode():
             values = to_tensor(reader.read(name))
         private.adopt(paddle.static.global_scope().var(name), values)

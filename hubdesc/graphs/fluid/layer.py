@@ -3,22 +3,20 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Mapping
-from types import MethodType
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import paddle
 
 from hubdesc.descriptor.graph import StoredGraph
-from hubdesc.descriptor.specs import ModuleDesc, Signature, TensorSpec, stored_tensors
+from hubdesc.descriptor.specs import ModuleDesc, TensorSpec, stored_tensors
 from hubdesc.errors import EncodeError, HubDescWarning, UnsupportedError, UsageError, bullets
 from hubdesc.graphs.fluid.executor import Run, detached
 from hubdesc.graphs.fluid.kernels.common import dense
 from hubdesc.graphs.fluid.plan import Place, Plan, Step, all_steps, compile_graph, plan_signature
 from hubdesc.graphs.fluid.support import PROGRAM, read_graph, unsupported_in
 from hubdesc.graphs.layer import GraphLayer
-from hubdesc.graphs.pir.traceable import TraceableForward, _forward_taking
 from hubdesc.legacy.fluid_graph import with_attributes
 from hubdesc.live.tensors import Array
 from hubdesc.values.registry import Registry
@@ -26,22 +24,8 @@ from hubdesc.values.registry import Registry
 _DROPOUT_MODES = {"downgrade_in_infer": "downscale_in_infer", "upscale_in_train": "upscale_in_train"}
 
 
-class _TraceableForward(TraceableForward):
-    """Also for modules that name no default signature, but have a sole one or one called "default"."""
-
-    def __get__(self, layer: Any, owner: type | None = None) -> Callable[..., Any]:
-        if layer is None:
-            return super().__get__(layer, owner)
-        signatures = layer.origin.signatures
-        implied = next(iter(signatures)) if len(signatures) == 1 else "default"
-        inputs = signatures.get(layer.origin.default_signature or implied, Signature()).inputs
-        return MethodType(_forward_taking(tuple(spec.alias or spec.name for spec in inputs)), layer)
-
-
 class FluidLayer(GraphLayer):
     """`dropouts` lists a `paddle.nn.Dropout` for each dropout of the graph, in the graph's order."""
-
-    forward = _TraceableForward()
 
     dropouts: paddle.nn.LayerList
     _steps: tuple[Step, ...]

@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 import paddle
 
+from hubdesc.descriptor.dtypes import numpy_dtype
 from hubdesc.descriptor.specs import TensorSpec
 from hubdesc.errors import EncodeError, HubDescError, bullets
 from hubdesc.graphs.pir.entries import Entry, call_method, flatten_result
@@ -205,7 +205,7 @@ def _array(value: Any) -> np.ndarray:
     if not isinstance(value, paddle.Tensor):  # a size, which is a tensor only when traced
         return np.asarray(value)
     array: np.ndarray = value.numpy()
-    return array.view(ml_dtypes.bfloat16) if value.dtype == paddle.bfloat16 else array
+    return array.view(numpy_dtype("bfloat16")) if value.dtype == paddle.bfloat16 else array
 
 
 def _differences(expected: _Outcome, actual: _Outcome) -> Iterator[str]:

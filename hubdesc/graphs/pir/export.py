@@ -17,7 +17,7 @@ from hubdesc.graphs.pir.entries import Entry, read_input_spec
 from hubdesc.graphs.pir.program import MODES, Program, Programs
 from hubdesc.graphs.pir.snapshot import Snapshot
 from hubdesc.graphs.pir.trace import TensorNames, enter_mode, trace
-from hubdesc.live import private, private_pir
+from hubdesc.live import private
 from hubdesc.live.models import open_model
 from hubdesc.live.stored_layer import StoredLayer
 from hubdesc.live.tensors import dtype_name
@@ -46,7 +46,7 @@ def export_graph(
     names = TensorNames(owned, taken={name.partition(".")[0] for name in (*desc.params, *desc.variables)})
     snapshot = Snapshot(model)
     checker = Checker(model, snapshot, names)
-    with private_pir.global_mode_kept(), paddle.enable_grad(), paddle.amp.auto_cast(enable=False):
+    with private.global_mode_kept(), paddle.enable_grad(), paddle.amp.auto_cast(enable=False):
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")  # Paddle's, about runs that the user did not ask for

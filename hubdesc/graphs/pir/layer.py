@@ -16,15 +16,12 @@ from hubdesc.graphs.pir.codec import PART, read_programs
 from hubdesc.graphs.pir.program import Program, Programs, all_steps, slots_in
 from hubdesc.graphs.pir.replay import Replay
 from hubdesc.graphs.pir.support import unlisted_operators
-from hubdesc.graphs.pir.traceable import TraceableForward
 from hubdesc.live.tensors import Array
 from hubdesc.values.registry import Registry
 
 
 class PirLayer(GraphLayer):
     """Each signature has a program for each mode. `self.training` chooses between them."""
-
-    forward = TraceableForward()
 
     def __init__(
         self,

@@ -9,7 +9,7 @@ import paddle
 
 from hubdesc.descriptor.consistency import check_clip_groups
 from hubdesc.errors import UnsupportedError, UsageError
-from hubdesc.live import private_optimizer as private
+from hubdesc.live import private
 from hubdesc.values.object_spec import ObjectSpec
 
 Pairs = Sequence[tuple[Any, Any]]  # a parameter and its gradient

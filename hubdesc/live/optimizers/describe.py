@@ -10,7 +10,7 @@ import paddle
 
 from hubdesc.descriptor.optimizer_names import CUSTOM_OPTIMIZER
 from hubdesc.errors import EncodeError, UsageError, bullets
-from hubdesc.live import private_optimizer as private
+from hubdesc.live import private
 from hubdesc.live.optimizers import clips, schedules
 from hubdesc.live.optimizers.construction import Names
 from hubdesc.live.optimizers.fields import ANYTHING, FLAG, OBJECT, PAIR, Writer, is_undescribed, undescribed

@@ -13,7 +13,7 @@ import paddle
 
 from hubdesc.descriptor.patterns import match_names
 from hubdesc.errors import HubDescError, HubDescWarning, UsageError, bullets, suggest
-from hubdesc.live import private_optimizer as private
+from hubdesc.live import private
 from hubdesc.live.optimizers import clips
 from hubdesc.live.optimizers.construction import Names, attributes_kept
 from hubdesc.live.optimizers.fields import NUMBER

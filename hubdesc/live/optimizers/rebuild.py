@@ -17,7 +17,7 @@ from hubdesc.errors import (
     UnsupportedError,
     bullets,
 )
-from hubdesc.live import private_optimizer as private
+from hubdesc.live import private
 from hubdesc.live.optimizers import clips, schedules
 from hubdesc.live.optimizers.construction import Names, attributes_kept
 from hubdesc.live.optimizers.kinds import PER_PARAMETER

@@ -9,7 +9,7 @@ from typing import Any
 import paddle
 
 from hubdesc.errors import DecodeError, HubDescWarning, MismatchError, UnsupportedError, UsageError, bullets
-from hubdesc.live import private_optimizer as private
+from hubdesc.live import private
 from hubdesc.live.optimizers import clips, schedules
 from hubdesc.live.optimizers.construction import Names
 from hubdesc.live.optimizers.describe import describe_optimizer, require_optimizer

@@ -13,7 +13,7 @@ from paddle.optimizer import lr
 
 from hubdesc.descriptor.optimizer_names import CUSTOM_SCHEDULE, TENSOR
 from hubdesc.errors import DecodeError, HubDescError, MismatchError, UnknownTypeError
-from hubdesc.live import private_optimizer as private
+from hubdesc.live import private
 from hubdesc.live.optimizers.fields import (
     ANYTHING,
     FLAG,

@@ -10,7 +10,7 @@ from typing import Any
 import paddle
 
 from hubdesc.errors import DecodeError, EncodeError, MismatchError, bullets
-from hubdesc.live import private_optimizer as private
+from hubdesc.live import private
 from hubdesc.live.optimizers.fields import (
     COUNT,
     NUMBER,

@@ -4,7 +4,6 @@ The names in `__all__` are the public interface. The submodules are not.
 """
 
 from hubdesc import deferred as _deferred
-from hubdesc import module_desc_pb2
 from hubdesc.attribute_paths import igetattr, isetattr, rgetattr, rhasattr, rsetattr
 from hubdesc.deferred import apply, describe, make_optimizer, select
 from hubdesc.descriptor.differences import Difference, diff
@@ -78,7 +77,7 @@ __all__ = [
     "load",
     "loads",
     "make_optimizer",
-    "module_desc_pb2",
+    "module_desc_pb2",  # a submodule, which the imports above have loaded
     "rgetattr",
     "rhasattr",
     "rsetattr",

@@ -55,7 +55,11 @@ class ParamSpec(_Spec):
 
     def __post_init__(self) -> None:
         rate: object = self.learning_rate
-        if not isinstance(rate, float | numbers.Real) or isinstance(rate, bool):
+        if (
+            not isinstance(rate, float | numbers.Real)
+            or isinstance(rate, bool)
+            or (isinstance(rate, int) and rate.bit_length() > 1023)
+        ):
             raise _wrong("learning_rate", "a number", rate)
         _require(self, bool, "trainable", "need_clip")
         if self.do_model_average is not None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 import keyword
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from types import MethodType
 from typing import Any
@@ -13,7 +14,7 @@ import numpy as np
 import paddle
 
 from hubdesc.descriptor.specs import Signature, TensorSpec
-from hubdesc.errors import MissingKeyError, UsageError, bullets, suggest
+from hubdesc.errors import HubDescWarning, MissingKeyError, UsageError, bullets, suggest
 from hubdesc.live.private import Tensor
 from hubdesc.live.stored_layer import StoredLayer
 from hubdesc.live.tensors import dtype_name, to_tensor
@@ -53,16 +54,15 @@ def _forward_taking(labels: tuple[str, ...]) -> Callable[..., Any]:
 class GraphLayer(StoredLayer):
     forward = _Forward()
 
+    _takes_lod = False  # whether a Ragged is welcome, even where none is needed
+    _sizes_are_traced = True  # whether a fixed size may have become a constant of the graph
+
     def _run(self, signature: str, inputs: list[Any]) -> list[Any]:
         """The signature's outputs for its checked inputs; each is a Tensor or a Ragged of one."""
         raise NotImplementedError
 
     def _needs_lod(self, signature: str, spec: TensorSpec) -> bool:
         return False
-
-    def _takes_lod(self) -> bool:
-        """Whether a Ragged is welcome where none is needed. A Fluid graph hands its LoD on."""
-        return self.origin_graph.format == "fluid"
 
     def _call(self, /, *inputs: Any, signature: str | None = None, **named: Any) -> Any:
         """Run a signature on inputs given by position or alias. Several outputs come as a tuple."""
@@ -92,15 +92,43 @@ class GraphLayer(StoredLayer):
     def _checked(self, signature: str, spec: TensorSpec, value: Any) -> Any:
         what = f"the input {_label(spec)!r} of {signature!r}"
         if isinstance(value, Ragged):
-            if not self._takes_lod():
+            if not self._takes_lod:
                 raise UsageError(f"{what} takes a plain tensor, not a Ragged", hint="Pad the sequences.")
-            return Ragged(_checked_tensor(what, spec, value.data), value.lengths)
+            return Ragged(self._checked_tensor(what, spec, value.data), value.lengths)
         if self._needs_lod(signature, spec):
             raise UsageError(
                 f"{what} is a batch of sequences, and its LoD is missing",
                 hint="Pass hubdesc.Ragged(data, lengths).",
             )
-        return _checked_tensor(what, spec, value)
+        return self._checked_tensor(what, spec, value)
+
+    def _checked_tensor(self, what: str, spec: TensorSpec, value: Any) -> Tensor:
+        is_array = isinstance(value, np.ndarray | np.generic)
+        if not is_array and not isinstance(value, paddle.Tensor | paddle.pir.Value):
+            raise UsageError(f"{what} must be a Tensor or a NumPy array, not {type(value).__name__}")
+        dtype = value.dtype.name if is_array else dtype_name(value.dtype)
+        if dtype != spec.dtype:
+            raise UsageError(
+                f"{what} must have dtype {spec.dtype}, not {dtype}", hint="Convert it with astype()."
+            )
+        shape = tuple(value.shape)
+        if len(shape) != len(spec.shape):
+            raise UsageError(
+                f"{what} must have rank {len(spec.shape)}, shape {list(spec.shape)}, not rank {len(shape)}, "
+                f"shape {list(shape)}"
+            )
+        # While Paddle traces the layer, a size may be unknown.
+        if any(
+            size != wanted and -1 not in (size, wanted)
+            for size, wanted in zip(shape, spec.shape, strict=True)
+        ):
+            if self._sizes_are_traced:
+                raise UsageError(f"{what} must have shape {list(spec.shape)}, not {list(shape)}")
+            message = (
+                f"{what} is declared as {list(spec.shape)}; other sizes suit only a network made for them"
+            )
+            warnings.warn(message, HubDescWarning, stacklevel=2)
+        return to_tensor(np.asarray(value, value.dtype.newbyteorder("="), order="C")) if is_array else value
 
 
 def _choices(signatures: Mapping[str, object]) -> str:
@@ -133,26 +161,3 @@ def _bind(
     if problems:
         raise UsageError(f"the signature {signature!r} takes {labels}, but:{bullets(problems)}", hint=hint)
     return [given[i] for i in range(len(specs))]
-
-
-def _checked_tensor(what: str, spec: TensorSpec, value: Any) -> Tensor:
-    is_array = isinstance(value, np.ndarray | np.generic)
-    if not is_array and not isinstance(value, paddle.Tensor | paddle.pir.Value):
-        raise UsageError(f"{what} must be a Tensor or a NumPy array, not {type(value).__name__}")
-    dtype = value.dtype.name if is_array else dtype_name(value.dtype)
-    if dtype != spec.dtype:
-        raise UsageError(
-            f"{what} must have dtype {spec.dtype}, not {dtype}", hint="Convert it with astype()."
-        )
-    shape = tuple(value.shape)
-    if len(shape) != len(spec.shape):
-        raise UsageError(
-            f"{what} must have rank {len(spec.shape)}, shape {list(spec.shape)}, not rank {len(shape)}, "
-            f"shape {list(shape)}"
-        )
-    # While Paddle traces the layer, a size may be unknown.
-    if any(
-        size != wanted and -1 not in (size, wanted) for size, wanted in zip(shape, spec.shape, strict=True)
-    ):
-        raise UsageError(f"{what} must have shape {list(spec.shape)}, not {list(shape)}")
-    return to_tensor(np.asarray(value, value.dtype.newbyteorder("="), order="C")) if is_array else value

@@ -96,3 +96,11 @@ def test_the_example_learns_a_new_task_and_spares_what_is_frozen(tmp_path):
     frozen = {n for n, spec in original.desc.params.items() if not spec.trainable}
     assert moved - model.backbone.statistic_names
     assert moved & frozen <= model.backbone.statistic_names
+
+
+def test_other_sizes_than_the_declared_ones_run_with_a_warning_or_fail_clearly():
+    layer, image = load("resnet_mini").to_layer(), np.ones((1, 3, 32, 32), "float32")
+    with pytest.warns(hubdesc.HubDescWarning, match=r"declared as \[-1, 3, 16, 16\]"):
+        assert layer(image, signature="feature_map").shape == [1, 16, 1, 1]
+    with pytest.warns(hubdesc.HubDescWarning), pytest.raises(hubdesc.UsageError, match="conv2d"):
+        layer(image[:, :2])

@@ -27,6 +27,9 @@ _DROPOUT_MODES = {"downgrade_in_infer": "downscale_in_infer", "upscale_in_train"
 class FluidLayer(GraphLayer):
     """`dropouts` lists a `paddle.nn.Dropout` for each dropout of the graph, in the graph's order."""
 
+    _takes_lod = True
+    _sizes_are_traced = False  # Fluid never checked them, and users relied on that
+
     dropouts: paddle.nn.LayerList
     _steps: tuple[Step, ...]
     _dropout_steps: list[Step]

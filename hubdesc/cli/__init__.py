@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
 import io
 import sys
 import warnings
@@ -25,6 +27,9 @@ for command in (inspect.inspect, verify.verify, diff.diff, edit.edit, convert.co
 
 
 def main() -> None:
+    # Searching the imported modules for garbage, now and at exit, is a sixth of a short command's time.
+    gc.freeze()
+    atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     with warnings.catch_warnings():

@@ -29,6 +29,13 @@ def flush(path: str) -> None:
         os.fsync(file.fileno())
 
 
+def empty(folder: Path) -> None:
+    """Files that pile up make a virtual machine touch new memory, which slows any writer at random."""
+    shutil.rmtree(folder)
+    folder.mkdir()
+    os.sync()
+
+
 def saving(model: Any, folder: Path) -> None:
     # New paths, so that no contender pays for removing its last file.
     paths = (str(folder / str(number)) for number in itertools.count())
@@ -45,7 +52,8 @@ def saving(model: Any, folder: Path) -> None:
         hubdesc.save(model, next(paths))
 
     folder.mkdir()
-    times = race({"hubdesc": with_hubdesc, "paddle": with_paddle, "bare": with_safetensors}, rounds=5)
+    contenders = {"hubdesc": with_hubdesc, "paddle": with_paddle, "bare": with_safetensors}
+    times = race(contenders, tidy=lambda: empty(folder))
     report(
         "save, 512 MiB", "speed over paddle.save and fsync", times["paddle"] / times["hubdesc"], at_least=2
     )
@@ -76,7 +84,8 @@ def loading(model: Any, folder: Path) -> None:
             "unverified": lambda: hubdesc.load(folder / "module", verify=False).restore(model),
             "paddle": lambda: model.set_state_dict(paddle.load(str(folder / "state.pdparams"))),
             "bare": with_safetensors,
-        }
+        },
+        rounds=21,
     )
     work = "load and restore, 512 MiB"
     report(

@@ -1,4 +1,7 @@
-"""Time and memory at ten times the input."""
+"""Time and memory at ten times the input.
+
+There are two steps, because a dict's table doubles at certain sizes and one step may catch that or not.
+"""
 
 import dataclasses
 import itertools
@@ -11,11 +14,12 @@ import hubdesc
 from benchmarks import descriptors, modules, workloads
 from benchmarks.timing import race, report
 
+SCALES = (1, 10, 100)
 Work = Callable[[], object]
 
 
 def cases(scale: int, folder: Path) -> Iterator[tuple[str, Work]]:
-    """At scale 10 each has the size that the other benchmarks use."""
+    """At scale 10 each has the size that the other benchmarks use, but for the 80 MiB of weights."""
     values = {
         "config": lambda: {str(copy): workloads.config() for copy in range(10 * scale)},
         "tree": lambda: workloads.tree(5_000 * scale),
@@ -35,9 +39,11 @@ def cases(scale: int, folder: Path) -> Iterator[tuple[str, Work]]:
     yield "describe", lambda: hubdesc.describe(stack)
     yield "apply", lambda: hubdesc.apply(described, stack)
     yield "select", lambda: hubdesc.select(stack, "*.bias", "7", exclude="1?")
-    model, numbers = modules.model_of(52 * scale), itertools.count()
-    yield "save", lambda: hubdesc.save(model, folder / f"{scale}-{next(numbers)}")
-    yield "load and restore", lambda: hubdesc.load(folder / f"{scale}-0").restore(model)
+    yield "Paddle's state_dict", stack.state_dict
+    model, numbers = modules.model_of(8 * scale), itertools.count()
+    yield "save", lambda: hubdesc.save(model, folder / "scratch" / f"{scale}-{next(numbers)}")
+    hubdesc.save(model, folder / str(scale))
+    yield "load and restore", lambda: hubdesc.load(folder / str(scale)).restore(model)
 
 
 def traced_peak(work: Work) -> int:
@@ -48,17 +54,22 @@ def traced_peak(work: Work) -> int:
     return peak
 
 
+def compare(name: str, works: dict[str, Work], scratch: Path) -> None:
+    times = race(works, rounds=7, tidy=lambda: modules.empty(scratch))
+    peaks = {scale: traced_peak(work) for scale, work in works.items()}
+    for measure, figures, limit in (("time", times, 15), ("Python's peak memory", peaks, 11)):
+        for small, large in itertools.pairwise(figures):
+            ratio, target = figures[large] / figures[small], 0 if name.startswith("Paddle") else limit
+            report(f"Ten times: {name}", f"{measure}, scale {small} to {large}", ratio, at_most=target)
+
+
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
-        for (name, small), (_, large) in zip(cases(1, Path(folder)), cases(10, Path(folder)), strict=True):
-            times = race({"small": small, "large": large}, rounds=5 if name == "save" else 15)
-            report(f"Ten times: {name}", "time", times["large"] / times["small"], at_most=15)
-            report(
-                f"Ten times: {name}",
-                "Python's peak memory",
-                traced_peak(large) / traced_peak(small),
-                at_most=11,
-            )
+        scratch = Path(folder, "scratch")
+        scratch.mkdir()
+        for row in zip(*(cases(scale, Path(folder)) for scale in SCALES), strict=True):
+            names, works = zip(*row, strict=True)
+            compare(names[0], dict(zip(map(str, SCALES), works, strict=True)), scratch)
 
 
 if __name__ == "__main__":

@@ -6,13 +6,19 @@ import time
 from collections.abc import Callable, Mapping
 
 
-def race(contenders: Mapping[str, Callable[[], object]], rounds: int = 9, calls: int = 1) -> dict[str, float]:
-    """Median seconds per call of each contender, after one warm-up call."""
+def race(
+    contenders: Mapping[str, Callable[[], object]],
+    rounds: int = 9,
+    calls: int = 1,
+    tidy: Callable[[], object] = lambda: None,
+) -> dict[str, float]:
+    """Median seconds per call of each contender, after one warm-up call. `tidy` runs between, untimed."""
     samples: dict[str, list[float]] = {name: [] for name in contenders}
     for run in contenders.values():
         run()
     for _ in range(rounds):
         for name, run in contenders.items():
+            tidy()
             gc.collect()
             start = time.perf_counter()
             for _ in range(calls):

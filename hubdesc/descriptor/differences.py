@@ -12,7 +12,19 @@ from hubdesc.errors import UsageError, printable
 from hubdesc.values.object_spec import ObjectSpec
 from hubdesc.values.sameness import same
 
-_BRIEF = reprlib.Repr()
+
+class _Brief(reprlib.Repr):
+    """NumPy prints every item of an array with many short axes, or of a field: billions, from a few bytes."""
+
+    def repr_ndarray(self, array: Any, level: int) -> str:
+        if array.size <= self.maxlist and not array.dtype.names:
+            return self.repr_instance(array, level)
+        return f"<{array.dtype.name} array {list(array.shape)}>"
+
+    repr_void = repr_ndarray
+
+
+_BRIEF = _Brief()
 _BRIEF.maxstring = _BRIEF.maxother = 120
 _BRIEF.maxlist = _BRIEF.maxtuple = _BRIEF.maxdict = _BRIEF.maxset = 12
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,10 +15,13 @@ from hubdesc.errors import DecodeError, EncodeError
 # Types that NumPy's own type strings cannot tell from another.
 EXTENDED = ("bfloat16", "float8_e4m3fn", "float8_e5m2")
 _NAMED = (*EXTENDED, "longlong", "ulonglong")
-# No long double: its bytes mean another number on another processor.
+# No long double: its bytes mean another number on another processor. The digits keep sizes within
+# a C int, and a time unit from being zero, by which NumPy would divide.
 _TYPE_STRING = re.compile(
-    r"[<>|](b1|[iu][1248]|f[248]|c8|c16|[SUV][0-9]{1,9}|[mM]8(\[[0-9]{0,9}[A-Za-z]+\])?)"
+    r"[<>|](b1|[iu][1248]|f[248]|c8|c16|[SV][0-9]{1,9}|U[0-9]{1,8}|[mM]8(\[([1-9][0-9]{0,8})?[A-Za-z]+\])?)"
 )
+_MAX_AXES = 64
+_NO_TEXT = "an array of text holds a number that is no character"
 
 _NUMPY_TYPES = frozenset({np.ndarray, np.longlong, np.ulonglong, *np.sctypeDict.values()})
 
@@ -39,7 +43,8 @@ def describe_dtype(dtype: np.dtype[Any]) -> str | tuple[Any, ...]:
             return str(dtype.type.__name__)
         if dtype.fields is not None and dtype.type is np.void:
             fields: list[Any] = [(name, *dtype.fields[name], None)[:4] for name in dtype.names or ()]
-            if all(title is None or type(title) is str for *_, title in fields):
+            titled_with_text = all(title is None or type(title) is str for *_, title in fields)
+            if titled_with_text and _fit([(at, of.itemsize) for _, of, at, _ in fields], dtype.itemsize):
                 parts = [
                     (name, title, at, describe_dtype(of.base), of.shape) for name, of, at, title in fields
                 ]
@@ -50,6 +55,8 @@ def describe_dtype(dtype: np.dtype[Any]) -> str | tuple[Any, ...]:
 
 
 def raw_values(value: Any) -> bytes:
+    if not _has_valid_text(np.asarray(value)):
+        raise EncodeError(_NO_TEXT)
     if not value.dtype.names:
         return bytes(value.tobytes()[: value.nbytes])  # an empty np.str_ gives one character
     # Padding between fields holds whatever was in memory.
@@ -62,33 +69,70 @@ def _copy_fields(source: Any, target: Any) -> None:
     for name in source.dtype.names:
         if target[name].dtype.names:
             _copy_fields(source[name], target[name])
-        else:
+        elif target[name].nbytes:  # NumPy would visit each of billions of empty items
             target[name] = source[name]
+
+
+def _has_valid_text(array: Any) -> bool:
+    """NumPy hands a code point past Unicode's last to Python unchecked."""
+    if array.dtype.names:
+        return all(_has_valid_text(array[name]) for name in array.dtype.names)
+    if array.dtype.kind != "U" or not array.nbytes:
+        return True
+    return bool(np.frombuffer(array.tobytes(), array.dtype.byteorder + "u4").max(initial=0) <= sys.maxunicode)
 
 
 def _read_dtype(description: Any) -> Any:
     if type(description) is tuple:
-        size, aligned, *fields = description
-        layout: Any = {"names": [], "titles": [], "offsets": [], "formats": []}
-        for name, title, offset, inner, shape in fields:
-            if type(name) is not str or not (title is None or type(title) is str):
-                raise DecodeError("an array's field has a name that is not text")
-            for key, part in zip(layout, (name, title, offset, (_read_dtype(inner), shape)), strict=True):
-                layout[key].append(part)
-        layout |= {"itemsize": size, "aligned": aligned}
-        dtype = np.dtype(layout)
-    elif description in _NAMED or _TYPE_STRING.fullmatch(description):
-        dtype = named_dtype(description)
-    else:
-        raise DecodeError(f"an array has the unknown dtype {description!r}")
-    return dtype
+        return _read_structured_dtype(*description)
+    if type(description) is str and (description in _NAMED or _TYPE_STRING.fullmatch(description)):
+        return named_dtype(description)
+    raise DecodeError(f"an array has the unknown dtype {description!r}")
+
+
+def _read_structured_dtype(size: Any, aligned: Any, *fields: Any) -> Any:
+    """NumPy's own checks overflow, and it reads any other `shape` as a dtype, even one of pointers."""
+    layout: Any = {"names": [], "titles": [], "offsets": [], "formats": []}
+    if not _is_count(size) or type(aligned) is not bool:
+        raise DecodeError("an array's dtype has no valid size")
+    extents = []
+    for name, title, offset, inner, shape in fields:
+        if type(name) is not str or not (title is None or type(title) is str):
+            raise DecodeError("an array's field has a name that is not text")
+        if type(shape) is not tuple or len(shape) > _MAX_AXES or not all(map(_is_count, (offset, *shape))):
+            raise DecodeError("an array's field has no valid offset and shape")
+        base = _read_dtype(inner)
+        extents.append((offset, base.itemsize * math.prod(shape)))
+        for key, part in zip(layout, (name, title, offset, (base, shape) if shape else base), strict=True):
+            layout[key].append(part)
+    if not _fit(extents, size):
+        raise DecodeError("an array's fields do not fit in its items")
+    layout |= {"itemsize": size, "aligned": aligned}
+    return np.dtype(layout)
+
+
+def _fit(extents: list[tuple[int, int]], size: int) -> bool:
+    """Fields that share bytes do not: they would multiply the work on every item."""
+    end = 0
+    for offset, length in sorted(extents):
+        if length and offset < end:
+            return False
+        end = max(end, offset + length)
+    return end <= size
+
+
+def _is_count(number: Any) -> bool:
+    return type(number) is int and 0 <= number < 2**31
 
 
 def read_array(description: Any, shape: Sequence[int], raw: bytes) -> np.ndarray[Any, Any]:
     dtype = _read_dtype(description)
-    if len(shape) > 64 or min(shape, default=0) < 0 or math.prod(shape) * dtype.itemsize != len(raw):
-        raise DecodeError(f"{len(raw)} bytes are no {dtype} array of shape {list(shape[:64])}")
-    return np.ndarray(shape, dtype, bytearray(raw))
+    if len(shape) > _MAX_AXES or min(shape, default=0) < 0 or math.prod(shape) * dtype.itemsize != len(raw):
+        raise DecodeError(f"{len(raw)} bytes are no {dtype} array of shape {list(shape[:_MAX_AXES])}")
+    array: np.ndarray[Any, Any] = np.ndarray(shape, dtype, bytearray(raw))
+    if not _has_valid_text(array):
+        raise DecodeError(_NO_TEXT)
+    return array
 
 
 def read_scalar(description: Any, raw: bytes) -> Any:

@@ -50,7 +50,7 @@ def _same_arrays(a: Any, b: Any) -> bool:
         return False
     if a.dtype.names:  # padding between fields is no part of the value
         return all(_same_arrays(a[name], b[name]) for name in a.dtype.names)
-    return bool(a.tobytes() == b.tobytes())
+    return not a.nbytes or bool(a.tobytes() == b.tobytes())
 
 
 def _same_sets(a: Any, b: Any) -> bool:

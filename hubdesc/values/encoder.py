@@ -14,6 +14,7 @@ from hubdesc import module_desc_pb2 as pb
 from hubdesc.errors import EncodeError
 from hubdesc.frozen import FrozenMap
 from hubdesc.values import arrays
+from hubdesc.values.decoder import Decoder
 from hubdesc.values.expansion import expanded_size
 from hubdesc.values.leaves import INT_MAX, INT_MIN, WRITERS, Node, leaf_size
 from hubdesc.values.limits import (
@@ -222,15 +223,16 @@ class Encoder:
 
     def _members(self, members: Sequence[Any], depth: int) -> list[Node]:
         """The nodes of dict keys or set members, which must stay apart when read as inert data."""
-        nodes, with_objects = [], []
+        nodes, inert = [], []
         for member in members:
             objects = self._objects
             nodes.append(self._node(member, depth))
-            if self._objects > objects:
-                with_objects.append(_serialized(nodes[-1]))
-        if not with_objects and are_crowded(members):
+            inert.append(
+                Decoder().decode(pb.FlexibleData(**nodes[-1])) if self._objects > objects else member
+            )
+        if are_crowded(inert):
             raise EncodeError(CROWDED)
-        if len(set(with_objects)) < len(with_objects):
+        if len(set(inert)) < len(inert):
             raise EncodeError("two keys or set members are objects with the same fields")
         return nodes
 

@@ -80,6 +80,13 @@ def test_no_constructor_runs_before_all_objects_are_checked(bad):
 def test_objects_that_inert_data_could_not_tell_apart_are_refused():
     with pytest.raises(hubdesc.EncodeError, match="same fields"):
         hubdesc.dumps({Tokenizer([]), Tokenizer([])}, registry=tokenizer_registry([]))
+    with pytest.raises(hubdesc.EncodeError, match="same fields"):
+        hubdesc.dumps({(Tokenizer([]), 1), (Tokenizer([]), 1.0)}, registry=tokenizer_registry([]))
+
+
+def test_members_that_only_a_nan_keeps_apart_both_come_back():
+    value = {(ObjectSpec("X", {}), float("nan")) for _ in range(2)}
+    assert len(hubdesc.loads(hubdesc.dumps(value), build=False)) == 2
 
 
 def test_unknown_names_are_listed_together_and_nothing_is_imported():

@@ -61,7 +61,7 @@ def test_files_that_paddlehub_wrote(case):
     if case["schema"] == "flexible_double":
         message = pb.FlexibleData.FromString(data)
         found = hubdesc.from_flexible_data_to_pyobj(message)
-        assert message == pb.FlexibleData.FromString(data)
+        assert str(message) == str(pb.FlexibleData.FromString(data))  # as text, for NaN's sake
     else:
         found = Decoder().decode(paddlehub_pb2.ModuleAttr.FromString(data))
     if case["input"] in BETTER:

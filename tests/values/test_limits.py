@@ -138,8 +138,8 @@ def test_every_flipped_bit_and_every_cut_is_detected(write, read):
         {"type": pb.RECORDS, "keys": ["a", "b"], "items": [{"ints": [1]}, {"ints": [1, 2]}]},
         {"type": pb.DATE, "ints": [2020, 2, 30]},
         {"type": pb.DECIMAL, "s": "one"},
-        {"type": pb.LIST, "list": {"data": {"999999999": {}}}},
-        {"type": pb.MAP, "map": {"data": {"x": {}}, "keyType": {"x": pb.BOOLEAN}}},
+        {"type": pb.LIST, "list": {"data": {"999999999": pb.FlexibleData()}}},
+        {"type": pb.MAP, "map": {"data": {"x": pb.FlexibleData()}, "keyType": {"x": pb.BOOLEAN}}},
     ],
     ids=str,
 )

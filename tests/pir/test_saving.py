@@ -13,7 +13,7 @@ from paddle.static import InputSpec
 
 import hubdesc
 from hubdesc.errors import EncodeError, HubDescWarning, UnsupportedError, UsageError
-from hubdesc.live.private import parameter_recorder
+from hubdesc.live.tracing import parameter_recorder
 from tests.pir.helpers import ROWS, SEQUENCES, Function, assert_close, random_tensor
 
 pytestmark = pytest.mark.filterwarnings("ignore:When training")
@@ -87,6 +87,28 @@ def test_a_failed_trace_leaves_no_freed_values_for_the_next(tmp_path):
     assert not parameter_recorder._global_parameter_recorder.tensor2value
     model.ending = paddle.tanh
     hubdesc.save(model, tmp_path / "m", input_spec=ROWS)
+
+
+class Loop(Function):
+    def forward(self, x):
+        while x.abs().sum() < 400:
+            x = self.function(x)
+        return self.linear(x)
+
+
+def test_a_loop_is_traced_with_copies_of_its_arguments(tmp_path):
+    # A reference to one dangles once the loop gains a variable. The crash that follows is rare.
+    are_copies = set()
+
+    def doubled(x):
+        if not paddle.in_dynamic_mode():
+            block = paddle.pir.get_current_insertion_point().block()
+            are_copies.update(a is not b for a, b in zip(block.args(), block.args(), strict=True))
+        return x * 2
+
+    paddle.jit.not_to_static(doubled)
+    hubdesc.save(Loop(doubled), tmp_path / "m", input_spec=ROWS)
+    assert are_copies == {True}
 
 
 def test_saving_between_forward_and_backward(tmp_path):

@@ -12,7 +12,7 @@ import paddle
 from hubdesc.descriptor.specs import TensorSpec
 from hubdesc.errors import UsageError, suggest
 from hubdesc.graphs.pir.codec import DTYPES
-from hubdesc.live import private
+from hubdesc.live import tracing
 from hubdesc.live.tensors import dtype_name
 
 
@@ -56,7 +56,7 @@ def _entry(model: Any, method: object, specs: object) -> Entry:
 def _argument_names(function: Any, count: int, where: str) -> list[str]:
     if isinstance(function, paddle.nn.Layer):
         function = function.forward
-    signature = inspect.signature(private.eager_method(function) or function)
+    signature = inspect.signature(tracing.eager_method(function) or function)
     try:
         signature.bind(*range(count))
     except TypeError as error:

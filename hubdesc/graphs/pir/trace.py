@@ -12,7 +12,7 @@ from hubdesc.errors import EncodeError, HubDescError
 from hubdesc.graphs.pir.entries import Entry, call_method, flatten_result
 from hubdesc.graphs.pir.lower import lower_program
 from hubdesc.graphs.pir.program import Program
-from hubdesc.live import private
+from hubdesc.live import tracing
 from hubdesc.live.tensors import dtype_name
 
 
@@ -64,7 +64,7 @@ def _unwrap_static_methods(layer: Any) -> None:
     """A method under `to_static` has its own input_spec and cache, and may not trace at all."""
     for owner in (layer, *type(layer).__mro__):
         for name, method in list(vars(owner).items()):
-            if private.eager_method(method) and (eager := private.eager_method(getattr(layer, name))):
+            if tracing.eager_method(method) and (eager := tracing.eager_method(getattr(layer, name))):
                 vars(layer)[name] = eager
 
 
@@ -76,7 +76,7 @@ def trace(model: Any, entry: Entry, mode: str, names: TensorNames) -> tuple[Prog
         for i, spec in enumerate(entry.inputs)
     ]
     try:
-        traced = private.trace_to_pir(_Caller(model, entry.method), specs)
+        traced = tracing.trace_to_pir(_Caller(model, entry.method), specs)
     except (HubDescError, MemoryError):
         raise
     except Exception as error:

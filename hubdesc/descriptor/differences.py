@@ -14,9 +14,11 @@ from hubdesc.values.sameness import same
 
 
 class _Brief(reprlib.Repr):
-    """NumPy prints every item of an array with many short axes, or of a field: billions, from a few bytes."""
+    def repr_int(self, x: int, level: int) -> str:
+        return super().repr_int(x, level) if x.bit_length() < 2048 else "a large int"
 
     def repr_ndarray(self, array: Any, level: int) -> str:
+        # NumPy prints every item of a field, or of many short axes: billions, from a few bytes.
         if array.size <= self.maxlist and not array.dtype.names:
             return self.repr_instance(array, level)
         return f"<{array.dtype.name} array {list(array.shape)}>"

@@ -18,6 +18,7 @@ from hubdesc.errors import HubDescWarning, MissingKeyError, UsageError, bullets,
 from hubdesc.live.private import Tensor
 from hubdesc.live.stored_layer import StoredLayer
 from hubdesc.live.tensors import dtype_name, to_tensor
+from hubdesc.live.tracing import keep_failing_program
 from hubdesc.ragged import Ragged
 
 
@@ -66,12 +67,14 @@ class GraphLayer(StoredLayer):
 
     def _call(self, /, *inputs: Any, signature: str | None = None, **named: Any) -> Any:
         """Run a signature on inputs given by position or alias. Several outputs come as a tuple."""
-        signature = self._choose(signature)
-        specs = self.origin.signatures[signature].inputs
-        given = _bind(signature, specs, inputs, named)
-        outputs = self._run(
-            signature, [self._checked(signature, *pair) for pair in zip(specs, given, strict=True)]
-        )
+        try:
+            signature = self._choose(signature)
+            specs = self.origin.signatures[signature].inputs
+            given = zip(specs, _bind(signature, specs, inputs, named), strict=True)
+            outputs = self._run(signature, [self._checked(signature, *pair) for pair in given])
+        except Exception:
+            keep_failing_program()
+            raise
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
     def _default_signature(self) -> str:

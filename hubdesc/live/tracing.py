@@ -16,6 +16,8 @@ try:
 except ImportError:  # its place in Paddle 3.0
     from paddle.jit.pir_dy2static import parameter_recorder
 
+_FAILED_PROGRAMS: list[Any] = []
+
 
 def eager_method(method: object) -> Callable[..., Any] | None:
     """The method that `paddle.jit.to_static` wrapped, if `method` is such a wrapper."""
@@ -50,12 +52,19 @@ def _failed_traces_forgotten() -> Iterator[None]:
         parameter_recorder._global_parameter_recorder.params_dict.clear()
         parameter_recorder._global_parameter_recorder.tensor2value.clear()
         parameter_recorder._global_inplace_map.params_dict.clear()
+        _FAILED_PROGRAMS.clear()
 
     forget()
     try:
         yield
     finally:
         forget()
+
+
+def keep_failing_program() -> None:
+    """The same guard for a trace that the user started, and may yet go on with: its address stays taken."""
+    if not paddle.in_dynamic_mode():
+        _FAILED_PROGRAMS.append(paddle.static.default_main_program())
 
 
 @contextmanager

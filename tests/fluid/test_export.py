@@ -1,5 +1,8 @@
 """paddle.jit.save of a loaded layer, run by Paddle's predictor."""
 
+import gc
+import weakref
+
 import numpy as np
 import paddle
 import pytest
@@ -88,6 +91,23 @@ def test_a_dividend_that_is_used_again_is_served_unharmed(kind, tmp_path):
 def test_a_loop_is_refused(tmp_path):
     with pytest.raises(hubdesc.UnsupportedError, match="(?s)while.*cannot be exported"):
         paddle.jit.save(load("while_mini").to_layer(), str(tmp_path / "model"), [InputSpec([None, 6])])
+
+
+class Watched(Features):
+    def forward(self, x):
+        self.program = weakref.ref(paddle.static.default_main_program())
+        return self.backbone(x)
+
+
+def test_a_refused_export_does_not_free_what_paddle_still_points_to(tmp_path):
+    # Paddle keeps the values of a failed trace by its program's address; a later trace there would crash.
+    model = Watched(load("while_mini").to_layer())
+    with pytest.raises(hubdesc.UnsupportedError):
+        paddle.jit.save(model, str(tmp_path / "model"), [InputSpec([None, 6])])
+    program = model.program
+    del model
+    gc.collect()
+    assert program() is not None
 
 
 def is_dense(case):

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, NamedTuple
 
 import paddle
@@ -16,7 +16,7 @@ try:
 except ImportError:  # its place in Paddle 3.0
     from paddle.jit.pir_dy2static import parameter_recorder
 
-_FAILED_PROGRAMS: list[Any] = []
+_FAILED_PROGRAMS: list[Any] = []  # held only so that no new program gets one of their addresses
 
 
 def eager_method(method: object) -> Callable[..., Any] | None:
@@ -67,18 +67,13 @@ def keep_failing_program() -> None:
         _FAILED_PROGRAMS.append(paddle.static.default_main_program())
 
 
-@contextmanager
-def _block_arguments_copied() -> Iterator[None]:
+def _block_arguments_copied() -> AbstractContextManager[None]:
     """`Block.args()` points into a vector that moves when a loop's body brings in a new variable.
 
     pybind then hands out the stale object for any value that lands at its address, and the process crashes.
     """
     original = vars(paddle.pir.Block)["args"]
-    paddle.pir.Block.args = lambda block: [value._clone() for value in original(block)]
-    try:
-        yield
-    finally:
-        paddle.pir.Block.args = original
+    return _patched(paddle.pir.Block, {"args": lambda block: [value._clone() for value in original(block)]})
 
 
 # The in-place methods that keep shape and dtype, as functions that return the new value.
@@ -128,13 +123,18 @@ def _symbolic_shape(original: Any) -> property:
     return property(shape, original.__set__)
 
 
+def _values_act_as_tensors() -> AbstractContextManager[None]:
+    members = vars(paddle.pir.Value)
+    writers = {name: _writing(name, members.get(name)) for name in _UPDATES}
+    return _patched(paddle.pir.Value, {**writers, "shape": _symbolic_shape(members["shape"])})
+
+
 @contextmanager
-def _values_act_as_tensors() -> Iterator[None]:
-    cls = paddle.pir.Value
-    originals = {name: vars(cls).get(name) for name in (*_UPDATES, "shape")}
+def _patched(cls: type, replacements: Mapping[str, Any]) -> Iterator[None]:
+    originals = {name: vars(cls).get(name) for name in replacements}
     try:
-        for name, original in originals.items():
-            setattr(cls, name, _symbolic_shape(original) if name == "shape" else _writing(name, original))
+        for name, replacement in replacements.items():
+            setattr(cls, name, replacement)
         yield
     finally:
         for name, original in originals.items():

@@ -15,6 +15,7 @@ from hubdesc.values.sameness import same
 
 class _Brief(reprlib.Repr):
     def repr_int(self, x: int, level: int) -> str:
+        # Python refuses to print an int of thousands of digits.
         return super().repr_int(x, level) if x.bit_length() < 2048 else "a large int"
 
     def repr_ndarray(self, array: Any, level: int) -> str:
@@ -120,7 +121,4 @@ def spell(value: Any) -> str:
         return "a variable" if value.shape is None else f"{value.dtype} {list(value.shape)}"
     if type(value) is tuple and value and all(isinstance(item, TensorSpec) for item in value):
         return f"({', '.join(map(spell, value))})"
-    try:
-        return _BRIEF.repr(dict(value) if isinstance(value, Mapping) else value)
-    except ValueError:  # Python refuses to print an int of thousands of digits
-        return f"a large {type(value).__name__}"
+    return _BRIEF.repr(dict(value) if isinstance(value, Mapping) else value)

@@ -122,12 +122,11 @@ class Decoder:
 
     def _dict(self, message: Any, depth: int) -> dict[Any, Any]:
         keys = message.keys[:] or from_lines(message.key_lines) or message.int_keys[:]
-        keys = keys or _hashable([self._value(key, depth) for key in message.key_items])
+        keys = keys or _uncrowded([self._value(key, depth) for key in message.key_items])
         return _distinct(dict(zip(keys, self._run(message, depth, keys), strict=True)), keys)
 
     def _set(self, message: Any, depth: int) -> set[Any]:
-        members = _hashable(self._run(message, depth))
-        return _distinct(set(members), members)
+        return _set_of(self._run(message, depth))
 
     def _records(self, message: Any, depth: int) -> list[dict[str, Any]]:
         keys = message.keys[:]
@@ -162,8 +161,7 @@ class Decoder:
         return [self._keyed_entry(data[str(index)], index, depth) for index in range(len(data))]
 
     def _keyed_set(self, message: Any, depth: int) -> set[Any]:
-        members = _hashable([_as_member(member) for member in self._keyed_list(message.set, depth)])
-        return _distinct(set(members), members)
+        return _set_of([_as_member(member) for member in self._keyed_list(message.set, depth)])
 
     def _keyed_dict(self, entries: Any, depth: int) -> dict[Any, Any]:
         key_types = dict(entries.keyType.items())
@@ -172,7 +170,7 @@ class Decoder:
         for text, item in sorted(entries.data.items(), key=lambda pair: pair[0]):
             key = _KEY_PARSERS[key_types.get(text, pb.STRING)](text)
             pairs.append((key, self._keyed_entry(item, key, depth)))
-        _hashable([key for key, _ in pairs])
+        _uncrowded([key for key, _ in pairs])
         return _distinct(dict(pairs), pairs)
 
     def _keyed_object(self, message: Any, depth: int) -> ObjectSpec:
@@ -195,7 +193,11 @@ _CONTAINERS: dict[int, Callable[[Decoder, Any, int], Any]] = {
 }
 
 
-def _hashable(keys: list[Any]) -> list[Any]:
+def _set_of(members: list[Any]) -> set[Any]:
+    return _distinct(set(_uncrowded(members)), members)
+
+
+def _uncrowded(keys: list[Any]) -> list[Any]:
     if are_crowded(keys):
         raise DecodeError(CROWDED)
     return keys

@@ -2,9 +2,6 @@
 
 import re
 import shutil
-import subprocess
-import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -15,6 +12,7 @@ from hubdesc.graphs.fluid.kernels import KERNELS
 from hubdesc.graphs.fluid.operators import FAMILIES
 from hubdesc.graphs.fluid.support import CONTROL_FLOW, OPERATORS, unsupported_features
 from hubdesc.wire import fluid_pb2
+from tests.examples import ROOT
 from tests.fluid.recorded import RECORDINGS
 from tests.fluid.samples import FOLDER, load
 
@@ -28,13 +26,13 @@ def test_every_listed_operator_has_a_recorded_case():
 
 
 def test_the_manual_lists_the_operators():
-    page = (Path(__file__).parents[2] / "docs" / "paddlehub.md").read_text("utf-8")
+    page = (ROOT / "docs" / "paddlehub.md").read_text("utf-8")
     for family, operators in FAMILIES.items():
         (row,) = re.findall(rf"^\| {family} \|(.*)", page, re.MULTILINE)
         assert re.findall(r"`(\w+)`", row) == sorted(operators)
 
 
-def test_a_graph_is_judged_without_paddle():
+def test_a_graph_is_judged_without_paddle(run_python):
     script = (
         "import sys, pathlib; from hubdesc.descriptor.graph import StoredGraph;"
         "from hubdesc.graphs.fluid.support import unsupported_features;"
@@ -42,7 +40,7 @@ def test_a_graph_is_judged_without_paddle():
         "print(unsupported_features(graph), 'paddle' in sys.modules)"
     )
     model = FOLDER / "lac_mini" / "module" / "model" / "__model__"
-    assert subprocess.check_output([sys.executable, "-c", script, model], text=True) == "[] False\n"
+    assert run_python(script, model) == "[] False\n"
 
 
 def test_all_that_is_unsupported_is_named_at_once_and_the_module_still_converts(tmp_path):

@@ -15,10 +15,10 @@ import paddle
 
 from hubdesc.descriptor.specs import Signature, TensorSpec
 from hubdesc.errors import HubDescWarning, MissingKeyError, UsageError, bullets, suggest
-from hubdesc.live.private import Tensor
+from hubdesc.live.compat import Tensor
+from hubdesc.live.compat.tracing import keep_failing_program
 from hubdesc.live.stored_layer import StoredLayer
 from hubdesc.live.tensors import dtype_name, to_tensor
-from hubdesc.live.tracing import keep_failing_program
 from hubdesc.ragged import Ragged
 
 

@@ -12,8 +12,8 @@ from hubdesc.descriptor.report import Report, raise_if_any
 from hubdesc.descriptor.specs import ModuleDesc, ParamSpec, VarSpec
 from hubdesc.errors import DecodeError, HubDescWarning, UsageError, bullets
 from hubdesc.live.attributes import check_kind, set_attributes
+from hubdesc.live.compat import Tensor
 from hubdesc.live.models import GraphFlags, ModelView, open_model
-from hubdesc.live.private import Tensor
 from hubdesc.live.tensors import dtype_name
 from hubdesc.values.objects import build_objects, refuse_unknown
 from hubdesc.values.registry import Registry

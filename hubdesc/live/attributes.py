@@ -12,7 +12,7 @@ from paddle.regularizer import WeightDecayRegularizer
 from hubdesc.descriptor.editing import check_attribute_names, check_multiplier
 from hubdesc.descriptor.specs import ParamSpec
 from hubdesc.errors import UsageError
-from hubdesc.live.private import Tensor
+from hubdesc.live.compat import Tensor
 from hubdesc.values.object_spec import ObjectSpec
 from hubdesc.values.objects import build_objects
 

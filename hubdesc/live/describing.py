@@ -8,8 +8,8 @@ from typing import Any
 from hubdesc.descriptor.editing import is_frozen
 from hubdesc.descriptor.specs import ModuleDesc, ParamSpec, VarSpec
 from hubdesc.errors import EncodeError, UsageError
+from hubdesc.live.compat import Tensor
 from hubdesc.live.models import ModelView, open_model
-from hubdesc.live.private import Tensor
 from hubdesc.live.stored_layer import StoredLayer
 from hubdesc.live.tensors import dtype_name
 from hubdesc.values.objects import to_inert

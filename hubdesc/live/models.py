@@ -11,8 +11,8 @@ import paddle
 
 from hubdesc.descriptor.specs import VarSpec
 from hubdesc.errors import UsageError
-from hubdesc.live import private
-from hubdesc.live.private import Layer, Tensor
+from hubdesc.live import compat
+from hubdesc.live.compat import Layer, Tensor
 from hubdesc.live.tensors import dtype_name
 
 
@@ -61,14 +61,14 @@ class LayerView(ModelView):
     """Names are those of `state_dict()`, but no hook runs: a hook may hand out copies."""
 
     def __init__(self, layer: Layer) -> None:
-        super().__init__(private.unwrapped(layer))
+        super().__init__(compat.unwrapped(layer))
         self.buffers = self.variables
         self._collect(self.model, "")
         self._find_ties(self.parameters)
         self._find_ties({name: buffer for name, buffer in self.buffers.items() if name in self.stored})
 
     def _collect(self, layer: Layer, prefix: str) -> None:
-        parameters, buffers, non_persistable, sublayers = private.slots(layer)
+        parameters, buffers, non_persistable, sublayers = compat.slots(layer)
         for key, tensor in parameters.items():
             if tensor is not None and self.parameters.setdefault(prefix + key, tensor) is not tensor:
                 raise UsageError(f"two parameters have the name {prefix + key!r}")
@@ -81,7 +81,7 @@ class LayerView(ModelView):
         if sublayers:
             for key, sublayer in sublayers.items():
                 if sublayer is not None:
-                    self._collect(private.unwrapped(sublayer), f"{prefix}{key}.")
+                    self._collect(compat.unwrapped(sublayer), f"{prefix}{key}.")
 
     def _find_ties(self, tensors: dict[str, Tensor]) -> None:
         if len(set(map(id, tensors.values()))) < len(tensors):
@@ -126,14 +126,14 @@ class ProgramView(ModelView):
 class OldProgramView(ProgramView):
     def __init__(self, program: Any) -> None:
         super().__init__(program)
-        dense = private.OLD_DENSE_TENSOR
+        dense = compat.OLD_DENSE_TENSOR
         for block in program.blocks:
             for name, variable in block.vars.items():
                 if name in self.variables:  # a block may shadow an outer name
                     self._add(f"{name}@{block.idx}", variable, block.idx, False)
                     continue
                 self._add(name, variable, block.idx, variable.persistable and variable.type == dense)
-                if isinstance(variable, private.OldParameter):
+                if isinstance(variable, compat.OldParameter):
                     self.parameters[name] = variable
 
 
@@ -169,7 +169,7 @@ def open_model(model: Any) -> Any:
         return LayerView(model)
     if isinstance(model, paddle.pir.Program):
         return PirProgramView(model)
-    if isinstance(model, private.OldProgram):
+    if isinstance(model, compat.OldProgram):
         return OldProgramView(model)
     hint = "Pass its .network." if isinstance(model, paddle.Model) else None
     raise UsageError(f"expected a paddle.nn.Layer or a Program, not {type(model).__name__}", hint=hint)

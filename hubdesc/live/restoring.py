@@ -11,12 +11,12 @@ import paddle
 from hubdesc.descriptor.report import Report
 from hubdesc.descriptor.specs import ModuleDesc
 from hubdesc.errors import HubDescWarning, MismatchError, UsageError, bullets
-from hubdesc.live import private
+from hubdesc.live import compat
 from hubdesc.live.applying import Plan
+from hubdesc.live.compat import Tensor
 from hubdesc.live.describing import describe_view
 from hubdesc.live.models import LayerView, open_model
 from hubdesc.live.optimizers.clips import honours_clips
-from hubdesc.live.private import Tensor
 from hubdesc.live.tensors import memory_of, to_tensor
 from hubdesc.store.weights import Reader, Weights
 from hubdesc.values.registry import Registry
@@ -95,7 +95,7 @@ def _replacements(plan: Plan, tensors: dict[str, Tensor], optimizer: Any) -> dic
         for alias in aliases:
             if survivor(tensors[alias]) is not survivor(tensors[first]):
                 replacements[id(survivor(tensors[alias]))] = survivor(tensors[first])
-    held = set(map(id, private.parameters_of(optimizer))) if optimizer is not None else set()
+    held = set(map(id, compat.parameters_of(optimizer))) if optimizer is not None else set()
     stranded = [name for name, tensor in tensors.items() if id(tensor) in replacements and id(tensor) in held]
     if stranded:
         raise MismatchError(
@@ -145,11 +145,11 @@ def _fill_tensors(tensors: dict[str, Tensor], reader: Reader) -> None:
     for name, tensor in tensors.items():
         if name in memory and name not in shared:
             continue
-        array, placed = reader.read(name), private.has_values(tensor)
+        array, placed = reader.read(name), compat.has_values(tensor)
         if placed and not tensor.place.is_cpu_place() and tensor.is_contiguous():
             tensor.set_value(to_tensor(array, tensor.place))  # in place: cuDNN's RNN weights are views
         else:
-            private.adopt(tensor, to_tensor(array, tensor.place if placed else None))
+            compat.adopt(tensor, to_tensor(array, tensor.place if placed else None))
 
 
 def _overlapping(extents: dict[str, tuple[int, int]]) -> set[str]:
@@ -164,6 +164,6 @@ def _overlapping(extents: dict[str, tuple[int, int]]) -> set[str]:
 
 def _fill_scope(names: list[str], reader: Reader) -> None:
     for name in names:
-        with private.dynamic_mode():
+        with compat.dynamic_mode():
             values = to_tensor(reader.read(name))
-        private.adopt(paddle.static.global_scope().var(name), values)
+        compat.adopt(paddle.static.global_scope().var(name), values)

@@ -12,9 +12,9 @@ import paddle
 from hubdesc.descriptor.dtypes import SAFETENSORS_CODES, numpy_dtype
 from hubdesc.descriptor.specs import ModuleDesc, stored_tensors
 from hubdesc.errors import EncodeError, StorageError, bullets
-from hubdesc.live import private
+from hubdesc.live import compat
+from hubdesc.live.compat import Tensor
 from hubdesc.live.models import ModelView
-from hubdesc.live.private import Tensor
 from hubdesc.live.tensors import Array, dtype_name, to_array
 from hubdesc.store.shards import TensorSource
 
@@ -50,7 +50,7 @@ def _why_unreadable(tensor: Tensor) -> str | None:
         return "it belongs to a static graph; save its Program"
     if not tensor.is_dense() or tensor.is_dist():
         return "it is sparse or sharded"
-    return None if private.has_values(tensor) else "it has no values yet"
+    return None if compat.has_values(tensor) else "it has no values yet"
 
 
 def _scope_sources(layouts: Mapping[str, tuple[tuple[int, ...], str]]) -> dict[str, TensorSource]:
@@ -59,9 +59,9 @@ def _scope_sources(layouts: Mapping[str, tuple[tuple[int, ...], str]]) -> dict[s
     for name, (shape, dtype) in layouts.items():
         variable = paddle.static.global_scope().find_var(name)
         values = variable.get_tensor() if variable else None
-        if values is None or not private.scope_has_values(values):
+        if values is None or not compat.scope_has_values(values):
             problems[name] = "it has no values in the scope"
-        elif (tuple(values.shape()), dtype_name(private.scope_dtype(values))) != (shape, dtype):
+        elif (tuple(values.shape()), dtype_name(compat.scope_dtype(values))) != (shape, dtype):
             problems[name] = f"the scope's tensor is not the declared {dtype} {list(shape)}"
         sources[name] = TensorSource(shape, dtype, functools.partial(_scope_array, values, dtype))
     if problems:

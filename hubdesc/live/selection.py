@@ -10,7 +10,7 @@ import paddle
 
 from hubdesc.descriptor.patterns import Pattern, match_names
 from hubdesc.errors import HubDescWarning, MissingKeyError, UsageError, suggest
-from hubdesc.live import private
+from hubdesc.live import compat
 from hubdesc.live.attributes import check_attributes, set_attributes
 from hubdesc.live.models import ModelView, open_model
 
@@ -106,7 +106,7 @@ def _statistics(view: ModelView) -> frozenset[int]:
 
 def _layer_statistics(model: Any) -> Iterator[Any]:
     for layer in model.sublayers(include_self=True):
-        own = private.slots(layer)[0]
+        own = compat.slots(layer)[0]
         names = list(getattr(layer, "statistic_names", ()))
         # By its slots and not by its class, which covers a user's own batch norm too.
         if "_mean" in own and "_variance" in own:

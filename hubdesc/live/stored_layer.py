@@ -10,10 +10,10 @@ from hubdesc.descriptor.graph import StoredGraph
 from hubdesc.descriptor.patterns import statistics
 from hubdesc.descriptor.specs import ModuleDesc, stored_tensors
 from hubdesc.errors import EncodeError, bullets
-from hubdesc.live import private
+from hubdesc.live import compat
 from hubdesc.live.applying import apply
+from hubdesc.live.compat import Tensor
 from hubdesc.live.models import GraphFlags
-from hubdesc.live.private import Tensor
 from hubdesc.live.tensors import Array, dtype_name, to_tensor
 from hubdesc.values.registry import Registry
 
@@ -39,20 +39,20 @@ class StoredLayer(paddle.nn.Layer, GraphFlags):
         tensors = stored_tensors(desc)
         self.stop_gradients = {n: v.stop_gradient for n, v in desc.variables.items() if n not in tensors}
 
-        parameters, buffers, non_persistable, _ = private.slots(self)
+        parameters, buffers, non_persistable, _ = compat.slots(self)
         made: dict[str, Tensor] = {}
         for name in (*tensors, *desc.ties):
             first = desc.ties.get(name, name)
             if first not in made:
                 values = to_tensor(weights[first])
-                made[first] = private.parameter_from(values) if first in desc.params else values
+                made[first] = compat.parameter_from(values) if first in desc.params else values
             (parameters if first in desc.params else buffers)[name] = made[first]
             if first not in desc.params and not desc.variables[first].persistable:
                 non_persistable.add(name)
         apply(desc, self, registry=registry)
 
     def tensor(self, name: str) -> Tensor:
-        parameters, buffers, _, _ = private.slots(self)
+        parameters, buffers, _, _ = compat.slots(self)
         return parameters[name] if name in parameters else buffers[name]
 
     def current_graph(self) -> StoredGraph:
@@ -61,7 +61,7 @@ class StoredLayer(paddle.nn.Layer, GraphFlags):
 
     def graph_tensors(self) -> dict[str, Tensor]:
         """The tensors that the graph needs, which must still be what it was made for."""
-        parameters, buffers, _, _ = private.slots(self)
+        parameters, buffers, _, _ = compat.slots(self)
         tensors, problems = {}, {}
         for name, layout in stored_tensors(self.origin).items():
             tensor = tensors[name] = parameters.get(name, buffers.get(name))

@@ -9,8 +9,8 @@ import numpy as np
 import paddle
 
 from hubdesc.descriptor.dtypes import byte_size, numpy_dtype
-from hubdesc.live import private
-from hubdesc.live.private import Tensor
+from hubdesc.live import compat
+from hubdesc.live.compat import Tensor
 
 Array = np.ndarray[Any, Any]
 
@@ -36,7 +36,7 @@ def dtype_name(dtype: Any) -> str:
 def memory_of(tensor: Tensor) -> Array | None:
     """A writable view of the tensor's own memory, if that is one block on the CPU."""
     shape, dtype = tuple(tensor.shape), dtype_name(tensor.dtype)
-    if 0 in shape or not private.has_values(tensor) or not tensor.is_dense() or tensor.is_dist():
+    if 0 in shape or not compat.has_values(tensor) or not tensor.is_dense() or tensor.is_dist():
         return None
     if not tensor.is_contiguous() or not tensor.place.is_cpu_place():
         return None
@@ -60,7 +60,7 @@ def to_array(tensor: Tensor | Array) -> Array:
 
 def to_tensor(array: Array, place: Any = None) -> Tensor:
     """A tensor with its own copy of the values, bit for bit."""
-    place = place or private.current_place()
+    place = place or compat.current_place()
     dtype = array.dtype.name
     if dtype.startswith("float8"):
         return paddle.to_tensor(array.view("int8"), place=place).view(dtype)

@@ -13,7 +13,7 @@ from paddle.static import InputSpec
 
 import hubdesc
 from hubdesc.errors import EncodeError, HubDescWarning, UnsupportedError, UsageError
-from hubdesc.live.tracing import parameter_recorder
+from hubdesc.live.compat.tracing import parameter_recorder
 from tests.pir.helpers import ROWS, SEQUENCES, Function, assert_close, random_tensor
 
 pytestmark = pytest.mark.filterwarnings("ignore:When training")

@@ -12,7 +12,7 @@ import paddle
 from hubdesc.descriptor.specs import TensorSpec
 from hubdesc.errors import UsageError, suggest
 from hubdesc.graphs.pir.codec import DTYPES
-from hubdesc.live import tracing
+from hubdesc.live.compat import tracing
 from hubdesc.live.tensors import dtype_name
 
 

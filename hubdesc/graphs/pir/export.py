@@ -17,7 +17,7 @@ from hubdesc.graphs.pir.entries import Entry, read_input_spec
 from hubdesc.graphs.pir.program import MODES, Program, Programs
 from hubdesc.graphs.pir.snapshot import Snapshot
 from hubdesc.graphs.pir.trace import TensorNames, enter_mode, trace
-from hubdesc.live import private
+from hubdesc.live import compat
 from hubdesc.live.models import open_model
 from hubdesc.live.stored_layer import StoredLayer
 from hubdesc.live.tensors import dtype_name
@@ -46,7 +46,7 @@ def export_graph(
     names = TensorNames(owned, taken={name.partition(".")[0] for name in (*desc.params, *desc.variables)})
     snapshot = Snapshot(model)
     checker = Checker(model, snapshot, names)
-    with private.global_mode_kept(), paddle.enable_grad(), paddle.amp.auto_cast(enable=False):
+    with compat.global_mode_kept(), paddle.enable_grad(), paddle.amp.auto_cast(enable=False):
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")  # Paddle's, about runs that the user did not ask for
@@ -113,5 +113,5 @@ def _further_tensors(programs: Programs, names: TensorNames, view: Any) -> dict[
         name: tensor
         for name, tensor in names.tensors.items()
         if name not in view.parameters and name not in view.stored
-        if (name in view.buffers or name in read) and private.has_values(tensor)
+        if (name in view.buffers or name in read) and compat.has_values(tensor)
     }

@@ -15,7 +15,7 @@ from hubdesc.errors import HubDescError, UnsupportedError, UsageError
 from hubdesc.graphs.pir.operators import OPERATORS, PADDLE_OPERATORS, Kind
 from hubdesc.graphs.pir.own_steps import OWN_STEPS
 from hubdesc.graphs.pir.program import Block, Program, Slot, Step, all_steps, slots_in, slots_read
-from hubdesc.live import private
+from hubdesc.live import compat
 from hubdesc.live.tensors import dtype_name
 
 _PLACE = -1  # the slot of the current device; a program's own slots are never negative
@@ -27,7 +27,7 @@ class Replay:
 
     def __init__(self, program: Program) -> None:
         operators = {step.operator for step in all_steps(program.body)}
-        lacking = sorted(o for o in operators & PADDLE_OPERATORS.keys() if not private.operator_function(o))
+        lacking = sorted(o for o in operators & PADDLE_OPERATORS.keys() if not compat.operator_function(o))
         if lacking:
             raise UnsupportedError(
                 f"the graph needs operators that Paddle {paddle.__version__} lacks: {', '.join(lacking)}",
@@ -57,7 +57,7 @@ class Replay:
                 hint="Export the original model instead.",
             )
         values: _Values = {slot: tensor(name) for name, slot in program.tensors.items()}
-        values[_PLACE] = private.current_place()
+        values[_PLACE] = compat.current_place()
         for name in program.updates:  # backward may still need the value from before the update
             values[program.tensors[name]] = paddle.assign(tensor(name))
         results = self._body(values, inputs)
@@ -163,7 +163,7 @@ def _prepare(step: Step, released: tuple[int, ...]) -> _Call:
     for position, (name, kind) in enumerate(OPERATORS[step.operator].items()):
         argument: Any = Slot(_PLACE) if kind is Kind.PLACE else step.arguments[name]
         if kind is Kind.DTYPE:
-            argument = private.operator_dtype(argument)
+            argument = compat.operator_dtype(argument)
         elif kind in _READERS and list(slots_in([argument])):
             others.append((position, functools.partial(_READERS[kind], argument)))
         elif isinstance(argument, Slot):
@@ -179,7 +179,7 @@ def _prepare(step: Step, released: tuple[int, ...]) -> _Call:
 def _function(operator: str) -> Callable[..., Any]:
     if operator not in PADDLE_OPERATORS:
         return {**OWN_STEPS, "if": _branch, "while": _loop}[operator]
-    function = private.operator_function(operator)
+    function = compat.operator_function(operator)
     assert function is not None
     if operator.endswith("_"):
         return functools.partial(_on_a_copy, function)
@@ -201,7 +201,7 @@ def _arg_extreme(
 
 def _batch_norm(*arguments: Any) -> Any:
     # Eager mode updates the running statistics under the plain name; a traced program needs the other.
-    function = private.operator_function("batch_norm" if paddle.in_dynamic_mode() else "batch_norm_")
+    function = compat.operator_function("batch_norm" if paddle.in_dynamic_mode() else "batch_norm_")
     assert function is not None
     return tuple(function(*arguments))
 

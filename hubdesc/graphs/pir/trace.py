@@ -12,7 +12,7 @@ from hubdesc.errors import EncodeError, HubDescError
 from hubdesc.graphs.pir.entries import Entry, call_method, flatten_result
 from hubdesc.graphs.pir.lower import lower_program
 from hubdesc.graphs.pir.program import Program
-from hubdesc.live import tracing
+from hubdesc.live.compat import tracing
 from hubdesc.live.tensors import dtype_name
 
 

@@ -9,13 +9,13 @@ import paddle
 
 from hubdesc.descriptor.consistency import check_clip_groups
 from hubdesc.errors import UnsupportedError, UsageError
-from hubdesc.live import private
+from hubdesc.live import compat
 from hubdesc.values.object_spec import ObjectSpec
 
 Pairs = Sequence[tuple[Any, Any]]  # a parameter and its gradient
 
 
-class ParameterClips(private.CLIP_BASE):
+class ParameterClips(compat.CLIP_BASE):
     """Clips each gradient by its parameter's clip, or else by `default`.
 
     The clips are read at every step, so one that is set later acts too.
@@ -61,17 +61,17 @@ class GroupClips(ParameterClips):
         return _replaced(params_grads, share)
 
     def _gradients(self) -> Pairs:
-        pairs = [(p, private.gradient_of(p)) for p in self._group["params"] if not p.stop_gradient]
+        pairs = [(p, compat.gradient_of(p)) for p in self._group["params"] if not p.stop_gradient]
         return [(param, gradient) for param, gradient in pairs if gradient is not None]
 
 
 def join_groups(optimizer: Any) -> None:
     """Give the groups of an optimizer that was built with `ParameterClips` one clip between them."""
-    shared = private.clip_of(optimizer)
+    shared = compat.clip_of(optimizer)
     if not isinstance(shared, ParameterClips):
         raise UsageError(f"{type(optimizer).__name__} does not pass grad_clip on, so no clip would act")
     siblings: list[GroupClips] = []
-    for group in private.groups_of(optimizer):
+    for group in compat.groups_of(optimizer):
         default = shared.default if group["grad_clip"] is shared else group["grad_clip"]
         group["grad_clip"] = GroupClips(default, group, siblings)
         siblings.append(group["grad_clip"])
@@ -79,21 +79,21 @@ def join_groups(optimizer: Any) -> None:
 
 def honours_clips(optimizer: Any) -> bool:
     """Whether the parameters' own clips act in this optimizer's steps."""
-    return isinstance(private.clip_of(optimizer), ParameterClips)
+    return isinstance(compat.clip_of(optimizer), ParameterClips)
 
 
 def acting_clip(param: Any, default: Any) -> Any:
     own = getattr(param, "gradient_clip_attr", None)
-    return default if own is None or isinstance(own, private.ERROR_CLIP) else own
+    return default if own is None or isinstance(own, compat.ERROR_CLIP) else own
 
 
 def check_clips(optimizer: Any, names: Mapping[int, str]) -> None:
     """Refuse what the first step would. `names` maps the `id` of a parameter to its name."""
-    flat = {"params": private.parameters_of(optimizer), "grad_clip": private.clip_of(optimizer)}
+    flat = {"params": compat.parameters_of(optimizer), "grad_clip": compat.clip_of(optimizer)}
     _check(
         {
             names[id(param)]: acting_clip(param, group["grad_clip"].default)
-            for group in private.groups_of(optimizer) or [flat]
+            for group in compat.groups_of(optimizer) or [flat]
             if isinstance(group["grad_clip"], ParameterClips)
             for param in group["params"]
         }
@@ -105,7 +105,7 @@ def _check(clips: Mapping[str, Any]) -> None:
     specs = {}
     for name in reversed(first_users.values()):
         clip = clips[name]
-        if not isinstance(clip, private.CLIP_BASE):
+        if not isinstance(clip, compat.CLIP_BASE):
             raise UsageError(f"{type(clip).__name__} is not a gradient clip", path=name)
         if _is_global_norm(clip):
             fields = {"clip_norm": clip.clip_norm, "auto_skip_clip": clip.auto_skip_clip}
@@ -130,7 +130,7 @@ def _clip(items: Iterable[tuple[Any, Any, Any]]) -> dict[int, Any]:
             clipped[id(param)] = gradient
             continue
         if type(clip) is paddle.nn.ClipGradByValue and gradient.is_selected_rows() and param.need_clip:
-            clipped[id(param)] = private.clip_sparse_by_value(gradient, clip.min, clip.max)
+            clipped[id(param)] = compat.clip_sparse_by_value(gradient, clip.min, clip.max)
             continue
         users.setdefault(id(clip), (param.name, clip))
         key = (type(clip), clip.group_name) if _is_global_norm(clip) else id(clip)

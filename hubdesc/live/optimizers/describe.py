@@ -10,7 +10,7 @@ import paddle
 
 from hubdesc.descriptor.optimizer_names import CUSTOM_OPTIMIZER
 from hubdesc.errors import EncodeError, UsageError, bullets
-from hubdesc.live import private
+from hubdesc.live import compat
 from hubdesc.live.optimizers import clips, schedules
 from hubdesc.live.optimizers.construction import Names
 from hubdesc.live.optimizers.fields import ANYTHING, FLAG, OBJECT, PAIR, Writer, is_undescribed, undescribed
@@ -27,7 +27,7 @@ def require_optimizer(optimizer: object) -> None:
 def describe_optimizer(optimizer: Any, names: Names, writer: Writer, learning_rate: Any) -> ObjectSpec:
     """Everything but the state. `learning_rate` is the optimizer's, or a stand-in for it."""
     kind = nearest_kind(type(optimizer))
-    held = private.parameters_of(optimizer)
+    held = compat.parameters_of(optimizer)
     held_names = names.of(held)
     fields: dict[str, Any] = {}
     if kind.has_schedule:
@@ -35,12 +35,12 @@ def describe_optimizer(optimizer: Any, names: Names, writer: Writer, learning_ra
         rate = schedules.describe_schedule(learning_rate, writer) if is_schedule else float(learning_rate)
         fields["learning_rate"] = rate
     for name in kind.settings:
-        fields[name] = _setting(kind, name, private.argument_of(optimizer, name), held, names, writer)
+        fields[name] = _setting(kind, name, compat.argument_of(optimizer, name), held, names, writer)
     honours_clips = clips.honours_clips(optimizer)
-    clip = private.clip_of(optimizer).default if honours_clips else private.clip_of(optimizer)
+    clip = compat.clip_of(optimizer).default if honours_clips else compat.clip_of(optimizer)
     fields["grad_clip"] = writer.setting(clip)
     fields["parameter_clips"] = honours_clips
-    groups = [_group(optimizer, group, clip, names, writer) for group in private.groups_of(optimizer)]
+    groups = [_group(optimizer, group, clip, names, writer) for group in compat.groups_of(optimizer)]
     fields["parameters"] = groups or held_names
     if type(optimizer) is kind.cls and kind is not BARE:
         return ObjectSpec(kind.cls.__name__, fields)
@@ -92,7 +92,7 @@ def _group(
 ) -> dict[str, Any]:
     kind = nearest_kind(type(optimizer))
     stored: dict[str, Any] = {"params": names.of(group["params"])}
-    for key, value in private.group_arguments(optimizer, group).items():
+    for key, value in compat.group_arguments(optimizer, group).items():
         if key == "grad_clip":
             # A clip of another kind than the optimizer's cannot be rebuilt, and stays undescribed.
             is_joined = clips.honours_clips(optimizer) and isinstance(value, clips.GroupClips)
@@ -114,9 +114,9 @@ def _group(
 def _own_attributes(optimizer: Any, kind: Kind, writer: Writer) -> dict[str, Any]:
     """What a subclass keeps beside its base's attributes, so that a restore can tell if it differs."""
     inherited = {*vars(kind.cls(learning_rate=1.0, parameters=[paddle.zeros([1])]))}
-    inherited.update(private.MULTI_TENSOR_CACHES)
+    inherited.update(compat.MULTI_TENSOR_CACHES)
     own = {name: value for name, value in vars(optimizer).items() if name not in inherited}
-    held = {id(param) for param in private.parameters_of(optimizer)}
+    held = {id(param) for param in compat.parameters_of(optimizer)}
     if stateful := [name for name, value in own.items() if _holds_state(value, held)]:
         raise EncodeError(
             f"{type(optimizer).__name__} keeps state that would be lost, in:{bullets(stateful)}",

@@ -13,7 +13,7 @@ import paddle
 
 from hubdesc.descriptor.patterns import match_names
 from hubdesc.errors import HubDescError, HubDescWarning, UsageError, bullets, suggest
-from hubdesc.live import private
+from hubdesc.live import compat
 from hubdesc.live.optimizers import clips
 from hubdesc.live.optimizers.construction import Names, attributes_kept
 from hubdesc.live.optimizers.fields import NUMBER
@@ -112,13 +112,13 @@ def _group(cls: Any, given: Any, names: Names, path: str) -> dict[str, Any]:
         decay = 0.0 if group["weight_decay"] is None else group["weight_decay"]
         if NUMBER.admits(decay):
             group["weight_decay"] = float(decay)
-        elif _decouples_decay(cls) or not isinstance(decay, private.REGULARIZER_BASE):
+        elif _decouples_decay(cls) or not isinstance(decay, compat.REGULARIZER_BASE):
             raise UsageError(f"{cls.__name__} takes no {type(decay).__name__} as weight_decay", path=path)
     return group
 
 
 def _check_clip(clip: Any, path: str) -> None:
-    if clip is not None and not isinstance(clip, private.CLIP_BASE):
+    if clip is not None and not isinstance(clip, compat.CLIP_BASE):
         raise UsageError(f"{type(clip).__name__} is not a gradient clip", path=path)
 
 
@@ -164,7 +164,7 @@ def _warn_of_error_clips(params: Mapping[str, Any]) -> None:
     skipped = [
         name
         for name, param in params.items()
-        if isinstance(getattr(param, "gradient_clip_attr", None), private.ERROR_CLIP)
+        if isinstance(getattr(param, "gradient_clip_attr", None), compat.ERROR_CLIP)
     ]
     if skipped:
         message = f"ErrorClipByValue is no gradient clip, and is skipped on:{bullets(skipped)}"

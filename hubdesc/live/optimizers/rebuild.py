@@ -17,7 +17,7 @@ from hubdesc.errors import (
     UnsupportedError,
     bullets,
 )
-from hubdesc.live import private
+from hubdesc.live import compat
 from hubdesc.live.optimizers import clips, schedules
 from hubdesc.live.optimizers.construction import Names, attributes_kept
 from hubdesc.live.optimizers.kinds import PER_PARAMETER
@@ -85,7 +85,7 @@ def rebuild(stored: Stored, names: Names, registry: Registry | None) -> Any:
     if not isinstance(optimizer, paddle.optimizer.Optimizer):
         raise DecodeError(f"from_fields gave {type(optimizer).__name__}, not an optimizer", path=ROOT)
     if fields.get("multi_precision"):
-        private.set_multi_precision(optimizer, True)
+        compat.set_multi_precision(optimizer, True)
     if fields["parameter_clips"]:
         clips.join_groups(optimizer)
         clips.check_clips(optimizer, names.by_id)
@@ -127,7 +127,7 @@ def _arguments(stored: Mapping[str, Any], names: Names, registry: Registry | Non
             arguments[key] = _StoredResults(key, value, names)
         else:
             built = arguments[key] = build_objects(value, registry, root=f"{ROOT}.{key}")
-            base = {"grad_clip": private.CLIP_BASE, "weight_decay": private.REGULARIZER_BASE}.get(key)
+            base = {"grad_clip": compat.CLIP_BASE, "weight_decay": compat.REGULARIZER_BASE}.get(key)
             if base and type(value) is ObjectSpec and not isinstance(built, base):
                 raise DecodeError(f"{value.name!r} cannot be a {key}", path=ROOT)
     return arguments

@@ -9,7 +9,7 @@ from typing import Any
 import paddle
 
 from hubdesc.errors import DecodeError, HubDescWarning, MismatchError, UnsupportedError, UsageError, bullets
-from hubdesc.live import private
+from hubdesc.live import compat
 from hubdesc.live.optimizers import clips, schedules
 from hubdesc.live.optimizers.construction import Names
 from hubdesc.live.optimizers.describe import describe_optimizer, require_optimizer
@@ -42,7 +42,7 @@ def capture_optimizer(
         raise UsageError("the optimizer holds no parameters")
     clips.check_clips(optimizer, names.by_id)
     writer = Writer(registry)
-    spec = describe_optimizer(optimizer, names, writer, private.learning_rate_of(optimizer))
+    spec = describe_optimizer(optimizer, names, writer, compat.learning_rate_of(optimizer))
     history = describe_history(optimizer, writer)
     tensors = collect_state(optimizer, held) | writer.tensors
     frozen = [name for name, param in names.parameters.items() if not param.trainable]
@@ -94,7 +94,7 @@ def _open(spec: ObjectSpec, state: Arrays, model: Any) -> tuple[Stored, Names]:
 
 def _held(optimizer: Any, names: Names) -> dict[str, Any]:
     require_optimizer(optimizer)
-    params = private.parameters_of(optimizer)
+    params = compat.parameters_of(optimizer)
     return dict(zip(names.of(params), params, strict=True))
 
 
@@ -118,7 +118,7 @@ def _plan(
     def fill() -> None:
         set_rate()
         reset_gradients(stored, filled)
-        private.adopt_state(optimizer, draft, [param for name, param in held.items() if name in skipped])
+        compat.adopt_state(optimizer, draft, [param for name, param in held.items() if name in skipped])
         if history is not None:
             optimizer.state = history
 
@@ -152,7 +152,7 @@ def _plan_learning_rate(
     stored: Stored, optimizer: Any, registry: Registry | None
 ) -> tuple[Callable[[], None], Any]:
     """The step that restores the rate, and the rate as it will be then."""
-    rate, own = stored.spec.fields["learning_rate"], private.learning_rate_of(optimizer)
+    rate, own = stored.spec.fields["learning_rate"], compat.learning_rate_of(optimizer)
     if not stored.kind.has_schedule:
         return lambda: None, own
     if (type(rate) is ObjectSpec) != schedules.is_schedule(own):

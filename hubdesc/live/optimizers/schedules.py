@@ -13,7 +13,7 @@ from paddle.optimizer import lr
 
 from hubdesc.descriptor.optimizer_names import CUSTOM_SCHEDULE, TENSOR
 from hubdesc.errors import DecodeError, HubDescError, MismatchError, UnknownTypeError
-from hubdesc.live import private
+from hubdesc.live import compat
 from hubdesc.live.optimizers.fields import (
     ANYTHING,
     FLAG,
@@ -99,7 +99,7 @@ _KINDS = {
             {
                 "total_steps": NUMBER,
                 "anneal_strategy": one_of("cos", "linear"),
-                **dict.fromkeys(private.ONE_CYCLE_PHASES, list_of(NUMBER)),
+                **dict.fromkeys(compat.ONE_CYCLE_PHASES, list_of(NUMBER)),
             },
         ),
         _Kind(
@@ -133,7 +133,7 @@ def describe_schedule(schedule: Any, writer: Writer) -> ObjectSpec:
         }
         return ObjectSpec(kind.cls.__name__, {**settings, "position": position})
     state = dict(schedule.state_dict())
-    elsewhere = {*state, *position, *private.SCHEDULE_SCRATCH}
+    elsewhere = {*state, *position, *compat.SCHEDULE_SCRATCH}
     fields = {
         "type": type(schedule).__name__,
         "object": writer.setting(schedule, OBJECT),
@@ -167,7 +167,7 @@ def build_schedule(spec: ObjectSpec, registry: Registry | None, path: str) -> An
     for name, value in settings.items():
         # A constructor may convert an argument, or derive the attribute from others.
         if name not in ("anneal_strategy", "scale_fn"):
-            setattr(schedule, private.ONE_CYCLE_PHASES.get(name, name), copy.copy(value))
+            setattr(schedule, compat.ONE_CYCLE_PHASES.get(name, name), copy.copy(value))
     return schedule
 
 
@@ -250,16 +250,16 @@ def _describe(value: Any, writer: Writer, expected: Type = ANYTHING) -> Any:
 
 def _setting_of(schedule: Any, name: str) -> Any:
     if name == "anneal_strategy":
-        return private.anneal_strategy_of(schedule)
+        return compat.anneal_strategy_of(schedule)
     if name == "scale_fn":
-        return private.own_scale_fn(schedule)
-    return getattr(schedule, private.ONE_CYCLE_PHASES.get(name, name))
+        return compat.own_scale_fn(schedule)
+    return getattr(schedule, compat.ONE_CYCLE_PHASES.get(name, name))
 
 
 def _construct(kind: _Kind, settings: Mapping[str, Any]) -> Any:
     """The two cyclic schedules keep only derived values, which replace these stand-in arguments."""
     if kind.cls is lr.OneCycleLR:
-        ends, lengths, rates = (len(settings[name]) for name in private.ONE_CYCLE_PHASES)
+        ends, lengths, rates = (len(settings[name]) for name in compat.ONE_CYCLE_PHASES)
         if rates not in (3, 4) or (ends, lengths) != (rates + 1, rates):
             raise ValueError("the phases do not fit together")
         return kind.cls(1.0, 100, anneal_strategy=settings["anneal_strategy"])

@@ -10,7 +10,8 @@ from typing import Any
 import paddle
 
 from hubdesc.errors import DecodeError, EncodeError, MismatchError, bullets
-from hubdesc.live import private
+from hubdesc.live import compat
+from hubdesc.live.compat import adopt
 from hubdesc.live.optimizers.fields import (
     COUNT,
     NUMBER,
@@ -23,14 +24,13 @@ from hubdesc.live.optimizers.fields import (
     with_tensors,
 )
 from hubdesc.live.optimizers.stored import ROOT, Stored, state_key
-from hubdesc.live.private import adopt
 from hubdesc.live.tensors import dtype_name, to_tensor
 
 
 def collect_state(optimizer: Any, held: Mapping[str, Any]) -> dict[str, Any]:
     """The tensors of the `held` parameters, by key."""
-    slots = {name: private.state_of(optimizer, param) for name, param in held.items()}
-    if waiting := private.waiting_state(optimizer):
+    slots = {name: compat.state_of(optimizer, param) for name, param in held.items()}
+    if waiting := compat.waiting_state(optimizer):
         _add_waiting(optimizer, held, slots, waiting)
     return {state_key(name, slot): own[slot] for name, own in slots.items() for slot in sorted(own)}
 
@@ -39,11 +39,11 @@ def _add_waiting(
     optimizer: Any, held: Mapping[str, Any], slots: dict[str, dict[str, Any]], waiting: dict[str, Any]
 ) -> None:
     """Paddle's `set_state_dict` only sets its tensors aside until a parameter's next step."""
-    unstepped = {name: param for name, param in held.items() if slots[name].keys() <= {private.MASTER_WEIGHT}}
-    draft = private.draft_with_new_state(optimizer, list(unstepped.values()))
+    unstepped = {name: param for name, param in held.items() if slots[name].keys() <= {compat.MASTER_WEIGHT}}
+    draft = compat.draft_with_new_state(optimizer, list(unstepped.values()))
     for name, param in unstepped.items():
-        blank = private.state_of(draft, param)
-        blank.pop(private.MASTER_WEIGHT, None)
+        blank = compat.state_of(draft, param)
+        blank.pop(compat.MASTER_WEIGHT, None)
         if all(tensor.name in waiting for tensor in blank.values()):
             slots[name] |= {slot: waiting.pop(t.name) for slot, t in blank.items()}
     if waiting:
@@ -57,12 +57,12 @@ def filled_draft(stored: Stored, optimizer: Any, params: Mapping[str, Any]) -> A
     stepped = {name: param for name, param in params.items() if name in stored.slots}
     _check_batch_num(stored, optimizer, stepped)
     try:
-        draft = private.draft_with_new_state(optimizer, list(stepped.values()))
+        draft = compat.draft_with_new_state(optimizer, list(stepped.values()))
     except (ArithmeticError, TypeError, ValueError) as error:
         raise MismatchError(f"the optimizer cannot make its state: {error!r}", path=ROOT) from error
     problems = {}
     for name, param in stepped.items():
-        blank, keys = private.state_of(draft, param), stored.slots[name]
+        blank, keys = compat.state_of(draft, param), stored.slots[name]
         if blank.keys() != keys.keys():
             problems[name] = f"has {sorted(keys)} stored, but needs {sorted(blank)}"
             continue
@@ -88,7 +88,7 @@ def filled_draft(stored: Stored, optimizer: Any, params: Mapping[str, Any]) -> A
 def _check_batch_num(stored: Stored, optimizer: Any, stepped: Mapping[str, Any]) -> None:
     """ASGD allocates `batch_num` copies of each parameter, so check it before it does."""
     if isinstance(optimizer, paddle.optimizer.ASGD):
-        batch_num = private.argument_of(optimizer, "batch_num")
+        batch_num = compat.argument_of(optimizer, "batch_num")
         for name in stepped:
             key = stored.slots[name].get("y")
             if key is None or stored.arrays[key].shape[:1] != (batch_num,):
@@ -97,7 +97,7 @@ def _check_batch_num(stored: Stored, optimizer: Any, stepped: Mapping[str, Any])
 
 def with_gradient(held: Mapping[str, Any]) -> list[str]:
     """`clear_grad` leaves zeros. A step updates an unused parameter with those, but not without."""
-    gradients = {name: private.gradient_of(param) for name, param in held.items() if param.trainable}
+    gradients = {name: compat.gradient_of(param) for name, param in held.items() if param.trainable}
     return [name for name, found in gradients.items() if found is not None and not found.is_selected_rows()]
 
 
@@ -107,7 +107,7 @@ def reset_gradients(stored: Stored, params: Mapping[str, Any]) -> None:
     for name, param in params.items():
         param.clear_gradient(False)
         if name in zeroed:
-            private.set_gradient(param, paddle.zeros(param.shape, param.dtype))
+            compat.set_gradient(param, paddle.zeros(param.shape, param.dtype))
             param.clear_gradient()
 
 

@@ -20,7 +20,7 @@ from hubdesc.graphs.fluid.kernels.common import (
     require,
     take_rows,
 )
-from hubdesc.live.private import whole_gru
+from hubdesc.live.compat import whole_gru
 from hubdesc.ragged import Ragged
 
 _ACTIVATIONS: Mapping[str, Callable[[Tensor], Tensor]] = {

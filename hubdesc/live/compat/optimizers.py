@@ -1,80 +1,17 @@
-"""The private Paddle APIs that hubdesc uses. A new Paddle release is checked here and in `tracing.py`."""
+"""Private Paddle APIs of optimizers, schedules and clips."""
 
 from __future__ import annotations
 
 import copy
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from itertools import accumulate
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import paddle
-from paddle.base import core, framework
-from paddle.base.framework import EagerParamBase, default_main_program
+from paddle.base.framework import default_main_program
 from paddle.base.layer_helper import LayerHelper
 from paddle.nn.clip import ClipGradBase, ErrorClipByValue, merge_selected_rows
 from paddle.regularizer import WeightDecayRegularizer
-
-Tensor = Any
-Layer = Any
-
-
-# Layers
-
-
-def unwrapped(layer: Layer) -> Layer:
-    return layer._layers if isinstance(layer, paddle.DataParallel) else layer
-
-
-def slots(layer: Layer) -> tuple[dict[str, Tensor], dict[str, Tensor], set[str], dict[str, Layer]]:
-    """A layer's own parameters, buffers, names of non-persistable buffers, and sublayers."""
-    return layer._parameters, layer._buffers, layer._non_persistable_buffer_names_set, layer._sub_layers
-
-
-# Programs
-
-OldProgram: Any = framework.Program
-OldParameter: Any = framework.Parameter
-OLD_DENSE_TENSOR: Any = core.VarDesc.VarType.DENSE_TENSOR
-
-
-def dynamic_mode() -> Any:
-    """A context in which tensors can be made while the process is in static mode."""
-    return paddle.base.dygraph.guard()
-
-
-# Tensors
-
-
-def parameter_from(tensor: Tensor) -> Tensor:
-    return EagerParamBase.from_tensor(tensor)
-
-
-def has_values(tensor: Tensor) -> bool:
-    return bool(tensor._is_initialized()) or 0 in tensor.shape
-
-
-def adopt(tensor: Tensor, source: Tensor) -> None:
-    """Give `tensor` the memory of `source`, and call off a LazyGuard's initializer."""
-    tensor.get_tensor()._share_data_with(source.get_tensor())
-    if getattr(tensor, "_init_func", None) is not None:
-        tensor._init_func = None
-
-
-def scope_has_values(scope_tensor: Any) -> bool:
-    return bool(scope_tensor._is_initialized())
-
-
-def scope_dtype(scope_tensor: Any) -> Any:
-    return scope_tensor._dtype()
-
-
-def current_place() -> Any:
-    return paddle.framework._current_expected_place()
-
-
-# Optimizers, schedules and clips
 
 CLIP_BASE: Any = ClipGradBase
 ERROR_CLIP: Any = ErrorClipByValue
@@ -239,54 +176,3 @@ def own_scale_fn(schedule: Any) -> Any:
     cls = paddle.optimizer.lr.CyclicLR
     built_in = (cls._triangular_scale_fn, cls._triangular2_scale_fn, cls._exp_range_scale_fn)
     return None if getattr(schedule.scale_fn, "__func__", None) in built_in else schedule.scale_fn
-
-
-# Fluid graphs
-
-
-def whole_gru(
-    x: Any,
-    lengths: Sequence[int],
-    weight: Any,
-    bias: Any,
-    activation: str,
-    gate_activation: str,
-    reverse: bool,
-    origin_mode: bool,
-) -> Any:
-    """Fluid's own GRU kernel, which Paddle 3 still has. For the CPU, with no gradient.
-
-    It checks little, and crashes without rows.
-    """
-    rows = x.clone()  # the LoD is set in place
-    rows.get_tensor().set_lod([list(accumulate(lengths, initial=0))])
-    hidden = paddle._C_ops.gru(
-        rows, None, weight, bias, activation, gate_activation, reverse, origin_mode, True
-    )
-    hidden.get_tensor().set_lod([])
-    return hidden
-
-
-# Replaying PIR
-
-
-def operator_function(name: str) -> Callable[..., Any] | None:
-    """Runs the operator, or adds it to the program being traced. `name` must come from a fixed table."""
-    function: Callable[..., Any] | None = getattr(paddle._C_ops, name, None)
-    return function
-
-
-def operator_dtype(name: str | None) -> Any:
-    """A dtype as operators take it. None leaves the choice to the operator."""
-    return core.DataType.__members__["UNDEFINED" if name is None else name.upper()]
-
-
-@contextmanager
-def global_mode_kept() -> Iterator[None]:
-    """Undo what `Layer.train()` and `Layer.eval()` do to the whole process."""
-    tracer = framework._dygraph_tracer()
-    training = tracer._train_mode
-    try:
-        yield
-    finally:
-        tracer._train_mode = training

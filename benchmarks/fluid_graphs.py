@@ -8,7 +8,7 @@ import numpy as np
 from hubdesc.descriptor.graph import StoredGraph
 from hubdesc.descriptor.specs import ModuleDesc, ParamSpec, Signature, TensorSpec
 from hubdesc.graphs.fluid.layer import FluidLayer
-from hubdesc.legacy.fluid_graph import DTYPES
+from hubdesc.programs.fluid.graph import DTYPES
 from hubdesc.wire import fluid_pb2
 
 TYPE_NUMBERS = {name: number for number, name in DTYPES.items()}

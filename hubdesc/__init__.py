@@ -4,6 +4,7 @@ The names in `__all__` are the public interface. The submodules are not.
 """
 
 from hubdesc import deferred as _deferred
+from hubdesc.api.module import Module, load, save
 from hubdesc.attribute_paths import igetattr, isetattr, rgetattr, rhasattr, rsetattr
 from hubdesc.deferred import apply, describe, make_optimizer, select
 from hubdesc.descriptor.differences import Difference, diff
@@ -22,7 +23,6 @@ from hubdesc.errors import (
     UsageError,
     VersionError,
 )
-from hubdesc.module import Module, load, save
 from hubdesc.ragged import Ragged
 from hubdesc.values import paddle_types as _paddle_types
 from hubdesc.values.codec import decode, dumps, encode, loads

@@ -6,8 +6,8 @@ from typing import Annotated
 
 import typer
 
+from hubdesc.api.module import load
 from hubdesc.cli import output
-from hubdesc.module import load
 
 
 def convert(

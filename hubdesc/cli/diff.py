@@ -7,11 +7,12 @@ from typing import Annotated
 
 import typer
 
+from hubdesc.api import comparing
 from hubdesc.cli import output
 from hubdesc.descriptor import differences
 from hubdesc.descriptor.differences import Difference
-from hubdesc.store import comparing, locations
-from hubdesc.store.folder import ReadOptions
+from hubdesc.formats.contents import ReadOptions
+from hubdesc.store import locations
 
 
 def diff(

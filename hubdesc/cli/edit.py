@@ -14,10 +14,10 @@ from hubdesc.descriptor.differences import Difference, diff
 from hubdesc.descriptor.editing import with_attributes
 from hubdesc.descriptor.patterns import match_names, statistics
 from hubdesc.errors import UsageError
+from hubdesc.formats.contents import ReadOptions
+from hubdesc.formats.native.reading import NativeFolder
 from hubdesc.store import committing, locations
 from hubdesc.store.files import naming
-from hubdesc.store.folder import ReadOptions
-from hubdesc.store.native_folder import NativeFolder
 from hubdesc.values.limits import MAX_BYTES
 
 Repeated = list[str] | None

@@ -7,13 +7,13 @@ from typing import Annotated, Any
 
 import typer
 
+from hubdesc.api.overview import COLUMNS, Overview, overview_of
 from hubdesc.cli import output
 from hubdesc.descriptor.outline import Outline
 from hubdesc.descriptor.patterns import match_names
-from hubdesc.overview import COLUMNS, Overview, overview_of
+from hubdesc.formats.contents import ModuleFolder, ReadOptions
 from hubdesc.store import locations
 from hubdesc.store.files import naming
-from hubdesc.store.folder import ModuleFolder, ReadOptions
 
 
 def inspect(

@@ -7,8 +7,8 @@ from typing import Annotated
 
 import typer
 
+from hubdesc.api.verification import examine
 from hubdesc.cli import output
-from hubdesc.verification import examine
 
 
 def verify(

@@ -10,11 +10,11 @@ from hubdesc.errors import UnsupportedError
 
 def unsupported_features(graph: StoredGraph) -> list[str]:
     if graph.format == "fluid":
-        from hubdesc.graphs.fluid import support as fluid
+        from hubdesc.programs.fluid import support as fluid
 
         return fluid.unsupported_features(graph)
     if graph.format == "pir":
-        from hubdesc.graphs.pir import support as pir
+        from hubdesc.programs.pir import support as pir
 
         return pir.unsupported_features(graph)
     return [f"the graph format {graph.format!r}"]

@@ -11,6 +11,7 @@ import paddle
 from hubdesc.descriptor.report import Report
 from hubdesc.descriptor.specs import ModuleDesc
 from hubdesc.errors import HubDescWarning, MismatchError, UsageError, bullets
+from hubdesc.formats.weights import Reader, Weights
 from hubdesc.live import compat
 from hubdesc.live.applying import Plan
 from hubdesc.live.compat import Tensor
@@ -18,7 +19,6 @@ from hubdesc.live.describing import describe_view
 from hubdesc.live.models import LayerView, open_model
 from hubdesc.live.optimizers.clips import honours_clips
 from hubdesc.live.tensors import memory_of, to_tensor
-from hubdesc.store.weights import Reader, Weights
 from hubdesc.values.registry import Registry
 from hubdesc.values.sameness import same
 

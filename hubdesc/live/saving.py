@@ -12,11 +12,11 @@ import paddle
 from hubdesc.descriptor.dtypes import SAFETENSORS_CODES, numpy_dtype
 from hubdesc.descriptor.specs import ModuleDesc, stored_tensors
 from hubdesc.errors import EncodeError, StorageError, bullets
+from hubdesc.formats.shards import TensorSource
 from hubdesc.live import compat
 from hubdesc.live.compat import Tensor
 from hubdesc.live.models import ModelView
 from hubdesc.live.tensors import Array, dtype_name, to_array
-from hubdesc.store.shards import TensorSource
 
 
 def weight_sources(

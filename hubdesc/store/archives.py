@@ -18,7 +18,8 @@ from typing import IO, Any
 
 from hubdesc.descriptor.manifest import is_inner_path
 from hubdesc.errors import ChecksumError, DecodeError
-from hubdesc.store import layout, progress
+from hubdesc.formats.native import layout
+from hubdesc.store import progress
 from hubdesc.store.files import files_under, flush
 
 SUFFIXES = (".tar.gz", ".tgz", ".zip")

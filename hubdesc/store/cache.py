@@ -10,9 +10,9 @@ from pathlib import Path
 from blake3 import blake3
 
 from hubdesc.errors import DecodeError, IntegrityError, NotFoundError
+from hubdesc.formats.contents import ModuleFolder, ReadOptions
 from hubdesc.store import local, remote
 from hubdesc.store.files import locked, remove, scratch
-from hubdesc.store.folder import ModuleFolder, ReadOptions
 
 
 def default_root() -> Path:

@@ -10,9 +10,9 @@ from pathlib import Path
 from hubdesc.descriptor import wire_form
 from hubdesc.descriptor.manifest import Manifest
 from hubdesc.errors import DecodeError, ExistsError, StorageError
-from hubdesc.store import layout
+from hubdesc.formats.native import layout
+from hubdesc.formats.native.writing import Stage, put
 from hubdesc.store.files import flush, locked, remove, scratch
-from hubdesc.store.staging import Stage, put
 from hubdesc.values import envelope
 from hubdesc.values.limits import PROTOBUF_MAX_BYTES
 

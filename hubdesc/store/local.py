@@ -16,13 +16,14 @@ from hubdesc.errors import (
     NotFoundError,
     UnsupportedError,
 )
-from hubdesc.store import archives, committing, layout
+from hubdesc.formats.contents import ModuleFolder, ReadOptions, fingerprint
+from hubdesc.formats.native import layout
+from hubdesc.formats.native.reading import NativeFolder
+from hubdesc.formats.native.writing import Stage
+from hubdesc.formats.paddlehub.reading import PaddleHubFolder
+from hubdesc.store import archives, committing
 from hubdesc.store.committing import Change
 from hubdesc.store.files import locked, scratch
-from hubdesc.store.folder import ModuleFolder, ReadOptions, fingerprint
-from hubdesc.store.native_folder import NativeFolder
-from hubdesc.store.paddlehub_folder import PaddleHubFolder
-from hubdesc.store.staging import Stage
 
 _UNPACKED: dict[tuple[object, ...], Path] = {}
 

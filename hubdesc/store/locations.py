@@ -8,12 +8,12 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from hubdesc.errors import IntegrityError, NotFoundError, UsageError
+from hubdesc.formats.contents import ModuleFolder, ReadOptions
+from hubdesc.formats.native.reading import NativeFolder
+from hubdesc.formats.native.writing import Stage
 from hubdesc.store import cache, local, remote
 from hubdesc.store.committing import Change
 from hubdesc.store.files import naming
-from hubdesc.store.folder import ModuleFolder, ReadOptions
-from hubdesc.store.native_folder import NativeFolder
-from hubdesc.store.staging import Stage
 
 Location = str | os.PathLike[str]
 

@@ -9,11 +9,12 @@ from pathlib import Path
 
 from hubdesc.descriptor.manifest import Manifest, is_inner_path
 from hubdesc.errors import ChecksumError, ExistsError, NotFoundError
-from hubdesc.store import archives, committing, layout, local, progress
+from hubdesc.formats.contents import ModuleFolder, ReadOptions
+from hubdesc.formats.native import layout
+from hubdesc.formats.native.reading import NativeFolder
+from hubdesc.formats.paddlehub.reading import INDEX_FILES, PaddleHubFolder
+from hubdesc.store import archives, committing, local, progress
 from hubdesc.store.committing import Change
-from hubdesc.store.folder import ModuleFolder, ReadOptions
-from hubdesc.store.native_folder import NativeFolder
-from hubdesc.store.paddlehub_folder import INDEX_FILES, PaddleHubFolder
 from hubdesc.store.remote_files import RemoteFiles
 
 

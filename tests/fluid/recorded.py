@@ -12,7 +12,7 @@ from hubdesc.descriptor.graph import StoredGraph
 from hubdesc.descriptor.specs import ModuleDesc, ParamSpec, Signature, TensorSpec
 from hubdesc.graphs.fluid.kernels.common import dense
 from hubdesc.graphs.fluid.layer import FluidLayer
-from hubdesc.legacy.fluid_graph import parse_graph
+from hubdesc.programs.fluid.graph import parse_graph
 from hubdesc.ragged import Ragged
 from hubdesc.wire import fluid_pb2
 

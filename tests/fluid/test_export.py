@@ -11,7 +11,7 @@ from paddle.static import InputSpec
 import hubdesc
 from benchmarks.fluid_graphs import GraphBuilder
 from hubdesc.graphs.fluid.kernels.common import dense
-from hubdesc.graphs.fluid.support import CONTROL_FLOW
+from hubdesc.programs.fluid.support import CONTROL_FLOW
 from tests.fluid.recorded import RECORDINGS, as_tuple, assert_matches
 from tests.fluid.samples import EXPECTED, arrays, load
 

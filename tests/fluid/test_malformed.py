@@ -8,7 +8,7 @@ import pytest
 
 import hubdesc
 from benchmarks.fluid_graphs import GraphBuilder
-from hubdesc.legacy.fluid_graph import parse_graph, strip_prefix
+from hubdesc.programs.fluid.graph import parse_graph, strip_prefix
 from hubdesc.wire import fluid_pb2
 from tests.fluid.recorded import RECORDINGS
 from tests.fluid.samples import FOLDER

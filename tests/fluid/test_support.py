@@ -9,8 +9,8 @@ import pytest
 import hubdesc
 from benchmarks.fluid_graphs import GraphBuilder
 from hubdesc.graphs.fluid.kernels import KERNELS
-from hubdesc.graphs.fluid.operators import FAMILIES
-from hubdesc.graphs.fluid.support import CONTROL_FLOW, OPERATORS, unsupported_features
+from hubdesc.programs.fluid.operators import FAMILIES
+from hubdesc.programs.fluid.support import CONTROL_FLOW, OPERATORS, unsupported_features
 from hubdesc.wire import fluid_pb2
 from tests.examples import ROOT
 from tests.fluid.recorded import RECORDINGS
@@ -35,7 +35,7 @@ def test_the_manual_lists_the_operators():
 def test_a_graph_is_judged_without_paddle(run_python):
     script = (
         "import sys, pathlib; from hubdesc.descriptor.graph import StoredGraph;"
-        "from hubdesc.graphs.fluid.support import unsupported_features;"
+        "from hubdesc.programs.fluid.support import unsupported_features;"
         "graph = StoredGraph('fluid', {'program.pb': pathlib.Path(sys.argv[1]).read_bytes()});"
         "print(unsupported_features(graph), 'paddle' in sys.modules)"
     )

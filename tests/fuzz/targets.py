@@ -16,9 +16,12 @@ import hubdesc
 from hubdesc.cli import output, settings
 from hubdesc.descriptor import wire_form
 from hubdesc.descriptor.outline import Outline
-from hubdesc.graphs.fluid import plan, support
-from hubdesc.legacy import descriptors, fluid_graph, weight_files
-from hubdesc.store import archives, layout
+from hubdesc.formats import weight_files
+from hubdesc.formats.native import layout
+from hubdesc.formats.paddlehub import descriptors
+from hubdesc.programs.fluid import graph as fluid_graph
+from hubdesc.programs.fluid import plan, support
+from hubdesc.store import archives
 from hubdesc.store.files import naming
 from hubdesc.values.sameness import same
 from hubdesc.wire import envelope_pb2, fluid_pb2, paddlehub_pb2

@@ -5,9 +5,9 @@ import shutil
 import numpy as np
 
 import hubdesc
+from hubdesc.formats.native.writing import Draft
+from hubdesc.formats.shards import TensorSource
 from hubdesc.store import locations
-from hubdesc.store.shards import TensorSource
-from hubdesc.store.staging import Draft
 from tests.examples import PADDLEHUB
 
 

@@ -10,7 +10,7 @@ from paddle import nn
 from paddle.static import InputSpec
 
 from hubdesc.errors import UsageError
-from hubdesc.graphs.pir.operators import PADDLE_OPERATORS
+from hubdesc.programs.pir.operators import PADDLE_OPERATORS
 from tests.pir.helpers import SEQUENCES, Function, assert_behaves_alike, random_tensor, reloaded
 
 pytestmark = pytest.mark.filterwarnings("error::hubdesc.errors.HubDescWarning", "ignore:When training")

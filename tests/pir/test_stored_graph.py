@@ -10,9 +10,9 @@ import pytest
 import hubdesc
 from hubdesc.descriptor.graph import StoredGraph
 from hubdesc.errors import DecodeError, HubDescError, UnsupportedError, VersionError
-from hubdesc.graphs.pir.codec import PART
 from hubdesc.graphs.pir.layer import PirLayer
-from hubdesc.graphs.pir.support import unsupported_features
+from hubdesc.programs.pir.codec import PART
+from hubdesc.programs.pir.support import unsupported_features
 from tests.pir.helpers import Function, random_tensor, reloaded
 
 
@@ -61,7 +61,7 @@ def test_operators_outside_the_table_are_listed_and_refused(sound):
 
 def test_support_reads_without_paddle(sound):
     script = (
-        "import sys; from hubdesc.graphs.pir.support import *; from hubdesc.descriptor.graph import *\n"
+        "import sys; from hubdesc.programs.pir.support import *; from hubdesc.descriptor.graph import *\n"
         "assert unsupported_features(StoredGraph('pir', {'graph.json': sys.stdin.buffer.read()})) == []\n"
         "assert 'paddle' not in sys.modules"
     )

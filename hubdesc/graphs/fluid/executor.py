@@ -11,9 +11,9 @@ import paddle
 from hubdesc.errors import DecodeError, HubDescError, UnsupportedError, UsageError
 from hubdesc.graphs.fluid.kernels import KERNELS
 from hubdesc.graphs.fluid.kernels.common import Tensor, dense, on_host
-from hubdesc.graphs.fluid.plan import Names, Place, Step
-from hubdesc.graphs.fluid.schema import Slot
-from hubdesc.graphs.fluid.support import OPERATORS
+from hubdesc.programs.fluid.plan import Names, Place, Step
+from hubdesc.programs.fluid.schema import Slot
+from hubdesc.programs.fluid.support import OPERATORS
 from hubdesc.ragged import Ragged
 
 

@@ -14,11 +14,11 @@ from hubdesc.descriptor.specs import ModuleDesc, TensorSpec, stored_tensors
 from hubdesc.errors import EncodeError, HubDescWarning, UnsupportedError, UsageError, bullets
 from hubdesc.graphs.fluid.executor import Run, detached
 from hubdesc.graphs.fluid.kernels.common import dense
-from hubdesc.graphs.fluid.plan import Place, Plan, Step, all_steps, compile_graph, plan_signature
-from hubdesc.graphs.fluid.support import PROGRAM, read_graph, unsupported_in
 from hubdesc.graphs.layer import GraphLayer
-from hubdesc.legacy.fluid_graph import with_attributes
 from hubdesc.live.tensors import Array
+from hubdesc.programs.fluid.graph import with_attributes
+from hubdesc.programs.fluid.plan import Place, Plan, Step, all_steps, compile_graph, plan_signature
+from hubdesc.programs.fluid.support import PROGRAM, read_graph, unsupported_in
 from hubdesc.values.registry import Registry
 
 _DROPOUT_MODES = {"downgrade_in_infer": "downscale_in_infer", "upscale_in_train": "upscale_in_train"}

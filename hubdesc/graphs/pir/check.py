@@ -14,11 +14,11 @@ from hubdesc.descriptor.dtypes import numpy_dtype
 from hubdesc.descriptor.specs import TensorSpec
 from hubdesc.errors import EncodeError, HubDescError, bullets
 from hubdesc.graphs.pir.entries import Entry, call_method, flatten_result
-from hubdesc.graphs.pir.program import Program, all_steps
 from hubdesc.graphs.pir.replay import Replay
 from hubdesc.graphs.pir.snapshot import Snapshot
 from hubdesc.graphs.pir.trace import TensorNames, can_learn, enter_mode, takes_gradient
 from hubdesc.live.models import open_model
+from hubdesc.programs.pir.program import Program, all_steps
 
 # For a dynamic first axis, and for other dynamic axes. The later ones serve models that refuse the earlier.
 _SIZES = ((2, 5), (3, 8), (2, 32), (3, 64), (2, 2), (1, 1), (2, 224))

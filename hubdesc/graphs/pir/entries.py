@@ -11,9 +11,9 @@ import paddle
 
 from hubdesc.descriptor.specs import TensorSpec
 from hubdesc.errors import UsageError, suggest
-from hubdesc.graphs.pir.codec import DTYPES
 from hubdesc.live.compat import tracing
 from hubdesc.live.tensors import dtype_name
+from hubdesc.programs.pir.codec import DTYPES
 
 
 @dataclass(frozen=True)

@@ -12,15 +12,15 @@ from hubdesc.descriptor.graph import StoredGraph
 from hubdesc.descriptor.specs import ModuleDesc, Signature, VarSpec
 from hubdesc.errors import HubDescWarning, UnsupportedError, UsageError
 from hubdesc.graphs.pir.check import Checker
-from hubdesc.graphs.pir.codec import read_programs, write_programs
 from hubdesc.graphs.pir.entries import Entry, read_input_spec
-from hubdesc.graphs.pir.program import MODES, Program, Programs
 from hubdesc.graphs.pir.snapshot import Snapshot
 from hubdesc.graphs.pir.trace import TensorNames, enter_mode, trace
 from hubdesc.live import compat
 from hubdesc.live.models import open_model
 from hubdesc.live.stored_layer import StoredLayer
 from hubdesc.live.tensors import dtype_name
+from hubdesc.programs.pir.codec import read_programs, write_programs
+from hubdesc.programs.pir.program import MODES, Program, Programs
 
 
 def export_graph(

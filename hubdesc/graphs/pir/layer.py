@@ -12,11 +12,11 @@ from hubdesc.descriptor.graph import StoredGraph
 from hubdesc.descriptor.specs import ModuleDesc, stored_tensors
 from hubdesc.errors import DecodeError, UnsupportedError, bullets
 from hubdesc.graphs.layer import GraphLayer
-from hubdesc.graphs.pir.codec import PART, read_programs
-from hubdesc.graphs.pir.program import Program, Programs, all_steps, slots_in
 from hubdesc.graphs.pir.replay import Replay
-from hubdesc.graphs.pir.support import unlisted_operators
 from hubdesc.live.tensors import Array
+from hubdesc.programs.pir.codec import PART, read_programs
+from hubdesc.programs.pir.program import Program, Programs, all_steps, slots_in
+from hubdesc.programs.pir.support import unlisted_operators
 from hubdesc.values.registry import Registry
 
 

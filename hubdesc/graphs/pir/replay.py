@@ -12,11 +12,11 @@ from typing import Any, NamedTuple
 import paddle
 
 from hubdesc.errors import HubDescError, UnsupportedError, UsageError
-from hubdesc.graphs.pir.operators import OPERATORS, PADDLE_OPERATORS, Kind
 from hubdesc.graphs.pir.own_steps import OWN_STEPS
-from hubdesc.graphs.pir.program import Block, Program, Slot, Step, all_steps, slots_in, slots_read
 from hubdesc.live import compat
 from hubdesc.live.tensors import dtype_name
+from hubdesc.programs.pir.operators import OPERATORS, PADDLE_OPERATORS, Kind
+from hubdesc.programs.pir.program import Block, Program, Slot, Step, all_steps, slots_in, slots_read
 
 _PLACE = -1  # the slot of the current device; a program's own slots are never negative
 _Values = dict[int, Any]

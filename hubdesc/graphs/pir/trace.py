@@ -10,10 +10,10 @@ import paddle
 from hubdesc.descriptor.specs import TensorSpec
 from hubdesc.errors import EncodeError, HubDescError
 from hubdesc.graphs.pir.entries import Entry, call_method, flatten_result
-from hubdesc.graphs.pir.lower import lower_program
-from hubdesc.graphs.pir.program import Program
 from hubdesc.live.compat import tracing
 from hubdesc.live.tensors import dtype_name
+from hubdesc.programs.pir.lower import lower_program
+from hubdesc.programs.pir.program import Program
 
 
 class TensorNames:

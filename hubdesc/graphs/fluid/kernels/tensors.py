@@ -24,7 +24,7 @@ from hubdesc.graphs.fluid.kernels.common import (
     size,
     take_rows,
 )
-from hubdesc.legacy.fluid_graph import DTYPES
+from hubdesc.programs.fluid.graph import DTYPES
 from hubdesc.ragged import Ragged
 
 

@@ -17,10 +17,12 @@ from hubdesc.descriptor.graph import StoredGraph
 from hubdesc.descriptor.manifest import FileEntry, Manifest, is_inner_path
 from hubdesc.descriptor.specs import ModuleDesc
 from hubdesc.errors import ChecksumError, NotFoundError, UsageError, bullets
-from hubdesc.store import layout, progress, shards
+from hubdesc.formats import shards
+from hubdesc.formats.native import layout
+from hubdesc.formats.native.reading import NativeFolder
+from hubdesc.formats.shards import TensorSource
+from hubdesc.store import progress
 from hubdesc.store.files import digest_of, flush, naming
-from hubdesc.store.native_folder import NativeFolder
-from hubdesc.store.shards import TensorSource
 from hubdesc.values.registry import Registry
 
 # Fills the folder, hubdesc.pb included.

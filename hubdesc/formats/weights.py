@@ -15,9 +15,9 @@ import numpy as np
 from hubdesc.descriptor.dtypes import numpy_dtype
 from hubdesc.descriptor.manifest import TensorLocation
 from hubdesc.errors import ChecksumError
+from hubdesc.formats.shards import TensorSource
 from hubdesc.frozen import FrozenMap
 from hubdesc.store.files import THREADS, naming
-from hubdesc.store.shards import TensorSource
 
 Array = np.ndarray[Any, Any]
 # Checks the files at these paths, and opens them.

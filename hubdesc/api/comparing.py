@@ -9,9 +9,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from hubdesc.descriptor.differences import Difference, diff_tables
+from hubdesc.formats.contents import ModuleFolder
+from hubdesc.formats.weights import Array, Weights
 from hubdesc.store import progress
-from hubdesc.store.folder import ModuleFolder
-from hubdesc.store.weights import Array, Weights
 
 _PIECE = 2**20
 

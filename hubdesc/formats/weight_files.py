@@ -8,7 +8,7 @@ from typing import BinaryIO
 
 from hubdesc.descriptor.dtypes import byte_size, is_array_shape
 from hubdesc.errors import ChecksumError, DecodeError
-from hubdesc.legacy.fluid_graph import DTYPES
+from hubdesc.programs.fluid.graph import DTYPES
 from hubdesc.values.envelope import parse
 from hubdesc.wire.fluid_pb2 import TensorDesc
 

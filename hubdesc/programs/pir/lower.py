@@ -8,10 +8,10 @@ from dataclasses import replace
 from typing import Any
 
 from hubdesc.errors import UnsupportedError, bullets
-from hubdesc.graphs.pir.codec import is_of_kind
-from hubdesc.graphs.pir.operators import OPERATORS, PADDLE_OPERATORS, Kind
-from hubdesc.graphs.pir.program import Argument, Block, Program, Slot, Step, all_steps, slots_read
 from hubdesc.live.tensors import dtype_name
+from hubdesc.programs.pir.codec import is_of_kind
+from hubdesc.programs.pir.operators import OPERATORS, PADDLE_OPERATORS, Kind
+from hubdesc.programs.pir.program import Argument, Block, Program, Slot, Step, all_steps, slots_read
 
 # Paddle's names for steps that are stored under another.
 _RENAMED = {"builtin.split": "unpack", "pd_op.share_data_": "detach", "pd_op.assign_out_": "assign"}

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from hubdesc.descriptor.graph import StoredGraph
-from hubdesc.graphs.pir.codec import read_programs
-from hubdesc.graphs.pir.operators import OPERATORS
-from hubdesc.graphs.pir.program import Programs, operators_used
+from hubdesc.programs.pir.codec import read_programs
+from hubdesc.programs.pir.operators import OPERATORS
+from hubdesc.programs.pir.program import Programs, operators_used
 
 
 def unsupported_features(graph: StoredGraph) -> list[str]:

@@ -12,20 +12,21 @@ from typing import Any
 
 import numpy as np
 
+from hubdesc.api.overview import as_html, overview_of
 from hubdesc.descriptor import wire_form
 from hubdesc.descriptor.consistency import check_clip_groups
 from hubdesc.descriptor.report import Report
 from hubdesc.descriptor.specs import ModuleDesc, checked_info
 from hubdesc.errors import HubDescWarning, UnsupportedError, UsageError
+from hubdesc.formats.contents import ModuleFolder, ReadOptions
+from hubdesc.formats.native import writing as staging
+from hubdesc.formats.native.reading import NativeFolder
+from hubdesc.formats.paddlehub.reading import PaddleHubFolder
+from hubdesc.formats.shards import MAX_SHARD_SIZE
 from hubdesc.frozen import FrozenMap
-from hubdesc.overview import as_html, overview_of
-from hubdesc.store import locations, staging
+from hubdesc.store import locations
 from hubdesc.store.files import naming
-from hubdesc.store.folder import ModuleFolder, ReadOptions
 from hubdesc.store.locations import Location
-from hubdesc.store.native_folder import NativeFolder
-from hubdesc.store.paddlehub_folder import PaddleHubFolder
-from hubdesc.store.shards import MAX_SHARD_SIZE
 from hubdesc.values.limits import MAX_BYTES, byte_limit
 from hubdesc.values.registry import Registry
 

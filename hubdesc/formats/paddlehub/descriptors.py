@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from hubdesc.descriptor.specs import INFO_KEYS, ModuleDesc, ParamSpec, Signature, TensorSpec, VarSpec
 from hubdesc.descriptor.wire_form import build_extra_info
 from hubdesc.errors import DecodeError, HubDescWarning, UsageError
-from hubdesc.legacy.fluid_graph import FluidGraph, Variable
+from hubdesc.programs.fluid.graph import FluidGraph, Variable
 from hubdesc.values.decoder import Decoder
 from hubdesc.values.envelope import parse
 from hubdesc.values.limits import key_step

@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 from hubdesc.descriptor.optimizer_names import KNOWN_NAMES
 from hubdesc.descriptor.specs import ModuleDesc
 from hubdesc.errors import IntegrityError, NotFoundError
+from hubdesc.formats.contents import ReadOptions
+from hubdesc.formats.native.reading import NativeFolder
 from hubdesc.graphs.formats import unsupported_features
 from hubdesc.store import locations
 from hubdesc.store.files import naming
-from hubdesc.store.folder import ReadOptions
-from hubdesc.store.native_folder import NativeFolder
 from hubdesc.values import paddle_types
 from hubdesc.values.objects import check_objects, find_specs
 

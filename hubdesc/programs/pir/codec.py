@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 
 from hubdesc.descriptor.graph import StoredGraph
 from hubdesc.errors import DecodeError, VersionError
-from hubdesc.graphs.pir.operators import OPERATORS, Kind
-from hubdesc.graphs.pir.program import MODES, Argument, Block, Program, Programs, Slot, Step, slots_in
+from hubdesc.programs.pir.operators import OPERATORS, Kind
+from hubdesc.programs.pir.program import MODES, Argument, Block, Program, Programs, Slot, Step, slots_in
 
 FORMAT = "pir"
 PART = "graph.json"

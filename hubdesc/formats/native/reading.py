@@ -15,10 +15,12 @@ from hubdesc.descriptor.graph import StoredGraph
 from hubdesc.descriptor.manifest import FileEntry, Manifest, TensorLocation
 from hubdesc.descriptor.specs import stored_tensors
 from hubdesc.errors import ChecksumError, DecodeError, UsageError, bullets
-from hubdesc.store import layout, progress, shards
+from hubdesc.formats import shards
+from hubdesc.formats.contents import FileReport, ModuleFolder, ReadOptions, fingerprint
+from hubdesc.formats.native import layout
+from hubdesc.formats.weights import Weights
+from hubdesc.store import progress
 from hubdesc.store.files import digest_of, files_under, naming, read_message, regular_file_status
-from hubdesc.store.folder import FileReport, ModuleFolder, ReadOptions, fingerprint
-from hubdesc.store.weights import Weights
 from hubdesc.values import envelope
 
 # A file's times move in ticks, so one that changed within the last tick could change again unseen.

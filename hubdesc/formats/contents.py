@@ -15,8 +15,8 @@ from blake3 import blake3
 from hubdesc.descriptor.graph import StoredGraph
 from hubdesc.descriptor.specs import ModuleDesc
 from hubdesc.errors import ChecksumError, IntegrityError, bullets
+from hubdesc.formats.weights import Weights
 from hubdesc.store.files import digest_of, naming
-from hubdesc.store.weights import Weights
 from hubdesc.values.limits import MAX_BYTES
 from hubdesc.values.registry import Registry
 

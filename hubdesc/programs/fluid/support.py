@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 from hubdesc.descriptor.graph import StoredGraph
 from hubdesc.errors import DecodeError
-from hubdesc.graphs.fluid.operators import OPERATORS
-from hubdesc.legacy.fluid_graph import FluidGraph, Operator, parse_graph
+from hubdesc.programs.fluid.graph import FluidGraph, Operator, parse_graph
+from hubdesc.programs.fluid.operators import OPERATORS
 
 __all__ = ["CONTROL_FLOW", "OPERATORS", "PROGRAM", "read_graph", "unsupported_features", "unsupported_in"]
 

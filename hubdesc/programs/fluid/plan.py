@@ -8,8 +8,8 @@ from itertools import chain
 from types import SimpleNamespace
 
 from hubdesc.errors import DecodeError, bullets
-from hubdesc.graphs.fluid.support import CONTROL_FLOW, OPERATORS
-from hubdesc.legacy.fluid_graph import FluidGraph, Operator
+from hubdesc.programs.fluid.graph import FluidGraph, Operator
+from hubdesc.programs.fluid.support import CONTROL_FLOW, OPERATORS
 
 Names = tuple[str, ...]
 Place = tuple[int, int]  # a block's index, and an operator's within it

@@ -7,7 +7,8 @@ import re
 from collections.abc import Mapping
 from types import MappingProxyType, SimpleNamespace
 
-from hubdesc.graphs.fluid.schema import (
+from hubdesc.programs.fluid.graph import DTYPES
+from hubdesc.programs.fluid.schema import (
     IGNORED,
     REQUIRED,
     Attribute,
@@ -19,7 +20,6 @@ from hubdesc.graphs.fluid.schema import (
     numbers,
     one_of,
 )
-from hubdesc.legacy.fluid_graph import DTYPES
 
 _DECIMAL = re.compile(r"(-?[0-9]{1,30}(\.[0-9]{0,30})?(e[-+]?[0-9]{1,3})?)?")
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any
 
-from hubdesc.legacy.fluid_graph import Operator
+from hubdesc.programs.fluid.graph import Operator
 
 REQUIRED: Any = object()
 _INT32 = 2**31 - 1

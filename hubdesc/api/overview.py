@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from hubdesc.descriptor.differences import spell
 from hubdesc.descriptor.outline import Outline, Row
 from hubdesc.errors import printable
-from hubdesc.store.folder import ModuleFolder
+from hubdesc.formats.contents import ModuleFolder
 
 COLUMNS = ("Layer", "Shape", "Size", "Trainable", "Attrs")
 

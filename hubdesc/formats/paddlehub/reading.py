@@ -12,12 +12,14 @@ from blake3 import blake3
 from hubdesc.descriptor.graph import StoredGraph
 from hubdesc.descriptor.manifest import TensorLocation, is_inner_path
 from hubdesc.errors import DecodeError, IntegrityError
-from hubdesc.legacy import descriptors, weight_files
-from hubdesc.legacy.fluid_graph import parse_graph, strip_prefix
-from hubdesc.store import layout, progress
+from hubdesc.formats import weight_files
+from hubdesc.formats.contents import FileReport, ModuleFolder, ReadOptions, fingerprint
+from hubdesc.formats.native import layout
+from hubdesc.formats.paddlehub import descriptors
+from hubdesc.formats.weights import Weights
+from hubdesc.programs.fluid.graph import parse_graph, strip_prefix
+from hubdesc.store import progress
 from hubdesc.store.files import digest_of, files_under, naming, read_message, regular_file_status
-from hubdesc.store.folder import FileReport, ModuleFolder, ReadOptions, fingerprint
-from hubdesc.store.weights import Weights
 
 GRAPH = "model/__model__"
 CHECK_INFO = "check_info.pb"

@@ -1,0 +1,1 @@
+"""Joins the parts. Paddle is imported on first use."""

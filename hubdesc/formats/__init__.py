@@ -1,0 +1,1 @@
+"""The formats that hubdesc reads, each into one common shape."""

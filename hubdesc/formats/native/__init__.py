@@ -1,0 +1,1 @@
+"""hubdesc's own format."""

@@ -1,0 +1,1 @@
+"""PaddleHub's modules."""

@@ -1,0 +1,1 @@
+"""Traced graphs, and those of a .json export."""

@@ -13,8 +13,8 @@ from hubdesc import ObjectSpec
 from hubdesc.cli.settings import parse_attributes
 from hubdesc.descriptor.graph import StoredGraph
 from hubdesc.wire import fluid_pb2
+from tests.building import files_in, flip, sample, version_of, write, write_version
 from tests.examples import PADDLEHUB, ROOT
-from tests.modules.building import files_in, flip, sample, version_of, write, write_version
 
 PLACES = pytest.mark.parametrize(
     "place", ["{}/m", "{}/m.zip", "{}/m.tar.gz", "memory://{}/m", "memory://{}/m.zip"]

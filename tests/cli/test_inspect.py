@@ -4,8 +4,8 @@ from rich.cells import cell_len
 
 import hubdesc
 from benchmarks.descriptors import descriptor
+from tests.building import write, write_version
 from tests.examples import PADDLEHUB, every_kind_of_value, registry
-from tests.modules.building import write, write_version
 
 
 def stored(tmp_path, desc):

@@ -10,9 +10,9 @@ from paddle import nn
 
 import hubdesc
 from hubdesc.live.tensors import to_tensor
+from tests.building import flip
 from tests.examples import Config, registry
 from tests.live.models import Net, prepared, state, step, values
-from tests.modules.building import flip
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ from hubdesc import ObjectSpec, ParamSpec
 from hubdesc.values.sameness import same
 from tests import examples
 from tests.examples import FORMAT_1
-from tests.fluid import samples
+from tests.graphs.fluid import samples
 from tests.project.format_1 import INFO, WORDS, Tagger, train
 
 EXPECTED = dict(np.load(FORMAT_1 / "expected.npz"))

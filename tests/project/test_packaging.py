@@ -4,8 +4,8 @@ import shutil
 import subprocess
 import sys
 
+from tests.building import files_in
 from tests.examples import FORMAT_1, PADDLEHUB, ROOT
-from tests.modules.building import files_in
 
 
 def call(*command, cwd, status=0):

@@ -9,7 +9,7 @@ from paddle.regularizer import L2Decay
 
 import hubdesc
 from hubdesc.errors import HubDescWarning, UsageError
-from tests.training.scenarios import Net, train, weights
+from tests.live.optimizers.scenarios import Net, train, weights
 
 pytestmark = pytest.mark.filterwarnings("ignore:When training")
 

@@ -17,7 +17,7 @@ from hubdesc.descriptor.optimizer_names import KNOWN_NAMES
 from hubdesc.errors import DecodeError, HubDescError, HubDescWarning, MismatchError, UnsupportedError
 from hubdesc.live.optimizers.resume import build_optimizer, capture_optimizer, plan_fill
 from hubdesc.values.objects import find_specs
-from tests.training.scenarios import SCENARIOS, Net, made, saved_midway, train, tuned_net, weights
+from tests.live.optimizers.scenarios import SCENARIOS, Net, made, saved_midway, train, tuned_net, weights
 
 pytestmark = pytest.mark.filterwarnings(
     "error:(?s).*(saved one|becomes the saved)", "ignore:When training", "ignore:(?s).*make_optimizer"

@@ -13,7 +13,7 @@ from hubdesc.errors import DecodeError, HubDescError, UnsupportedError, VersionE
 from hubdesc.graphs.pir.layer import PirLayer
 from hubdesc.programs.pir.codec import PART
 from hubdesc.programs.pir.support import unsupported_features
-from tests.pir.helpers import Function, random_tensor, reloaded
+from tests.graphs.pir.helpers import Function, random_tensor, reloaded
 
 
 def branching(x):

@@ -12,8 +12,8 @@ import hubdesc
 from benchmarks.fluid_graphs import GraphBuilder
 from hubdesc.graphs.fluid.kernels.common import dense
 from hubdesc.programs.fluid.support import CONTROL_FLOW
-from tests.fluid.recorded import RECORDINGS, as_tuple, assert_matches
-from tests.fluid.samples import EXPECTED, arrays, load
+from tests.graphs.fluid.recorded import RECORDINGS, as_tuple, assert_matches
+from tests.graphs.fluid.samples import EXPECTED, arrays, load
 
 DENSE_SAMPLES = [name for name, e in EXPECTED.items() if not e["lod"] and e["num_blocks"] == 1]
 BATCHED = {"X", "X0", "X1", "X2", "Input", "Ids", "Image", "ImgSize"}

@@ -10,7 +10,7 @@ import time
 import pytest
 
 import hubdesc
-from tests.modules.building import files_in, sample, version_of, write_version
+from tests.building import files_in, sample, version_of, write_version
 
 PLACES = pytest.mark.parametrize("name", ["module", "module.zip"])
 
@@ -115,7 +115,7 @@ def test_a_write_that_the_system_refuses_changes_nothing(tmp_path, name):
 KILLER = """
 import os, signal, sys, time
 from hubdesc.cli.edit import edit
-from tests.modules.building import write_version
+from tests.building import write_version
 path = sys.argv[1]
 for line in sys.stdin:
     action, delay = line.split()
@@ -154,7 +154,7 @@ def test_kills_at_random_moments_leave_a_whole_module(tmp_path, start_python, na
 
 WRITER = """
 import sys
-from tests.modules.building import write_version
+from tests.building import write_version
 for turn in range(25):
     write_version(sys.argv[1], int(sys.argv[2]) + turn, size=5_000)
 """

@@ -8,7 +8,7 @@ import numpy as np
 
 import hubdesc
 
-FOLDER = Path(__file__).parents[1] / "data" / "paddlehub"
+FOLDER = Path(__file__).parents[2] / "data" / "paddlehub"
 EXPECTED = {
     path.parent.name: json.loads(path.read_text("utf-8")) for path in sorted(FOLDER.glob("*/expected.json"))
 }

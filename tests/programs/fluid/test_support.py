@@ -13,8 +13,8 @@ from hubdesc.programs.fluid.operators import FAMILIES
 from hubdesc.programs.fluid.support import CONTROL_FLOW, OPERATORS, unsupported_features
 from hubdesc.wire import fluid_pb2
 from tests.examples import ROOT
-from tests.fluid.recorded import RECORDINGS
-from tests.fluid.samples import FOLDER, load
+from tests.graphs.fluid.recorded import RECORDINGS
+from tests.graphs.fluid.samples import FOLDER, load
 
 
 def test_every_listed_operator_has_a_kernel_or_is_run_by_the_executor():

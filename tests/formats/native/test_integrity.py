@@ -5,8 +5,8 @@ import pytest
 
 import hubdesc
 from hubdesc.descriptor import wire_form
+from tests.building import files_in, flip, version_of, write, write_version
 from tests.fuzz.targets import HEADER, sealed
-from tests.modules.building import files_in, flip, version_of, write, write_version
 
 DAMAGE = {
     "flip the first bit": lambda file: flip(file, 0),

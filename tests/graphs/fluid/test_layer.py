@@ -13,7 +13,7 @@ from benchmarks.fluid_graphs import GraphBuilder
 from hubdesc import Ragged
 from hubdesc.graphs.fluid import layer as layer_module
 from hubdesc.graphs.fluid.kernels import KERNELS
-from tests.fluid.samples import arrays, load
+from tests.graphs.fluid.samples import arrays, load
 
 ONES = np.ones((2, 3), "float32")
 

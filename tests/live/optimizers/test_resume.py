@@ -15,8 +15,17 @@ import hubdesc
 from hubdesc.descriptor import optimizer_names
 from hubdesc.errors import HubDescWarning, MismatchError, UnsupportedError, UsageError
 from hubdesc.live.optimizers import kinds, schedules
-from tests.training import scenarios
-from tests.training.scenarios import OPTIMIZERS, SCENARIOS, Net, made, saved_midway, train, tuned_net, weights
+from tests.live.optimizers import scenarios
+from tests.live.optimizers.scenarios import (
+    OPTIMIZERS,
+    SCENARIOS,
+    Net,
+    made,
+    saved_midway,
+    train,
+    tuned_net,
+    weights,
+)
 
 pytestmark = pytest.mark.filterwarnings(
     "error:(?s).*(saved one|becomes the saved)", "ignore:When training", "ignore:(?s).*make_optimizer"

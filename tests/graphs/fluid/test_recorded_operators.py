@@ -6,7 +6,7 @@ import pytest
 
 from hubdesc.graphs.fluid.kernels.common import dense
 from hubdesc.ragged import Ragged
-from tests.fluid.recorded import RECORDINGS, as_tuple, assert_matches, lengths_of
+from tests.graphs.fluid.recorded import RECORDINGS, as_tuple, assert_matches, lengths_of
 
 
 def each(condition):

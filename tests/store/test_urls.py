@@ -10,7 +10,7 @@ import pytest
 
 import hubdesc
 from hubdesc.store import remote_files
-from tests.modules.building import files_in, flip, sample, version_of, write_version
+from tests.building import files_in, flip, sample, version_of, write_version
 
 
 class Handler(http.server.SimpleHTTPRequestHandler):
@@ -157,7 +157,7 @@ def test_several_processes_download_the_weights_once(tmp_path, server, start_pyt
     write_version(tmp_path / "m", 7, size=500_000)
     code = """
 import sys, hubdesc
-from tests.modules.building import version_of
+from tests.building import version_of
 print("ready", flush=True)
 input()
 print(version_of(hubdesc.load(sys.argv[1])))

@@ -11,7 +11,7 @@ from paddle.static import InputSpec
 
 from hubdesc.errors import UsageError
 from hubdesc.programs.pir.operators import PADDLE_OPERATORS
-from tests.pir.helpers import SEQUENCES, Function, assert_behaves_alike, random_tensor, reloaded
+from tests.graphs.pir.helpers import SEQUENCES, Function, assert_behaves_alike, random_tensor, reloaded
 
 pytestmark = pytest.mark.filterwarnings("error::hubdesc.errors.HubDescWarning", "ignore:When training")
 

@@ -11,7 +11,7 @@ from paddle.static import InputSpec
 
 import hubdesc
 from hubdesc.errors import HubDescWarning, MissingKeyError, UsageError
-from tests.pir.helpers import (
+from tests.graphs.pir.helpers import (
     ROWS,
     Function,
     assert_behaves_alike,

@@ -8,8 +8,8 @@ import pytest
 
 import hubdesc
 from hubdesc.wire import fluid_pb2, paddlehub_pb2
-from tests.fluid.samples import EXPECTED, load
-from tests.modules.building import sample
+from tests.building import sample
+from tests.graphs.fluid.samples import EXPECTED, load
 
 TODAYS_NAMES = {
     "L1DecayRegularizer": "L1Decay",

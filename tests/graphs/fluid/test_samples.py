@@ -9,8 +9,8 @@ import pytest
 import hubdesc
 from examples import finetune_paddlehub
 from hubdesc.graphs.fluid.kernels.common import dense
-from tests.fluid.recorded import as_tuple, lengths_of
-from tests.fluid.samples import EXPECTED, FOLDER, arrays, load
+from tests.graphs.fluid.recorded import as_tuple, lengths_of
+from tests.graphs.fluid.samples import EXPECTED, FOLDER, arrays, load
 
 TRAINABLE = [name for name, expected in EXPECTED.items() if expected["step"]]
 

@@ -10,8 +10,8 @@ import hubdesc
 from benchmarks.fluid_graphs import GraphBuilder
 from hubdesc.programs.fluid.graph import parse_graph, strip_prefix
 from hubdesc.wire import fluid_pb2
-from tests.fluid.recorded import RECORDINGS
-from tests.fluid.samples import FOLDER
+from tests.graphs.fluid.recorded import RECORDINGS
+from tests.graphs.fluid.samples import FOLDER
 
 TRUE = np.array([True])
 

@@ -14,10 +14,10 @@ from paddle.regularizer import L1Decay, L2Decay
 import hubdesc
 from hubdesc import make_optimizer, select
 from hubdesc.errors import HubDescWarning, UsageError
-from tests.training.scenarios import Net, train, weights
+from tests.live.optimizers.scenarios import Net, train, weights
 
 pytestmark = pytest.mark.filterwarnings("ignore:When training")
-SAMPLES = Path(__file__).parents[1] / "data" / "paddlehub"
+SAMPLES = Path(__file__).parents[2] / "data" / "paddlehub"
 EXPECTED = {path.parent.name: json.loads(path.read_text("utf-8")) for path in SAMPLES.glob("*/expected.json")}
 CLIPPED = sorted(name for name, truth in EXPECTED.items() if (truth["step"] or {}).get("has_clip_variant"))
 

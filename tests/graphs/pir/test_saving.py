@@ -14,7 +14,7 @@ from paddle.static import InputSpec
 import hubdesc
 from hubdesc.errors import EncodeError, HubDescWarning, UnsupportedError, UsageError
 from hubdesc.live.compat.tracing import parameter_recorder
-from tests.pir.helpers import ROWS, SEQUENCES, Function, assert_close, random_tensor
+from tests.graphs.pir.helpers import ROWS, SEQUENCES, Function, assert_close, random_tensor
 
 pytestmark = pytest.mark.filterwarnings("ignore:When training")
 
@@ -128,9 +128,9 @@ def test_the_same_model_gives_the_same_module_anywhere(tmp_path):
     nn.Sequential(*(nn.Linear(1, 1) for _ in range(11)))  # moves Paddle's name counters
     with paddle.no_grad():
         save_seeded(tmp_path / "here")
-    script = "import sys; from tests.pir.test_saving import save_seeded; save_seeded(sys.argv[1])"
+    script = "import sys; from tests.graphs.pir.test_saving import save_seeded; save_seeded(sys.argv[1])"
     subprocess.run(
-        [sys.executable, "-c", script, tmp_path / "there"], cwd=Path(__file__).parents[2], check=True
+        [sys.executable, "-c", script, tmp_path / "there"], cwd=Path(__file__).parents[3], check=True
     )
     assert hubdesc.load(tmp_path / "here").digest == hubdesc.load(tmp_path / "there").digest
 

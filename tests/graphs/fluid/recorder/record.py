@@ -1,7 +1,7 @@
 """Record what Paddle 1.8.5 computes for each case, into ../recordings/.
 
     python3.7 -m venv old && old/bin/pip install paddlepaddle==1.8.5 "protobuf<3.21"
-    old/bin/python tests/fluid/recorder/record.py [FOLDER [SEED]]
+    old/bin/python tests/graphs/fluid/recorder/record.py [FOLDER [SEED]]
 
 A gradient is that of sum(output * cos(0, 1, 2, ...)), for the first output.
 """

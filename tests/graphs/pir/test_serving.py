@@ -7,7 +7,7 @@ from paddle import inference, nn
 from paddle.static import InputSpec
 
 from benchmarks.graphs import Tagger, TiedEncoder
-from tests.pir.helpers import ROWS, Function, assert_close, random_tensor, reloaded
+from tests.graphs.pir.helpers import ROWS, Function, assert_close, random_tensor, reloaded
 
 IDS = InputSpec([None, None], "int64")
 WORDS = paddle.to_tensor([[3, 1, 4, 1, 5, 9], [2, 6, 5, 0, 0, 0]])

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import hubdesc
+from tests.building import files_in, flip, sample, version_of, write, write_version
 from tests.examples import PADDLEHUB
-from tests.modules.building import files_in, flip, sample, version_of, write, write_version
 
 KINDS = pytest.mark.parametrize(("kind", "suffix"), [("gztar", ".tar.gz"), ("zip", ".zip")])
 

@@ -4,10 +4,14 @@ from __future__ import annotations
 
 import difflib
 import os
+import sys
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
+from types import FrameType
 from typing import Any
 
 _MOST_LISTED = 200
+_NOT_THE_CALLER = ("hubdesc", "paddle", "contextlib", "functools")
 
 
 class HubDescError(Exception):
@@ -133,6 +137,15 @@ class MissingAttributeError(HubDescError, AttributeError):
 
 class HubDescWarning(UserWarning):
     """Something was kept or read, but does not act as one might assume."""
+
+
+def warn(message: str) -> None:
+    """Warn at the caller's line: the nearest one that is not hubdesc's, Paddle's or contextlib's."""
+    frame: FrameType | None = sys._getframe()
+    level = 1
+    while frame and str(frame.f_globals.get("__name__")).partition(".")[0] in _NOT_THE_CALLER:
+        frame, level = frame.f_back, level + 1
+    warnings.warn("\n".join(map(printable, message.split("\n"))), HubDescWarning, stacklevel=level)
 
 
 def printable(text: str) -> str:

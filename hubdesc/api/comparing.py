@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from hubdesc.descriptor.differences import Difference, diff_tables
-from hubdesc.formats.contents import ModuleFolder
+from hubdesc.formats.contents import Contents
 from hubdesc.formats.weights import Array, Weights
 from hubdesc.store import progress
 
@@ -25,7 +25,7 @@ class TensorChange:
     relative: float  # the norm of the change over the norm of the old values
 
 
-def diff_parts(a: ModuleFolder, b: ModuleFolder) -> Iterator[Difference]:
+def diff_parts(a: Contents, b: Contents) -> Iterator[Difference]:
     """Assets and graph parts. A bare descriptor says nothing of them."""
     old, new = a.part_digests(), b.part_digests()
     for section in old if old and new else ():

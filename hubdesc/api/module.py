@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 import functools
 import re
-import warnings
 from collections.abc import Callable, Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -17,8 +16,8 @@ from hubdesc.descriptor import wire_form
 from hubdesc.descriptor.consistency import check_clip_groups
 from hubdesc.descriptor.report import Report
 from hubdesc.descriptor.specs import ModuleDesc, checked_info
-from hubdesc.errors import HubDescWarning, UnsupportedError, UsageError
-from hubdesc.formats.contents import ModuleFolder, ReadOptions
+from hubdesc.errors import UnsupportedError, UsageError, warn
+from hubdesc.formats.contents import Contents, ReadOptions
 from hubdesc.formats.native import writing as staging
 from hubdesc.formats.native.reading import NativeFolder
 from hubdesc.formats.paddlehub.reading import PaddleHubFolder
@@ -117,11 +116,9 @@ def load(
     options = ReadOptions(registry, byte_limit(max_bytes), verify or digest is not None)
     folder = locations.open_checked(path, options, digest, cache_dir)
     if isinstance(folder, PaddleHubFolder) and folder.has_processor:
-        warnings.warn(
+        warn(
             f"{folder.label!r} has a processor, Python code that was not run: "
-            "prepare the inputs and read the outputs yourself",
-            HubDescWarning,
-            stacklevel=2,
+            "prepare the inputs and read the outputs yourself"
         )
     return Module(folder)
 
@@ -129,7 +126,7 @@ def load(
 class Module:
     """What `load` returns. A file that changes afterwards is checked again before it is used."""
 
-    def __init__(self, folder: ModuleFolder) -> None:
+    def __init__(self, folder: Contents) -> None:
         self._folder = folder
         self._weights = folder.weights
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from hubdesc.descriptor.differences import spell
 from hubdesc.descriptor.outline import Outline, Row
 from hubdesc.errors import printable
-from hubdesc.formats.contents import ModuleFolder
+from hubdesc.formats.contents import Contents
 
 COLUMNS = ("Layer", "Shape", "Size", "Trainable", "Attrs")
 
@@ -26,7 +26,7 @@ class Overview:
     legend: list[tuple[str, str]]  # the attributes behind the letters in the last column
 
 
-def overview_of(folder: ModuleFolder, names: Sequence[str] | None = None) -> Overview:
+def overview_of(folder: Contents, names: Sequence[str] | None = None) -> Overview:
     desc = folder.desc
     if names is None:
         names = [name for name in desc.params if name not in desc.ties]

@@ -11,7 +11,7 @@ from hubdesc.api.overview import COLUMNS, Overview, overview_of
 from hubdesc.cli import output
 from hubdesc.descriptor.outline import Outline
 from hubdesc.descriptor.patterns import match_names
-from hubdesc.formats.contents import ModuleFolder, ReadOptions
+from hubdesc.formats.contents import Contents, ReadOptions
 from hubdesc.store import locations
 from hubdesc.store.files import naming
 
@@ -34,7 +34,7 @@ def inspect(
             _show(overview_of(folder, names))
 
 
-def _as_data(folder: ModuleFolder, names: list[str], narrowed: bool) -> dict[str, Any]:
+def _as_data(folder: Contents, names: list[str], narrowed: bool) -> dict[str, Any]:
     desc, chosen = folder.desc, set(names)
     total = Outline(desc, names).total()
 

@@ -34,7 +34,7 @@ class FileReport:
     changed: dict[str, str] = field(default_factory=dict)  # path to what is wrong
 
 
-class ModuleFolder(abc.ABC):
+class Contents(abc.ABC):
     """Opening reads the descriptor alone. `label` is the path or URL as the user knows it."""
 
     format: str

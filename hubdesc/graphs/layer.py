@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import inspect
 import keyword
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from types import MethodType
 from typing import Any
@@ -14,7 +13,7 @@ import numpy as np
 import paddle
 
 from hubdesc.descriptor.specs import Signature, TensorSpec
-from hubdesc.errors import HubDescWarning, MissingKeyError, UsageError, bullets, suggest
+from hubdesc.errors import MissingKeyError, UsageError, bullets, suggest, warn
 from hubdesc.live.compat import Tensor
 from hubdesc.live.compat.tracing import keep_failing_program
 from hubdesc.live.stored_layer import StoredLayer
@@ -130,7 +129,7 @@ class GraphLayer(StoredLayer):
             message = (
                 f"{what} is declared as {list(spec.shape)}; other sizes suit only a network made for them"
             )
-            warnings.warn(message, HubDescWarning, stacklevel=2)
+            warn(message)
         return to_tensor(np.asarray(value, value.dtype.newbyteorder("="), order="C")) if is_array else value
 
 

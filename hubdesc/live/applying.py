@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import copy
-import warnings
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 from hubdesc.descriptor.consistency import check_ties
 from hubdesc.descriptor.report import Report, raise_if_any
 from hubdesc.descriptor.specs import ModuleDesc, ParamSpec, VarSpec
-from hubdesc.errors import DecodeError, HubDescWarning, UsageError, bullets
+from hubdesc.errors import DecodeError, UsageError, bullets, warn
 from hubdesc.live.attributes import check_kind, set_attributes
 from hubdesc.live.compat import Tensor
 from hubdesc.live.models import GraphFlags, ModelView, open_model
@@ -168,7 +167,7 @@ class Plan:
         names = [name for name, variable in flags if variable and not variable.stop_gradient]
         if names:
             message = "in PIR these train although trainable is False, because stop_gradient is not set:"
-            warnings.warn(message + bullets(names), HubDescWarning, stacklevel=5)
+            warn(message + bullets(names))
 
     def carry_out(self) -> None:
         view, flags = self.view, self.desc.variables

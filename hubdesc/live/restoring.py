@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable, Collection
 from typing import Any
 
@@ -10,7 +9,7 @@ import paddle
 
 from hubdesc.descriptor.report import Report
 from hubdesc.descriptor.specs import ModuleDesc
-from hubdesc.errors import HubDescWarning, MismatchError, UsageError, bullets
+from hubdesc.errors import MismatchError, UsageError, bullets, warn
 from hubdesc.formats.weights import Reader, Weights
 from hubdesc.live import compat
 from hubdesc.live.applying import Plan
@@ -111,11 +110,9 @@ def _warn_of_clips(plan: Plan, optimizer: Any) -> None:
         spec.clip is not None and spec.clip.name != "ErrorClipByValue" for spec in plan.params.values()
     )
     if count and (optimizer is None or not honours_clips(optimizer)):
-        warnings.warn(
+        warn(
             f"{count} restored parameters have a clip, which Paddle's optimizers ignore; "
-            "get yours from hubdesc.make_optimizer or restore_optimizer",
-            HubDescWarning,
-            stacklevel=4,
+            "get yours from hubdesc.make_optimizer or restore_optimizer"
         )
 
 
@@ -127,7 +124,7 @@ def warn_if_not_restored(desc: ModuleDesc, model: Any, registry: Registry | None
         message = (
             "these parameters' attributes are not the saved ones; to resume exactly, call restore first:"
         )
-        warnings.warn(message + bullets(names), HubDescWarning, stacklevel=3)
+        warn(message + bullets(names))
 
 
 def _tie(view: LayerView, replacements: dict[int, Tensor]) -> None:

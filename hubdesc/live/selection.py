@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import paddle
 
 from hubdesc.descriptor.patterns import Pattern, match_names
-from hubdesc.errors import HubDescWarning, MissingKeyError, UsageError, suggest
+from hubdesc.errors import MissingKeyError, UsageError, suggest, warn
 from hubdesc.live import compat
 from hubdesc.live.attributes import check_attributes, set_attributes
 from hubdesc.live.models import ModelView, open_model
@@ -89,7 +88,7 @@ class Selection(Mapping[str, Any]):
         statistics = _statistics(self._view) if values.get("trainable") else frozenset()
         if self._parameters and all(id(param) in statistics for param in self._parameters.values()):
             message = "only batch-norm statistics are selected, and these are never made trainable"
-            warnings.warn(message, HubDescWarning, stacklevel=3)
+            warn(message)
         for_statistics = {name: value for name, value in values.items() if name != "trainable"}
         for param in self._parameters.values():
             set_attributes(param, for_statistics if id(param) in statistics else values)

@@ -10,7 +10,7 @@ from pathlib import Path
 from blake3 import blake3
 
 from hubdesc.errors import DecodeError, IntegrityError, NotFoundError
-from hubdesc.formats.contents import ModuleFolder, ReadOptions
+from hubdesc.formats.contents import Contents, ReadOptions
 from hubdesc.store import local, remote
 from hubdesc.store.files import locked, remove, scratch
 
@@ -21,7 +21,7 @@ def default_root() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "hubdesc")
 
 
-def check_pin(folder: ModuleFolder, digest: str | None) -> None:
+def check_pin(folder: Contents, digest: str | None) -> None:
     if digest is not None and folder.digest != digest:
         raise IntegrityError(
             f"the module's digest is {folder.digest}, not the pinned {digest}",
@@ -30,10 +30,10 @@ def check_pin(folder: ModuleFolder, digest: str | None) -> None:
         )
 
 
-def fetch(url: str, root: Path, options: ReadOptions, digest: str | None) -> ModuleFolder:
+def fetch(url: str, root: Path, options: ReadOptions, digest: str | None) -> Contents:
     options = dataclasses.replace(options, verify=True)
 
-    def cached(wanted: str) -> ModuleFolder | None:
+    def cached(wanted: str) -> Contents | None:
         with contextlib.suppress(IntegrityError, DecodeError, NotFoundError):
             folder = local.open_folder(root / "modules" / wanted, url, options)
             folder.require_intact()
@@ -44,9 +44,9 @@ def fetch(url: str, root: Path, options: ReadOptions, digest: str | None) -> Mod
     if digest and (folder := cached(digest)):
         return folder
 
-    found: list[ModuleFolder] = []
+    found: list[Contents] = []
 
-    def is_wanted(candidate: ModuleFolder) -> bool:
+    def is_wanted(candidate: Contents) -> bool:
         check_pin(candidate, digest)
         found.extend(filter(None, [cached(candidate.digest)]))
         return not found

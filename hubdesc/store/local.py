@@ -16,7 +16,7 @@ from hubdesc.errors import (
     NotFoundError,
     UnsupportedError,
 )
-from hubdesc.formats.contents import ModuleFolder, ReadOptions, fingerprint
+from hubdesc.formats.contents import Contents, ReadOptions, fingerprint
 from hubdesc.formats.native import layout
 from hubdesc.formats.native.reading import NativeFolder
 from hubdesc.formats.native.writing import Stage
@@ -32,7 +32,7 @@ class _NothingHere(NotFoundError, IntegrityError):
     """A module's other files are there, but its descriptor is not."""
 
 
-def open_folder(root: Path, label: str, options: ReadOptions) -> ModuleFolder:
+def open_folder(root: Path, label: str, options: ReadOptions) -> Contents:
     if (root / layout.DESCRIPTOR).is_file():
         return NativeFolder(root / layout.DESCRIPTOR, label, options)
     if (root / layout.OLD_DESCRIPTOR).is_file():
@@ -49,7 +49,7 @@ def open_folder(root: Path, label: str, options: ReadOptions) -> ModuleFolder:
     )
 
 
-def open_path(path: Path, label: str, options: ReadOptions, descriptor_only: bool) -> ModuleFolder:
+def open_path(path: Path, label: str, options: ReadOptions, descriptor_only: bool) -> Contents:
     if path.is_dir():
         return open_folder(path, label, options)
     if not path.is_file():

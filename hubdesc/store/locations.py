@@ -8,7 +8,7 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from hubdesc.errors import IntegrityError, NotFoundError, UsageError
-from hubdesc.formats.contents import ModuleFolder, ReadOptions
+from hubdesc.formats.contents import Contents, ReadOptions
 from hubdesc.formats.native.reading import NativeFolder
 from hubdesc.formats.native.writing import Stage
 from hubdesc.store import cache, local, remote
@@ -30,9 +30,7 @@ def _resolve(location: Location) -> tuple[str, Path | None]:
     return label, None if _URL.match(label) else Path(os.path.expanduser(label)).absolute()
 
 
-def open_unchecked(
-    location: Location, options: ReadOptions, *, descriptor_only: bool = False
-) -> ModuleFolder:
+def open_unchecked(location: Location, options: ReadOptions, *, descriptor_only: bool = False) -> Contents:
     """The module as it is, damaged or not. A download does not go into the cache."""
     label, path = _resolve(location)
     with naming(label):
@@ -43,7 +41,7 @@ def open_unchecked(
 
 def open_checked(
     location: Location, options: ReadOptions, digest: str | None, cache_dir: Location | None
-) -> ModuleFolder:
+) -> Contents:
     label, path = _resolve(location)
     with naming(label):
         if path is None:
@@ -54,7 +52,7 @@ def open_checked(
         return folder
 
 
-def _open_whole(path: Path, label: str, options: ReadOptions) -> ModuleFolder:
+def _open_whole(path: Path, label: str, options: ReadOptions) -> Contents:
     """A writer that commits meanwhile removes the old files. Then the new module is the one to open."""
     folder = local.open_path(path, label, options, descriptor_only=False)
     while True:
@@ -68,7 +66,7 @@ def _open_whole(path: Path, label: str, options: ReadOptions) -> ModuleFolder:
                 raise
 
 
-def extra_files(location: Location, folder: ModuleFolder) -> list[str]:
+def extra_files(location: Location, folder: Contents) -> list[str]:
     label, path = _resolve(location)
     with naming(label):
         return sorted(folder.extra_files() + ([] if path else remote.extra_files(label, folder)))

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from hubdesc.descriptor.manifest import Manifest, is_inner_path
 from hubdesc.errors import ChecksumError, ExistsError, NotFoundError
-from hubdesc.formats.contents import ModuleFolder, ReadOptions
+from hubdesc.formats.contents import Contents, ReadOptions
 from hubdesc.formats.native import layout
 from hubdesc.formats.native.reading import NativeFolder
 from hubdesc.formats.paddlehub.reading import INDEX_FILES, PaddleHubFolder
@@ -33,7 +33,7 @@ def download(
     *,
     descriptor_only: bool = False,
     is_wanted: Callable[[NativeFolder], bool] = lambda _: True,
-) -> ModuleFolder:
+) -> Contents:
     """Fetch what is there into an empty folder, unchecked. `is_wanted` sees the descriptor first."""
     remote = _as_folder(RemoteFiles(url))
     root = work / "module"
@@ -60,7 +60,7 @@ def download(
 
 def _download_paddlehub(
     remote: RemoteFiles, root: Path, options: ReadOptions, descriptor_only: bool
-) -> ModuleFolder:
+) -> Contents:
     for path in INDEX_FILES:
         found = remote.download_if_there(path, root / path, options.max_bytes)
         if not found and path == layout.OLD_DESCRIPTOR:
@@ -79,7 +79,7 @@ def _download_paddlehub(
     return folder
 
 
-def extra_files(url: str, folder: ModuleFolder) -> list[str]:
+def extra_files(url: str, folder: Contents) -> list[str]:
     """What lies at the URL and was not downloaded."""
     remote = _as_folder(RemoteFiles(url))
     paths = [] if _is_one_file(remote) else remote.paths()

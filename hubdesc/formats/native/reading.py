@@ -16,7 +16,7 @@ from hubdesc.descriptor.manifest import FileEntry, Manifest, TensorLocation
 from hubdesc.descriptor.specs import stored_tensors
 from hubdesc.errors import ChecksumError, DecodeError, UsageError, bullets
 from hubdesc.formats import shards
-from hubdesc.formats.contents import FileReport, ModuleFolder, ReadOptions, fingerprint
+from hubdesc.formats.contents import Contents, FileReport, ReadOptions, fingerprint
 from hubdesc.formats.native import layout
 from hubdesc.formats.weights import Weights
 from hubdesc.store import progress
@@ -27,7 +27,7 @@ from hubdesc.values import envelope
 _TICK_NS = 20_000_000
 
 
-class NativeFolder(ModuleFolder):
+class NativeFolder(Contents):
     format = "hubdesc"
 
     def __init__(self, descriptor: Path, label: str, options: ReadOptions) -> None:

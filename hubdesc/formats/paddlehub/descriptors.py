@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from hubdesc.descriptor.specs import INFO_KEYS, ModuleDesc, ParamSpec, Signature, TensorSpec, VarSpec
 from hubdesc.descriptor.wire_form import build_extra_info
-from hubdesc.errors import DecodeError, HubDescWarning, UsageError
+from hubdesc.errors import DecodeError, UsageError, warn
 from hubdesc.programs.fluid.graph import FluidGraph, Variable
 from hubdesc.values.decoder import Decoder
 from hubdesc.values.envelope import parse
@@ -105,7 +104,7 @@ def _param(name: str, stored: Mapping[str, Any], variable: Variable) -> ParamSpe
         message = (
             f"the learning rate of {name!r} was a graph variable, which PaddleHub did not store; it is 1"
         )
-        warnings.warn(message, HubDescWarning, stacklevel=2)
+        warn(message)
     try:
         return ParamSpec(
             shape=variable.shape,

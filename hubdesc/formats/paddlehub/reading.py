@@ -13,7 +13,7 @@ from hubdesc.descriptor.graph import StoredGraph
 from hubdesc.descriptor.manifest import TensorLocation, is_inner_path
 from hubdesc.errors import DecodeError, IntegrityError
 from hubdesc.formats import weight_files
-from hubdesc.formats.contents import FileReport, ModuleFolder, ReadOptions, fingerprint
+from hubdesc.formats.contents import Contents, FileReport, ReadOptions, fingerprint
 from hubdesc.formats.native import layout
 from hubdesc.formats.paddlehub import descriptors
 from hubdesc.formats.weights import Weights
@@ -27,7 +27,7 @@ CHECK_INFO = "check_info.pb"
 INDEX_FILES = (layout.OLD_DESCRIPTOR, GRAPH, CHECK_INFO)
 
 
-class PaddleHubFolder(ModuleFolder):
+class PaddleHubFolder(Contents):
     """It has no digests: a weight file is checked against its own header and the graph."""
 
     format = "paddlehub"

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,7 +10,7 @@ import paddle
 
 from hubdesc.descriptor.graph import StoredGraph
 from hubdesc.descriptor.specs import ModuleDesc, TensorSpec, stored_tensors
-from hubdesc.errors import EncodeError, HubDescWarning, UnsupportedError, UsageError, bullets
+from hubdesc.errors import EncodeError, UnsupportedError, UsageError, bullets, warn
 from hubdesc.graphs.fluid.executor import Run, detached
 from hubdesc.graphs.fluid.kernels.common import dense
 from hubdesc.graphs.layer import GraphLayer
@@ -129,11 +128,9 @@ class FluidLayer(GraphLayer):
     @staticmethod
     def _stopped(name: str, value: Any) -> Any:
         if paddle.in_dynamic_mode() and paddle.is_grad_enabled() and not dense(value).stop_gradient:
-            warnings.warn(
+            warn(
                 f"no gradient reaches the input {name!r}, because the module sets its stop_gradient. "
-                f"To let it through: layer.stop_gradients[{name!r}] = False",
-                HubDescWarning,
-                stacklevel=2,
+                f"To let it through: layer.stop_gradients[{name!r}] = False"
             )
         return detached(value)
 

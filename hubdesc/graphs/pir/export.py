@@ -10,7 +10,7 @@ import paddle
 
 from hubdesc.descriptor.graph import StoredGraph
 from hubdesc.descriptor.specs import ModuleDesc, Signature, VarSpec
-from hubdesc.errors import HubDescWarning, UnsupportedError, UsageError
+from hubdesc.errors import UnsupportedError, UsageError, warn
 from hubdesc.graphs.pir.check import Checker
 from hubdesc.graphs.pir.entries import Entry, read_input_spec
 from hubdesc.graphs.pir.snapshot import Snapshot
@@ -60,7 +60,7 @@ def export_graph(
         finally:
             snapshot.restore()
     for doubt in dict.fromkeys(doubts):
-        warnings.warn(doubt, HubDescWarning, stacklevel=3)
+        warn(doubt)
     further = _further_tensors(programs, names, view)
     variables = dict(desc.variables)
     for name, tensor in further.items():

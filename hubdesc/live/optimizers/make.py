@@ -5,14 +5,13 @@ from __future__ import annotations
 import itertools
 import math
 import re
-import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
 import paddle
 
 from hubdesc.descriptor.patterns import match_names
-from hubdesc.errors import HubDescError, HubDescWarning, UsageError, bullets, suggest
+from hubdesc.errors import HubDescError, UsageError, bullets, suggest, warn
 from hubdesc.live import compat
 from hubdesc.live.optimizers import clips
 from hubdesc.live.optimizers.construction import Names, attributes_kept
@@ -168,4 +167,4 @@ def _warn_of_error_clips(params: Mapping[str, Any]) -> None:
     ]
     if skipped:
         message = f"ErrorClipByValue is no gradient clip, and is skipped on:{bullets(skipped)}"
-        warnings.warn(message, HubDescWarning, stacklevel=3)
+        warn(message)

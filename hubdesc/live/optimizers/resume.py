@@ -2,13 +2,19 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import paddle
 
-from hubdesc.errors import DecodeError, HubDescWarning, MismatchError, UnsupportedError, UsageError, bullets
+from hubdesc.errors import (
+    DecodeError,
+    MismatchError,
+    UnsupportedError,
+    UsageError,
+    bullets,
+    warn,
+)
 from hubdesc.live import compat
 from hubdesc.live.optimizers import clips, schedules
 from hubdesc.live.optimizers.construction import Names
@@ -72,7 +78,7 @@ def plan_fill(
     fill, changed = _plan(stored, names, optimizer, registry, frozenset(skipped))
     if changed:
         message = "the optimizer differs from the saved one, so training will not continue exactly:"
-        warnings.warn(message + bullets(changed), HubDescWarning, stacklevel=3)
+        warn(message + bullets(changed))
     return fill
 
 
@@ -166,5 +172,5 @@ def _plan_learning_rate(
     # `set_lr` makes a constant rate part of the state, like a schedule's position.
     if rate != own:
         message = f"the learning rate {own} becomes the saved {rate}; call set_lr afterwards to change it"
-        warnings.warn(message, HubDescWarning, stacklevel=5)
+        warn(message)
     return lambda: optimizer.set_lr(rate), rate

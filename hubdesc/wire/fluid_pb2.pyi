@@ -7,10 +7,20 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class ProgramDesc(_message.Message):
-    __slots__ = ("blocks",)
+    __slots__ = ("blocks", "version", "op_version_map")
     BLOCKS_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    OP_VERSION_MAP_FIELD_NUMBER: _ClassVar[int]
     blocks: _containers.RepeatedCompositeFieldContainer[BlockDesc]
-    def __init__(self, blocks: _Optional[_Iterable[_Union[BlockDesc, _Mapping]]] = ...) -> None: ...
+    version: Version
+    op_version_map: bytes
+    def __init__(self, blocks: _Optional[_Iterable[_Union[BlockDesc, _Mapping]]] = ..., version: _Optional[_Union[Version, _Mapping]] = ..., op_version_map: _Optional[bytes] = ...) -> None: ...
+
+class Version(_message.Message):
+    __slots__ = ("version",)
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    version: int
+    def __init__(self, version: _Optional[int] = ...) -> None: ...
 
 class BlockDesc(_message.Message):
     __slots__ = ("idx", "parent_idx", "vars", "ops")
@@ -67,8 +77,19 @@ class OpDesc(_message.Message):
         parameter: str
         arguments: _containers.RepeatedScalarFieldContainer[str]
         def __init__(self, parameter: _Optional[str] = ..., arguments: _Optional[_Iterable[str]] = ...) -> None: ...
+    class Scalar(_message.Message):
+        __slots__ = ("type", "b", "i", "r")
+        TYPE_FIELD_NUMBER: _ClassVar[int]
+        B_FIELD_NUMBER: _ClassVar[int]
+        I_FIELD_NUMBER: _ClassVar[int]
+        R_FIELD_NUMBER: _ClassVar[int]
+        type: int
+        b: bool
+        i: int
+        r: float
+        def __init__(self, type: _Optional[int] = ..., b: _Optional[bool] = ..., i: _Optional[int] = ..., r: _Optional[float] = ...) -> None: ...
     class Attr(_message.Message):
-        __slots__ = ("name", "type", "i", "f", "s", "ints", "floats", "strings", "b", "bools", "block_idx", "l", "blocks_idx", "longs")
+        __slots__ = ("name", "type", "i", "f", "s", "ints", "floats", "strings", "b", "bools", "block_idx", "l", "blocks_idx", "longs", "float64s", "var_name", "vars_name", "float64", "scalar", "scalars")
         NAME_FIELD_NUMBER: _ClassVar[int]
         TYPE_FIELD_NUMBER: _ClassVar[int]
         I_FIELD_NUMBER: _ClassVar[int]
@@ -83,6 +104,12 @@ class OpDesc(_message.Message):
         L_FIELD_NUMBER: _ClassVar[int]
         BLOCKS_IDX_FIELD_NUMBER: _ClassVar[int]
         LONGS_FIELD_NUMBER: _ClassVar[int]
+        FLOAT64S_FIELD_NUMBER: _ClassVar[int]
+        VAR_NAME_FIELD_NUMBER: _ClassVar[int]
+        VARS_NAME_FIELD_NUMBER: _ClassVar[int]
+        FLOAT64_FIELD_NUMBER: _ClassVar[int]
+        SCALAR_FIELD_NUMBER: _ClassVar[int]
+        SCALARS_FIELD_NUMBER: _ClassVar[int]
         name: str
         type: int
         i: int
@@ -97,7 +124,13 @@ class OpDesc(_message.Message):
         l: int
         blocks_idx: _containers.RepeatedScalarFieldContainer[int]
         longs: _containers.RepeatedScalarFieldContainer[int]
-        def __init__(self, name: _Optional[str] = ..., type: _Optional[int] = ..., i: _Optional[int] = ..., f: _Optional[float] = ..., s: _Optional[str] = ..., ints: _Optional[_Iterable[int]] = ..., floats: _Optional[_Iterable[float]] = ..., strings: _Optional[_Iterable[str]] = ..., b: _Optional[bool] = ..., bools: _Optional[_Iterable[bool]] = ..., block_idx: _Optional[int] = ..., l: _Optional[int] = ..., blocks_idx: _Optional[_Iterable[int]] = ..., longs: _Optional[_Iterable[int]] = ...) -> None: ...
+        float64s: _containers.RepeatedScalarFieldContainer[float]
+        var_name: str
+        vars_name: _containers.RepeatedScalarFieldContainer[str]
+        float64: float
+        scalar: OpDesc.Scalar
+        scalars: _containers.RepeatedCompositeFieldContainer[OpDesc.Scalar]
+        def __init__(self, name: _Optional[str] = ..., type: _Optional[int] = ..., i: _Optional[int] = ..., f: _Optional[float] = ..., s: _Optional[str] = ..., ints: _Optional[_Iterable[int]] = ..., floats: _Optional[_Iterable[float]] = ..., strings: _Optional[_Iterable[str]] = ..., b: _Optional[bool] = ..., bools: _Optional[_Iterable[bool]] = ..., block_idx: _Optional[int] = ..., l: _Optional[int] = ..., blocks_idx: _Optional[_Iterable[int]] = ..., longs: _Optional[_Iterable[int]] = ..., float64s: _Optional[_Iterable[float]] = ..., var_name: _Optional[str] = ..., vars_name: _Optional[_Iterable[str]] = ..., float64: _Optional[float] = ..., scalar: _Optional[_Union[OpDesc.Scalar, _Mapping]] = ..., scalars: _Optional[_Iterable[_Union[OpDesc.Scalar, _Mapping]]] = ...) -> None: ...
     INPUTS_FIELD_NUMBER: _ClassVar[int]
     OUTPUTS_FIELD_NUMBER: _ClassVar[int]
     TYPE_FIELD_NUMBER: _ClassVar[int]

@@ -1,9 +1,9 @@
-"""A Fluid graph (`__model__`) as inert data."""
+"""A Fluid graph (`__model__` or .pdmodel) as inert data."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Any, TypeVar
@@ -24,12 +24,25 @@ DTYPES: Mapping[int, str] = MappingProxyType(
         6: "float64",
         20: "uint8",
         21: "int8",
+        22: "bfloat16",
+        23: "complex64",
+        24: "complex128",
     }
 )
 
-_TENSOR = 7
-_SCALAR_FIELDS = {0: "i", 1: "f", 2: "s", 6: "b", 8: "block_idx", 9: "l"}
-_LIST_FIELDS = {3: "ints", 4: "floats", 5: "strings", 7: "bools", 10: "blocks_idx", 11: "longs"}
+_TENSOR, _TENSOR_LIST = 7, 13
+_SCALAR_FIELDS = {0: "i", 1: "f", 2: "s", 6: "b", 8: "block_idx", 9: "l", 15: "float64"}
+_LIST_FIELDS = {
+    3: "ints",
+    4: "floats",
+    5: "strings",
+    7: "bools",
+    10: "blocks_idx",
+    11: "longs",
+    12: "float64s",
+}
+_VARIABLE, _VARIABLES, _NUMBER, _NUMBERS = 13, 14, 16, 17
+_NUMBER_FIELDS = {1: "b", 2: "i", 3: "r"}
 
 _T = TypeVar("_T")
 
@@ -42,16 +55,29 @@ class Variable:
     dtype: str | None = None
     lod_level: int = 0
     persistable: bool = False
+    is_list: bool = False  # a list of tensors, which starts empty
+
+
+@dataclass(frozen=True)
+class Computed:
+    """An attribute whose value the graph computes: one variable holds it, or one holds each item."""
+
+    names: tuple[str, ...]
+    by_item: bool
 
 
 @dataclass(frozen=True)
 class Operator:
-    """Slots map to variable names. An attribute of a type that Paddle 1.x lacks is None."""
+    """Slots map to variable names. An attribute of an unknown type is None.
+
+    With `paddle2` the operator follows Paddle 2, which changed some results and gradients.
+    """
 
     type: str
     inputs: Mapping[str, tuple[str, ...]]
     outputs: Mapping[str, tuple[str, ...]]
     attrs: Mapping[str, Any]
+    paddle2: bool = False
 
 
 @dataclass(frozen=True)
@@ -66,39 +92,79 @@ class Block:
 @dataclass(frozen=True)
 class FluidGraph:
     blocks: tuple[Block, ...]
+    version: int = 0  # the writer's: 2004001 is Paddle 2.4.1, and 0 is not known
+
+    @property
+    def feeds(self) -> tuple[str, ...]:
+        """The names of the inputs, in the caller's order."""
+        return self._columns("feed", "Out")
+
+    @property
+    def fetches(self) -> tuple[str, ...]:
+        return self._columns("fetch", "X")
+
+    def _columns(self, kind: str, slot: str) -> tuple[str, ...]:
+        columns: dict[int, str] = {}
+        for op in self.blocks[0].ops:
+            if op.type == kind:
+                column, names = op.attrs.get("col"), {**op.inputs, **op.outputs}.get(slot, ())
+                if type(column) is not int or column in columns or len(names) != 1:
+                    raise DecodeError(f"a {kind} operator of the graph lacks its variable or its own column")
+                if names[0] not in self.blocks[0].variables:
+                    raise DecodeError(f"the graph has the {kind} {names[0]!r}, but does not declare it")
+                columns[column] = names[0]
+        return tuple(columns[column] for column in sorted(columns))
 
 
-def parse_graph(data: bytes) -> FluidGraph:
+def parse_graph(data: bytes, paddle2: bool = False) -> FluidGraph:
     """Read a serialized ProgramDesc."""
-    return FluidGraph(tuple(_block(index, block) for index, block in enumerate(_parse(data).blocks)))
+    program = parse_program(data)
+    blocks = tuple(_block(index, block, paddle2) for index, block in enumerate(program.blocks))
+    return FluidGraph(blocks, program.version.version)
 
 
 def strip_prefix(data: bytes, prefix: str) -> bytes:
     """Remove `prefix` from every name, and drop the call stacks, which hold the writer's paths."""
+    program = parse_program(data)
+    drop_attributes(program, "op_callstack")
+    rename(program, lambda name: name.removeprefix(prefix))
+    for attr in (attr for block in program.blocks for op in block.ops for attr in op.attrs):
+        attr.strings[:] = [_text(text).removeprefix(prefix) for text in attr.strings]
+    return program.SerializeToString(deterministic=True)
 
-    def stripped(names: Iterable[str]) -> list[str]:
-        return [_text(name).removeprefix(prefix) for name in names]
 
-    program = _parse(data)
+def rename(program: fluid_pb2.ProgramDesc, new_name: Callable[[str], str]) -> None:
+    def renamed(names: Iterable[str]) -> list[str]:
+        return [new_name(_text(name)) for name in names]
+
     for block in program.blocks:
-        names = stripped(variable.name for variable in block.vars)
+        names = renamed(variable.name for variable in block.vars)
         _unique([(name, None) for name in names], "variable")
         for variable, name in zip(block.vars, names, strict=True):
             variable.name = name
         for op in block.ops:
             for slot in (*op.inputs, *op.outputs):
-                slot.arguments[:] = stripped(slot.arguments)
-            # A sort, because deleting one by one takes quadratic time.
-            op.attrs.sort(key=_is_call_stack)
-            del op.attrs[len(op.attrs) - sum(map(_is_call_stack, op.attrs)) :]
+                slot.arguments[:] = renamed(slot.arguments)
             for attr in op.attrs:
-                attr.strings[:] = stripped(attr.strings)
-    return program.SerializeToString(deterministic=True)
+                if attr.type == _VARIABLE:
+                    (attr.var_name,) = renamed([attr.var_name])
+                elif attr.type == _VARIABLES:
+                    attr.vars_name[:] = renamed(attr.vars_name)
+
+
+def drop_attributes(program: fluid_pb2.ProgramDesc, *names: str) -> None:
+    def is_dropped(attr: fluid_pb2.OpDesc.Attr) -> bool:
+        return attr.name in names
+
+    for op in (op for block in program.blocks for op in block.ops):
+        # A sort, because deleting one by one takes quadratic time.
+        op.attrs.sort(key=is_dropped)
+        del op.attrs[len(op.attrs) - sum(map(is_dropped, op.attrs)) :]
 
 
 def with_attributes(data: bytes, changes: Mapping[tuple[int, int], Mapping[str, float | str]]) -> bytes:
     """Set attributes of the operators at the given places: a block's index, and an index within it."""
-    program = _parse(data)
+    program = parse_program(data)
     for (block, index), values in changes.items():
         attrs = program.blocks[block].ops[index].attrs
         for name, value in values.items():
@@ -110,11 +176,7 @@ def with_attributes(data: bytes, changes: Mapping[tuple[int, int], Mapping[str, 
     return program.SerializeToString(deterministic=True)
 
 
-def _is_call_stack(attr: fluid_pb2.OpDesc.Attr) -> bool:
-    return attr.name == "op_callstack"
-
-
-def _parse(data: bytes) -> fluid_pb2.ProgramDesc:
+def parse_program(data: bytes) -> fluid_pb2.ProgramDesc:
     try:
         program = fluid_pb2.ProgramDesc.FromString(data)
     except (message.DecodeError, UnicodeDecodeError) as error:
@@ -139,19 +201,19 @@ def _unique(pairs: list[tuple[str, _T]], kind: str) -> Mapping[str, _T]:
     return MappingProxyType(entries)
 
 
-def _block(index: int, block: fluid_pb2.BlockDesc) -> Block:
+def _block(index: int, block: fluid_pb2.BlockDesc, paddle2: bool) -> Block:
     if block.idx != index or (index and not 0 <= block.parent_idx < index):
         raise DecodeError(f"block {index} of the Fluid graph has a wrong number or parent")
     return Block(
         parent=block.parent_idx if index else -1,
         variables=_unique([(variable.name, _variable(variable)) for variable in block.vars], "variable"),
-        ops=tuple(map(_operator, block.ops)),
+        ops=tuple(_operator(op, paddle2) for op in block.ops),
     )
 
 
 def _variable(variable: fluid_pb2.VarDesc) -> Variable:
     if variable.type.type != _TENSOR:
-        return Variable(persistable=variable.persistable)
+        return Variable(persistable=variable.persistable, is_list=variable.type.type == _TENSOR_LIST)
     declared = variable.type.lod_tensor
     return Variable(
         # Fluid's shape inference can multiply a -1, so any negative size is dynamic.
@@ -162,12 +224,13 @@ def _variable(variable: fluid_pb2.VarDesc) -> Variable:
     )
 
 
-def _operator(op: fluid_pb2.OpDesc) -> Operator:
+def _operator(op: fluid_pb2.OpDesc, paddle2: bool) -> Operator:
     return Operator(
         type=_text(op.type),
         inputs=_slots(op.inputs),
         outputs=_slots(op.outputs),
         attrs=_unique([(attr.name, _attribute(attr)) for attr in op.attrs], "attribute"),
+        paddle2=paddle2,
     )
 
 
@@ -180,4 +243,14 @@ def _attribute(attr: fluid_pb2.OpDesc.Attr) -> Any:
         return tuple(map(_text, getattr(attr, _LIST_FIELDS[attr.type])))
     if attr.type in _SCALAR_FIELDS:
         return _text(getattr(attr, _SCALAR_FIELDS[attr.type]))
-    return None
+    if attr.type == _VARIABLE:
+        return Computed((_text(attr.var_name),), by_item=False)
+    if attr.type == _VARIABLES:
+        return Computed(tuple(map(_text, attr.vars_name)), by_item=True)
+    if attr.type == _NUMBER:
+        return _number(attr.scalar)
+    return tuple(map(_number, attr.scalars)) if attr.type == _NUMBERS else None
+
+
+def _number(scalar: fluid_pb2.OpDesc.Scalar) -> Any:
+    return getattr(scalar, _NUMBER_FIELDS[scalar.type]) if scalar.type in _NUMBER_FIELDS else None

@@ -16,6 +16,7 @@ _INT32 = 2**31 - 1
 _HINTS = frozenset(
     """op_role op_role_var op_namescope op_device op_callstack is_test use_cudnn use_mkldnn use_quantizer
     force_cpu force_fp32_output workspace_size_MB exhaustive_search inplace skip_eager_deletion_vars
+    with_quant_attr mkldnn_data_type use_addto place_type
     x_data_format y_data_format fuse_alpha fuse_beta fuse_brelu_threshold
     @ALL_KERNELS_MUST_COMPUTE_RUNTIME_SHAPE@ @ENABLE_CACHE_RUNTIME_CONTEXT@""".split()  # noqa: SIM905
 )

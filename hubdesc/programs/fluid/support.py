@@ -12,6 +12,7 @@ from hubdesc.programs.fluid.operators import OPERATORS
 __all__ = ["CONTROL_FLOW", "OPERATORS", "PROGRAM", "read_graph", "unsupported_features", "unsupported_in"]
 
 PROGRAM = "program.pb"
+PADDLE2 = 2  # the version of a stored graph that Paddle 2 or later wrote
 CONTROL_FLOW = frozenset({"while", "conditional_block"})
 _DEEPEST_BLOCK = 32
 _MOVING_STATISTICS = {"MeanOut": "Mean", "VarianceOut": "Variance"}

@@ -1,0 +1,51 @@
+"""The graph of an inference export, made fit to store and to train."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from hubdesc.descriptor.graph import StoredGraph
+from hubdesc.programs.fluid.graph import FluidGraph, drop_attributes, parse_program, rename
+from hubdesc.programs.fluid.support import PADDLE2, PROGRAM
+
+_STATISTICS = {"batch_norm": ("Mean", "Variance"), "sync_batch_norm": ("Mean", "Variance")}
+_CONSTANTS = {
+    **_STATISTICS,
+    "spectral_norm": ("U", "V"),
+    "quantize_linear": ("Scale", "ZeroPoint", "InAccum", "InState"),
+    "dequantize_linear": ("Scale", "ZeroPoint", "InAccum", "InState"),
+    "fake_quantize_dequantize_moving_average_abs_max": ("InScale", "InAccum", "InState"),
+}
+
+
+def stored_export(data: bytes, names: Mapping[str, str]) -> StoredGraph:
+    """The graph without the writer's paths, with the variables in `names` renamed."""
+    program = parse_program(data)
+    # Exporting sets use_global_stats on every batch norm, so it does not tell what the author held.
+    drop_attributes(program, "op_callstack", "use_global_stats")
+    rename(program, lambda name: names.get(name, name))
+    parts = {PROGRAM: program.SerializeToString(deterministic=True)}
+    if program.version.version >= 2_000_000 or program.HasField("op_version_map"):
+        return StoredGraph("fluid", parts, PADDLE2)
+    return StoredGraph("fluid", parts)
+
+
+def is_training_program(graph: FluidGraph) -> bool:
+    """Whether the graph has gradient or optimizer operators."""
+    ops = (op for block in graph.blocks for op in block.ops)
+    return any(op.type.endswith("_grad") or "ParamOut" in op.outputs for op in ops)
+
+
+def statistics(graph: FluidGraph) -> set[str]:
+    """The moving means and variances of the batch norms."""
+    return _inputs(graph, _STATISTICS)
+
+
+def constants(graph: FluidGraph) -> set[str]:
+    """The inputs that no optimizer may change: statistics, quantization scales and the like."""
+    return _inputs(graph, _CONSTANTS)
+
+
+def _inputs(graph: FluidGraph, slots: Mapping[str, tuple[str, ...]]) -> set[str]:
+    ops = (op for block in graph.blocks for op in block.ops)
+    return {name for op in ops for slot in slots.get(op.type, ()) for name in op.inputs.get(slot, ())}

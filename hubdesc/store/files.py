@@ -15,6 +15,7 @@ from blake3 import blake3
 
 from hubdesc.errors import DecodeError, HubDescError, NotFoundError, StorageError
 from hubdesc.store import progress
+from hubdesc.store.system import flush as flush
 from hubdesc.values.limits import RAISE_THE_LIMIT, too_large
 
 THREADS = min(8, os.cpu_count() or 1)
@@ -65,15 +66,6 @@ def digest_of(path: Path) -> bytes:
                 hasher.update(window)
             progress.advance(length)
         return hasher.digest()
-
-
-def flush(path: Path) -> None:
-    """Have a file's bytes, or a folder's entries, on the disk."""
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
 
 
 def remove(path: Path) -> None:

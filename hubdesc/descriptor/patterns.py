@@ -96,7 +96,7 @@ def _matches(patterns: Sequence[_Single], names: Sequence[str]) -> dict[_Single,
     if literals:
         longest = max(map(len, literals))
         for name in names:
-            for owner in _owners(name, longest):
+            for owner in owners(name, longest):
                 for pattern in literals.get(owner, ()):
                     matches[pattern].append(name)
     for pattern, found in matches.items():
@@ -113,7 +113,7 @@ def _dotted(pattern: str) -> str:
     return dotted.removeprefix(".") if pattern.startswith("[") else dotted
 
 
-def _owners(name: str, longest: int) -> Iterator[str]:
+def owners(name: str, longest: int) -> Iterator[str]:
     """`a`, `a.b` and `a.b.c` for `a.b.c`, as far as they are at most `longest` long."""
     dot = name.find(".")
     while 0 <= dot <= longest:
@@ -146,8 +146,7 @@ def _require_matches(matches: Mapping[_Single, list[str]], names: Sequence[str])
     unmatched = [pattern for pattern, found in matches.items() if not found]
     if not unmatched:
         return
-    known = dict.fromkeys(owner for name in names for owner in _owners(name, 200))
-    hints = [_hint(pattern, known) for pattern in unmatched[:_MOST_SUGGESTIONS]]
+    hints = [hint_for(pattern, names) for pattern in unmatched[:_MOST_SUGGESTIONS]]
     if len(unmatched) == 1:
         raise MissingKeyError(f"no parameter matches {unmatched[0]!r}", hint=hints[0])
     hints += [""] * (len(unmatched) - len(hints))
@@ -155,7 +154,9 @@ def _require_matches(matches: Mapping[_Single, list[str]], names: Sequence[str])
     raise MissingKeyError(f"no parameter matches these patterns:{bullets(lines)}")
 
 
-def _hint(pattern: _Single, known: Mapping[str, None]) -> str:
+def hint_for(pattern: _Single, names: Iterable[str]) -> str:
+    """What to try instead of a pattern that matches none of the names."""
+    known = dict.fromkeys(owner for name in names for owner in owners(name, 200))
     text = _dotted(pattern) if isinstance(pattern, str) else pattern.pattern
     if re.search(r"\.-[0-9]", text):
         return "Names do not show how long a list is: count from its start."

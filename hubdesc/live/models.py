@@ -11,6 +11,7 @@ import paddle
 
 from hubdesc.descriptor.specs import VarSpec
 from hubdesc.errors import UsageError
+from hubdesc.frozen import FrozenMap
 from hubdesc.live import compat
 from hubdesc.live.compat import Layer, Tensor
 from hubdesc.live.tensors import dtype_name
@@ -20,6 +21,9 @@ class GraphFlags:
     """A layer that runs a graph has variables that are neither parameters nor buffers."""
 
     stop_gradients: dict[str, bool]
+    statistic_names: frozenset[str]
+    # By a statistic's name: in train mode, True holds it and False moves it. Else the graph decides.
+    use_global_stats: Mapping[str, bool] = FrozenMap()
 
     def take_flags(self, variables: Mapping[str, VarSpec]) -> None:
         flags = {

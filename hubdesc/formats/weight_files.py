@@ -1,9 +1,10 @@
-"""Fluid's weight file: a header, then the raw values."""
+"""Paddle's tensor record: a header, then the raw values. A weight file has one, a .pdiparams many."""
 
 from __future__ import annotations
 
 import os
 import struct
+from collections.abc import Iterator
 from typing import BinaryIO
 
 from hubdesc.descriptor.dtypes import byte_size, is_array_shape
@@ -12,14 +13,35 @@ from hubdesc.programs.fluid.graph import DTYPES
 from hubdesc.values.envelope import parse
 from hubdesc.wire.fluid_pb2 import TensorDesc
 
+Record = tuple[int, tuple[int, ...], str]  # the offset, shape and dtype of the values
+
 _MOST_LOD_LEVELS = 64
 _LARGEST_TENSOR_DESC = 1024
 
 
-def read_header(file: BinaryIO) -> tuple[int, tuple[int, ...], str]:
-    """The offset, shape and dtype of the values, which must fill the rest of the file."""
+def read_header(file: BinaryIO) -> Record:
+    """The record of a file that has one."""
     size = file.seek(0, os.SEEK_END)
     file.seek(0)
+    record = _read_record(file, size)
+    if file.tell() < size:
+        needed, present = file.tell() - record[0], size - record[0]
+        raise ChecksumError(
+            f"the weight file is too long: it has {present:,} bytes of values, not {needed:,}"
+        )
+    return record
+
+
+def read_records(file: BinaryIO) -> Iterator[Record]:
+    """The records of a file that has them end to end, without names and without a count."""
+    size = file.seek(0, os.SEEK_END)
+    file.seek(0)
+    while file.tell() < size:
+        yield _read_record(file, size)
+
+
+def _read_record(file: BinaryIO, size: int) -> Record:
+    """Leaves the file at the record's end."""
 
     def require(count: int) -> int:
         if count > size - file.tell():
@@ -42,7 +64,6 @@ def read_header(file: BinaryIO) -> tuple[int, tuple[int, ...], str]:
     if dtype is None or not is_array_shape(shape):
         raise DecodeError(f"no tensor has the type number {declared.data_type} and the shape {list(shape)}")
     needed, present = byte_size(shape, dtype), size - file.tell()
-    if needed != present:
-        fault = "is cut" if present < needed else "is too long"
-        raise ChecksumError(f"the weight file {fault}: it has {present:,} bytes of values, not {needed:,}")
-    return file.tell(), shape, dtype
+    if present < needed:
+        raise ChecksumError(f"the weight file is cut: it has {present:,} bytes of values, not {needed:,}")
+    return file.seek(needed, os.SEEK_CUR) - needed, shape, dtype

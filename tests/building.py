@@ -6,7 +6,7 @@ import numpy as np
 
 import hubdesc
 from hubdesc.formats.native.writing import Draft
-from hubdesc.formats.shards import TensorSource
+from hubdesc.formats.weights import TensorSource
 from hubdesc.store import locations
 from tests.examples import PADDLEHUB
 

@@ -10,3 +10,4 @@ from dataclasses import dataclass
 class StoredGraph:
     format: str  # "fluid" or "pir"
     parts: Mapping[str, bytes]  # by file name
+    version: int = 1  # the first format version whose readers run it correctly

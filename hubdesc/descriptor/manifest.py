@@ -3,11 +3,30 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from hubdesc.values.object_spec import is_text
 
 _ESCAPES = re.compile(r"[\\\0]|(^|/)[A-Za-z]:")
+
+
+@dataclass(frozen=True)
+class Role:
+    """What a group of files is for."""
+
+    field: str  # of Manifest
+    stem: str  # how their paths begin
+    holds_tensors: bool  # shards, each named by its digest; otherwise named files in one folder
+
+
+WEIGHTS = Role("weights", "weights", holds_tensors=True)
+OPTIMIZER_STATE = Role("optimizer_state", "optimizer", holds_tensors=True)
+STATE_TENSORS = Role("state_tensors", "state", holds_tensors=True)
+ASSETS = Role("assets", "assets", holds_tensors=False)
+GRAPH_PARTS = Role("graph_parts", "graph", holds_tensors=False)
+ROLES = (WEIGHTS, OPTIMIZER_STATE, STATE_TENSORS, ASSETS, GRAPH_PARTS)
+TENSOR_ROLES = tuple(role for role in ROLES if role.holds_tensors)
 
 
 @dataclass(frozen=True)
@@ -23,26 +42,31 @@ class FileEntry:
 
 
 @dataclass(frozen=True)
+class Base:
+    """The module that holds the tensors which an adapter leaves out."""
+
+    digest: str
+    names: Mapping[str, str]  # from the adapter's name for a tensor to the base's
+
+
+@dataclass(frozen=True, kw_only=True)
 class Manifest:
     weights: tuple[FileEntry, ...] = ()
     optimizer_state: tuple[FileEntry, ...] = ()
+    state_tensors: tuple[FileEntry, ...] = ()
     assets: tuple[FileEntry, ...] = ()
     graph_parts: tuple[FileEntry, ...] = ()
     graph_format: str = ""
+    graph_version: int = 1
+    base: Base | None = None
+
+    def of(self, role: Role) -> tuple[FileEntry, ...]:
+        entries: tuple[FileEntry, ...] = getattr(self, role.field)
+        return entries
 
     @property
     def files(self) -> tuple[FileEntry, ...]:
-        return self.weights + self.optimizer_state + self.assets + self.graph_parts
-
-
-@dataclass(frozen=True)
-class TensorLocation:
-    """Where a tensor's little-endian, C-ordered values lie in a module."""
-
-    path: str
-    offset: int
-    shape: tuple[int, ...]
-    dtype: str
+        return tuple(entry for role in ROLES for entry in self.of(role))
 
 
 def is_inner_path(path: str) -> bool:

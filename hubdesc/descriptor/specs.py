@@ -24,6 +24,17 @@ from hubdesc.values.sameness import same
 T = TypeVar("T")
 
 INFO_KEYS = ("name", "version", "type", "summary", "author", "author_email")
+LAYOUTS = ("paddle", "torch")
+_DEFAULTS: dict[str, object] = {
+    "trainable": True,
+    "learning_rate": 1.0,
+    "regularizer": None,
+    "clip": None,
+    "need_clip": True,
+    "do_model_average": None,
+    "optimize_attr": {},
+}
+ATTRIBUTES = frozenset(_DEFAULTS)
 
 
 class _Spec:
@@ -41,7 +52,12 @@ class _Spec:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class ParamSpec(_Spec):
-    """A parameter's shape, dtype and training attributes."""
+    """A parameter's shape, dtype and training attributes.
+
+    `use_global_stats` is set on the statistics of a norm that was told whether to hold them.
+    `unrecorded` names the attributes that the source did not hold: they read as Paddle's defaults,
+    and `restore` and `apply` leave the model's alone.
+    """
 
     shape: tuple[int, ...] = ()
     dtype: str = "float32"
@@ -52,6 +68,8 @@ class ParamSpec(_Spec):
     need_clip: bool = True
     do_model_average: bool | None = None
     optimize_attr: Mapping[str, Any] = field(default_factory=FrozenMap)
+    use_global_stats: bool | None = None
+    unrecorded: frozenset[str] = frozenset()
 
     def __post_init__(self) -> None:
         rate: object = self.learning_rate
@@ -64,6 +82,8 @@ class ParamSpec(_Spec):
         _require(self, bool, "trainable", "need_clip")
         if self.do_model_average is not None:
             _require(self, bool, "do_model_average")
+        if self.use_global_stats is not None:
+            _require(self, bool, "use_global_stats")
         _require(self, str, "dtype")
         others = _mapping("optimize_attr", self.optimize_attr)
         if "learning_rate" in others:
@@ -76,10 +96,22 @@ class ParamSpec(_Spec):
             clip=_object("clip", self.clip),
             optimize_attr=FrozenMap(to_inert(others, root="optimize_attr")) if others else others,
         )
-        flags = self.shape, self.dtype, self.trainable, self.need_clip, self.do_model_average
+        if self.unrecorded or type(self.unrecorded) is not frozenset:
+            _normalize(self, unrecorded=self._still_unrecorded())
+        switches = self.trainable, self.need_clip, self.do_model_average, self.use_global_stats
+        flags = self.shape, self.dtype, switches, sorted(self.unrecorded)
         objects = _stored(self.regularizer), _stored(self.clip), _stored(self.optimize_attr)
         head = repr((flags, *map(len, objects))).encode() + struct.pack("d", self.learning_rate)
         _normalize(self, _objects=objects, _key=b"".join((head, *objects)))
+
+    def _still_unrecorded(self) -> frozenset[str]:
+        """An attribute that was given a value, as by `dataclasses.replace`, must not be ignored."""
+        names = self.unrecorded
+        if not isinstance(names, set | frozenset | list | tuple) or not ATTRIBUTES.issuperset(
+            map(str, names)
+        ):
+            raise _wrong("unrecorded", "a set of attributes' names", names)
+        return frozenset(name for name in names if getattr(self, name) == _DEFAULTS[name])
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -144,6 +176,10 @@ class ModuleDesc:
     info: Mapping[str, str] = field(default_factory=FrozenMap)
     extra_info: Mapping[Any, Any] = field(default_factory=FrozenMap)
     optimizer: ObjectSpec | None = None
+    optimizers: Mapping[str, ObjectSpec] = field(default_factory=FrozenMap)  # saved from a mapping
+    state: Mapping[str, Any] = field(default_factory=FrozenMap)  # all of `state=` but its tensors
+    internal_names: Mapping[str, str] = field(default_factory=FrozenMap)  # in Paddle's own files
+    layout: str = "paddle"  # "torch" for weights that are known to be PyTorch's
 
     # `from_bytes` met fields that this version does not know, and writing would drop them. An
     # InitVar with a default is no field, yet `dataclasses.replace` carries it over.
@@ -152,15 +188,17 @@ class ModuleDesc:
     def __post_init__(self, _has_unknown_fields: bool) -> None:
         if self.default_signature is not None:
             _require(self, str, "default_signature")
-        ties = _named("ties", self.ties, str)
-        if not all(map(is_text, ties.values())):
-            raise _wrong("ties", "a mapping from name to name", ties)
+        if not isinstance(self.layout, str) or self.layout not in LAYOUTS:
+            raise _wrong("layout", " or ".join(map(repr, LAYOUTS)), self.layout)
         _normalize(
             self,
             params=_table("params", self.params, ParamSpec),
             variables=_table("variables", self.variables, VarSpec),
             signatures=_named("signatures", self.signatures, Signature),
-            ties=ties,
+            ties=_names("ties", self.ties),
+            internal_names=_names("internal_names", self.internal_names),
+            optimizers=_named("optimizers", self.optimizers, ObjectSpec),
+            state=_named("state", self.state, None),
             _has_unknown_fields=_has_unknown_fields,
             info=checked_info(self.info),
             extra_info=_mapping("extra_info", with_paddle_inert(self.extra_info)),
@@ -179,6 +217,11 @@ class ModuleDesc:
 
     def __hash__(self) -> int:
         return hash((tuple(self.params.items()), tuple(self.variables.items())))
+
+    @property
+    def has_attributes(self) -> bool:
+        """False for a file that holds values alone, such as a .pdparams."""
+        return not self.params or any(spec.unrecorded != ATTRIBUTES for spec in self.params.values())
 
     def to_bytes(self, *, registry: Registry | None = None, max_bytes: int = MAX_BYTES) -> bytes:
         """The descriptor's bytes, with a checksum. The same descriptor always gives the same bytes."""
@@ -264,11 +307,18 @@ def _mapping(name: str, value: Any) -> FrozenMap[Any]:
     return FrozenMap(value)
 
 
-def _named(name: str, value: Mapping[str, T], cls: type[T]) -> FrozenMap[T]:
+def _names(name: str, value: Mapping[str, str]) -> FrozenMap[str]:
+    entries = _named(name, value, str)
+    if not is_text("".join(entries.values())):
+        raise _wrong(name, "a mapping from name to name", entries)
+    return entries
+
+
+def _named(name: str, value: Mapping[str, T], cls: type[T] | None) -> FrozenMap[T]:
     entries = _mapping(name, value)
     if set(map(type, entries)) - {str} or not is_text("".join(entries)):
         raise _wrong(f"a name in {name}", "text", next(key for key in entries if not is_text(key)))
-    if set(map(type, entries.values())) - {cls}:
+    if cls and set(map(type, entries.values())) - {cls}:
         stranger = next(item for item in entries.values() if type(item) is not cls)
         raise _wrong(f"an entry of {name}", f"a {cls.__name__}", stranger)
     return entries

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
 
-from hubdesc.descriptor.manifest import FileEntry, Manifest
+from hubdesc.descriptor.manifest import ROLES, Base, FileEntry, Manifest
 from hubdesc.descriptor.spec_table import SpecTable
 from hubdesc.descriptor.specs import ModuleDesc, ParamSpec, Signature, TensorSpec, VarSpec
 from hubdesc.errors import DecodeError, UsageError, VersionError
@@ -21,7 +21,8 @@ from hubdesc.wire import envelope_pb2 as pb
 
 T = TypeVar("T")
 
-_FILE_LISTS = ("weights", "optimizer_state", "assets", "graph_parts")
+_PAIRS = ("ties", "info", "internal_names")
+_VALUES = ("extra_info", "optimizer", "optimizers", "state")
 
 
 def refuse_rewriting(desc: ModuleDesc) -> None:
@@ -60,6 +61,8 @@ def write(desc: ModuleDesc, manifest: Manifest | None, registry: Registry | None
             regularizer=regularizer,
             clip=clip,
             optimize_attr=optimize_attr,
+            unrecorded=sorted(param.unrecorded),
+            use_global_stats=param.use_global_stats,
         )
     for variable in _write_column(desc.variables, message.variable_names):
         message.variables.add(
@@ -73,14 +76,44 @@ def write(desc: ModuleDesc, manifest: Manifest | None, registry: Registry | None
         message.signatures.add(name=name, **dataclasses.asdict(signature))
     if desc.default_signature is not None:
         message.default_signature = desc.default_signature
-    message.ties.extend(pb.Pair(key=key, value=value) for key, value in desc.ties.items())
-    message.info.extend(pb.Pair(key=key, value=value) for key, value in desc.info.items())
-    for name, value in (("extra_info", desc.extra_info), ("optimizer", desc.optimizer)):
-        if value:
+    if desc.layout != "paddle":
+        message.layout = desc.layout
+    for name in _PAIRS:
+        getattr(message, name).extend(_write_pairs(getattr(desc, name)))
+    for name in _VALUES:
+        if value := getattr(desc, name):
             getattr(message, name).CopyFrom(FlexibleData(**encoder.encode(value, name)))
     if manifest is not None:
-        message.manifest.CopyFrom(pb.Manifest(**dataclasses.asdict(manifest)))
-    return envelope.seal(envelope.DESCRIPTOR, body, limit)
+        message.manifest.CopyFrom(_write_manifest(manifest))
+    return envelope.seal(envelope.DESCRIPTOR, body, limit, _version_needed(desc, manifest or Manifest()))
+
+
+def _version_needed(desc: ModuleDesc, manifest: Manifest) -> int:
+    """Version 2 shuts out readers that would skip a field, and so give a wrong result."""
+    params: Any = desc.params
+    newer = (
+        any(spec.unrecorded or spec.use_global_stats is not None for spec in params.distinct),
+        desc.internal_names or desc.layout != "paddle",
+        desc.optimizers or desc.state,
+        manifest.base,
+    )
+    return 2 if any(newer) else manifest.graph_version
+
+
+def _write_pairs(pairs: Mapping[str, str]) -> list[pb.Pair]:
+    return [pb.Pair(key=key, value=value) for key, value in pairs.items()]
+
+
+def _write_manifest(manifest: Manifest) -> pb.Manifest:
+    message = pb.Manifest(graph_format=manifest.graph_format)
+    for role in ROLES:
+        getattr(message, role.field).extend(pb.File(**vars(entry)) for entry in manifest.of(role))
+    if manifest.graph_version != 1:
+        message.graph_version = manifest.graph_version
+    if manifest.base:
+        message.base.digest = bytes.fromhex(manifest.base.digest)
+        message.base.names.extend(_write_pairs(manifest.base.names))
+    return message
 
 
 def _write_column(table: Any, names: pb.Names) -> list[Any]:
@@ -105,15 +138,31 @@ def read(data: bytes, registry: Registry | None, max_bytes: int) -> tuple[Module
     message = body.desc
     try:
         desc = _read_desc(message, len(data), registry, unknown_fields)
+        return desc, _read_manifest(message.manifest) if message.HasField("manifest") else None
     except UsageError as error:
         raise DecodeError(f"the descriptor is malformed: {error.problem}") from error
-    if not message.HasField("manifest"):
-        return desc, None
-    files = {
-        name: tuple(FileEntry(file.path, file.size, file.digest) for file in getattr(message.manifest, name))
-        for name in _FILE_LISTS
+
+
+def _read_manifest(message: pb.Manifest) -> Manifest:
+    files: dict[str, Any] = {
+        role.field: tuple(
+            FileEntry(file.path, file.size, file.digest) for file in getattr(message, role.field)
+        )
+        for role in ROLES
     }
-    return desc, Manifest(**files, graph_format=message.manifest.graph_format)
+    if message.graph_version > envelope.FORMAT_VERSION:
+        raise UsageError("its graph is of a later version than itself")
+    base = Base(message.base.digest.hex(), _read_pairs(message.base.names))
+    return Manifest(
+        **files,
+        graph_format=message.graph_format,
+        graph_version=message.graph_version or 1,
+        base=base if message.HasField("base") else None,
+    )
+
+
+def _read_pairs(pairs: Sequence[pb.Pair]) -> dict[str, str]:
+    return _once([(pair.key, pair.value) for pair in pairs])
 
 
 def _read_desc(
@@ -132,7 +181,11 @@ def _read_desc(
         )
         for item in message.variables
     ]
-    extra_info = decoder.decode(message.extra_info, "extra_info") if message.HasField("extra_info") else {}
+    others: dict[str, Any] = {name: _read_pairs(getattr(message, name)) for name in _PAIRS}
+    for name in _VALUES:
+        if message.HasField(name):  # type: ignore[arg-type]
+            others[name] = decoder.decode(getattr(message, name), name)
+    others["extra_info"] = build_extra_info(others.get("extra_info", {}), registry)
     signatures = [
         (item.name, Signature(inputs=_read_tensors(item.inputs), outputs=_read_tensors(item.outputs)))
         for item in message.signatures
@@ -142,11 +195,9 @@ def _read_desc(
         variables=_read_column(message.variable_names, variables),
         signatures=_once(signatures),
         default_signature=message.default_signature if message.HasField("default_signature") else None,
-        ties=_once([(pair.key, pair.value) for pair in message.ties]),
-        info=_once([(pair.key, pair.value) for pair in message.info]),
-        extra_info=build_extra_info(extra_info, registry),
-        optimizer=decoder.decode(message.optimizer, "optimizer"),
+        layout=message.layout or "paddle",
         _has_unknown_fields=unknown_fields,
+        **others,
     )
 
 
@@ -180,6 +231,8 @@ def _read_params(message: pb.Descriptor, size: int, objects: list[Any]) -> list[
             need_clip=item.need_clip,
             do_model_average=item.do_model_average if item.HasField("do_model_average") else None,
             optimize_attr={} if optimize_attr is None else optimize_attr,
+            use_global_stats=item.use_global_stats if item.HasField("use_global_stats") else None,
+            unrecorded=frozenset(item.unrecorded),
         )
         specs.append(spec)
     return specs

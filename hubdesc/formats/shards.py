@@ -5,18 +5,16 @@ from __future__ import annotations
 import json
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import safetensors
 
 from hubdesc.descriptor.dtypes import SAFETENSORS_CODES, byte_size, is_array_shape, item_size
-from hubdesc.descriptor.manifest import TensorLocation
 from hubdesc.errors import DecodeError
+from hubdesc.formats.weights import TensorLocation, TensorSource
 from hubdesc.store import progress
 from hubdesc.store.files import digest_of
 
@@ -27,19 +25,6 @@ _DTYPE_NAMES = {code: name for name, code in SAFETENSORS_CODES.items()}
 _RESERVED = re.compile(r"_*__metadata__")
 _PIECE = 16 * 2**20
 _CACHE_LINE = 64  # data that starts on one is read a tenth faster
-
-
-@dataclass(frozen=True)
-class TensorSource:
-    """A tensor whose values are fetched only when its turn comes."""
-
-    shape: tuple[int, ...]
-    dtype: str
-    read: Callable[[], np.ndarray[Any, Any]]
-
-    @property
-    def size(self) -> int:
-        return byte_size(self.shape, self.dtype)
 
 
 def split(tensors: Mapping[str, TensorSource], max_shard_size: int) -> list[dict[str, TensorSource]]:

@@ -7,15 +7,14 @@ import functools
 import os
 from collections.abc import Callable, Collection, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from io import BufferedReader
 from typing import Any
 
 import numpy as np
 
-from hubdesc.descriptor.dtypes import numpy_dtype
-from hubdesc.descriptor.manifest import TensorLocation
+from hubdesc.descriptor.dtypes import byte_size, numpy_dtype
 from hubdesc.errors import ChecksumError
-from hubdesc.formats.shards import TensorSource
 from hubdesc.frozen import FrozenMap
 from hubdesc.store.files import THREADS, naming
 
@@ -24,6 +23,29 @@ Array = np.ndarray[Any, Any]
 Opener = Callable[[Collection[str]], contextlib.AbstractContextManager[Mapping[str, BufferedReader]]]
 
 _PIECE = 4 * 2**20
+
+
+@dataclass(frozen=True)
+class TensorLocation:
+    """Where a tensor's little-endian, C-ordered values lie in a module."""
+
+    path: str
+    offset: int
+    shape: tuple[int, ...]
+    dtype: str
+
+
+@dataclass(frozen=True)
+class TensorSource:
+    """A tensor whose values are fetched only when its turn comes."""
+
+    shape: tuple[int, ...]
+    dtype: str
+    read: Callable[[], Array]
+
+    @property
+    def size(self) -> int:
+        return byte_size(self.shape, self.dtype)
 
 
 class Weights(Mapping[str, Array]):

@@ -12,7 +12,7 @@ import paddle
 from hubdesc.descriptor.dtypes import SAFETENSORS_CODES, numpy_dtype
 from hubdesc.descriptor.specs import ModuleDesc, stored_tensors
 from hubdesc.errors import EncodeError, StorageError, bullets
-from hubdesc.formats.shards import TensorSource
+from hubdesc.formats.weights import TensorSource
 from hubdesc.live import compat
 from hubdesc.live.compat import Tensor
 from hubdesc.live.models import ModelView

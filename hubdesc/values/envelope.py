@@ -12,7 +12,7 @@ from hubdesc.errors import ChecksumError, DecodeError, EncodeError, UsageError, 
 from hubdesc.values.limits import RAISE_THE_LIMIT, too_large
 from hubdesc.wire.envelope_pb2 import Envelope
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # the newest; a message gets the oldest that can hold it
 VALUE, DESCRIPTOR = Envelope.A_VALUE, Envelope.A_DESCRIPTOR
 
 _MAGIC = int.from_bytes(b"HUBD", "little")
@@ -22,8 +22,9 @@ _HEADER = struct.Struct("<5sxBxBxI")
 _CHECKSUM_AT = _HEADER.size - 4
 _KINDS = {VALUE: ("a value", "hubdesc.loads"), DESCRIPTOR: ("a descriptor", "ModuleDesc.from_bytes")}
 _OPENINGS = {
-    kind: Envelope(magic=_MAGIC, kind=kind, version=FORMAT_VERSION, checksum=0).SerializeToString()[:-4]
+    (kind, version): Envelope(magic=_MAGIC, kind=kind, version=version, checksum=0).SerializeToString()[:-4]
     for kind in _KINDS
+    for version in range(1, FORMAT_VERSION + 1)
 }
 
 
@@ -31,9 +32,9 @@ def is_sealed(data: bytes) -> bool:
     return data.startswith(_SIGNATURE)
 
 
-def seal(kind: Envelope.Kind, body: Envelope, limit: int) -> bytes:
+def seal(kind: Envelope.Kind, body: Envelope, limit: int, version: int = 1) -> bytes:
     """`body` has the payload alone; concatenated messages parse as one."""
-    payload, opening = body.SerializeToString(), _OPENINGS[kind]
+    payload, opening = body.SerializeToString(), _OPENINGS[kind, version]
     if _HEADER.size + len(payload) > limit:
         raise EncodeError(too_large(limit), hint=RAISE_THE_LIMIT)
     return b"".join((opening, zlib.crc32(payload, zlib.crc32(opening)).to_bytes(4, "little"), payload))
@@ -59,7 +60,8 @@ def unseal(kind: Envelope.Kind, data: Any, limit: int) -> Envelope:
         holds, reader = _KINDS[stored_kind]
         raise DecodeError(f"this is {holds}, not {_KINDS[kind][0]}", hint=f"Read it with {reader}.")
     envelope: Envelope = parse(Envelope(), data)
-    if not data.startswith(_OPENINGS[kind]) or not envelope.HasField("value" if kind == VALUE else "desc"):
+    opening = _OPENINGS.get((kind, version))
+    if data[:_CHECKSUM_AT] != opening or not envelope.HasField("value" if kind == VALUE else "desc"):
         raise DecodeError(f"the header does not lead to {_KINDS[kind][0]}")
     return envelope
 

@@ -33,7 +33,7 @@ class Envelope(_message.Message):
     def __init__(self, magic: _Optional[int] = ..., kind: _Optional[_Union[Envelope.Kind, str]] = ..., version: _Optional[int] = ..., checksum: _Optional[int] = ..., value: _Optional[_Union[_module_desc_pb2.FlexibleData, _Mapping]] = ..., desc: _Optional[_Union[Descriptor, _Mapping]] = ...) -> None: ...
 
 class Descriptor(_message.Message):
-    __slots__ = ("param_names", "params", "variable_names", "variables", "objects", "signatures", "default_signature", "ties", "info", "extra_info", "optimizer", "manifest")
+    __slots__ = ("param_names", "params", "variable_names", "variables", "objects", "signatures", "default_signature", "ties", "info", "extra_info", "optimizer", "manifest", "internal_names", "layout", "optimizers", "state")
     PARAM_NAMES_FIELD_NUMBER: _ClassVar[int]
     PARAMS_FIELD_NUMBER: _ClassVar[int]
     VARIABLE_NAMES_FIELD_NUMBER: _ClassVar[int]
@@ -46,6 +46,10 @@ class Descriptor(_message.Message):
     EXTRA_INFO_FIELD_NUMBER: _ClassVar[int]
     OPTIMIZER_FIELD_NUMBER: _ClassVar[int]
     MANIFEST_FIELD_NUMBER: _ClassVar[int]
+    INTERNAL_NAMES_FIELD_NUMBER: _ClassVar[int]
+    LAYOUT_FIELD_NUMBER: _ClassVar[int]
+    OPTIMIZERS_FIELD_NUMBER: _ClassVar[int]
+    STATE_FIELD_NUMBER: _ClassVar[int]
     param_names: Names
     params: _containers.RepeatedCompositeFieldContainer[Param]
     variable_names: Names
@@ -58,7 +62,11 @@ class Descriptor(_message.Message):
     extra_info: _module_desc_pb2.FlexibleData
     optimizer: _module_desc_pb2.FlexibleData
     manifest: Manifest
-    def __init__(self, param_names: _Optional[_Union[Names, _Mapping]] = ..., params: _Optional[_Iterable[_Union[Param, _Mapping]]] = ..., variable_names: _Optional[_Union[Names, _Mapping]] = ..., variables: _Optional[_Iterable[_Union[Variable, _Mapping]]] = ..., objects: _Optional[_Iterable[_Union[_module_desc_pb2.FlexibleData, _Mapping]]] = ..., signatures: _Optional[_Iterable[_Union[Signature, _Mapping]]] = ..., default_signature: _Optional[str] = ..., ties: _Optional[_Iterable[_Union[Pair, _Mapping]]] = ..., info: _Optional[_Iterable[_Union[Pair, _Mapping]]] = ..., extra_info: _Optional[_Union[_module_desc_pb2.FlexibleData, _Mapping]] = ..., optimizer: _Optional[_Union[_module_desc_pb2.FlexibleData, _Mapping]] = ..., manifest: _Optional[_Union[Manifest, _Mapping]] = ...) -> None: ...
+    internal_names: _containers.RepeatedCompositeFieldContainer[Pair]
+    layout: str
+    optimizers: _module_desc_pb2.FlexibleData
+    state: _module_desc_pb2.FlexibleData
+    def __init__(self, param_names: _Optional[_Union[Names, _Mapping]] = ..., params: _Optional[_Iterable[_Union[Param, _Mapping]]] = ..., variable_names: _Optional[_Union[Names, _Mapping]] = ..., variables: _Optional[_Iterable[_Union[Variable, _Mapping]]] = ..., objects: _Optional[_Iterable[_Union[_module_desc_pb2.FlexibleData, _Mapping]]] = ..., signatures: _Optional[_Iterable[_Union[Signature, _Mapping]]] = ..., default_signature: _Optional[str] = ..., ties: _Optional[_Iterable[_Union[Pair, _Mapping]]] = ..., info: _Optional[_Iterable[_Union[Pair, _Mapping]]] = ..., extra_info: _Optional[_Union[_module_desc_pb2.FlexibleData, _Mapping]] = ..., optimizer: _Optional[_Union[_module_desc_pb2.FlexibleData, _Mapping]] = ..., manifest: _Optional[_Union[Manifest, _Mapping]] = ..., internal_names: _Optional[_Iterable[_Union[Pair, _Mapping]]] = ..., layout: _Optional[str] = ..., optimizers: _Optional[_Union[_module_desc_pb2.FlexibleData, _Mapping]] = ..., state: _Optional[_Union[_module_desc_pb2.FlexibleData, _Mapping]] = ...) -> None: ...
 
 class Names(_message.Message):
     __slots__ = ("lines", "each", "small_indexes", "indexes")
@@ -73,7 +81,7 @@ class Names(_message.Message):
     def __init__(self, lines: _Optional[str] = ..., each: _Optional[_Iterable[str]] = ..., small_indexes: _Optional[bytes] = ..., indexes: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class Param(_message.Message):
-    __slots__ = ("shape", "dtype", "trainable", "learning_rate", "need_clip", "do_model_average", "regularizer", "clip", "optimize_attr")
+    __slots__ = ("shape", "dtype", "trainable", "learning_rate", "need_clip", "do_model_average", "regularizer", "clip", "optimize_attr", "unrecorded", "use_global_stats")
     SHAPE_FIELD_NUMBER: _ClassVar[int]
     DTYPE_FIELD_NUMBER: _ClassVar[int]
     TRAINABLE_FIELD_NUMBER: _ClassVar[int]
@@ -83,6 +91,8 @@ class Param(_message.Message):
     REGULARIZER_FIELD_NUMBER: _ClassVar[int]
     CLIP_FIELD_NUMBER: _ClassVar[int]
     OPTIMIZE_ATTR_FIELD_NUMBER: _ClassVar[int]
+    UNRECORDED_FIELD_NUMBER: _ClassVar[int]
+    USE_GLOBAL_STATS_FIELD_NUMBER: _ClassVar[int]
     shape: _containers.RepeatedScalarFieldContainer[int]
     dtype: str
     trainable: bool
@@ -92,7 +102,9 @@ class Param(_message.Message):
     regularizer: int
     clip: int
     optimize_attr: int
-    def __init__(self, shape: _Optional[_Iterable[int]] = ..., dtype: _Optional[str] = ..., trainable: _Optional[bool] = ..., learning_rate: _Optional[float] = ..., need_clip: _Optional[bool] = ..., do_model_average: _Optional[bool] = ..., regularizer: _Optional[int] = ..., clip: _Optional[int] = ..., optimize_attr: _Optional[int] = ...) -> None: ...
+    unrecorded: _containers.RepeatedScalarFieldContainer[str]
+    use_global_stats: bool
+    def __init__(self, shape: _Optional[_Iterable[int]] = ..., dtype: _Optional[str] = ..., trainable: _Optional[bool] = ..., learning_rate: _Optional[float] = ..., need_clip: _Optional[bool] = ..., do_model_average: _Optional[bool] = ..., regularizer: _Optional[int] = ..., clip: _Optional[int] = ..., optimize_attr: _Optional[int] = ..., unrecorded: _Optional[_Iterable[str]] = ..., use_global_stats: _Optional[bool] = ...) -> None: ...
 
 class Variable(_message.Message):
     __slots__ = ("stop_gradient", "block_id", "persistable", "shape", "dtype")
@@ -145,18 +157,32 @@ class Pair(_message.Message):
     def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
 
 class Manifest(_message.Message):
-    __slots__ = ("weights", "optimizer_state", "assets", "graph_parts", "graph_format")
+    __slots__ = ("weights", "optimizer_state", "assets", "graph_parts", "graph_format", "state_tensors", "graph_version", "base")
     WEIGHTS_FIELD_NUMBER: _ClassVar[int]
     OPTIMIZER_STATE_FIELD_NUMBER: _ClassVar[int]
     ASSETS_FIELD_NUMBER: _ClassVar[int]
     GRAPH_PARTS_FIELD_NUMBER: _ClassVar[int]
     GRAPH_FORMAT_FIELD_NUMBER: _ClassVar[int]
+    STATE_TENSORS_FIELD_NUMBER: _ClassVar[int]
+    GRAPH_VERSION_FIELD_NUMBER: _ClassVar[int]
+    BASE_FIELD_NUMBER: _ClassVar[int]
     weights: _containers.RepeatedCompositeFieldContainer[File]
     optimizer_state: _containers.RepeatedCompositeFieldContainer[File]
     assets: _containers.RepeatedCompositeFieldContainer[File]
     graph_parts: _containers.RepeatedCompositeFieldContainer[File]
     graph_format: str
-    def __init__(self, weights: _Optional[_Iterable[_Union[File, _Mapping]]] = ..., optimizer_state: _Optional[_Iterable[_Union[File, _Mapping]]] = ..., assets: _Optional[_Iterable[_Union[File, _Mapping]]] = ..., graph_parts: _Optional[_Iterable[_Union[File, _Mapping]]] = ..., graph_format: _Optional[str] = ...) -> None: ...
+    state_tensors: _containers.RepeatedCompositeFieldContainer[File]
+    graph_version: int
+    base: Base
+    def __init__(self, weights: _Optional[_Iterable[_Union[File, _Mapping]]] = ..., optimizer_state: _Optional[_Iterable[_Union[File, _Mapping]]] = ..., assets: _Optional[_Iterable[_Union[File, _Mapping]]] = ..., graph_parts: _Optional[_Iterable[_Union[File, _Mapping]]] = ..., graph_format: _Optional[str] = ..., state_tensors: _Optional[_Iterable[_Union[File, _Mapping]]] = ..., graph_version: _Optional[int] = ..., base: _Optional[_Union[Base, _Mapping]] = ...) -> None: ...
+
+class Base(_message.Message):
+    __slots__ = ("digest", "names")
+    DIGEST_FIELD_NUMBER: _ClassVar[int]
+    NAMES_FIELD_NUMBER: _ClassVar[int]
+    digest: bytes
+    names: _containers.RepeatedCompositeFieldContainer[Pair]
+    def __init__(self, digest: _Optional[bytes] = ..., names: _Optional[_Iterable[_Union[Pair, _Mapping]]] = ...) -> None: ...
 
 class File(_message.Message):
     __slots__ = ("path", "size", "digest")

@@ -12,13 +12,13 @@ from blake3 import blake3
 from hubdesc.descriptor import wire_form
 from hubdesc.descriptor.consistency import check_ties
 from hubdesc.descriptor.graph import StoredGraph
-from hubdesc.descriptor.manifest import FileEntry, Manifest, TensorLocation
+from hubdesc.descriptor.manifest import FileEntry, Manifest
 from hubdesc.descriptor.specs import stored_tensors
 from hubdesc.errors import ChecksumError, DecodeError, UsageError, bullets
 from hubdesc.formats import shards
 from hubdesc.formats.contents import Contents, FileReport, ReadOptions, fingerprint
 from hubdesc.formats.native import layout
-from hubdesc.formats.weights import Weights
+from hubdesc.formats.weights import TensorLocation, Weights
 from hubdesc.store import progress
 from hubdesc.store.files import digest_of, files_under, naming, read_message, regular_file_status
 from hubdesc.values import envelope

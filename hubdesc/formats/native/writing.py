@@ -20,7 +20,7 @@ from hubdesc.errors import ChecksumError, NotFoundError, UsageError, bullets
 from hubdesc.formats import shards
 from hubdesc.formats.native import layout
 from hubdesc.formats.native.reading import NativeFolder
-from hubdesc.formats.shards import TensorSource
+from hubdesc.formats.weights import TensorSource
 from hubdesc.store import progress
 from hubdesc.store.files import digest_of, flush, naming
 from hubdesc.values.registry import Registry

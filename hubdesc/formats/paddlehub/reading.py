@@ -10,13 +10,13 @@ from pathlib import Path
 from blake3 import blake3
 
 from hubdesc.descriptor.graph import StoredGraph
-from hubdesc.descriptor.manifest import TensorLocation, is_inner_path
+from hubdesc.descriptor.manifest import is_inner_path
 from hubdesc.errors import DecodeError, IntegrityError
 from hubdesc.formats import weight_files
 from hubdesc.formats.contents import Contents, FileReport, ReadOptions, fingerprint
 from hubdesc.formats.native import layout
 from hubdesc.formats.paddlehub import descriptors
-from hubdesc.formats.weights import Weights
+from hubdesc.formats.weights import TensorLocation, Weights
 from hubdesc.programs.fluid.graph import parse_graph, strip_prefix
 from hubdesc.store import progress
 from hubdesc.store.files import digest_of, files_under, naming, read_message, regular_file_status

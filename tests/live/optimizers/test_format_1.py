@@ -1,0 +1,48 @@
+"""Every optimizer and schedule that release 1 stored goes on as it did there."""
+
+import shutil
+
+import numpy as np
+import pytest
+
+import hubdesc
+from tests.examples import FORMAT_1
+from tests.live.optimizers.format_1 import FILLED_ONLY, SAMPLES, go_on
+from tests.live.optimizers.scenarios import Net
+
+FOLDER = FORMAT_1 / "optimizers"
+EXPECTED = dict(np.load(FOLDER / "expected.npz"))
+NAMES = EXPECTED["names"].tolist()
+
+pytestmark = pytest.mark.filterwarnings(
+    "error::hubdesc.HubDescWarning", "ignore:When training", "ignore:(?s).*make_optimizer"
+)
+
+
+@pytest.fixture(scope="module")
+def modules(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("modules")
+    shutil.unpack_archive(FOLDER / "modules.tar.xz", folder)
+    return folder
+
+
+def assert_goes_on(name, model, optimizer):
+    rates, values = go_on(model, optimizer)
+    np.testing.assert_allclose(rates, EXPECTED["rates"][NAMES.index(name)], rtol=1e-12)
+    # Another processor may round a kernel's last bit differently.
+    np.testing.assert_allclose(values, EXPECTED["values"][NAMES.index(name)], atol=2e-4)
+
+
+@pytest.mark.parametrize("name", [name for name in NAMES if name not in FILLED_ONLY])
+def test_rebuilt(modules, name):
+    model, module = Net(seed=1), hubdesc.load(modules / name)
+    module.restore(model)
+    assert_goes_on(name, model, module.restore_optimizer(model))
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_filled(modules, name):
+    model = Net(seed=1)
+    optimizer = SAMPLES[name](model)
+    hubdesc.load(modules / name).restore(model, optimizer=optimizer)
+    assert_goes_on(name, model, optimizer)

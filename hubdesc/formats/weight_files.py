@@ -25,9 +25,8 @@ def read_header(file: BinaryIO) -> Record:
     file.seek(0)
     record = _read_record(file, size)
     if file.tell() < size:
-        needed, present = file.tell() - record[0], size - record[0]
+        raise ChecksumError(f"the weight file is too long: {size - file.tell():,} bytes follow its values")
         raise ChecksumError(
-            f"the weight file is too long: it has {present:,} bytes of values, not {needed:,}"
         )
     return record
 

@@ -5,9 +5,10 @@ import shutil
 import numpy as np
 
 import hubdesc
+from hubdesc.descriptor.manifest import WEIGHTS
 from hubdesc.formats.native.writing import Draft
 from hubdesc.formats.weights import TensorSource
-from hubdesc.store import locations
+from hubdesc.store.locations import Place
 from tests.examples import PADDLEHUB
 
 
@@ -15,15 +16,14 @@ def write(path, arrays, *, specs=None, assets=None, graph=None, max_shard_size=1
     params = {name: hubdesc.ParamSpec(shape=a.shape, dtype=a.dtype.name) for name, a in arrays.items()}
     draft = Draft(
         desc=hubdesc.ModuleDesc(params=params | (specs or {}), **fields),
-        weights={name: TensorSource(a.shape, a.dtype.name, a.copy) for name, a in arrays.items()},
-        optimizer_state={},
+        tensors={WEIGHTS: {name: TensorSource(a.shape, a.dtype.name, a.copy) for name, a in arrays.items()}},
         assets=assets or {},
         graph=graph,
         registry=None,
         max_shard_size=max_shard_size,
         max_bytes=10**8,
     )
-    locations.write(path, draft.stage, overwrite=True)
+    draft.write(Place.of(path), overwrite=True)
     return path
 
 

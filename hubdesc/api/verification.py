@@ -8,10 +8,10 @@ from hubdesc.descriptor.optimizer_names import KNOWN_NAMES
 from hubdesc.descriptor.specs import ModuleDesc
 from hubdesc.errors import IntegrityError, NotFoundError
 from hubdesc.formats.contents import ReadOptions
-from hubdesc.formats.native.reading import NativeFolder
+from hubdesc.formats.opening import open_unchecked
 from hubdesc.graphs.formats import unsupported_features
-from hubdesc.store import locations
 from hubdesc.store.files import naming
+from hubdesc.store.locations import Place
 from hubdesc.values import paddle_types
 from hubdesc.values.objects import check_objects, find_specs
 
@@ -29,14 +29,14 @@ class Verdict:
 
 def examine(location: str) -> Verdict:
     try:
-        folder = locations.open_unchecked(location, ReadOptions())
+        folder = open_unchecked(Place.of(location), ReadOptions())
     except IntegrityError as error:  # in a file that lists the others
         if isinstance(error, NotFoundError) or not (error.missing or error.changed):
             raise
         return Verdict(missing=list(error.missing), changed=dict.fromkeys(error.changed, error.problem))
     with naming(location):
         files = folder.check(folder.listed)
-        is_native, is_whole = isinstance(folder, NativeFolder), not files.missing and not files.changed
+        is_native, is_whole = folder.has_digests, not files.missing and not files.changed
         if is_whole and folder.listed:
             folder.weights, folder.optimizer_state  # noqa: B018  # checks them against the descriptor
         damaged = {*files.missing, *files.changed}
@@ -46,7 +46,7 @@ def examine(location: str) -> Verdict:
             digest=folder.digest if is_native or is_whole else None,
             missing=files.missing,
             changed=files.changed,
-            extra=locations.extra_files(location, folder),
+            extra=sorted(folder.extra_files()),
             unknown_types=_unknown_types(folder.desc),
             unsupported_operators=unsupported_features(graph) if graph else [],
         )

@@ -12,7 +12,8 @@ from hubdesc.cli import output
 from hubdesc.descriptor import differences
 from hubdesc.descriptor.differences import Difference
 from hubdesc.formats.contents import ReadOptions
-from hubdesc.store import locations
+from hubdesc.formats.opening import open_unchecked
+from hubdesc.store.locations import Place
 
 
 def diff(
@@ -23,7 +24,7 @@ def diff(
 ) -> None:
     """Show what changed from module A to module B."""
     with output.progress_bar():
-        old, new = (locations.open_unchecked(x, ReadOptions(), descriptor_only=not weights) for x in (a, b))
+        old, new = (open_unchecked(Place.of(x), ReadOptions(), lazily=not weights) for x in (a, b))
         changes = [*differences.diff(old.desc, new.desc), *comparing.diff_parts(old, new)]
         tensors = {}
         if weights:

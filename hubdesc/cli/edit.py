@@ -15,9 +15,10 @@ from hubdesc.descriptor.editing import with_attributes
 from hubdesc.descriptor.patterns import match_names, statistics
 from hubdesc.errors import UsageError
 from hubdesc.formats.contents import ReadOptions
-from hubdesc.formats.native.reading import NativeFolder
-from hubdesc.store import committing, locations
+from hubdesc.formats.native.layout import LAYOUT
+from hubdesc.formats.opening import open_unchecked
 from hubdesc.store.files import naming
+from hubdesc.store.locations import Place
 from hubdesc.values.limits import MAX_BYTES
 
 Repeated = list[str] | None
@@ -55,13 +56,16 @@ def edit(
         return wire_form.write(new, manifest, None, MAX_BYTES)
 
     with output.progress_bar(), naming(path):
-        folder = locations.open_unchecked(path, ReadOptions(), descriptor_only=True)
-        if not isinstance(folder, NativeFolder):
-            raise UsageError(committing.NOT_IN_PLACE, hint="Convert it first, and edit the result.")
+        folder = open_unchecked(Place.of(path), ReadOptions(), lazily=True)
+        if folder.descriptor_bytes is None:
+            raise UsageError(
+                "files of Paddle or PaddleHub are never changed in place",
+                hint="Convert it first, and edit the result.",
+            )
         if dry_run:
             change(folder.descriptor_bytes)
         else:
-            locations.edit(path, change)
+            Place.of(path).edit(LAYOUT, change)
     say_changes(changes)
     count = f"{len(changes):,} change{'s' * (len(changes) != 1)}"
     output.say(f"{count}; nothing was written." if dry_run or not changes else f"{count} written.")

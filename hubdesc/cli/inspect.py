@@ -12,8 +12,9 @@ from hubdesc.cli import output
 from hubdesc.descriptor.outline import Outline
 from hubdesc.descriptor.patterns import match_names
 from hubdesc.formats.contents import Contents, ReadOptions
-from hubdesc.store import locations
+from hubdesc.formats.opening import open_unchecked
 from hubdesc.store.files import naming
+from hubdesc.store.locations import Place
 
 
 def inspect(
@@ -25,7 +26,7 @@ def inspect(
 ) -> None:
     """Show a module's metadata, signatures, assets and layers. Reads no weights."""
     with output.progress_bar():
-        folder = locations.open_unchecked(path, ReadOptions(), descriptor_only=True)
+        folder = open_unchecked(Place.of(path), ReadOptions(), lazily=True)
     names = match_names(folder.desc.params, select or (), ties=folder.desc.ties)
     with naming(path):
         if json:
@@ -43,7 +44,7 @@ def _as_data(folder: Contents, names: list[str], narrowed: bool) -> dict[str, An
 
     return {
         "format": folder.format,
-        "digest": folder.digest if folder.format == "hubdesc" else None,  # PaddleHub's needs the weights
+        "digest": folder.digest if folder.has_digests else None,  # PaddleHub's needs the weights
         "info": desc.info,
         "extra_info": desc.extra_info,
         "signatures": desc.signatures,

@@ -145,9 +145,7 @@ def read(data: bytes, registry: Registry | None, max_bytes: int) -> tuple[Module
 
 def _read_manifest(message: pb.Manifest) -> Manifest:
     files: dict[str, Any] = {
-        role.field: tuple(
-            FileEntry(file.path, file.size, file.digest) for file in getattr(message, role.field)
-        )
+        role.field: tuple(FileEntry(f.path, f.size, f.digest) for f in getattr(message, role.field))
         for role in ROLES
     }
     if message.graph_version > envelope.FORMAT_VERSION:
@@ -183,7 +181,7 @@ def _read_desc(
     ]
     others: dict[str, Any] = {name: _read_pairs(getattr(message, name)) for name in _PAIRS}
     for name in _VALUES:
-        if message.HasField(name):  # type: ignore[arg-type]
+        if message.HasField(name):
             others[name] = decoder.decode(getattr(message, name), name)
     others["extra_info"] = build_extra_info(others.get("extra_info", {}), registry)
     signatures = [

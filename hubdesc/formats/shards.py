@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import os
 import re
 from collections.abc import Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -15,7 +14,7 @@ import safetensors
 from hubdesc.descriptor.dtypes import SAFETENSORS_CODES, byte_size, is_array_shape, item_size
 from hubdesc.errors import DecodeError
 from hubdesc.formats.weights import TensorLocation, TensorSource
-from hubdesc.store import progress
+from hubdesc.store import progress, system
 from hubdesc.store.files import digest_of
 
 MAX_SHARD_SIZE = 2_000_000_000
@@ -60,11 +59,11 @@ def write_shard(path: Path, tensors: Mapping[str, TensorSource]) -> bytes:
                 progress.advance(written)
                 unflushed += written
                 if unflushed >= _PIECE and (not flushes or flushes[-1].done()):
-                    flushes.append(disk.submit(os.fsync, file.fileno()))
+                    flushes.append(disk.submit(system.flush_descriptor, file.fileno()))
                     unflushed = 0
             del values
         file.flush()
-        flushes.append(disk.submit(os.fsync, file.fileno()))
+        flushes.append(disk.submit(system.flush_descriptor, file.fileno()))
         digest = digest_of(path)
         for done in flushes:
             done.result()

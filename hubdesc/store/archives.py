@@ -12,15 +12,15 @@ import stat
 import tarfile
 import zipfile
 import zlib
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
 from pathlib import Path
 from typing import IO, Any
 
-from hubdesc.descriptor.manifest import is_inner_path
+from hubdesc.descriptor.manifest import FileEntry, is_inner_path
 from hubdesc.errors import ChecksumError, DecodeError
-from hubdesc.formats.native import layout
 from hubdesc.store import progress
 from hubdesc.store.files import files_under, flush
+from hubdesc.store.trees import Tree
 
 SUFFIXES = (".tar.gz", ".tgz", ".zip")
 
@@ -53,8 +53,39 @@ def _magic(path: Path) -> bytes:
         return file.read(2)
 
 
-def unpack(archive: Path, folder: Path, *, descriptor_only: bool = False) -> Path:
-    """Unpack into an empty folder, and return the module's root in it."""
+class ArchiveTree(Tree):
+    """Unpacks into an empty folder. A lone folder at the top stands for the archive."""
+
+    is_archive = True
+
+    def __init__(self, archive: Path, folder: Path, label: str, lazily: bool) -> None:
+        super().__init__(folder, label)
+        self._unpacking = _unpack(archive, folder)
+        if not lazily or "/" in next(self._unpacking, ""):
+            tops = self.names()
+            if len(tops) == 1 and tops[0].endswith("/"):
+                self.root = folder / tops[0]
+
+    def names(self) -> list[str]:
+        self._unpack_all()
+        return super().names()
+
+    def paths(self) -> list[str]:
+        self._unpack_all()
+        return super().paths()
+
+    def fetch(self, path: str, expected: FileEntry | None = None) -> Path:
+        while not (self.root / path).exists() and next(self._unpacking, None):
+            pass
+        return self.root / path
+
+    def _unpack_all(self) -> None:
+        for _ in self._unpacking:
+            pass
+
+
+def _unpack(archive: Path, folder: Path) -> Iterator[str]:
+    """Gives each file's name once it is in the folder."""
     budget = _budget(archive)
     progress.begin("Unpacking", None)
     members = _zip_members(archive) if is_zip(archive) else _tar_members(archive, folder)
@@ -65,17 +96,13 @@ def unpack(archive: Path, folder: Path, *, descriptor_only: bool = False) -> Pat
                 budget -= size + _BYTES_PER_ENTRY * (1 + name.count("/"))
                 if budget < 0:
                     raise _too_large()
-                if content is None or (descriptor_only and name.endswith(".safetensors")):
-                    continue
-                _extract(content, folder, name)
-                if descriptor_only and name == layout.DESCRIPTOR:
-                    break
+                if content is not None:
+                    _extract(content, folder, name)
+                    yield name
     except _DAMAGE as error:
         raise ChecksumError(f"the archive is cut or damaged: {error}") from error
     except (ValueError, NotImplementedError, RuntimeError) as error:  # encrypted, or an unknown method
         raise DecodeError(f"the archive cannot be read: {error}") from error
-    tops = [path for path in folder.iterdir() if not layout.is_clutter(path.name)]
-    return tops[0] if len(tops) == 1 and tops[0].is_dir() else folder
 
 
 def _budget(archive: Path) -> int:
@@ -159,12 +186,12 @@ def _not_a_file(name: str) -> DecodeError:
     return DecodeError(f"the entry {name!r} is a link or a device, and a module holds only files")
 
 
-def pack(folder: Path, archive: Path) -> None:
+def pack(folder: Path, archive: Path, *, first: str) -> None:
     """Write the same bytes for the same files, uncompressed.
 
     Weights hardly shrink, and a model of zeros would shrink so far that `unpack` refused it.
     """
-    names = sorted(files_under(folder), key=lambda name: not name.endswith(layout.DESCRIPTOR))
+    names = sorted(files_under(folder), key=lambda name: not name.endswith(first))
     progress.begin("Packing", sum((folder / name).stat().st_size for name in names))
     with archive.open("xb") as file:
         (_pack_zip if archive.name.lower().endswith(".zip") else _pack_tar)(folder, names, file)

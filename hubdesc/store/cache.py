@@ -3,67 +3,32 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import os
+import shutil
 from pathlib import Path
 
 from blake3 import blake3
 
-from hubdesc.errors import DecodeError, IntegrityError, NotFoundError
-from hubdesc.formats.contents import Contents, ReadOptions
-from hubdesc.store import local, remote
 from hubdesc.store.files import locked, remove, scratch
+from hubdesc.store.trees import Tree
 
 
-def default_root() -> Path:
-    if os.environ.get("HUBDESC_CACHE"):
-        return Path(os.environ["HUBDESC_CACHE"]).expanduser()
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "hubdesc")
+class Cache:
+    def __init__(self, folder: str | os.PathLike[str] | None = None) -> None:
+        default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "hubdesc")
+        self.root = Path(folder or os.environ.get("HUBDESC_CACHE") or default).expanduser().absolute()
 
+    def tree(self, digest: str, label: str) -> Tree:
+        return Tree(self.root / "modules" / digest, label)
 
-def check_pin(folder: Contents, digest: str | None) -> None:
-    if digest is not None and folder.digest != digest:
-        raise IntegrityError(
-            f"the module's digest is {folder.digest}, not the pinned {digest}",
-            file=folder.label,
-            hint="The module has been replaced or altered. Pin the new digest only if you expected that.",
-        )
+    def turn(self, url: str) -> contextlib.AbstractContextManager[None]:
+        """Those who load one URL take turns, so all but the first find it in the cache."""
+        return locked(self.root / "downloads" / blake3(url.encode(errors="replace")).hexdigest(16))
 
-
-def fetch(url: str, root: Path, options: ReadOptions, digest: str | None) -> Contents:
-    options = dataclasses.replace(options, verify=True)
-
-    def cached(wanted: str) -> Contents | None:
-        with contextlib.suppress(IntegrityError, DecodeError, NotFoundError):
-            folder = local.open_folder(root / "modules" / wanted, url, options)
-            folder.require_intact()
-            check_pin(folder, wanted)
-            return folder
-        return None
-
-    if digest and (folder := cached(digest)):
-        return folder
-
-    found: list[Contents] = []
-
-    def is_wanted(candidate: Contents) -> bool:
-        check_pin(candidate, digest)
-        found.extend(filter(None, [cached(candidate.digest)]))
-        return not found
-
-    # Those who load one URL take turns, so all but the first find it in the cache.
-    turn = root / "downloads" / blake3(url.encode(errors="replace")).hexdigest(16)
-    with locked(turn), scratch(turn / "work") as work:
-        download = remote.download(url, work, options, is_wanted=is_wanted)
-        if found:
-            return found[0]
-        download.require_intact()
-        check_pin(download, digest)
-        entry = root / "modules" / download.digest
-        with locked(entry.parent):
-            if folder := cached(download.digest):
-                return folder
+    def keep(self, tree: Tree, digest: str) -> None:
+        entry = self.root / "modules" / digest
+        with locked(entry.parent), scratch(entry.parent / "incoming") as work:
+            shutil.move(tree.root, work / digest)
             remove(entry)
-            download.root.rename(entry)
-        download.root = entry
-        return download
+            (work / digest).rename(entry)
+        tree.root = entry

@@ -131,7 +131,7 @@ def read_archive(data):
     with tempfile.TemporaryDirectory() as folder, naming("archive"):
         Path(folder, "archive").write_bytes(data)
         Path(folder, "out").mkdir()
-        archives.unpack(Path(folder, "archive"), Path(folder, "out"))
+        archives.ArchiveTree(Path(folder, "archive"), Path(folder, "out"), "archive", lazily=False)
         assert sorted(path.name for path in Path(folder).iterdir()) == ["archive", "out"]
 
 

@@ -51,7 +51,7 @@ def test_a_write_removes_its_own_unlisted_files_and_no_others(tmp_path, module):
     outside.mkdir()
     (outside / "x").write_text("mine")
     (folder / "assets-0badc0de").symlink_to(outside)
-    (folder / next(module._folder.root.glob("assets-*")).name).symlink_to(outside)
+    (folder / next(module._contents.tree.root.glob("assets-*")).name).symlink_to(outside)
     module.save(folder, overwrite=True)
     assert files_in(folder) == files_in(module._folder.root) | kept
     assert files_in(outside) == {"x": b"mine"}

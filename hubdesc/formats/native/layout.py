@@ -3,37 +3,34 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 
-from hubdesc.descriptor.manifest import Manifest, is_inner_path
+from hubdesc.descriptor import wire_form
+from hubdesc.descriptor.manifest import ROLES, FileEntry, Manifest, Role, is_inner_path
 from hubdesc.errors import DecodeError, bullets
+from hubdesc.store.layout import STAGING, Layout
+from hubdesc.values import envelope
+from hubdesc.values.limits import PROTOBUF_MAX_BYTES
 
 DESCRIPTOR = "hubdesc.pb"
+SIGNATURE = "hubdesc.sig"
 OLD_DESCRIPTOR = "module_desc.pb"
-STAGING = ".hubdesc-staging"
-REMOTE_LOCK = ".hubdesc-lock"
 
 _PATTERNS = {
-    "weights": r"weights-[0-9a-f]{8}\.safetensors",
-    "optimizer_state": r"optimizer-[0-9a-f]{8}\.safetensors",
-    "assets": r"assets-[0-9a-f]{8}/.*",
-    "graph_parts": r"graph-[0-9a-f]{8}/.*",
+    role: re.compile(
+        role.stem + "-[0-9a-f]{8}" + (r"\.safetensors" if role.holds_tensors else "/.*"), re.DOTALL
+    )
+    for role in ROLES
 }
-_OWN_FILE = re.compile("|".join(_PATTERNS.values()), re.DOTALL)
 
 
-def stem(kind: str, digest: bytes) -> str:
-    return f"{kind}-{digest[:4].hex()}"
+def path_for(role: Role, digest: bytes) -> str:
+    """A shard's name, or that of the folder of a role's files."""
+    return f"{role.stem}-{digest[:4].hex()}" + ".safetensors" * role.holds_tensors
 
 
-def is_own_file(path: str) -> bool:
-    """Whether a writer may have made this file, and so may remove it."""
-    return bool(_OWN_FILE.fullmatch(path)) or path.startswith(f"{STAGING}/")
-
-
-def is_clutter(path: str) -> bool:
-    """What macOS and Windows add to a folder or an archive."""
-    parts = path.split("/")
-    return "__MACOSX" in parts or parts[-1] in (".DS_Store", "Thumbs.db") or parts[-1].startswith("._")
+def looks_like_a_part(path: str) -> bool:
+    return any(pattern.fullmatch(path) for pattern in _PATTERNS.values())
 
 
 def check_manifest(manifest: Manifest) -> None:
@@ -41,12 +38,30 @@ def check_manifest(manifest: Manifest) -> None:
     strays = [
         repr(entry.path)
         for role, pattern in _PATTERNS.items()
-        for entry in getattr(manifest, role)
-        if not re.fullmatch(pattern, entry.path, re.DOTALL) or not is_inner_path(entry.path)
+        for entry in manifest.of(role)
+        if not pattern.fullmatch(entry.path) or not is_inner_path(entry.path)
     ]
     if strays:
         raise DecodeError("the manifest lists paths that are outside a module's layout:" + bullets(strays))
     names = [[entry.path for entry in manifest.files]]
-    names += [[entry.inner_name for entry in group] for group in (manifest.assets, manifest.graph_parts)]
+    names += [[entry.inner_name for entry in manifest.of(role)] for role in ROLES if not role.holds_tensors]
     if any(len(set(group)) < len(group) for group in names):
         raise DecodeError("the manifest lists a file twice")
+
+
+def _listed_in(descriptor: bytes) -> Sequence[FileEntry] | None:
+    manifest = wire_form.read(descriptor, None, PROTOBUF_MAX_BYTES)[1]
+    if manifest is None:
+        return None
+    check_manifest(manifest)
+    return manifest.files
+
+
+LAYOUT = Layout(
+    index=DESCRIPTOR,
+    is_index=envelope.is_sealed,
+    listed_in=_listed_in,
+    signature=SIGNATURE,
+    protected={OLD_DESCRIPTOR: "this is a PaddleHub module, which is never changed in place"},
+    is_own_file=lambda path: looks_like_a_part(path) or path.startswith(f"{STAGING}/"),
+)

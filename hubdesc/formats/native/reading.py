@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import time
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
@@ -14,39 +13,66 @@ from hubdesc.descriptor.consistency import check_ties
 from hubdesc.descriptor.graph import StoredGraph
 from hubdesc.descriptor.manifest import FileEntry, Manifest
 from hubdesc.descriptor.specs import stored_tensors
-from hubdesc.errors import ChecksumError, DecodeError, UsageError, bullets
+from hubdesc.errors import ChecksumError, DecodeError, IntegrityError, NotFoundError, UsageError, bullets
 from hubdesc.formats import shards
-from hubdesc.formats.contents import Contents, FileReport, ReadOptions, fingerprint
+from hubdesc.formats.contents import Contents, FileReport, ReadOptions
 from hubdesc.formats.native import layout
+from hubdesc.formats.native.writing import put
 from hubdesc.formats.weights import TensorLocation, Weights
-from hubdesc.store import progress
-from hubdesc.store.files import digest_of, files_under, naming, read_message, regular_file_status
+from hubdesc.store import progress, system
+from hubdesc.store.files import digest_of, naming, read_message, regular_file_status
+from hubdesc.store.layout import Stage
+from hubdesc.store.trees import Tree
 from hubdesc.values import envelope
 
-# A file's times move in ticks, so one that changed within the last tick could change again unseen.
-_TICK_NS = 20_000_000
+_CHANGED = "the file has changed: its digest does not match"
 
 
-class NativeFolder(Contents):
+def find(tree: Tree) -> list[str]:
+    if tree.entry:
+        return (
+            [""] if tree.entry == layout.DESCRIPTOR or envelope.is_sealed(tree.head(tree.entry, 16)) else []
+        )
+    # Shards without their descriptor must not pass for a model in another format.
+    is_here = tree.size(layout.DESCRIPTOR) is not None or any(map(layout.looks_like_a_part, tree.names()))
+    return [""] if is_here else []
+
+
+def read(tree: Tree, found: str, options: ReadOptions) -> Contents:
+    return NativeContents(tree, options)
+
+
+class NoDescriptorError(NotFoundError, IntegrityError):
+    """A module's other files may be there, but its descriptor is not."""
+
+
+class NativeContents(Contents):
     format = "hubdesc"
+    has_digests = True
+    descriptor_bytes: bytes
 
-    def __init__(self, descriptor: Path, label: str, options: ReadOptions) -> None:
-        super().__init__(descriptor.parent, label, options)
-        self.descriptor_name = descriptor.name
-        with naming(self.name_of(descriptor.name)):
-            self.descriptor_bytes = read_message(descriptor, options.max_bytes)
+    def __init__(self, tree: Tree, options: ReadOptions) -> None:
+        super().__init__(tree, options)
+        name = self.descriptor_name = tree.entry or layout.DESCRIPTOR
+        if tree.size(name) is None:
+            raise NoDescriptorError(
+                f"this is no module{tree.not_found_note}: {name} is missing", missing=[name]
+            )
+        with naming(self.name_of(name)):
+            self.descriptor_bytes = read_message(tree.fetch(name), options.max_bytes)
             try:
                 self.desc, manifest = wire_form.read(
                     self.descriptor_bytes, options.registry, options.max_bytes
                 )
             except ChecksumError as error:
-                error.changed = (descriptor.name,) if envelope.is_sealed(self.descriptor_bytes) else ()
+                error.changed = (name,) if envelope.is_sealed(self.descriptor_bytes) else ()
                 raise
             self.is_bare = manifest is None  # the output of `to_bytes`: no files belong to it
             self.manifest = manifest or Manifest()
             layout.check_manifest(self.manifest)
+        self.base = self.manifest.base
         self._entries = {entry.path: entry for entry in self.manifest.files}
-        self._verified: dict[str, tuple[int, ...]] = {}
+        self._verified: dict[str, object] = {}
 
     @functools.cached_property
     def digest(self) -> str:
@@ -56,7 +82,7 @@ class NativeFolder(Contents):
     def listed(self) -> Collection[str]:
         return self._entries.keys()
 
-    @property
+    @functools.cached_property
     def assets(self) -> Mapping[str, str]:
         return {entry.inner_name: entry.path for entry in self.manifest.assets}
 
@@ -89,44 +115,63 @@ class NativeFolder(Contents):
     def optimizer_state(self) -> Weights:
         return Weights(self._index(self.manifest.optimizer_state), self.opened)
 
+    @functools.cached_property
+    def state_tensors(self) -> Weights:
+        return Weights(self._index(self.manifest.state_tensors), self.opened)
+
     def _index(self, entries: Sequence[FileEntry]) -> dict[str, TensorLocation]:
         self.require_intact([entry.path for entry in entries])
         index: dict[str, TensorLocation] = {}
         for entry in entries:
             with naming(self.name_of(entry.path)):
-                shard = shards.read_index(self.root, entry.path)
+                shard = shards.read_index(self.tree.root, entry.path)
                 if not index.keys().isdisjoint(shard):
                     raise DecodeError("it holds a tensor that another shard holds too")
             index |= shard
         return index
 
     def graph(self) -> StoredGraph | None:
+        kind = self.manifest.graph_format
         parts = {entry.inner_name: self.read(entry.path) for entry in self.manifest.graph_parts}
-        return StoredGraph(self.manifest.graph_format, parts) if self.manifest.graph_format else None
+        return StoredGraph(kind, parts, self.manifest.graph_version) if kind else None
 
     def check(self, paths: Collection[str]) -> FileReport:
         report, unverified = FileReport(), {}
         for path in paths:
             with naming(self.name_of(path)):
-                status, size = regular_file_status(self.root / path), self._entries[path].size
+                entry = self._entries[path]
+                status, size = regular_file_status(self.tree.fetch(path, entry)), entry.size
             if status is None:
                 report.missing.append(path)
             elif status.st_size != size:
                 fault = "is cut" if status.st_size < size else "has grown"
                 report.changed[path] = f"the file {fault}: it has {status.st_size:,} bytes, not {size:,}"
-            elif self.options.verify and self._verified.get(path) != fingerprint(status):
-                unverified[path] = status
+            elif self.options.verify:
+                mark = system.fingerprint(self.tree.fetch(path))
+                if mark is None or mark != self._verified.get(path):
+                    unverified[path] = mark
         if unverified:
-            progress.begin("Verifying", sum(status.st_size for status in unverified.values()))
-        for path, status in unverified.items():
-            settled = abs(time.time_ns() - status.st_ctime_ns) > _TICK_NS
+            progress.begin("Verifying", sum(self._entries[path].size for path in unverified))
+        for path, mark in unverified.items():
             with naming(self.name_of(path)):
-                if digest_of(self.root / path) != self._entries[path].digest:
-                    report.changed[path] = "the file has changed: its digest does not match"
-                elif settled:
-                    self._verified[path] = fingerprint(status)
+                if digest_of(self.tree.fetch(path)) == self._entries[path].digest:
+                    self._verified[path] = mark
+                else:
+                    report.changed[path] = _CHANGED
         return report
+
+    def exact_copy(self) -> Stage:
+        return self._stage_copy
+
+    def _stage_copy(self, folder: Path) -> Sequence[FileEntry]:
+        progress.begin("Copying", sum(entry.size for entry in self.manifest.files))
+        for entry in self.manifest.files:
+            put(folder / entry.path, self.tree.fetch(entry.path, entry))
+            if digest_of(folder / entry.path) != entry.digest:
+                raise ChecksumError(_CHANGED, file=self.name_of(entry.path), changed=[entry.path])
+        put(folder / layout.DESCRIPTOR, self.descriptor_bytes)
+        return self.manifest.files
 
     def extra_files(self) -> list[str]:
         known = {self.descriptor_name, *self.listed}
-        return [] if self.is_bare else [path for path in files_under(self.root) if path not in known]
+        return [] if self.is_bare else [path for path in self.tree.paths() if path not in known]

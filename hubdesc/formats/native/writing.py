@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
-import os
-import shutil
-import unicodedata
-from collections.abc import Callable, Mapping
+import functools
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,145 +12,106 @@ from blake3 import blake3
 
 from hubdesc.descriptor import wire_form
 from hubdesc.descriptor.graph import StoredGraph
-from hubdesc.descriptor.manifest import FileEntry, Manifest, is_inner_path
+from hubdesc.descriptor.manifest import ASSETS, GRAPH_PARTS, TENSOR_ROLES, Base, FileEntry, Manifest, Role
 from hubdesc.descriptor.specs import ModuleDesc
-from hubdesc.errors import ChecksumError, NotFoundError, UsageError, bullets
+from hubdesc.errors import UsageError
 from hubdesc.formats import shards
 from hubdesc.formats.native import layout
-from hubdesc.formats.native.reading import NativeFolder
+from hubdesc.formats.native.assets import check_asset_names
+from hubdesc.formats.shards import MAX_SHARD_SIZE
 from hubdesc.formats.weights import TensorSource
-from hubdesc.store import progress
-from hubdesc.store.files import digest_of, flush, naming
+from hubdesc.store import progress, system
+from hubdesc.store.files import digest_of, naming
+from hubdesc.store.locations import Place
+from hubdesc.values.limits import MAX_BYTES
 from hubdesc.values.registry import Registry
 
-# Fills the folder, hubdesc.pb included.
-Stage = Callable[[Path], Manifest]
+Tensors = Mapping[str, TensorSource]
+# Puts the shards of one role into the folder.
+StageShards = Callable[[Path, Role], Sequence[FileEntry]]
+
+_PIECE = 2**20
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Draft:
-    """A module that is yet to be written."""
+    """A module that is yet to be written: inert data, and the way to each tensor's values."""
 
     desc: ModuleDesc
-    weights: Mapping[str, TensorSource]
-    optimizer_state: Mapping[str, TensorSource]
-    assets: Mapping[str, Path | bytes]
-    graph: StoredGraph | None
-    registry: Registry | None
-    max_shard_size: int
-    max_bytes: int
+    tensors: Mapping[Role, Tensors]
+    assets: Mapping[str, Path | bytes] = dataclasses.field(default_factory=dict)
+    graph: StoredGraph | None = None
+    base: Base | None = None
+    registry: Registry | None = None
+    max_shard_size: int = MAX_SHARD_SIZE
+    max_bytes: int = MAX_BYTES
 
     def __post_init__(self) -> None:
         if type(self.max_shard_size) is not int or self.max_shard_size < 1:
             raise UsageError(f"max_shard_size must be a number of bytes, not {self.max_shard_size!r}")
         # Find what cannot be stored before gigabytes are written.
+        check_asset_names(list(self.assets))
         heads = dataclasses.replace(self.desc, params={}, variables={})
         wire_form.write(heads, None, self.registry, self.max_bytes)
 
-    def stage(self, folder: Path) -> Manifest:
+    def write(self, place: Place, overwrite: bool, stage_shards: StageShards | None = None) -> None:
+        stage = functools.partial(self._stage, stage_shards or self._stage_shards)
+        place.write(layout.LAYOUT, stage, overwrite)
+
+    def _stage(self, stage_shards: StageShards, folder: Path) -> Sequence[FileEntry]:
+        graph = self.graph or StoredGraph("", {})
+        files: dict[str, Any] = {role.field: tuple(stage_shards(folder, role)) for role in TENSOR_ROLES}
         manifest = Manifest(
-            weights=self._stage_shards(folder, "weights", self.weights),
-            optimizer_state=self._stage_shards(folder, "optimizer", self.optimizer_state),
-            assets=_stage_group(folder, "assets", self.assets),
-            graph_parts=_stage_group(folder, "graph", self.graph.parts if self.graph else {}),
-            graph_format=self.graph.format if self.graph else "",
+            **files,
+            assets=_stage_group(folder, ASSETS, self.assets),
+            graph_parts=_stage_group(folder, GRAPH_PARTS, graph.parts),
+            graph_format=graph.format,
+            graph_version=graph.version,
+            base=self.base,
         )
         put(folder / layout.DESCRIPTOR, wire_form.write(self.desc, manifest, self.registry, self.max_bytes))
-        return manifest
+        return manifest.files
 
-    def _stage_shards(
-        self, folder: Path, kind: str, tensors: Mapping[str, TensorSource]
-    ) -> tuple[FileEntry, ...]:
-        entries = []
+    def _stage_shards(self, folder: Path, role: Role) -> list[FileEntry]:
+        tensors = self.tensors.get(role, {})
         if tensors:  # each byte is written and then hashed
-            progress.begin(f"Writing {kind}", 2 * sum(tensor.size for tensor in tensors.values()))
-        for shard in shards.split(tensors, self.max_shard_size):
-            unnamed = folder / kind
-            digest = shards.write_shard(unnamed, shard)
-            entry = FileEntry(f"{layout.stem(kind, digest)}.safetensors", unnamed.stat().st_size, digest)
-            if (folder / entry.path).exists():
-                raise UsageError("two shards would have one name", hint="Choose another max_shard_size.")
-            unnamed.rename(folder / entry.path)
-            entries.append(entry)
-        return tuple(entries)
+            progress.begin(f"Writing {role.stem}", 2 * sum(tensor.size for tensor in tensors.values()))
+        return [stage_shard(folder, role, shard) for shard in shards.split(tensors, self.max_shard_size)]
 
 
-def _stage_group(folder: Path, kind: str, files: Mapping[str, Path | bytes]) -> tuple[FileEntry, ...]:
+def stage_shard(folder: Path, role: Role, tensors: Tensors) -> FileEntry:
+    unnamed = folder / role.stem
+    digest = shards.write_shard(unnamed, tensors)
+    entry = FileEntry(layout.path_for(role, digest), unnamed.stat().st_size, digest)
+    if (folder / entry.path).exists():
+        raise UsageError("two shards would have one name", hint="Choose another max_shard_size.")
+    unnamed.rename(folder / entry.path)
+    return entry
+
+
+def _stage_group(folder: Path, role: Role, files: Mapping[str, Path | bytes]) -> tuple[FileEntry, ...]:
     """Files that keep their names, under a folder that is named for them all."""
     found, hasher = [], blake3()
     for name in sorted(files):
-        path = folder / kind / name
+        path = folder / role.stem / name
         put(path, files[name])
         found.append((name, path.stat().st_size, digest_of(path)))
         hasher.update(name.encode() + b"\0" + found[-1][2])
-    top = layout.stem(kind, hasher.digest())
+    top = layout.path_for(role, hasher.digest())
     if found:
-        (folder / kind).rename(folder / top)
+        (folder / role.stem).rename(folder / top)
     return tuple(FileEntry(f"{top}/{name}", size, digest) for name, size, digest in found)
 
 
 def put(path: Path, content: Path | bytes) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    if isinstance(content, bytes):
-        path.write_bytes(content)
-    else:
-        shutil.copyfile(content, path)
-    flush(path)
+    with path.open("xb") as file:
+        file.writelines([content] if isinstance(content, bytes) else _pieces(content))
+    system.flush(path)
 
 
-def stage_copy(source: NativeFolder, folder: Path) -> Manifest:
-    """The same bytes, and so the same digest."""
-    progress.begin("Copying", sum(entry.size for entry in source.manifest.files))
-    for entry in source.manifest.files:
-        put(folder / entry.path, source.root / entry.path)
-        if digest_of(folder / entry.path) != entry.digest:
-            raise ChecksumError(
-                "the file has changed: its digest does not match",
-                file=source.name_of(entry.path),
-                changed=[entry.path],
-            )
-    put(folder / layout.DESCRIPTOR, source.descriptor_bytes)
-    return source.manifest
-
-
-def collect_assets(assets: Any) -> dict[str, Path]:
-    """`assets=`, a list of files or a mapping from name to file, as a checked mapping."""
-    if isinstance(assets, str | os.PathLike):
-        assets = [assets]
-    try:
-        if isinstance(assets, Mapping):
-            pairs = [(os.fspath(name), Path(file).expanduser()) for name, file in assets.items()]
-        else:
-            pairs = [(Path(file).name, Path(file).expanduser()) for file in assets]
-    except TypeError as error:
-        raise UsageError(f"assets must be a list of files or a mapping from name to file: {error}") from error
-    check_asset_names([name for name, _ in pairs])
-    for _, file in pairs:
-        with naming(file):
-            if file.is_dir():
-                raise UsageError("an asset must be a file, not a folder", hint="List the files in it.")
-            if not file.is_file():
-                raise NotFoundError("this asset does not exist")
-    return dict(pairs)
-
-
-def check_asset_names(names: list[str]) -> None:
-    problems = []
-    seen: dict[str, str] = {}
-    for name in names:
-        if not is_inner_path(name):
-            problems.append(f'{name!r} is not a relative path with "/" that stays inside the module')
-            continue
-        folded = unicodedata.normalize("NFC", name).casefold()  # as macOS and Windows compare
-        if folded in seen:
-            problems.append(f"{name!r} and {seen[folded]!r} would be one file")
-        seen[folded] = name
-    problems += [
-        f"{seen[str(parent)]!r} is both a file and the folder of {name!r}"
-        for folded, name in seen.items()
-        for parent in Path(folded).parents
-        if str(parent) in seen
-    ]
-    if problems:
-        hint = "Pass a mapping from name to file to choose the names."
-        raise UsageError("these asset names cannot be stored:" + bullets(problems), hint=hint)
+def _pieces(path: Path) -> Iterator[bytes]:
+    """An error in reading names this file, and one in writing does not."""
+    with naming(path), path.open("rb") as file:
+        while piece := file.read(_PIECE):
+            yield piece

@@ -13,13 +13,16 @@ from hubdesc.descriptor.graph import StoredGraph
 from hubdesc.descriptor.manifest import is_inner_path
 from hubdesc.errors import DecodeError, IntegrityError
 from hubdesc.formats import weight_files
-from hubdesc.formats.contents import Contents, FileReport, ReadOptions, fingerprint
+from hubdesc.formats.contents import Contents, FileReport, ReadOptions
+from hubdesc.formats.foreign import stamp
 from hubdesc.formats.native import layout
 from hubdesc.formats.paddlehub import descriptors
 from hubdesc.formats.weights import TensorLocation, Weights
 from hubdesc.programs.fluid.graph import parse_graph, strip_prefix
 from hubdesc.store import progress
-from hubdesc.store.files import digest_of, files_under, naming, read_message, regular_file_status
+from hubdesc.store.files import digest_of, naming, read_message, regular_file_status
+from hubdesc.store.layout import is_clutter
+from hubdesc.store.trees import Tree
 
 GRAPH = "model/__model__"
 CHECK_INFO = "check_info.pb"
@@ -27,13 +30,23 @@ CHECK_INFO = "check_info.pb"
 INDEX_FILES = (layout.OLD_DESCRIPTOR, GRAPH, CHECK_INFO)
 
 
-class PaddleHubFolder(Contents):
+def find(tree: Tree) -> list[str]:
+    is_here = tree.entry in ("", layout.OLD_DESCRIPTOR) and tree.size(layout.OLD_DESCRIPTOR) is not None
+    return [""] if is_here else []
+
+
+def read(tree: Tree, found: str, options: ReadOptions) -> Contents:
+    return PaddleHubContents(tree, options)
+
+
+class PaddleHubContents(Contents):
     """It has no digests: a weight file is checked against its own header and the graph."""
 
     format = "paddlehub"
+    unchecked = ("PaddleHub stores no digests, so only sizes and headers were checked",)
 
-    def __init__(self, root: Path, label: str, options: ReadOptions) -> None:
-        super().__init__(root, label, options)
+    def __init__(self, tree: Tree, options: ReadOptions) -> None:
+        super().__init__(tree, options)
         with naming(self.name_of(layout.OLD_DESCRIPTOR)):
             old = descriptors.parse_descriptor(self._read_message(layout.OLD_DESCRIPTOR))
         with naming(self.name_of(GRAPH)):
@@ -49,25 +62,31 @@ class PaddleHubFolder(Contents):
         with naming(self.name_of(layout.OLD_DESCRIPTOR)):
             self.desc = descriptors.to_module_desc(old, graph, options.registry)
         with naming(self.name_of(CHECK_INFO)):
-            check_info = self._read_message(CHECK_INFO) if (root / CHECK_INFO).exists() else b""
+            check_info = self._read_message(CHECK_INFO) if tree.size(CHECK_INFO) is not None else b""
             self._required = [self._inside(path) for path in descriptors.required_files(check_info)]
         self._headers: dict[str, tuple[tuple[int, ...], TensorLocation]] = {}
+        if any(path.startswith("python/") and path.endswith(".py") for path in self._paths):
+            self.notices = [
+                f"{self.label!r} has a processor, Python code that was not run: "
+                "prepare the inputs and read the outputs yourself"
+            ]
 
     def _inside(self, path: str) -> str:
         """A link can lead out too, and converting would then publish what it points to."""
-        root = os.path.realpath(self.root)
-        if not is_inner_path(path) or not Path(os.path.realpath(self.root / path)).is_relative_to(root):
+        root = os.path.realpath(self.tree.root)
+        if not is_inner_path(path) or not Path(os.path.realpath(self.tree.root / path)).is_relative_to(root):
             raise DecodeError(f"the name {path!r} leads out of the module's folder")
         return path
 
     def _read_message(self, path: str) -> bytes:
-        if regular_file_status(self.root / self._inside(path)) is None:
+        if self.tree.size(self._inside(path)) is None:
             raise IntegrityError("the file is missing, and a PaddleHub module needs it", missing=[path])
-        return read_message(self.root / path, self.options.max_bytes)
+        return read_message(self.tree.fetch(path), self.options.max_bytes)
 
-    @property
-    def has_processor(self) -> bool:
-        return any(path.endswith(".py") for path in files_under(self.root / "python"))
+    @functools.cached_property
+    def _paths(self) -> list[str]:
+        """A web server lists nothing, and then the module's own list of its files must do."""
+        return self.tree.paths() or self._required
 
     @functools.cached_property
     def digest(self) -> str:
@@ -75,9 +94,9 @@ class PaddleHubFolder(Contents):
         paths = sorted({layout.OLD_DESCRIPTOR, GRAPH, *self._weight_names, *self.assets.values()})
         hasher = blake3()
         with naming(self.label):
-            progress.begin("Hashing", sum((self.root / path).stat().st_size for path in paths))
+            progress.begin("Hashing", sum(self.tree.fetch(path).stat().st_size for path in paths))
             for path in paths:
-                hasher.update(path.encode() + b"\0" + digest_of(self.root / path))
+                hasher.update(path.encode() + b"\0" + digest_of(self.tree.fetch(path)))
         return hasher.hexdigest()
 
     @property
@@ -87,8 +106,13 @@ class PaddleHubFolder(Contents):
     @property
     def assets(self) -> Mapping[str, str]:
         with naming(self.label):
-            names = [n for n in files_under(self.root / self._inside("assets")) if not layout.is_clutter(n)]
-            return {name: self._inside(f"assets/{name}") for name in names}
+            self._inside("assets")
+            paths = [path for path in self._paths if path.startswith("assets/") and not is_clutter(path)]
+            return {
+                path.removeprefix("assets/"): self._inside(path)
+                for path in paths
+                if self.tree.size(path) is not None
+            }
 
     @functools.cached_property
     def weights(self) -> Weights:
@@ -103,12 +127,12 @@ class PaddleHubFolder(Contents):
         report = FileReport()
         for path in paths:
             with naming(self.name_of(path)):
-                status = regular_file_status(self.root / path)
+                status = regular_file_status(self.tree.fetch(path))
                 if status is None:
                     report.missing.append(path)
                 elif path in self._weight_names:
                     try:
-                        self._check_weight(path, fingerprint(status))
+                        self._check_weight(path, stamp(status))
                     except DecodeError as error:
                         report.changed[path] = error.problem
         return report
@@ -117,7 +141,7 @@ class PaddleHubFolder(Contents):
         known = self._headers.get(path)
         if known and known[0] == current:
             return
-        with (self.root / path).open("rb") as file:
+        with self.tree.fetch(path).open("rb") as file:
             location = TensorLocation(path, *weight_files.read_header(file))
         declared = self._variables[self._weight_names[path]]
         if (location.shape, location.dtype) != (declared.shape, declared.dtype):
@@ -131,4 +155,4 @@ class PaddleHubFolder(Contents):
 
     def extra_files(self) -> list[str]:
         known = {*INDEX_FILES, *self.listed}
-        return [path for path in files_under(self.root) if path not in known]
+        return [path for path in self.tree.paths() if path not in known]

@@ -1,0 +1,62 @@
+"""The files that a user adds to a module."""
+
+from __future__ import annotations
+
+import os
+import unicodedata
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from hubdesc.descriptor.manifest import is_inner_path
+from hubdesc.errors import NotFoundError, UsageError, bullets
+from hubdesc.store.files import naming
+from hubdesc.store.locations import Location
+
+Assets = Location | Iterable[Location] | Mapping[str, Location]
+
+
+def collect_assets(assets: Assets | None) -> dict[str, Path]:
+    """`assets=`, a list of files or a mapping from name to file, as a checked mapping."""
+    if isinstance(assets, str | os.PathLike):
+        assets = [assets]
+    try:
+        if isinstance(assets, Mapping):
+            pairs = [(os.fspath(name), Path(file)) for name, file in assets.items()]
+        else:
+            pairs = [(Path(file).name, Path(file)) for file in (() if assets is None else assets)]
+    except TypeError as error:
+        raise UsageError(f"assets must be a list of files or a mapping from name to file: {error}") from error
+    check_asset_names([name for name, _ in pairs])
+    return {name: _readable(Path(os.path.expanduser(file))) for name, file in pairs}
+
+
+def _readable(file: Path) -> Path:
+    with naming(file):
+        if file.is_dir():
+            raise UsageError("an asset must be a file, not a folder", hint="List the files in it.")
+        if not file.is_file():
+            raise NotFoundError("this asset does not exist")
+        file.open("rb").close()
+        return file.absolute()
+
+
+def check_asset_names(names: list[str]) -> None:
+    problems = []
+    seen: dict[str, str] = {}
+    for name in names:
+        if not is_inner_path(name):
+            problems.append(f'{name!r} is not a relative path with "/" that stays inside the module')
+            continue
+        folded = unicodedata.normalize("NFC", name).casefold()  # as macOS and Windows compare
+        if folded in seen:
+            problems.append(f"{name!r} and {seen[folded]!r} would be one file")
+        seen[folded] = name
+    problems += [
+        f"{seen[str(parent)]!r} is both a file and the folder of {name!r}"
+        for folded, name in seen.items()
+        for parent in Path(folded).parents
+        if str(parent) in seen
+    ]
+    if problems:
+        hint = "Pass a mapping from name to file to choose the names."
+        raise UsageError("these asset names cannot be stored:" + bullets(problems), hint=hint)

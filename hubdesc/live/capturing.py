@@ -1,0 +1,72 @@
+"""The first half of saving: a live model as inert data and tensor sources."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from hubdesc.descriptor.consistency import check_clip_groups
+from hubdesc.descriptor.graph import StoredGraph
+from hubdesc.descriptor.manifest import OPTIMIZER_STATE, WEIGHTS
+from hubdesc.descriptor.specs import ModuleDesc, checked_info
+from hubdesc.formats.native.assets import Assets, collect_assets
+from hubdesc.formats.native.writing import Draft
+from hubdesc.live import saving
+from hubdesc.live.compat import Tensor
+from hubdesc.live.describing import describe_view
+from hubdesc.live.models import open_model
+from hubdesc.live.optimizers.resume import capture_optimizer
+from hubdesc.live.stored_layer import StoredLayer
+from hubdesc.values.registry import Registry
+
+# From a model and its descriptor to one with signatures, the graph, and the tensors that only it needs.
+Trace = Callable[[Any, ModuleDesc], tuple[ModuleDesc, StoredGraph, Mapping[str, Tensor]]]
+
+
+def capture(
+    model: Any,
+    *,
+    optimizer: Any = None,
+    state: Mapping[str, Any] | None = None,
+    trace: Trace | None = None,
+    info: Mapping[str, str] | None = None,
+    extra_info: Mapping[Any, Any] | None = None,
+    assets: Assets | None = None,
+    registry: Registry | None = None,
+    **limits: Any,
+) -> Draft:
+    """The tensors' values are not copied: they are read when the draft is written."""
+    view = open_model(model)
+    loaded = view.model if isinstance(view.model, StoredLayer) else None
+    if loaded is not None and registry is None:
+        registry = loaded.origin_registry
+    desc = describe_view(view, registry)
+    check_clip_groups({name: spec.clip for name, spec in desc.params.items()})
+    changes: dict[str, Any] = {"info": {**desc.info, **checked_info({} if info is None else info)}}
+    if extra_info is not None:
+        changes["extra_info"] = extra_info
+    files: dict[str, Path | bytes] = dict(loaded.origin_assets) if loaded is not None else {}
+    files |= collect_assets(assets)
+
+    graph: StoredGraph | None = None
+    graph_tensors: Mapping[str, Tensor] = {}
+    if trace is not None:
+        desc, graph, graph_tensors = trace(view.model, desc)
+    elif loaded is not None:
+        graph, graph_tensors = loaded.current_graph(), loaded.graph_tensors()
+    moments: dict[str, Any] = {}
+    if optimizer is not None:
+        changes["optimizer"], moments = capture_optimizer(model, optimizer, registry)
+    return Draft(
+        desc=dataclasses.replace(desc, **changes),
+        tensors={
+            WEIGHTS: saving.weight_sources(view, desc, graph_tensors),
+            OPTIMIZER_STATE: saving.tensor_sources(moments),
+        },
+        assets=files,
+        graph=graph,
+        registry=registry,
+        **limits,
+    )

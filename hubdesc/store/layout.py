@@ -1,0 +1,35 @@
+"""What a store must know of a format to write it safely."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from hubdesc.descriptor.manifest import FileEntry
+
+# Fills an empty folder with flushed files, the index included, and returns what the index lists.
+Stage = Callable[[Path], Sequence[FileEntry]]
+# From the bytes of an index to those that replace them.
+Change = Callable[[bytes], bytes]
+
+STAGING = ".hubdesc-staging"
+REMOTE_LOCK = ".hubdesc-lock"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Layout:
+    """One file, the index, lists all the others. Replacing it is the only commit."""
+
+    index: str
+    is_index: Callable[[bytes], bool]
+    listed_in: Callable[[bytes], Sequence[FileEntry] | None]  # None: it stands alone. Raises DecodeError
+    signature: str  # a file that vouches for the index's bytes
+    protected: Mapping[str, str]  # a file that marks a folder as never to be changed, and why
+    is_own_file: Callable[[str], bool]
+
+
+def is_clutter(path: str) -> bool:
+    """What macOS and Windows add to a folder or an archive."""
+    parts = path.split("/")
+    return "__MACOSX" in parts or parts[-1] in (".DS_Store", "Thumbs.db") or parts[-1].startswith("._")

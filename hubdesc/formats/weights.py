@@ -1,38 +1,86 @@
-"""A module's tensors, read on demand."""
+"""A module's tensors, read on demand, however they lie in its files."""
 
 from __future__ import annotations
 
+import codecs
 import contextlib
 import functools
-import os
-from collections.abc import Callable, Collection, Iterator, Mapping
+import math
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from io import BufferedReader
 from typing import Any
 
 import numpy as np
 
-from hubdesc.descriptor.dtypes import byte_size, numpy_dtype
-from hubdesc.errors import ChecksumError
+from hubdesc.descriptor.dtypes import byte_size, item_size
+from hubdesc.errors import ChecksumError, DecodeError
+from hubdesc.formats.tiling import check_tiling
 from hubdesc.frozen import FrozenMap
 from hubdesc.store.files import THREADS, naming
+from hubdesc.store.system import read_at
+from hubdesc.values.arrays import named_dtype
 
 Array = np.ndarray[Any, Any]
+Files = Mapping[str, BufferedReader]
 # Checks the files at these paths, and opens them.
-Opener = Callable[[Collection[str]], contextlib.AbstractContextManager[Mapping[str, BufferedReader]]]
+Opener = Callable[[Collection[str]], contextlib.AbstractContextManager[Files]]
+# Memory to fill, from an offset in a file.
+_Request = tuple[str, int, memoryview]
 
-_PIECE = 4 * 2**20
+_BLOCK = 4 * 2**20
+_SMALL_BLOCK = 2**18  # it fits in the processor's cache
+_MOST_OPEN = 64  # a process may have as few as 256 files open
 
 
 @dataclass(frozen=True)
 class TensorLocation:
-    """Where a tensor's little-endian, C-ordered values lie in a module."""
+    """Where a tensor's values lie: as little-endian bytes in C order, unless it says otherwise."""
 
     path: str
     offset: int
     shape: tuple[int, ...]
     dtype: str
+    is_fortran: bool = False
+    is_big_endian: bool = False
+    text_size: int | None = None  # the bytes are stored as characters, in this many bytes of UTF-8
+    pieces: tuple[Piece, ...] = ()  # the values lie in these instead
+
+    @classmethod
+    def joined(cls, shape: tuple[int, ...], pieces: Sequence[Piece]) -> TensorLocation:
+        """A tensor of pieces, which must hold each of its values exactly once."""
+        check_tiling(shape, [(each.corner, each.box, each.start, each.count) for each in pieces])
+        first = pieces[0].values
+        if any(piece.values.dtype != first.dtype for piece in pieces):
+            raise DecodeError("a tensor's pieces have different dtypes")
+        return cls(first.path, first.offset, shape, first.dtype, pieces=tuple(pieces))
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape) * (16 if self.dtype == "complex128" else item_size(self.dtype))
+
+    def moved(self, move: Callable[[TensorLocation], TensorLocation]) -> TensorLocation:
+        pieces = tuple(replace(piece, values=piece.values.moved(move)) for piece in self.pieces)
+        return replace(move(self), pieces=pieces)
+
+    def parts(self) -> list[TensorLocation]:
+        """The runs of bytes that hold the values."""
+        return [part for piece in self.pieces for part in piece.values.parts()] or [self]
+
+
+@dataclass(frozen=True)
+class Piece:
+    """Values that belong in a box of a larger tensor, from the box's item `start` on, in C order."""
+
+    values: TensorLocation
+    corner: tuple[int, ...]
+    box: tuple[int, ...]
+    start: int = 0
+
+    @property
+    def count(self) -> int:
+        return math.prod(self.values.shape)
 
 
 @dataclass(frozen=True)
@@ -55,6 +103,25 @@ class Weights(Mapping[str, Array]):
         self.locations = FrozenMap(locations)
         self._opener = opener
 
+    @classmethod
+    def joined(cls, tensors: Mapping[str, tuple[Weights, str]]) -> Weights:
+        """Tensors of several modules: for each name, the weights that hold it and its name there."""
+        openers = {f"{id(weights)}/": weights._opener for weights, _ in tensors.values()}
+
+        def prefixed(weights: Weights, name: str) -> TensorLocation:
+            return weights.locations[name].moved(lambda at: replace(at, path=f"{id(weights)}/{at.path}"))
+
+        @contextlib.contextmanager
+        def opener(paths: Collection[str]) -> Iterator[Files]:
+            files: dict[str, BufferedReader] = {}
+            with contextlib.ExitStack() as stack:
+                for prefix, inner in openers.items():
+                    own = [path.removeprefix(prefix) for path in paths if path.startswith(prefix)]
+                    files |= {prefix + path: file for path, file in stack.enter_context(inner(own)).items()}
+                yield files
+
+        return cls({name: prefixed(*source) for name, source in tensors.items()}, opener)
+
     def __getitem__(self, name: str) -> Array:
         with self.reader([name]) as reader:
             return reader.read(name)
@@ -73,9 +140,18 @@ class Weights(Mapping[str, Array]):
 
     @contextlib.contextmanager
     def reader(self, names: Collection[str]) -> Iterator[Reader]:
-        """Check and open the files first: from then on a writer that removes them does no harm."""
-        with self._opener({self.locations[name].path for name in names}) as files:
-            yield Reader(self.locations, files)
+        """Check all the files first. The first few dozen stay open, safe from a writer that removes them."""
+        parts = dict.fromkeys(part for name in names for part in self.locations[name].parts())
+        first, *others = _batches(list(dict.fromkeys(part.path for part in parts))) or [[]]
+        for paths in others:
+            with self._opener(paths):
+                pass
+        with self._opener(first) as files:
+            reader = Reader(self.locations, files, self._opener)
+            for part in parts:
+                if part.text_size is not None:
+                    reader.check_text(part)
+            yield reader
 
     def sources(self, skipped: Collection[str] = ()) -> dict[str, TensorSource]:
         return {
@@ -86,33 +162,137 @@ class Weights(Mapping[str, Array]):
 
 
 class Reader:
-    def __init__(self, locations: Mapping[str, TensorLocation], files: Mapping[str, BufferedReader]) -> None:
+    """Reads from the files that are `held` open, and opens any other for as long as it takes."""
+
+    def __init__(self, locations: Mapping[str, TensorLocation], held: Files, opener: Opener) -> None:
         self._locations = locations
-        self._files = files
+        self._held = held
+        self._opener = opener
 
     def read(self, name: str) -> Array:
-        location = self._locations[name]
-        array = np.empty(location.shape, numpy_dtype(location.dtype))
-        self.read_into({name: array})
-        return array
+        return self._read(self._locations[name])
 
     def read_into(self, targets: Mapping[str, Array]) -> None:
         """Fill C-ordered arrays of the right shapes and dtypes, on several cores."""
-        pieces = []
-        for name, array in targets.items():
-            location, memory = self._locations[name], array.reshape(-1).view(np.uint8).data
-            file = self._files[location.path]
-            for start in range(0, len(memory), _PIECE):
-                pieces.append((file, location.offset + start, memory[start : start + _PIECE]))
-        if sum(len(memory) for _, _, memory in pieces) <= 2 * _PIECE:
-            _read_pieces(pieces)
-            return
-        with ThreadPoolExecutor(THREADS) as pool:
-            list(pool.map(_read_pieces, [pieces[first::THREADS] for first in range(THREADS)]))
+        self._serve([r for name, array in targets.items() for r in self._fill(self._locations[name], array)])
+
+    def are_copies(self, name: str, other: str) -> bool:
+        """Whether two tensors are stored as the same bytes. It stops at the first block that differs."""
+        mine, theirs = self._locations[name], self._locations[other]
+        return mine == theirs or (
+            _without_places(mine) == _without_places(theirs)
+            and all(
+                np.array_equal(a, b)
+                for parts in zip(mine.parts(), theirs.parts(), strict=True)
+                for a, b in zip(*map(self._blocks, parts), strict=True)
+            )
+        )
+
+    def check_text(self, at: TensorLocation) -> None:
+        """Whether decoding will succeed, found far more quickly, and before a model is half filled."""
+        count, is_open, is_sound = 0, False, True
+        for block in self._blocks(at):
+            # A byte of 128 or more is stored as two: 0xC2 or 0xC3 opens it, and 0x80 to 0xBF closes it.
+            opens, closes = block >= 0xC0, block & 0xC0 == 0x80
+            is_sound &= closes[0] == is_open and np.array_equal(opens[:-1], closes[1:])
+            is_sound &= np.array_equal(opens, block | 1 == 0xC3)
+            count += len(block) - int(np.count_nonzero(opens))
+            is_open = bool(opens[-1])
+        if is_open or not is_sound or count != at.size:
+            raise _damaged(at)
+
+    @contextlib.contextmanager
+    def _opened(self, paths: Collection[str]) -> Iterator[Files]:
+        others = [path for path in paths if path not in self._held]
+        with self._opener(others) if others else contextlib.nullcontext({}) as files:
+            yield {**self._held, **files} if files else self._held
+
+    def _read(self, location: TensorLocation) -> Array:
+        array = np.empty(location.shape, named_dtype(location.dtype))
+        self._serve(self._fill(location, array))
+        return array
+
+    def _fill(self, at: TensorLocation, array: Array) -> list[_Request]:
+        """Fill what needs rearranging now, through one copy at most, and return the plain reads."""
+        if at.pieces:
+            return [request for piece in at.pieces for request in self._fill_piece(piece, array)]
+        stored = np.empty(at.shape[::-1], array.dtype) if at.is_fortran else array
+        memory, requests = stored.reshape(-1).view(np.uint8).data, []
+        if at.text_size is None:
+            starts = range(0, len(memory), _BLOCK)
+            requests = [(at.path, at.offset + start, memory[start : start + _BLOCK]) for start in starts]
+        else:
+            self._decode_text(at, memory)
+        if not (at.is_fortran or at.is_big_endian):
+            return requests
+        self._serve(requests)
+        if at.is_big_endian:
+            stored.byteswap(inplace=True)
+        if at.is_fortran:
+            array[...] = stored.T
+        return []
+
+    def _fill_piece(self, piece: Piece, array: Array) -> list[_Request]:
+        index: Any = (*(slice(at, at + size) for at, size in zip(piece.corner, piece.box, strict=True)), ...)
+        box, run = array[index], slice(piece.start, piece.start + piece.count)
+        if box.flags.c_contiguous:
+            return self._fill(piece.values, box.reshape(-1)[run].reshape(piece.values.shape))
+        if piece.count == box.size:
+            box[...] = self._read(piece.values).reshape(box.shape)
+        else:
+            box.flat[run] = self._read(piece.values).reshape(-1)
+        return []
+
+    def _serve(self, requests: list[_Request]) -> None:
+        by_path: dict[str, list[_Request]] = {}
+        for request in requests:
+            by_path.setdefault(request[0], []).append(request)
+        for paths in _batches(list(by_path)):
+            batch = [request for path in paths for request in by_path[path]]
+            with self._opened(paths) as files:
+                if sum(len(memory) for _, _, memory in batch) <= 2 * _BLOCK:
+                    _read_all(files, batch)
+                    continue
+                with ThreadPoolExecutor(THREADS) as pool:
+                    shares = [batch[first::THREADS] for first in range(THREADS)]
+                    list(pool.map(functools.partial(_read_all, files), shares))
+
+    def _blocks(self, at: TensorLocation) -> Iterator[Array]:
+        """The bytes as they are stored."""
+        size = at.size if at.text_size is None else at.text_size
+        with self._opened([at.path]) as files:
+            for start in range(0, size, _SMALL_BLOCK):
+                block = np.empty(min(_SMALL_BLOCK, size - start), np.uint8)
+                _read_all(files, [(at.path, at.offset + start, block.data)])
+                yield block
+
+    def _decode_text(self, at: TensorLocation, memory: memoryview) -> None:
+        decoder, filled = codecs.getincrementaldecoder("utf-8")(), 0
+        try:
+            for block in self._blocks(at):
+                values = decoder.decode(block.tobytes()).encode("latin1")
+                memory[filled : filled + len(values)] = values
+                filled += len(values)
+        except ValueError:
+            raise _damaged(at) from None
+        if filled != len(memory):
+            raise _damaged(at)
 
 
-def _read_pieces(pieces: list[tuple[BufferedReader, int, memoryview]]) -> None:
-    for file, offset, memory in pieces:
-        with naming(file.name):
-            if os.preadv(file.fileno(), [memory], offset) != len(memory):
+def _batches(paths: list[str]) -> list[list[str]]:
+    return [paths[start : start + _MOST_OPEN] for start in range(0, len(paths), _MOST_OPEN)]
+
+
+def _read_all(files: Files, requests: list[_Request]) -> None:
+    for path, offset, memory in requests:
+        with naming(files[path].name):
+            if read_at(files[path], memory, offset) != len(memory):
                 raise ChecksumError("the file was cut while it was being read")
+
+
+def _without_places(at: TensorLocation) -> TensorLocation:
+    return at.moved(lambda part: replace(part, path="", offset=0))
+
+
+def _damaged(at: TensorLocation) -> ChecksumError:
+    return ChecksumError(f"the array at byte {at.offset:,} is damaged", file=at.path, changed=[at.path])

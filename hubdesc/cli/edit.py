@@ -9,10 +9,8 @@ import typer
 
 from hubdesc.cli import output, settings
 from hubdesc.cli.diff import say_changes
-from hubdesc.descriptor import wire_form
+from hubdesc.descriptor import editing, wire_form
 from hubdesc.descriptor.differences import Difference, diff
-from hubdesc.descriptor.editing import with_attributes
-from hubdesc.descriptor.patterns import match_names, statistics
 from hubdesc.errors import UsageError
 from hubdesc.formats.contents import ReadOptions
 from hubdesc.formats.native.layout import LAYOUT
@@ -36,21 +34,25 @@ def edit(
             "--set", metavar="NAME=VALUE", help="Such as trainable=false or regularizer=L2Decay(1e-7)."
         ),
     ] = None,
+    freeze: Annotated[
+        bool, typer.Option("--freeze", help="Set trainable=false, and hold the norms' statistics.")
+    ] = False,
+    unfreeze: Annotated[bool, typer.Option("--unfreeze", help="Undo --freeze.")] = False,
     info: Annotated[Repeated, typer.Option(metavar="NAME=VALUE", help="Such as version=1.10.")] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the change and write nothing.")] = False,
 ) -> None:
     """Change attributes and metadata, atomically. No weights are rewritten. Options repeat."""
-    values, texts = settings.parse_attributes(set_ or ()), settings.parse_info(info or ())
+    implied = [editing.FREEZE] * freeze + [editing.UNFREEZE] * unfreeze
+    values, texts = settings.parse_attributes(set_ or (), *implied), settings.parse_info(info or ())
     if not values and (select or exclude or not texts):
-        raise UsageError("there is nothing to set", hint="Give --set NAME=VALUE, or --info NAME=VALUE alone.")
+        raise UsageError(
+            "there is nothing to set", hint="Give --set NAME=VALUE, --freeze, or --info NAME=VALUE alone."
+        )
     changes: list[Difference] = []
 
     def change(stored: bytes) -> bytes:
         old, manifest = wire_form.read(stored, None, MAX_BYTES)
-        names = match_names(old.params, select or (), exclude=exclude, ties=old.ties) if values else []
-        # A batch norm's statistics are frozen parameters that must stay so.
-        spared = statistics(old.params) if values.get("trainable") else set()
-        new = with_attributes(old, names, values, stay_frozen=spared)
+        new = editing.edit(old, *select or (), exclude=exclude, **values) if values else old
         new = dataclasses.replace(new, info={**old.info, **texts})
         changes.extend(diff(old, new))
         return wire_form.write(new, manifest, None, MAX_BYTES)

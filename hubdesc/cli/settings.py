@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from hubdesc.descriptor.editing import check_attribute_names, check_multiplier
@@ -21,9 +21,11 @@ _CALL = re.compile(r"(?:paddle\.)?(?:regularizer\.|nn\.(?:clip\.)?)?(\w+)\s*\((.
 _ARGUMENT = re.compile(r"""(?:(\w+)\s*=\s*)?("[^"]*"|'[^']*'|[^,"'=()\s]+)\s*(?:,\s*|$)""")
 
 
-def parse_attributes(settings: Iterable[str]) -> dict[str, Any]:
-    """The values of `--set`, as ParamSpec takes them."""
+def parse_attributes(settings: Iterable[str], *implied: Mapping[str, Any]) -> dict[str, Any]:
+    """The values of `--set`, as ParamSpec takes them, with those that other options stand for."""
     values: dict[str, Any] = {}
+    for name, value in (item for each in implied for item in each.items()):
+        _keep(values, name, value)
     for name, text in _pairs("--set", settings):
         check_attribute_names([name])
         try:
@@ -126,6 +128,7 @@ def _arguments(name: str, text: str) -> dict[str, str]:
 _PARSERS: dict[str, Callable[[str], Any]] = {
     "trainable": _flag,
     "need_clip": _flag,
+    "use_global_stats": _flag,
     "do_model_average": lambda text: None if text.lower() in _NONE else _flag(text),
     "learning_rate": lambda text: check_multiplier(_number(text)),
     "regularizer": lambda text: _object(text, paddle_types.REGULARIZERS),

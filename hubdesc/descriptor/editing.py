@@ -5,14 +5,20 @@ from __future__ import annotations
 import dataclasses
 import functools
 import math
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from hubdesc.descriptor.consistency import check_clip_groups
+from hubdesc.descriptor.patterns import Pattern, match_names, statistics
 from hubdesc.descriptor.specs import ModuleDesc, ParamSpec
 from hubdesc.errors import UsageError, suggest
+from hubdesc.values import paddle_types
 
-ATTRIBUTES = tuple(f.name for f in dataclasses.fields(ParamSpec) if f.name not in ("shape", "dtype"))
+SETTINGS = tuple(
+    f.name for f in dataclasses.fields(ParamSpec) if f.name not in ("shape", "dtype", "unrecorded")
+)
+FREEZE = {"trainable": False, "use_global_stats": True}
+UNFREEZE = {"trainable": True, "use_global_stats": False}
 # What other frameworks, and Paddle elsewhere, call them.
 _SYNONYMS = {
     "requires_grad": "trainable",
@@ -26,12 +32,12 @@ _SYNONYMS = {
 
 
 def check_attribute_names(names: Iterable[object]) -> None:
-    unknown = [name for name in names if name not in ATTRIBUTES]
+    unknown = [name for name in names if name not in SETTINGS]
     if unknown:
-        near = [suggest(_SYNONYMS.get(str(name), name), ATTRIBUTES) for name in unknown]
+        near = [suggest(_SYNONYMS.get(str(name), name), SETTINGS) for name in unknown]
         raise UsageError(
             f"a parameter has no attribute {' or '.join(map(repr, unknown))}",
-            hint=" ".join([*filter(None, near), f"It has {', '.join(ATTRIBUTES)}."]),
+            hint=" ".join([*filter(None, near), f"It has {', '.join(SETTINGS)}."]),
         )
 
 
@@ -47,29 +53,49 @@ def is_frozen(desc: ModuleDesc, name: str) -> bool:
     return not desc.params[name].trainable or bool(variable and variable.stop_gradient)
 
 
-def with_attributes(
-    desc: ModuleDesc,
-    first_names: Sequence[str],
-    values: Mapping[str, Any],
-    *,
-    stay_frozen: Collection[str] = (),
+def edit(
+    desc: ModuleDesc, /, *patterns: Pattern, exclude: Pattern | None = None, **settings: Any
 ) -> ModuleDesc:
-    """The descriptor with these values on the named parameters, and on the names tied to them."""
-    chosen = set(first_names)
+    """A copy with these attributes on the parameters that match any pattern; with no pattern, on all.
+
+    It takes the patterns and attributes of `select(...).set`. A norm's statistics are told by their
+    names: they are never made trainable, and `use_global_stats` goes to them alone.
+    """
+    values = _checked(settings)
+    chosen = set(match_names(desc.params, patterns, exclude=exclude, ties=desc.ties))
+    moving = {desc.ties.get(name, name) for name in statistics(desc.params)}
+    holding = moving | {name for name, spec in desc.params.items() if spec.use_global_stats is not None}
+    if values.keys() == {"use_global_stats"} and holding.isdisjoint(chosen):
+        raise UsageError("use_global_stats is set on a norm's statistics, and none is among these parameters")
     params, variables = dict(desc.params.items()), dict(desc.variables.items())
-    but_for_flag = {name: value for name, value in values.items() if name != "trainable"}
 
     @functools.cache
-    def changed(spec: ParamSpec, with_flag: bool) -> ParamSpec:
-        return dataclasses.replace(spec, **(values if with_flag else but_for_flag))
+    def changed(spec: ParamSpec, names: frozenset[str]) -> ParamSpec:
+        return dataclasses.replace(spec, **{n: values[n] for n in names}, unrecorded=spec.unrecorded - names)
 
     for name, spec in desc.params.items():
-        first = desc.ties.get(name, name)
-        if first in chosen:
-            with_flag = "trainable" in values and first not in stay_frozen
-            params[name] = changed(spec, with_flag)
-            if with_flag and name in variables:
+        if (first := desc.ties.get(name, name)) in chosen:
+            names = frozenset(values)
+            if first in moving and values.get("trainable"):
+                names -= {"trainable"}
+            if first not in holding:
+                names -= {"use_global_stats"}
+            params[name] = changed(spec, names)
+            if "trainable" in names and name in variables:
                 variables[name] = dataclasses.replace(variables[name], stop_gradient=not values["trainable"])
     if "clip" in values:
         check_clip_groups({name: spec.clip for name, spec in params.items()})
     return dataclasses.replace(desc, params=params, variables=variables)
+
+
+def _checked(settings: Mapping[str, Any]) -> dict[str, Any]:
+    if not settings:
+        raise UsageError("there is nothing to set", hint=f"Give any of {', '.join(SETTINGS)} by name.")
+    check_attribute_names(settings)
+    spec = ParamSpec(**settings)
+    check_multiplier(spec.learning_rate)
+    for name, others in (("regularizer", paddle_types.CLIPS), ("clip", paddle_types.REGULARIZERS)):
+        value = getattr(spec, name)
+        if value is not None and paddle_types.CURRENT_NAMES.get(value.name) in others:
+            raise UsageError(f"{value.name} is no {name}")
+    return {name: getattr(spec, name) for name in settings}

@@ -14,7 +14,7 @@ Pattern: TypeAlias = "str | re.Pattern[str] | Sequence[Pattern]"
 _Single: TypeAlias = "str | re.Pattern[str]"
 
 _INDEX = re.compile(r"""\[(?:(-?[0-9*?]+)|"([^"]*)"|'([^']*)')\]""")
-_NUMBERED_BATCH_NORM = re.compile(r"(.*)\.w_([0-9]{1,9})")
+_NUMBERED_BATCH_NORM = re.compile(r"(.*)\.w_([0-9]{1,9})(?:_deepcopy_[0-9]+)*")
 # Each search for near names reads every name.
 _MOST_SUGGESTIONS = 10
 
@@ -50,6 +50,14 @@ def match_names(
     in_order = dict.fromkeys(ties.get(name, name) for name in names)
     kept = (first_names(wanted) if wanted else set(in_order)) - first_names(unwanted)
     return [name for name in in_order if name in kept]
+
+
+def matching(names: Iterable[str], pattern: Pattern) -> set[str]:
+    """All the names that the pattern matches. An empty list matches none."""
+    names = list(names)
+    matches = _matches(_flatten(pattern), names)
+    _require_matches(matches, names)
+    return {name for found in matches.values() for name in found}
 
 
 def statistics(params: Mapping[str, _Shaped]) -> set[str]:

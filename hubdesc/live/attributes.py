@@ -27,6 +27,8 @@ def check_attributes(values: Mapping[str, object]) -> dict[str, Any]:
     check_attribute_names(values)
     checked: dict[str, Any] = dict(values)
     plain = ParamSpec(**{name: value for name, value in checked.items() if name not in _OBJECT_KINDS})
+    if checked.get("use_global_stats", True) is None:
+        raise UsageError("use_global_stats must be True or False, not None")
     if "learning_rate" in checked:
         checked["learning_rate"] = check_multiplier(plain.learning_rate)
     for name in _OBJECT_KINDS.keys() & checked.keys():

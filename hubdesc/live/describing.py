@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from typing import Any
 
 from hubdesc.descriptor.editing import is_frozen
 from hubdesc.descriptor.specs import ModuleDesc, ParamSpec, VarSpec
 from hubdesc.errors import EncodeError, UsageError
+from hubdesc.live import norms
 from hubdesc.live.compat import Tensor
 from hubdesc.live.models import ModelView, open_model
 from hubdesc.live.stored_layer import StoredLayer
@@ -23,6 +25,11 @@ def describe(model: Any, *, registry: Registry | None = None) -> ModuleDesc:
 
 def describe_view(view: ModelView, registry: Registry | None) -> ModuleDesc:
     params = _ParamReader(registry).read_all(view)
+    if holds := norms.read_holds(view):
+        with_hold = functools.cache(lambda spec, held: dataclasses.replace(spec, use_global_stats=held))
+        params |= {
+            n: with_hold(params[n], holds[id(p)]) for n, p in view.parameters.items() if id(p) in holds
+        }
     variables = {name: view.variable_spec(name) for name in view.variables}
     if isinstance(view.model, StoredLayer):
         return _with_origin(view.model, params, variables, view.ties)
@@ -105,5 +112,11 @@ def _with_origin(
         variables[name] = stored if same_flag else dataclasses.replace(stored, stop_gradient=flag)
     ties = {alias: first for alias, first in origin.ties.items() if ties.get(alias) == first} | ties
     return dataclasses.replace(
-        origin, params=params, variables=variables | buffers, ties=ties, optimizer=None
+        origin,
+        params=params,
+        variables=variables | buffers,
+        ties=ties,
+        optimizer=None,
+        optimizers={},
+        state={},
     )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import paddle
@@ -13,6 +13,7 @@ from hubdesc.descriptor.specs import VarSpec
 from hubdesc.errors import UsageError
 from hubdesc.frozen import FrozenMap
 from hubdesc.live import compat
+from hubdesc.live.additions import Additions, extending_layers, read_additions
 from hubdesc.live.compat import Layer, Tensor
 from hubdesc.live.tensors import dtype_name
 
@@ -25,9 +26,9 @@ class GraphFlags:
     # By a statistic's name: in train mode, True holds it and False moves it. Else the graph decides.
     use_global_stats: Mapping[str, bool] = FrozenMap()
 
-    def take_flags(self, variables: Mapping[str, VarSpec]) -> None:
+    def take_flags(self, variables: Mapping[str, VarSpec], prefix: str = "") -> None:
         flags = {
-            name: variables[name].stop_gradient if name in variables else flag
+            name: variables[prefix + name].stop_gradient if prefix + name in variables else flag
             for name, flag in self.stop_gradients.items()
         }
         if flags != self.stop_gradients:
@@ -46,6 +47,20 @@ class ModelView:
         self.variables: dict[str, Tensor] = {}
         self.stored: set[str] = set()  # the variables that have values to store
         self.ties: dict[str, str] = {}  # alias to first name
+        self.layers: list[tuple[str, Layer]] = []  # each with the prefix of its tensors' names
+        self.additions = Additions()
+
+    def tensor(self, name: str) -> Tensor:
+        return self.parameters[name] if name in self.parameters else self.variables[name]
+
+    def names_with_values(self) -> list[str]:
+        buffers = (name for name in self.variables if name in self.stored and name not in self.parameters)
+        return [*self.parameters, *buffers]
+
+    def with_tied(self, names: Iterable[str]) -> set[str]:
+        """The names, and all that are tied to one of them."""
+        firsts = {self.ties.get(name, name) for name in names}
+        return firsts | {alias for alias, first in self.ties.items() if first in firsts}
 
     def variable_spec(self, name: str) -> VarSpec:
         raise NotImplementedError
@@ -62,16 +77,23 @@ def _shared_spec(flag: bool, block_id: int, persistable: bool, shape: Any, dtype
 
 
 class LayerView(ModelView):
-    """Names are those of `state_dict()`, but no hook runs: a hook may hand out copies."""
+    """The slots of a layer and its sublayers, under the names that `state_dict()` gives them.
 
-    def __init__(self, layer: Layer) -> None:
+    What an override or a hook adds to the state dict counts as a persistable buffer. The slots
+    themselves are read directly, because a hook may hand out copies of them.
+    """
+
+    def __init__(self, layer: Layer, added: bool) -> None:
         super().__init__(compat.unwrapped(layer))
         self.buffers = self.variables
-        self._collect(self.model, "")
+        self._collect(self.model, "", set())
+        if added:
+            self._add_from_state_dicts()
         self._find_ties(self.parameters)
         self._find_ties({name: buffer for name, buffer in self.buffers.items() if name in self.stored})
 
-    def _collect(self, layer: Layer, prefix: str) -> None:
+    def _collect(self, layer: Layer, prefix: str, ancestors: set[int]) -> None:
+        self.layers.append((prefix, layer))
         parameters, buffers, non_persistable, sublayers = compat.slots(layer)
         for key, tensor in parameters.items():
             if tensor is not None and self.parameters.setdefault(prefix + key, tensor) is not tensor:
@@ -83,9 +105,19 @@ class LayerView(ModelView):
                     if key not in non_persistable:
                         self.stored.add(prefix + key)
         if sublayers:
+            ancestors.add(id(layer))
             for key, sublayer in sublayers.items():
-                if sublayer is not None:
-                    self._collect(compat.unwrapped(sublayer), f"{prefix}{key}.")
+                # A reference to a parent leads to nothing new.
+                if sublayer is not None and id(inner := compat.unwrapped(sublayer)) not in ancestors:
+                    self._collect(inner, f"{prefix}{key}.", ancestors)
+            ancestors.remove(id(layer))
+
+    def _add_from_state_dicts(self) -> None:
+        if extended := extending_layers(self.layers):
+            slots = self.parameters | {name: t for name, t in self.buffers.items() if name in self.stored}
+            self.additions = read_additions(extended, slots)
+            self.buffers |= {name: entry.tensor for name, entry in self.additions.entries.items()}
+            self.stored.update(self.additions.entries)
 
     def _find_ties(self, tensors: dict[str, Tensor]) -> None:
         if len(set(map(id, tensors.values()))) < len(tensors):
@@ -97,15 +129,12 @@ class LayerView(ModelView):
     def variable_spec(self, name: str) -> VarSpec:
         return self._spec(name, 0, name in self.stored)
 
-    def replace(self, replacements: dict[int, Tensor]) -> None:
+    def replace(self, replacements: Mapping[int, Tensor]) -> None:
         """Put another tensor wherever the model holds the one with this id."""
-        for layer in self.model.sublayers(include_self=True):
-            # Slots are dicts among a layer's attributes; an RNN also keeps its weights in a list.
-            for holder in (vars(layer), *vars(layer).values()):
-                if isinstance(holder, dict | list):
-                    for key, item in list(holder.items() if isinstance(holder, dict) else enumerate(holder)):
-                        if id(item) in replacements:
-                            holder[key] = replacements[id(item)]
+        for _, layer in self.layers:
+            compat.replace_tensors(layer, replacements)
+        for table in (self.parameters, self.variables):
+            table.update({name: replacements[id(t)] for name, t in table.items() if id(t) in replacements})
 
 
 class ProgramView(ModelView):
@@ -168,9 +197,10 @@ class PirProgramView(ProgramView):
                 self._visit(inner, block_ids)
 
 
-def open_model(model: Any) -> Any:
+def open_model(model: Any, *, added: bool = True) -> Any:
+    """With `added=False` no `state_dict()` is called, and what it would add is left out."""
     if isinstance(model, paddle.nn.Layer):
-        return LayerView(model)
+        return LayerView(model, added)
     if isinstance(model, paddle.pir.Program):
         return PirProgramView(model)
     if isinstance(model, compat.OldProgram):

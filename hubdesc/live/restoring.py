@@ -1,125 +1,250 @@
-"""Filling a live model from a module: weights, ties and attributes, all or nothing."""
+"""Filling a live model from a module: check everything, then change all or nothing."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+import dataclasses
+from collections.abc import Collection, Mapping
 from typing import Any
 
+import numpy as np
 import paddle
 
-from hubdesc.descriptor.report import Report
-from hubdesc.descriptor.specs import ModuleDesc
+from hubdesc.descriptor.adaptation import Adaptation
+from hubdesc.descriptor.pairing import Pairing
+from hubdesc.descriptor.report import Report, grouped, mismatch
+from hubdesc.descriptor.specs import ModuleDesc, ParamSpec
 from hubdesc.errors import MismatchError, UsageError, bullets, warn
+from hubdesc.formats.contents import Contents
 from hubdesc.formats.weights import Reader, Weights
-from hubdesc.live import compat
-from hubdesc.live.applying import Plan
+from hubdesc.live import additions, compat, filling, tying
+from hubdesc.live.advice import advise
+from hubdesc.live.applying import is_stored_frozen, plan_attributes
 from hubdesc.live.compat import Tensor
 from hubdesc.live.describing import describe_view
+from hubdesc.live.filling import Target
+from hubdesc.live.fitting import Fit
+from hubdesc.live.interrupts import uninterrupted
 from hubdesc.live.models import LayerView, open_model
 from hubdesc.live.optimizers.clips import honours_clips
-from hubdesc.live.tensors import memory_of, to_tensor
 from hubdesc.values.registry import Registry
-from hubdesc.values.sameness import same
 
-# Checks an optimizer, given the names that are skipped, and returns the step that fills it.
-PlanOptimizer = Callable[[Collection[str]], Callable[[], None]]
+_SHOWN = 3
 
 
-def restore(
-    desc: ModuleDesc,
-    weights: Weights,
+def restore(*arguments: Any, **options: Any) -> Report:
+    if len(arguments) == 2:
+        return _restore(*arguments, **options)
+    from types import SimpleNamespace
+
+    desc, weights, model = arguments
+    plan = options.pop("plan_optimizer")
+    contents: Any = SimpleNamespace(desc=desc, weights=weights, label=None, require_intact=int, plan=plan)
+    return _restore(contents, model, state=None, adaptation=Adaptation(), **options)
+
+
+def each_optimizer(optimizer: Any) -> list[Any]:
+    if optimizer is not None and not isinstance(optimizer, paddle.optimizer.Optimizer):
+        raise UsageError(f"optimizer must be a paddle.optimizer.Optimizer, not {type(optimizer).__name__}")
+    return [] if optimizer is None else [optimizer]
+
+
+def plan_optimizers(contents: Any, model: Any, optimizer: Any, registry: Any, pairing: Pairing) -> Any:
+    unused = contents.desc.params.keys() - pairing.names.keys()
+    return int if optimizer is None else contents.plan(pairing.skipped | unused)
+
+
+def plan_state(contents: Any, state: Any, registry: Any) -> Any:
+    return int
+
+
+def _restore(
+    contents: Contents,
     model: Any,
     *,
     optimizer: Any,
-    plan_optimizer: PlanOptimizer | None,
+    state: Mapping[str, Any] | None,
     strict: bool,
     registry: Registry | None,
+    adaptation: Adaptation,
 ) -> Report:
-    if optimizer is not None and not isinstance(optimizer, paddle.optimizer.Optimizer):
-        raise UsageError(f"optimizer must be a paddle.optimizer.Optimizer, not {type(optimizer).__name__}")
+    optimizers = each_optimizer(optimizer)
     view = open_model(model)
-    plan = Plan(desc, view)
-    tensors = {**view.variables, **view.parameters}
-    with weights.reader(weights) as reader:
+    _require_known_layout(contents, adaptation)
+    contents.require_intact()
+    fit = Fit(contents.desc, view, adaptation)
+    targets = _targets(fit, contents.weights)
+    with contents.weights.reader({target.source for target in targets.values()}) as reader:
         if view.is_program:
-            plan.require_same_ties()
-        _check_model_ties(plan, reader)
-        report = plan.settle(strict, registry)
-        replacements = _replacements(plan, tensors, optimizer)
-        skipped = {*report.missing, *report.unexpected, *report.mismatched}
-        fill_optimizer = plan_optimizer(skipped) if plan_optimizer else None
-        _warn_of_clips(plan, optimizer)
+            fit.require_same_ties()
+        tying.check_model_ties(fit, targets, reader)
+        report = fit.report()
+        if strict and report != Report():
+            raise mismatch(report, "Pass strict=False to skip what does not fit.", advise(fit))
+        targets = {name: target for name, target in targets.items() if name in fit.values}
+        _require_finite_casts(targets, reader)
+        held = [param for each in optimizers for param in compat.parameters_of(each)]
+        replacements = {} if view.is_program else tying.plan_ties(fit, held)
+        set_attributes = plan_attributes(fit, registry)
+        set_optimizers = plan_optimizers(contents, model, optimizer, registry, _pairing(fit))
+        set_state = plan_state(contents, state, registry)
+        filled = view.with_tied(targets)
+        loaded = tuple(name for name in view.names_with_values() if name in filled)
+        _warn_of_surprises(fit, loaded, optimizers)
 
-        names = [
-            name for name in (*plan.params, *plan.variables) if plan.has_values(name) and name in weights
-        ]
-        if view.is_program:
-            _fill_scope(names, reader)
-        else:
-            _tie(view, replacements)
-            targets = {
-                id(t): (name, t)
-                for name in names
-                for t in [replacements.get(id(tensors[name]), tensors[name])]
-            }
-            _fill_tensors(dict(targets.values()), reader)
-    plan.carry_out()
-    if fill_optimizer:
-        fill_optimizer()
-    return report
-
-
-def _check_model_ties(plan: Plan, reader: Reader) -> None:
-    """One tensor cannot take two values, nor two sets of attributes."""
-    specs: dict[str, object] = {**plan.variables, **plan.params}
-    for group in plan.tied_groups(plan.view.ties):
-        first, *others = dict.fromkeys(plan.desc.ties.get(name, name) for name in group)
-        tied = f"{' and '.join(group)} are tied in the model"
-        if any(specs[name] != specs[group[0]] for name in group):
-            plan.reject(group, f"{tied}, but their stored attributes differ")
-        elif not all(same(reader.read(first), reader.read(other)) for other in others):
-            plan.reject(group, f"{tied}, but their stored values differ")
+        with uninterrupted():
+            set_state()  # first, as a user's setter may fail
+            if view.is_program:
+                filling.fill_scope(list(targets.values()), reader)
+                set_attributes()
+                parted = []
+            else:
+                parted = _fill_layer(view, targets.values(), replacements, reader)
+                set_attributes()
+                _derive_again(view, loaded)
+            set_optimizers()
+    _warn_of_outcome(fit, loaded, parted)
+    return dataclasses.replace(report, loaded=loaded)
 
 
-def _replacements(plan: Plan, tensors: dict[str, Tensor], optimizer: Any) -> dict[int, Tensor]:
-    """For each tensor that must give way to the one that it is tied to, that one, by the first's id."""
-    replacements: dict[int, Tensor] = {}
-
-    def survivor(tensor: Tensor) -> Tensor:
-        while id(tensor) in replacements:
-            tensor = replacements[id(tensor)]
-        return tensor
-
-    for first, *aliases in plan.tied_groups(plan.desc.ties):
-        for alias in aliases:
-            if survivor(tensors[alias]) is not survivor(tensors[first]):
-                replacements[id(survivor(tensors[alias]))] = survivor(tensors[first])
-    held = set(map(id, compat.parameters_of(optimizer))) if optimizer is not None else set()
-    stranded = [name for name, tensor in tensors.items() if id(tensor) in replacements and id(tensor) in held]
-    if stranded:
+def _require_known_layout(contents: Contents, adaptation: Adaptation) -> None:
+    if contents.desc.layout == "torch" and adaptation.layout is None:
         raise MismatchError(
-            "tying would replace parameters that the optimizer holds:" + bullets(stranded),
-            mismatched=stranded,
-            hint="Tie them, or restore the model, before you build the optimizer.",
+            "these weights are PyTorch's, which stores the matrix of a Linear the other way round",
+            file=contents.label,
+            hint='Pass layout="torch" to convert them, or layout="paddle" to take them as they are.',
         )
-    return {key: survivor(tensor) for key, tensor in replacements.items()}
 
 
-def _warn_of_clips(plan: Plan, optimizer: Any) -> None:
-    count = sum(
-        spec.clip is not None and spec.clip.name != "ErrorClipByValue" for spec in plan.params.values()
+def _targets(fit: Fit, weights: Weights) -> dict[str, Target]:
+    """A PaddleHub descriptor also lists parameters that were pruned, and have no values."""
+    targets = {}
+    for name, conversion in fit.values.items():
+        source = fit.naming.sources[name]
+        if (source := fit.desc.ties.get(source, source)) in weights:
+            targets[name] = Target(name, fit.view.tensor(name), source, conversion)
+    return targets
+
+
+def _require_finite_casts(targets: Mapping[str, Target], reader: Reader) -> None:
+    problems = {}
+    for name, target in targets.items():
+        if target.conversion.dtype and (value := filling.overflowing_value(target, reader)) is not None:
+            problems[name] = f"{value:g} overflows {target.conversion.dtype}"
+    if problems:
+        raise MismatchError(
+            "the cast would make finite values infinite, so the model was not changed:"
+            + bullets(grouped(problems)),
+            mismatched=problems,
+            hint="Give these a wider type in the model, or pass them to exclude.",
+        )
+
+
+def _pairing(fit: Fit) -> Pairing:
+    conversions = fit.values.items()
+    return Pairing(
+        names={fit.naming.sources[name]: name for name in fit.values},
+        skipped=frozenset(fit.view.names_with_values()) - fit.view.with_tied(fit.values),
+        resized=frozenset(name for name, conversion in conversions if conversion.shape is not None),
+        transposed=frozenset(name for name, conversion in conversions if conversion.transposed),
+        cast=frozenset(name for name, conversion in conversions if conversion.dtype),
     )
-    if count and (optimizer is None or not honours_clips(optimizer)):
+
+
+def _fill_layer(
+    view: LayerView, targets: Collection[Target], replacements: Mapping[int, Tensor], reader: Reader
+) -> list[str]:
+    """Returns the names that no longer share their memory."""
+    added = view.additions.entries
+    if copies := [added[t.name] for t in targets if t.name in added and added[t.name].is_copy]:
+        # First, since the layer's own set_state_dict may write anywhere.
+        filling.fill_tensors([target for target in targets if target.name in added], reader)
+        additions.hand_back(copies)
+    if replacements:
+        view.replace(replacements)
+        targets = [target._replace(tensor=view.tensor(target.name)) for target in targets]
+    distinct = {id(target.tensor): target for target in targets}
+    parted = filling.fill_tensors(list(distinct.values()), reader)
+    if len(targets) < len(view.parameters) + len(view.stored):
+        for name in view.names_with_values():
+            compat.initialize(view.tensor(name))
+    return parted
+
+
+def _derive_again(view: LayerView, loaded: Collection[str]) -> None:
+    """A hook such as weight_norm's runs before each forward pass, but its weight may be read sooner."""
+    names = set(loaded)
+    for prefix, layer in view.layers:
+        for hook in compat.deriving_hooks(layer):
+            if paddle.in_dynamic_mode() and any(prefix + key in names for key in compat.slots(layer)[0]):
+                compat.derive_again(layer, hook)
+
+
+def _warn_of_surprises(fit: Fit, loaded: Collection[str], optimizers: Collection[Any]) -> None:
+    """Before the first change, so that a warning that is turned into an error changes nothing."""
+    own, stored = fit.view.names_with_values(), [*fit.desc.params, *fit.naming.variables]
+    if not loaded and (own or fit.desc.params):
         warn(
-            f"{count} restored parameters have a clip, which Paddle's optimizers ignore; "
+            f"restore filled nothing. The module has {_a_few(stored)}, and the model has {_a_few(own)}."
+            + advise(fit)
+        )
+    if fit.lacking_additions:
+        message = (
+            "the module lacks these tensors, which the model's state_dict() adds, so they are unchanged:"
+        )
+        warn(message + bullets(grouped(dict.fromkeys(fit.lacking_additions, "not restored"))))
+    if (
+        len(loaded) + len(fit.lacking_additions) < len(own)
+        or fit.naming.leaves_out
+        or fit.report() != Report()
+    ):
+        _warn_of_unfreezing(fit)
+    clips = sum(s.clip is not None and s.clip.name != "ErrorClipByValue" for s in fit.params.values())
+    if clips and not any(map(honours_clips, optimizers)):
+        warn(
+            f"{clips} restored parameters have a clip, which Paddle's optimizers ignore; "
             "get yours from hubdesc.make_optimizer or restore_optimizer"
+        )
+
+
+def _a_few(names: list[str]) -> str:
+    more = f" and {len(names) - _SHOWN} more" if names[_SHOWN:] else ""
+    return ", ".join(map(repr, names[:_SHOWN])) + more if names else "no tensors"
+
+
+def _warn_of_unfreezing(fit: Fit) -> None:
+    """As when a base model goes into a LoRA model, whose maker froze the base."""
+    params = fit.view.parameters
+    names = [
+        name
+        for name, spec in fit.params.items()
+        if params[name].stop_gradient
+        and "trainable" not in spec.unrecorded
+        and not is_stored_frozen(fit, name)
+    ]
+    if names:
+        count = sum({id(params[name]): int(np.prod(params[name].shape)) for name in names}.values())
+        warn(
+            f"this partial restore unfreezes {count:,} values that are frozen in the model, in {_a_few(names)}; "
+            "pass attributes=False to restore the values only"
+        )
+
+
+def _warn_of_outcome(fit: Fit, loaded: Collection[str], parted: list[str]) -> None:
+    if parted:
+        message = "these no longer share memory with other tensors, because the stored values disagree:"
+        warn(message + bullets(parted))
+    added = fit.view.additions.entries
+    if stale := additions.not_taken({n: added[n] for n in loaded if n in added and added[n].is_copy}):
+        warn(
+            "state_dict() gives out copies of these, and no set_state_dict() took the stored values back; "
+            "read them from module.weights:" + bullets(stale)
         )
 
 
 def warn_if_not_restored(desc: ModuleDesc, model: Any, registry: Registry | None) -> None:
     """Multipliers, regularizers and clips live on the parameters, even those that a group set."""
-    live = describe_view(open_model(model), registry).params
-    names = [name for name, spec in desc.params.items() if live.get(name, spec) != spec]
+    live = describe_view(open_model(model, added=False), registry).params
+    names = [name for name, spec in desc.params.items() if name in live and _differs(spec, live[name])]
     if names:
         message = (
             "these parameters' attributes are not the saved ones; to resume exactly, call restore first:"
@@ -127,40 +252,10 @@ def warn_if_not_restored(desc: ModuleDesc, model: Any, registry: Registry | None
         warn(message + bullets(names))
 
 
-def _tie(view: LayerView, replacements: dict[int, Tensor]) -> None:
-    if replacements:
-        view.replace(replacements)
-        for table in (view.parameters, view.variables):
-            table.update({name: replacements[id(t)] for name, t in table.items() if id(t) in replacements})
-
-
-def _fill_tensors(tensors: dict[str, Tensor], reader: Reader) -> None:
-    """Read straight into each tensor's memory where it is the tensor's alone, and else copy."""
-    memory = {name: block for name, t in tensors.items() if (block := memory_of(t)) is not None}
-    shared = _overlapping({name: (tensors[name].data_ptr(), block.nbytes) for name, block in memory.items()})
-    reader.read_into({name: block for name, block in memory.items() if name not in shared})
-    for name, tensor in tensors.items():
-        if name in memory and name not in shared:
-            continue
-        array, placed = reader.read(name), compat.has_values(tensor)
-        if placed and not tensor.place.is_cpu_place() and tensor.is_contiguous():
-            tensor.set_value(to_tensor(array, tensor.place))  # in place: cuDNN's RNN weights are views
-        else:
-            compat.adopt(tensor, to_tensor(array, tensor.place if placed else None))
-
-
-def _overlapping(extents: dict[str, tuple[int, int]]) -> set[str]:
-    shared, reach = set(), 0
-    for name, (start, size) in sorted(extents.items(), key=lambda item: item[1]):
-        if start < reach:
-            shared.add(name)
-        else:
-            reach = start + size
-    return shared
-
-
-def _fill_scope(names: list[str], reader: Reader) -> None:
-    for name in names:
-        with compat.dynamic_mode():
-            values = to_tensor(reader.read(name))
-        compat.adopt(paddle.static.global_scope().var(name), values)
+def _differs(stored: ParamSpec, live: ParamSpec) -> bool:
+    if stored == live:
+        return False
+    ignored = {*stored.unrecorded, *["use_global_stats"] * (stored.use_global_stats is None)}
+    return (
+        dataclasses.replace(stored, unrecorded=frozenset(), **{k: getattr(live, k) for k in ignored}) != live
+    )

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import paddle
 
-from hubdesc.descriptor.dtypes import byte_size, numpy_dtype
+from hubdesc.descriptor.dtypes import byte_size, item_size, numpy_dtype
 from hubdesc.live import compat
 from hubdesc.live.compat import Tensor
 
@@ -33,16 +33,24 @@ def dtype_name(dtype: Any) -> str:
     return _NAMES[key]
 
 
-def memory_of(tensor: Tensor) -> Array | None:
-    """A writable view of the tensor's own memory, if that is one block on the CPU."""
+def memory_of(tensor: Tensor, *, strided: bool = False) -> Array | None:
+    """A writable view of the tensor's own memory, if that is on the CPU, and one block unless `strided`."""
     shape, dtype = tuple(tensor.shape), dtype_name(tensor.dtype)
     if 0 in shape or not compat.has_values(tensor) or not tensor.is_dense() or tensor.is_dist():
         return None
-    if not tensor.is_contiguous() or not tensor.place.is_cpu_place():
+    if not tensor.place.is_cpu_place():
         return None
-    block: Any = (ctypes.c_byte * byte_size(shape, dtype)).from_address(tensor.data_ptr())
+    strides, start, size = None, 0, byte_size(shape, dtype)
+    if not tensor.is_contiguous():
+        if not strided:
+            return None
+        strides = [stride * item_size(dtype) for stride in tensor.strides]
+        reaches = [stride * (length - 1) for stride, length in zip(strides, shape, strict=True)]
+        start = -sum(reach for reach in reaches if reach < 0)
+        size = sum(map(abs, reaches)) + item_size(dtype)
+    block: Any = (ctypes.c_byte * size).from_address(tensor.data_ptr() - start)
     block.owner = tensor.detach()  # keeps the memory alive even if the tensor is given other memory
-    return np.ndarray(shape, numpy_dtype(dtype), block)
+    return np.ndarray(shape, numpy_dtype(dtype), block, start, strides)
 
 
 def to_array(tensor: Tensor | Array) -> Array:

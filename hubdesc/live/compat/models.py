@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 import paddle
 from paddle.base import core, framework
 from paddle.base.framework import EagerParamBase
+from paddle.nn.utils.spectral_norm_hook import SpectralNorm
 
 Tensor = Any
 Layer = Any
@@ -20,6 +22,55 @@ def slots(layer: Layer) -> tuple[dict[str, Tensor], dict[str, Tensor], set[str],
     """A layer's own parameters, buffers, names of non-persistable buffers, and sublayers."""
     return layer._parameters, layer._buffers, layer._non_persistable_buffer_names_set, layer._sub_layers
 
+
+def has_state_dict_hooks(layer: Layer) -> bool:
+    return bool(layer._state_dict_hooks)
+
+
+def overrides(layer: Layer, method: str) -> bool:
+    """Whether its class, or the layer itself, has another method of this name than Paddle's Layer."""
+    return getattr(type(layer), method) is not getattr(paddle.nn.Layer, method) or method in layer.__dict__
+
+
+def replace_tensors(layer: Layer, replacements: Mapping[int, Tensor]) -> None:
+    """Put another tensor wherever the layer holds the one with this id."""
+    # Slots are dicts among a layer's attributes; an RNN also keeps its weights in a list.
+    for holder in (vars(layer), *vars(layer).values()):
+        if isinstance(holder, dict | list):
+            for key, item in list(holder.items() if isinstance(holder, dict) else enumerate(holder)):
+                if id(item) in replacements:
+                    holder[key] = replacements[id(item)]
+
+
+def deriving_hooks(layer: Layer) -> list[Any]:
+    """The hooks of `weight_norm`, `spectral_norm` and their like, which compute the attribute `.name`."""
+    hooks = layer._forward_pre_hooks.values()
+    return [hook for hook in hooks if hasattr(hook, "compute_weight") and hasattr(hook, "name")]
+
+
+def is_spectral(hook: Any) -> bool:
+    return isinstance(hook, SpectralNorm)
+
+
+def derive_again(layer: Layer, hook: Any) -> None:
+    stale = getattr(layer, hook.name)
+    # Without a power iteration, which would move the stored vectors.
+    fresh = hook.compute_weight(layer, False) if is_spectral(hook) else hook.compute_weight(layer)
+    fresh.stop_gradient = stale.stop_gradient
+    setattr(layer, hook.name, fresh)
+
+
+def set_all_attributes(param: Tensor, values: Mapping[str, Any]) -> None:
+    """For a Layer's parameter, around Tensor.__setattr__, which costs more than all the rest of `apply`."""
+    state = param.__dict__
+    state["optimize_attr"] = {"learning_rate": values["learning_rate"], **values["optimize_attr"]}
+    state["regularizer"] = values["regularizer"]
+    state["gradient_clip_attr"] = values["clip"]
+    state["need_clip"] = values["need_clip"]
+    state["do_model_average"] = values["do_model_average"]
+
+
+PRELU_SLOT = "_weight"
 
 OldProgram: Any = framework.Program
 OldParameter: Any = framework.Parameter
@@ -44,6 +95,13 @@ def adopt(tensor: Tensor, source: Tensor) -> None:
     tensor.get_tensor()._share_data_with(source.get_tensor())
     if getattr(tensor, "_init_func", None) is not None:
         tensor._init_func = None
+
+
+def initialize(tensor: Tensor) -> None:
+    """Run the initializer that a LazyGuard put off. The user's own `initialize()` still works after it."""
+    initializer = getattr(tensor, "_init_func", None)
+    if initializer is not None and not has_values(tensor):
+        initializer(tensor, None)
 
 
 def scope_has_values(scope_tensor: Any) -> bool:

@@ -1,0 +1,178 @@
+"""A descriptor's entries under the names that they have in a model."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Mapping
+from typing import TypeVar
+
+from hubdesc.descriptor.adaptation import Adaptation, Rename, renamed
+from hubdesc.descriptor.patterns import Pattern, matching
+from hubdesc.descriptor.report import grouped
+from hubdesc.descriptor.specs import ModuleDesc, stored_tensors
+from hubdesc.errors import HubDescError, UsageError, bullets
+from hubdesc.live.models import ModelView
+
+S = TypeVar("S")
+
+
+class Naming:
+    """Renames, then translates PyTorch's names, then pairs by internal names, then excludes.
+
+    Every name here is the model's, or what it would be if the model had it, but for `sources`' values.
+    """
+
+    def __init__(self, desc: ModuleDesc, view: ModelView, adaptation: Adaptation) -> None:
+        self._view = view
+        self._params = _with_aliases(desc.params, desc.ties)
+        self._variables = _with_aliases(desc.variables, desc.ties)
+        self._stored = list(self._params | self._variables)
+        self.transposed: set[str] = set()
+        # A Program has variables without values too, which only another Program's descriptor lists.
+        self.compares_graphs = (
+            view.is_program
+            and adaptation.attributes
+            and adaptation.match != "internal"
+            and desc.has_attributes
+        )
+
+        targets = renamed(self._stored, self._lenient(adaptation.rename))
+        if view.additions.other_names:
+            targets = _under_slot_names(targets, view.additions.other_names)
+        if adaptation.layout == "torch":
+            targets = self._from_torch(targets)
+        if adaptation.match == "internal":
+            targets = self._by_internal_names(desc, targets, adaptation)
+        left_out, excluded = self._chosen("exclude", adaptation.exclude, targets)
+        self.resizable = view.with_tied(self._with_targets("resize", adaptation.resize, targets))
+
+        self.sources = self._inverted({old: new for old, new in targets.items() if old not in left_out})
+        excluded |= {targets[name] for name in left_out if name in targets} - self.sources.keys()
+        self.excluded = view.with_tied(excluded)
+        for name in self.excluded:
+            self.sources.pop(name, None)
+        self.leaves_out = any(map(self.is_needed, set(self._stored).difference(self.sources.values())))
+
+        self.params = {new: self._params[old] for new, old in self.sources.items() if old in self._params}
+        self.variables = {n: self._variables[o] for n, o in self.sources.items() if o in self._variables}
+        self.ties = _renamed_ties(desc.ties, self.sources)
+
+    def is_needed(self, stored: str) -> bool:
+        """Whether the model must have it. A Layer's `forward` may add or drop any other variable."""
+        if stored in self._params or self.compares_graphs:
+            return True
+        return self._variables[stored].persistable and self._variables[stored].shape is not None
+
+    def _lenient(self, rename: Rename | None) -> Rename | None:
+        """A function that looks names up in a table of the weights knows no other names."""
+        if rename is None or isinstance(rename, Mapping):
+            return rename
+        function: Callable[[str], str | None] = rename
+
+        def lenient(name: str) -> str | None:
+            try:
+                return function(name)
+            except LookupError:
+                if self.is_needed(name):
+                    raise
+                return None
+
+        return lenient
+
+    def _from_torch(self, targets: dict[str, str]) -> dict[str, str]:
+        from hubdesc.live import torch_layout
+
+        torch_layout.require_layer_types(self._view, set(targets.values()))
+        self.transposed = torch_layout.linear_weights(self._view)
+        names = torch_layout.torch_names(self._view)
+        return {old: ours for old, new in targets.items() if (ours := names.get(new, new)) is not None}
+
+    def _by_internal_names(
+        self, desc: ModuleDesc, targets: dict[str, str], adaptation: Adaptation
+    ) -> dict[str, str]:
+        from hubdesc.descriptor.internal_names import Entry, pair_by_internal_names
+
+        view, layouts = self._view, stored_tensors(desc)
+        # What `rename` has put in its place needs no pairing.
+        placed = {old: new for old, new in targets.items() if new != old and self._has(new)}
+        taken = view.with_tied(placed.values())
+        free: set[str] = set()  # of any shape
+        for argument, pattern in (("exclude", adaptation.exclude), ("resize", adaptation.resize)):
+            free.update(*self._chosen(argument, pattern, targets))
+        free = view.with_tied(free)
+        stored = [
+            Entry(name, desc.internal_names.get(name, name), layouts[name][0], name in free)
+            for name in targets
+            if name in layouts and name not in placed and name not in desc.ties
+        ]
+        live = [
+            Entry(name, tensor.name, tuple(tensor.shape), name in free, name in view.stored or is_parameter)
+            for name in (view.names_with_values() if view.is_program else view.parameters | view.variables)
+            if name not in view.ties and name not in taken
+            for tensor, is_parameter in [(view.tensor(name), name in view.parameters)]
+        ]
+        pairs = pair_by_internal_names(stored, live)
+        # An unpaired tensor must not land anywhere by its structured name.
+        unpaired = {e.name: f"{e.internal} (unpaired)" for e in stored if e.name not in pairs}
+        return {old: new for old, new in pairs.items() if new is not None} | unpaired | placed
+
+    def _has(self, name: str) -> bool:
+        return name in self._view.parameters or name in self._view.variables
+
+    def _chosen(
+        self, argument: str, pattern: Pattern | None, targets: Mapping[str, str]
+    ) -> tuple[set[str], set[str]]:
+        """The stored names that a pattern matches, before or after renaming, and the model's."""
+        if pattern is None:
+            return set(), set()
+        sides = (self._view.parameters, self._view.variables, self._stored, targets.values())
+        try:
+            found = matching(dict.fromkeys(name for side in sides for name in side), pattern)
+        except HubDescError as error:
+            error.path = argument
+            raise
+        stored = {name for name in self._stored if name in found or targets.get(name) in found}
+        return stored, set(filter(self._has, found))
+
+    def _with_targets(self, argument: str, pattern: Pattern | None, targets: Mapping[str, str]) -> set[str]:
+        stored, own = self._chosen(argument, pattern, targets)
+        return own | {targets[name] for name in stored if name in targets}
+
+    def _inverted(self, targets: Mapping[str, str]) -> dict[str, str]:
+        sources = {new: old for old, new in targets.items()}
+        if len(sources) == len(targets):
+            return sources
+        rivals = defaultdict(list)
+        for old, new in targets.items():
+            if self.is_needed(old):
+                rivals[new].append(old)
+        clashes = {new: f"from {' and '.join(olds)}" for new, olds in rivals.items() if len(olds) > 1}
+        if clashes:
+            raise UsageError(
+                "several stored names land on one:" + bullets(grouped(clashes)),
+                hint="Give each its own name, or drop one with a rename rule to None.",
+            )
+        return sources | {new: old for new, (old,) in rivals.items()}
+
+
+def _with_aliases(specs: Mapping[str, S], ties: Mapping[str, str]) -> dict[str, S]:
+    return dict(specs.items()) | {alias: specs[first] for alias, first in ties.items() if first in specs}
+
+
+def _under_slot_names(targets: Mapping[str, str], other_names: Mapping[str, str]) -> dict[str, str]:
+    """A file of the model's own `state_dict()` has the names that its override gave."""
+    taken: Collection[str] = set(targets.values())
+    slots = {slot: name for name, slot in other_names.items() if name in taken and slot not in taken}
+    chosen = {name: slot for slot, name in slots.items()}
+    return {
+        old: chosen.get(new, new) for old, new in targets.items() if new in chosen or new not in other_names
+    }
+
+
+def _renamed_ties(ties: Mapping[str, str], sources: Mapping[str, str]) -> dict[str, str]:
+    if not ties:
+        return {}
+    targets = {old: new for new, old in sources.items()}
+    firsts = {first: targets[first] for first in ties.values() if first in targets}
+    pairs = [(targets[a], firsts.setdefault(first, targets[a])) for a, first in ties.items() if a in targets]
+    return {alias: first for alias, first in pairs if alias != first}

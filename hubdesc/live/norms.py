@@ -1,0 +1,105 @@
+"""Statistics, which a forward pass moves and no optimizer may, and how a norm is made to hold them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import paddle
+
+from hubdesc.descriptor import patterns
+from hubdesc.live import compat
+from hubdesc.live.compat import Layer
+from hubdesc.live.compat.norms import STATISTIC_SLOTS, hold_statistics, holds_statistics
+from hubdesc.live.models import GraphFlags, ModelView
+
+
+def statistics(view: ModelView) -> frozenset[int]:
+    """The ids of the parameters that are statistics."""
+    if not view.is_program:
+        return frozenset(id(tensor) for _, layer in view.layers for tensor in _layer_statistics(layer))
+    is_pir = isinstance(view.model, paddle.pir.Program)
+    names = _pir_statistics(view.model.global_block()) if is_pir else _old_ir_statistics(view.model)
+    return frozenset(id(view.parameters[name]) for name in names if name in view.parameters)
+
+
+def read_holds(view: ModelView) -> dict[int, bool]:
+    """`use_global_stats` by the id of each parameter that records it."""
+    holds: dict[int, bool] = {}
+    for _, layer in view.layers:
+        if isinstance(layer, GraphFlags):
+            own = compat.slots(layer)[0]
+            holds |= {id(own[key]): held for key, held in layer.use_global_stats.items() if key in own}
+        elif (held := holds_statistics(layer)) is not None:
+            holds |= dict.fromkeys(map(id, _recording(layer)), held)
+    return holds
+
+
+def set_holds(view: ModelView, holds: Mapping[int, bool], *, only_changes: bool = False) -> None:
+    """Hold or release the norms that these parameters, given by id, record it for.
+
+    With `only_changes`, a norm that never held its statistics is not marked as released.
+    """
+    for _, layer in view.layers:
+        if isinstance(layer, GraphFlags):
+            _set_graph_holds(layer, holds)
+            continue
+        wanted = [holds[id(param)] for param in _recording(layer) if id(param) in holds]
+        if wanted and (any(wanted) or holds_statistics(layer) or not only_changes):
+            hold_statistics(layer, any(wanted))
+
+
+def _own_statistics(parameters: Mapping[str, Any]) -> list[Any]:
+    return [parameters[key] for keys in STATISTIC_SLOTS if parameters.keys() >= {*keys} for key in keys]
+
+
+def _recording(layer: Layer) -> list[Any]:
+    """A norm's statistics or, where those are buffers, its parameters."""
+    parameters, buffers, non_persistable, _ = compat.slots(layer)
+    if found := _own_statistics(parameters):
+        return found
+    kept = {
+        key: tensor for key, tensor in buffers.items() if tensor is not None and key not in non_persistable
+    }
+    if kept and (patterns.statistics(kept) or any(map(compat.is_spectral, compat.deriving_hooks(layer)))):
+        return [param for param in parameters.values() if param is not None]
+    return []
+
+
+def _set_graph_holds(layer: GraphFlags, holds: Mapping[int, bool]) -> None:
+    parameters = compat.slots(layer)[0]
+    wanted = {key: holds[id(param)] for key, param in parameters.items() if id(param) in holds}
+    flags = {key: held for key, held in wanted.items() if key in layer.statistic_names}
+    # Statistics that are buffers go with the parameters of the same sublayer.
+    buffers = {key: key.rpartition(".")[0] for key in layer.statistic_names if key not in parameters}
+    owners = set(buffers.values())
+    beside = {key: held for key, held in wanted.items() if key.rpartition(".")[0] in owners}
+    by_owner = {key.rpartition(".")[0]: held for key, held in beside.items()}
+    flags |= beside | {key: by_owner[owner] for key, owner in buffers.items() if owner in by_owner}
+    if flags:
+        layer.use_global_stats = {**layer.use_global_stats, **flags}
+
+
+def _layer_statistics(layer: Layer) -> list[Any]:
+    own = compat.slots(layer)[0]
+    names = list(layer.statistic_names) if isinstance(layer, GraphFlags) else []
+    if isinstance(layer, paddle.nn.SpectralNorm):
+        names += ["weight_u", "weight_v"]
+    return [*_own_statistics(own), *(own[name] for name in names if name in own)]
+
+
+def _pir_statistics(block: Any) -> Iterator[str]:
+    for op in block.ops:
+        if "batch_norm" in op.name() or "_bn_" in op.name():
+            for slot, value in zip(op.get_input_names(), op.operands_source(), strict=False):
+                if slot in ("mean", "variance") and value.initialized() and value.has_name:
+                    yield value.name
+        for inner in op.blocks():
+            yield from _pir_statistics(inner)
+
+
+def _old_ir_statistics(program: Any) -> Iterator[str]:
+    for block in program.blocks:
+        for op in block.ops:
+            if {"Mean", "Variance"} <= {*op.input_names}:
+                yield from (*op.input("Mean"), *op.input("Variance"))

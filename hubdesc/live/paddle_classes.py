@@ -5,11 +5,14 @@ from __future__ import annotations
 from paddle import regularizer
 from paddle.nn import clip
 
-CLASSES: dict[str, type] = {
-    "L1Decay": regularizer.L1Decay,
-    "L2Decay": regularizer.L2Decay,
-    "ClipGradByValue": clip.ClipGradByValue,
-    "ErrorClipByValue": clip.ErrorClipByValue,
-    "ClipGradByNorm": clip.ClipGradByNorm,
-    "ClipGradByGlobalNorm": clip.ClipGradByGlobalNorm,
+from hubdesc.live.compat import REGULARIZER_ATTRIBUTES
+from hubdesc.values.paddle_types import LiveClass
+
+CLASSES = {
+    "L1Decay": LiveClass(regularizer.L1Decay, REGULARIZER_ATTRIBUTES),
+    "L2Decay": LiveClass(regularizer.L2Decay, REGULARIZER_ATTRIBUTES),
+    "ClipGradByValue": LiveClass(clip.ClipGradByValue, {}),
+    "ErrorClipByValue": LiveClass(clip.ErrorClipByValue, {}),
+    "ClipGradByNorm": LiveClass(clip.ClipGradByNorm, {}),
+    "ClipGradByGlobalNorm": LiveClass(clip.ClipGradByGlobalNorm, {}),
 }

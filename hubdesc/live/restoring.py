@@ -231,7 +231,7 @@ def _warn_of_unfreezing(fit: Fit) -> None:
 
 def _warn_of_outcome(fit: Fit, loaded: Collection[str], parted: list[str]) -> None:
     if parted:
-        message = "these no longer share memory with other tensors, because the stored values disagree:"
+        message = "these get their own memory, because the values stored for a shared one disagree:"
         warn(message + bullets(parted))
     added = fit.view.additions.entries
     if stale := additions.not_taken({n: added[n] for n in loaded if n in added and added[n].is_copy}):

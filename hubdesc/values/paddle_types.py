@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from hubdesc.values.field_types import Number
 from hubdesc.values.object_spec import ObjectSpec
@@ -42,17 +42,25 @@ _RUN_TIME_FIELDS = frozenset(
     {"_need_clip_func", "need_clip", "context", "_async_add_n", "should_comm_on_shard_dim"}
 )
 
-_load_classes: Callable[[], Mapping[str, type]]
+
+class LiveClass(NamedTuple):
+    """One of Paddle's classes, and its attribute for each field that it keeps under another name."""
+
+    cls: type
+    attributes: Mapping[str, str]
 
 
-def supply_classes(loader: Callable[[], Mapping[str, type]]) -> None:
+_load_classes: Callable[[], Mapping[str, LiveClass]]
+
+
+def supply_classes(loader: Callable[[], Mapping[str, LiveClass]]) -> None:
     """Say where the constructors come from. This layer may not import Paddle, nor what does."""
     global _load_classes
     _load_classes = loader
 
 
 def class_named(name: str) -> type:
-    return _load_classes()[name]
+    return _load_classes()[name].cls
 
 
 def construct(name: str, fields: Mapping[str, Any]) -> Any:
@@ -66,8 +74,9 @@ def name_of(cls: type) -> str | None:
 
 
 def fields_of(obj: Any) -> dict[str, Any]:
-    names = PADDLE_TYPES[type(obj).__qualname__].fields
-    return {name: getattr(obj, "_coeff" if name == "coeff" else name) for name in names}
+    kind = type(obj).__qualname__
+    attributes = _load_classes()[kind].attributes
+    return {name: getattr(obj, attributes.get(name, name)) for name in PADDLE_TYPES[kind].fields}
 
 
 def modernize(spec: ObjectSpec) -> ObjectSpec:

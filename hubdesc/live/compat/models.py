@@ -71,6 +71,7 @@ def set_all_attributes(param: Tensor, values: Mapping[str, Any]) -> None:
 
 
 PRELU_SLOT = "_weight"
+REGULARIZER_ATTRIBUTES = {"coeff": "_coeff"}
 
 OldProgram: Any = framework.Program
 OldParameter: Any = framework.Parameter

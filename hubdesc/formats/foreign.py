@@ -7,20 +7,48 @@ import functools
 import os
 from collections.abc import Collection, Iterator, Mapping
 from io import BufferedReader
+from pathlib import Path
 
 from blake3 import blake3
 
 from hubdesc.descriptor.manifest import is_inner_path
-from hubdesc.errors import DecodeError, IntegrityError
+from hubdesc.errors import DecodeError, IntegrityError, bullets
+from hubdesc.formats import kinds, strangers
 from hubdesc.formats.contents import Contents, FileReport, ReadOptions
 from hubdesc.store import progress
 from hubdesc.store.files import digest_of, naming, regular_file_status
 from hubdesc.store.trees import Tree
 
+# A Hub repository holds one model in several frameworks' formats, and a training run holds its state.
+_NO_ASSETS = (
+    *(".pdparams", ".pdopt", ".pdema", ".pdmodel", ".pdiparams", ".pdiparams.info", ".distcp", ".metadata"),
+    *(".safetensors", ".index.json", ".bin", ".pt", ".pth", ".ckpt", ".onnx", ".onnx_data"),
+    *(".h5", ".msgpack", ".ot", ".gguf", ".tflite", ".tar", ".tar.gz", ".tgz", ".zip"),
+    *(".meta", ".pdstates", ".nb", "__params__"),
+)
+# A layer keeps its assets in memory, and a model may lie in a folder of downloads.
+_MOST_ASSETS = 100
+_LARGEST_ASSET = 64 * 2**20
+
 
 def stamp(status: os.stat_result) -> tuple[int, ...]:
     """Changes when the file is rewritten or replaced, but not when it is linked or moved."""
     return status.st_size, status.st_mtime_ns
+
+
+def leads_out(tree: Tree, path: str, own: Collection[str]) -> bool:
+    """Whether a link leads elsewhere than the model's `own` files do: converting would publish its target."""
+    file = tree.root / path
+    if Path(os.path.realpath(file)).is_relative_to(os.path.realpath(tree.root)):
+        return False
+    if not file.is_symlink() or (home := _home(file)) == os.path.realpath(file.parent):
+        return True
+    return not any(link.is_symlink() and _home(link) == home for link in map(tree.root.joinpath, own))
+
+
+def _home(link: Path) -> str:
+    """The folder that a link points into: in a Hub snapshot, the blobs."""
+    return os.path.realpath((link.parent / os.readlink(link)).parent)
 
 
 class ForeignContents(Contents):
@@ -45,7 +73,47 @@ class ForeignContents(Contents):
                 raise IntegrityError("the file is missing, and the model needs it", missing=[path])
             with self.tree.fetch(path).open("rb") as file:
                 self._parsed[path] = stamp(os.fstat(file.fileno()))
-                yield file
+                stranger = strangers.explain_file(file.read(kinds.HEAD))
+                file.seek(0)
+                try:
+                    yield file
+                except DecodeError as error:
+                    cause = stranger or error
+                    if isinstance(cause, IntegrityError):
+                        cause.changed = cause.changed or (path,)
+                    raise cause from cause.__cause__
+
+    def add_files_beside(self, folder: str = "", skipped: Collection[str] = ()) -> None:
+        """Make assets of the other files in a folder of the tree. Call it after parsing the model's.
+
+        Hidden files, subfolders and other models' files are none.
+        """
+        tree, prefix = self.tree, folder and f"{folder.rstrip('/')}/"
+        paths = [
+            path
+            for name in (tree.below(prefix[:-1]) if prefix else tree).names()
+            if not name.startswith(".") and not name.lower().endswith(_NO_ASSETS)
+            if is_inner_path(path := prefix + name) and path not in self._parsed and path not in skipped
+        ]
+        if len(paths) > _MOST_ASSETS:
+            self.notice(f"{len(paths):,} other files lie beside the model, too many to be its assets")
+            return
+        left_out = {}
+        for path in paths:
+            size = tree.size(path)
+            if size is None:
+                continue
+            if leads_out(tree, path, self._parsed):
+                left_out[path] = "it is a link that leads out of the folder"
+            elif size > _LARGEST_ASSET:
+                left_out[path] = f"it is larger than {_LARGEST_ASSET // 2**20} MiB"
+            else:
+                self.asset_paths[path.removeprefix(prefix)] = path
+        if left_out:
+            self.notice("these files beside the model are not among its assets:" + bullets(left_out))
+
+    def notice(self, message: str) -> None:
+        self.notices = [*self.notices, f"{self.label}: {message}"]
 
     @property
     def assets(self) -> Mapping[str, str]:

@@ -3,18 +3,73 @@
 from __future__ import annotations
 
 from hubdesc.errors import ChecksumError, DecodeError, HubDescError, UnsupportedError
+from hubdesc.formats import kinds
 from hubdesc.store import archives
+from hubdesc.store.files import naming
 from hubdesc.store.trees import Tree
+
+_MOST_LOOKED_AT = 200
 
 
 def explain(tree: Tree) -> HubDescError | None:
     if not tree.entry:
-        return _code_module() if tree.size("module.py") is not None else None
+        return _explain_folder(tree)
     if tree.size(tree.entry) is None:
         return None
+    if error := explain_file(tree.head(tree.entry, kinds.HEAD)):
+        return error
     if archives.has_archive_name(tree.entry):
         return DecodeError("this is no gzip or zip archive, or its first bytes are cut or damaged")
-    return ChecksumError("this is not hubdesc's format, or its first bytes are cut or damaged")
+    return ChecksumError(
+        "this is not hubdesc's format, nor one of Paddle's, or its first bytes are cut or damaged"
+    )
+
+
+def explain_file(head: bytes) -> HubDescError | None:
+    """The error for a file that starts with these bytes, if they show that it is none of Paddle's."""
+    kind = kinds.kind_of(head)
+    if not head:
+        return ChecksumError("the file is empty", hint="Fetch or save it again.")
+    if kind == kinds.LFS_POINTER:
+        return ChecksumError(
+            "this is a Git LFS pointer, not the file that it stands for",
+            hint="Run `git lfs pull` in the repository, or download the file itself.",
+        )
+    if kind == kinds.WEB_PAGE:
+        return DecodeError(
+            "this is an HTML or XML page, not a model: a download has probably failed",
+            hint="Open it to see what the server said, and use the link to the file itself.",
+        )
+    return _of_another_framework(kind) if kind in (kinds.PYTORCH, kinds.ONNX, *kinds.OTHER_WEIGHTS) else None
+
+
+def _explain_folder(tree: Tree) -> HubDescError | None:
+    names = tree.names()
+    if tree.size("module.py") is not None:
+        return _code_module()
+    if "data.pkl" in names:  # torch.save writes a zip archive
+        return _of_another_framework(kinds.PYTORCH)
+    for name in [name for name in names if not name.endswith(("/", ".html", ".xml"))][:_MOST_LOOKED_AT]:
+        with naming(tree.name_of(name)):
+            head = tree.head(name, kinds.HEAD)
+        is_torch_zip = head.startswith(b"PK") and b"/data.pkl" in head
+        error = _of_another_framework(kinds.PYTORCH) if is_torch_zip else explain_file(head)
+        if head and error:
+            error.file = tree.name_of(name)
+            return error
+    return None
+
+
+def _of_another_framework(kind: str) -> HubDescError:
+    hints = {
+        kinds.PYTORCH: 'Get the model as safetensors, and restore that with layout="torch".',
+        kinds.ONNX: "Use the Paddle model that it was made from, or convert it with X2Paddle.",
+    }
+    return UnsupportedError(
+        f"this file is in the format of {kind}, which hubdesc does not read",
+        features=[kind],
+        hint=hints.get(kind, "Read it with its own library, and store the arrays with hubdesc.pack."),
+    )
 
 
 def _code_module() -> HubDescError:

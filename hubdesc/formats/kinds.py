@@ -1,0 +1,35 @@
+"""What a file is, by its first bytes."""
+
+from __future__ import annotations
+
+import re
+
+HEAD = 64  # enough of them
+
+SAFETENSORS = "safetensors"
+PICKLE = "pickle"
+RECORD = "tensor record"
+PYTORCH = "PyTorch"
+ONNX = "ONNX"
+LFS_POINTER = "Git LFS pointer"
+WEB_PAGE = "web page"
+OTHER_WEIGHTS = ("HDF5", "GGUF", "TensorFlow Lite", "NumPy")
+
+# In this order: a safetensors file starts with a length, which can look like anything.
+_OPENINGS = {
+    SAFETENSORS: rb".{4}\0{4}\{",
+    PYTORCH: rb"\x80[\x02-\x05](\x95.{8})?\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19",
+    PICKLE: rb"\x80[\x02-\x05]",
+    RECORD: rb"\0{16}.[\0-\x04]\0\0\x08|\0{4}[\x01-\x40]\0{7}.{4}\0{4}",  # without and with sequence lengths
+    ONNX: rb"\x08[\x01-\x20][\x12\x1a\x22\x28\x32\x3a]",
+    LFS_POINTER: rb"version https://git-lfs\.",
+    WEB_PAGE: rb"(\xef\xbb\xbf)?\s*<(?i:!doctype|html|head|body|script|!--|\?xml|error)",
+    "HDF5": rb"\x89HDF",
+    "GGUF": rb"GGUF",
+    "TensorFlow Lite": rb".{4}TFL3",
+    "NumPy": rb"\x93NUMPY",
+}
+
+
+def kind_of(head: bytes) -> str | None:
+    return next((kind for kind, opening in _OPENINGS.items() if re.match(opening, head, re.DOTALL)), None)

@@ -4,25 +4,30 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING
 
-from hubdesc.errors import DecodeError, HubDescError, IntegrityError, NotFoundError
+from hubdesc.errors import DecodeError, HubDescError, IntegrityError, NotFoundError, UsageError
 from hubdesc.formats import table
 from hubdesc.formats.contents import Contents, ReadOptions
-from hubdesc.store.cache import Cache
+from hubdesc.formats.native import layout
 from hubdesc.store.files import naming
 from hubdesc.store.locations import Location, Place
+from hubdesc.store.stores import Replaced
+from hubdesc.store.trees import Landing, Tree
+
+if TYPE_CHECKING:
+    from hubdesc.store.remote_trees import Visit
+
+_LONGEST_SIGNATURE = 4096
+_MOST_REPLACEMENTS = 10
 
 
 def open_unchecked(place: Place, options: ReadOptions, *, lazily: bool = False) -> Contents:
     """The module as it is, damaged or not. A download does not go into the cache."""
-    errors: list[HubDescError] = []
     with naming(place.label):
-        for tree in place.trees(lazily=lazily):
-            try:
-                return table.read(tree, options)
-            except table.Unrecognized as unrecognized:
-                errors.append(unrecognized.error)
-        raise errors[0]
+        trees = _visit(place, options).trees(Landing(), lazily) if place.url else [place.tree(lazily=lazily)]
+        return _read_first(trees, options)
 
 
 def open_checked(
@@ -30,40 +35,99 @@ def open_checked(
 ) -> Contents:
     with naming(place.label):
         if place.url:
-            return _open_cached(place, dataclasses.replace(options, verify=True), digest, Cache(cache_dir))
-        return _open_whole(place, options, digest)
+            return _Download(place, dataclasses.replace(options, verify=True), digest, cache_dir).open()
+        if place.stream is not None:
+            return _checked(open_unchecked(place, options), digest)
+        return _latest(lambda: open_unchecked(place, options), lambda found: _checked(found, digest))
 
 
-def _open_whole(place: Place, options: ReadOptions, digest: str | None) -> Contents:
+def _visit(place: Place, options: ReadOptions) -> Visit:
+    limits = dict.fromkeys((layout.DESCRIPTOR, layout.OLD_DESCRIPTOR), options.max_bytes)
+    return place.visit({**limits, layout.SIGNATURE: _LONGEST_SIGNATURE})
+
+
+def _read_first(trees: Iterable[Tree], options: ReadOptions) -> Contents:
+    errors: list[tuple[bool, HubDescError]] = []
+    for tree in trees:
+        try:
+            return table.read(tree, options)
+        except table.Unrecognized as unrecognized:
+            errors.append((tree.is_archive, unrecognized.error))
+    raise max(errors, key=lambda error: error[0])[1]
+
+
+def _latest(open_anew: Callable[[], Contents], complete: Callable[[Contents], Contents]) -> Contents:
     """A writer that commits meanwhile removes the old files. Then the new module is the one to open."""
-    contents = open_unchecked(place, options)
+    contents = open_anew()
     while True:
         try:
-            return _checked(contents, digest)
+            return complete(contents)
         except (IntegrityError, NotFoundError):
-            if place.stream is not None or not contents.has_digests:
+            if not contents.has_digests:
                 raise
-            stale, contents = contents, open_unchecked(place, options)
+            stale, contents = contents, open_anew()
             if contents.digest == stale.digest:
                 raise
 
 
-def _open_cached(place: Place, options: ReadOptions, digest: str | None, cache: Cache) -> Contents:
-    def cached(wanted: str) -> Contents | None:
-        with contextlib.suppress(IntegrityError, DecodeError, NotFoundError, table.Unrecognized):
-            return _checked(table.read(cache.tree(wanted, place.label), options), wanted)
+class _Download:
+    """Opens a URL through the cache."""
+
+    def __init__(
+        self, place: Place, options: ReadOptions, pin: str | None, cache_dir: Location | None
+    ) -> None:
+        from hubdesc.store.cache import Cache
+
+        self._place, self._options, self._pin, self._cache = place, options, pin, Cache(cache_dir)
+
+    def open(self) -> Contents:
+        contents = (self._pin and self._cached(self._pin)) or self._fetch()
+        self._cache.note_use(contents.digest, self._place.label, self._pin is not None)
+        return contents
+
+    def _cached(self, digest: str) -> Contents | None:
+        # A key that chose one of several models has nothing to choose where only that one was kept.
+        for options in {self._options.key: self._options, None: self._options.without_key()}.values():
+            with contextlib.suppress(
+                IntegrityError, DecodeError, NotFoundError, UsageError, table.Unrecognized
+            ):
+                return _checked(table.read(self._cache.tree(digest, self._place.label), options), digest)
         return None
 
-    if digest and (known := cached(digest)):
-        return known
-    with cache.turn(place.label):
-        contents = open_unchecked(place, options)
-        _check_pin(contents, digest)
-        if contents.has_digests and (known := cached(contents.digest)):
-            return known
-        _checked(contents, digest)
-        cache.keep(contents.tree, contents.digest)
-        return contents
+    def _fetch(self) -> Contents:
+        with self._cache.turn(self._place.url) as self._landing:
+            for _ in range(_MOST_REPLACEMENTS):
+                with contextlib.suppress(Replaced):
+                    return self._unchanged() or _latest(self._open_anew, self._complete)
+            return _latest(self._open_anew, self._complete)
+
+    def _unchanged(self) -> Contents | None:
+        """Files without digests need no second download while the store gives them the same tags."""
+        seen = self._cache.last_seen_at(self._place.url)
+        is_usable = seen.get("marks") and seen.get("key") == self._options.key and self._pin is None
+        if is_usable and _visit(self._place, self._options).confirms(seen["marks"]):
+            return self._cached(seen["digest"])
+        return None
+
+    def _open_anew(self) -> Contents:
+        self._visit = _visit(self._place, self._options)
+        return _read_first(self._visit.trees(self._landing, lazily=False), self._options)
+
+    def _complete(self, found: Contents) -> Contents:
+        if not found.has_digests:
+            _checked(found, self._pin)
+        _check_pin(found, self._pin)
+        digest = found.digest
+        if found.has_digests:
+            self._cache.keep_beside(found.tree.fetch(layout.SIGNATURE), digest)
+        if (kept := self._cached(digest)) is None:
+            _checked(found, self._pin)
+            self._cache.keep(found.tree, digest, is_kept=lambda: self._cached(digest) is not None)
+        marks = self._visit.marks() if found.tree.is_archive or not found.has_digests else None
+        self._cache.note_seen_at(self._place.url, digest, key=self._options.key, marks=marks)
+        if kept := kept or self._cached(digest):
+            return kept
+        raise NotFoundError("the download left the cache before it could be opened", hint="Load it again.")
 
 
 def _checked(contents: Contents, digest: str | None) -> Contents:

@@ -1,34 +1,35 @@
-"""Modules as .tar.gz and .zip files."""
+"""Reading zip and tar archives, the latter plain or in gzip."""
 
 from __future__ import annotations
 
 import contextlib
 import functools
 import gzip
-import io
 import os
-import shutil
 import stat
 import tarfile
+import weakref
 import zipfile
 import zlib
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
 from hubdesc.descriptor.manifest import FileEntry, is_inner_path
 from hubdesc.errors import ChecksumError, DecodeError
 from hubdesc.store import progress
-from hubdesc.store.files import files_under, flush
-from hubdesc.store.trees import Tree
+from hubdesc.store.files import naming
+from hubdesc.store.layout import is_clutter
+from hubdesc.store.packing import kind_named_by
+from hubdesc.store.trees import FilledTree, Landing
 
-SUFFIXES = (".tar.gz", ".tgz", ".zip")
+HEAD = tarfile.BLOCKSIZE  # as many bytes as tell an archive's kind
 
 # An archive may unpack to this many bytes, and this many times its size more.
 _ALLOWANCE = 16 * 2**20
 _MOST_EXPANSION = 100
 _BYTES_PER_ENTRY = 4096
-_BUFFER = 2**20
+_PIECE = 8 * 2**20  # at a URL each is a request
 _UTF8_FLAG = 0x800
 _DAMAGE = (tarfile.TarError, zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, EOFError, UnicodeError)
 
@@ -37,76 +38,165 @@ _Member = tuple[str, int, Callable[[], IO[bytes]] | None]
 
 
 def has_archive_name(name: str) -> bool:
-    return name.lower().endswith(SUFFIXES)
+    return bool(kind_named_by(name))
 
 
-def is_archive(path: Path) -> bool:
-    return _magic(path) in (b"\x1f\x8b", b"PK")
+def kind_of(head: bytes) -> str:
+    """The kind of archive that starts with these bytes, or ""."""
+    if head.startswith((b"PK\3\4", b"PK\5\6")):
+        return "zip"
+    if head.startswith(b"\x1f\x8b\x08"):
+        return "tar.gz"
+    with contextlib.suppress(tarfile.HeaderError):
+        tarfile.TarInfo.frombuf(head[:HEAD], "utf-8", "replace")  # it has a checksum
+        return "tar"
+    return ""
 
 
-def is_zip(path: Path) -> bool:
-    return _magic(path) == b"PK"
-
-
-def _magic(path: Path) -> bytes:
+def kind_of_file(path: Path) -> str:
     with path.open("rb") as file:
-        return file.read(2)
+        return kind_of(file.read(HEAD))
 
 
-class ArchiveTree(Tree):
-    """Unpacks into an empty folder. A lone folder at the top stands for the archive."""
+class ArchiveTree(FilledTree):
+    """Takes over the open file. A lone folder at the top stands for the archive."""
 
     is_archive = True
 
-    def __init__(self, archive: Path, folder: Path, label: str, lazily: bool) -> None:
-        super().__init__(folder, label)
-        self._unpacking = _unpack(archive, folder)
-        if not lazily or "/" in next(self._unpacking, ""):
-            tops = self.names()
-            if len(tops) == 1 and tops[0].endswith("/"):
-                self.root = folder / tops[0]
+    def __init__(self, file: IO[bytes], landing: Landing, label: str, *, lazily: bool) -> None:
+        super().__init__(landing, label)
+        self._unpacker = _Unpacker(file, self.top, label)
+        if not lazily:
+            self._unpacker.unpack_all()
+        first = next((name for name in self._unpacker.find_first(1) if not is_clutter(name)), "/")
+        if "/" in first and len(tops := self.names()) == 1 and tops[0].endswith("/"):
+            self.root, self._prefix = self.top / tops[0], tops[0]
 
     def names(self) -> list[str]:
-        self._unpack_all()
-        return super().names()
+        names = {"".join(path.partition("/")[:2]) for path in self._all_paths()}
+        return sorted(name for name in names if not is_clutter(name.rstrip("/")))
 
-    def paths(self) -> list[str]:
-        self._unpack_all()
-        return super().paths()
+    def _all_paths(self) -> list[str]:
+        self._unpacker.find("")
+        names = (name for name in self._unpacker.sizes if name.startswith(self._prefix))
+        return sorted(name.removeprefix(self._prefix) for name in names)
+
+    def has_near_the_start(self, path: str) -> bool:
+        """Searches no more of a tar archive than hubdesc puts before the weights."""
+        return self._prefix + path in self._unpacker.find_first(2)
+
+    def size(self, path: str) -> int | None:
+        name = self._unpacker.find(self._prefix + path)
+        return None if name is None else self._unpacker.sizes[name]
+
+    def head(self, path: str, count: int) -> bytes:
+        name = self._unpacker.find(self._prefix + path)
+        return b"" if name is None else self._unpacker.head(name, count)
 
     def fetch(self, path: str, expected: FileEntry | None = None) -> Path:
-        while not (self.root / path).exists() and next(self._unpacking, None):
+        target = self.root / path
+        name = self._unpacker.find(self._prefix + path)
+        if name is not None and name != self._prefix + path:
+            self._unpacker.rename(name, self._prefix + path)
+        if self._prefix + path in self._unpacker.packed:
+            if expected and self._landing.supply(expected, target):
+                del self._unpacker.packed[self._prefix + path]
+            else:
+                self._unpacker.unpack(self._prefix + path)
+        return target
+
+
+class _Unpacker:
+    """A zip archive's files are unpacked on request. A tar archive's are, up to the one that is sought."""
+
+    def __init__(self, file: IO[bytes], folder: Path, label: str) -> None:
+        self._folder, self._label = folder, label
+        self._close = weakref.finalize(self, file.close)
+        self.sizes: dict[str, int] = {}
+        self.packed: dict[str, Callable[[], IO[bytes]]] = {}
+        file.seek(0)
+        kind = kind_of(file.read(HEAD))
+        self._budget = _ALLOWANCE + _MOST_EXPANSION * file.seek(0, os.SEEK_END)
+        file.seek(0)
+        self._is_zip = kind == "zip"
+        self._members = _zip_members(file) if self._is_zip else _tar_members(file, kind, self._budget)
+        progress.begin("Unpacking", None)
+        if self._is_zip:
+            self.find("")
+
+    def find(self, name: str) -> str | None:
+        """The name under which the file is here. A GBK name may have passed for UTF-8."""
+        while name not in self.sizes and self._advance():
             pass
-        return self.root / path
+        if name in self.sizes:
+            return name
+        with contextlib.suppress(UnicodeError):
+            misread = _decoded(name.encode("gbk"))
+            return misread if misread in self.sizes else None
+        return None
 
-    def _unpack_all(self) -> None:
-        for _ in self._unpacking:
+    def find_first(self, count: int) -> list[str]:
+        while len(self.sizes) < count and self._advance():
             pass
+        return list(self.sizes)
 
+    def _advance(self) -> bool:
+        with self._errors():
+            if (member := next(self._members, None)) is None:
+                return False
+            stored_name, size, content = member
+            name = _checked_name(stored_name, content is None)
+            self._budget -= size + _BYTES_PER_ENTRY * (1 + name.count("/"))
+            if self._budget < 0:
+                raise _too_large()
+            if content is not None:
+                if name in self.sizes:
+                    raise _twice(name)
+                self.sizes[name], self.packed[name] = size, content
+                if not self._is_zip:
+                    self.unpack(name)
+        return True
 
-def _unpack(archive: Path, folder: Path) -> Iterator[str]:
-    """Gives each file's name once it is in the folder."""
-    budget = _budget(archive)
-    progress.begin("Unpacking", None)
-    members = _zip_members(archive) if is_zip(archive) else _tar_members(archive, folder)
-    try:
-        with contextlib.closing(members):
-            for stored_name, size, content in members:
-                name = _checked_name(stored_name, content is None)
-                budget -= size + _BYTES_PER_ENTRY * (1 + name.count("/"))
-                if budget < 0:
-                    raise _too_large()
-                if content is not None:
-                    _extract(content, folder, name)
-                    yield name
-    except _DAMAGE as error:
-        raise ChecksumError(f"the archive is cut or damaged: {error}") from error
-    except (ValueError, NotImplementedError, RuntimeError) as error:  # encrypted, or an unknown method
-        raise DecodeError(f"the archive cannot be read: {error}") from error
+    def rename(self, name: str, right_name: str) -> None:
+        self.sizes[right_name] = self.sizes.pop(name)
+        if name in self.packed:
+            self.packed[right_name] = self.packed.pop(name)
+        else:
+            (self._folder / right_name).parent.mkdir(parents=True, exist_ok=True)
+            (self._folder / name).rename(self._folder / right_name)
 
+    def head(self, name: str, count: int) -> bytes:
+        with self._errors(), self.packed.get(name, lambda: (self._folder / name).open("rb"))() as file:
+            return file.read(count)
 
-def _budget(archive: Path) -> int:
-    return _ALLOWANCE + _MOST_EXPANSION * archive.stat().st_size
+    def unpack(self, name: str) -> None:
+        with self._errors():
+            try:
+                (self._folder / name).parent.mkdir(parents=True, exist_ok=True)
+                target = (self._folder / name).open("xb")
+            except (FileExistsError, NotADirectoryError) as error:
+                raise _twice(name) from error
+            with target, self.packed.pop(name)() as source:
+                while piece := source.read(_PIECE):
+                    progress.advance(target.write(piece))
+
+    def unpack_all(self) -> None:
+        try:
+            self.find("")
+            for name in list(self.packed):
+                self.unpack(name)
+        finally:
+            self._close()
+
+    @contextlib.contextmanager
+    def _errors(self) -> Iterator[None]:
+        with naming(self._label):
+            try:
+                yield
+            except _DAMAGE as error:
+                raise ChecksumError(f"the archive is cut or damaged: {error}") from error
+            except (ValueError, NotImplementedError, RuntimeError) as error:  # encrypted, or unknown
+                raise DecodeError(f"the archive cannot be read: {error}") from error
 
 
 def _too_large() -> DecodeError:
@@ -114,6 +204,14 @@ def _too_large() -> DecodeError:
         f"the archive unpacks to more than {_MOST_EXPANSION} times its size",
         hint="If you trust it, unpack it yourself and give the folder.",
     )
+
+
+def _twice(name: str) -> DecodeError:
+    return DecodeError(f"the archive holds {name!r} twice")
+
+
+def _not_a_file(name: str) -> DecodeError:
+    return DecodeError(f"the entry {name!r} is a link or a device, and a module holds only files")
 
 
 def _checked_name(stored: str, is_folder: bool) -> str:
@@ -124,108 +222,56 @@ def _checked_name(stored: str, is_folder: bool) -> str:
     return name
 
 
-def _extract(content: Callable[[], IO[bytes]], folder: Path, name: str) -> None:
-    try:
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        with (folder / name).open("xb") as target, content() as source:
-            while piece := source.read(_BUFFER):
-                progress.advance(target.write(piece))
-    except (FileExistsError, NotADirectoryError) as error:
-        raise DecodeError(f"the archive holds {name!r} twice") from error
+def _decoded(name: bytes) -> str:
+    """A name in no stated encoding: macOS writes UTF-8, and Chinese Windows writes GBK."""
+
+    def decoded_part(part: bytes) -> str:
+        for encoding in ("utf-8", "gbk"):
+            with contextlib.suppress(UnicodeError):
+                return part.decode(encoding)
+        return part.decode("cp437")
+
+    return "/".join(map(decoded_part, name.split(b"/")))
 
 
-def _zip_members(archive: Path) -> Generator[_Member, None, None]:
-    with zipfile.ZipFile(archive) as opened:
-        for entry in opened.infolist():
-            # macOS writes UTF-8 and does not say so.
-            name = entry.filename if entry.flag_bits & _UTF8_FLAG else entry.filename.encode("cp437").decode()
-            if stat.S_IFMT(entry.external_attr >> 16) not in (0, stat.S_IFREG, stat.S_IFDIR):
-                raise _not_a_file(name)
-            if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):  # others have no bound
-                raise DecodeError(f"the entry {name!r} is compressed with another method than deflate")
-            is_folder = name.endswith(("/", "\\"))
-            yield name, entry.file_size, None if is_folder else functools.partial(opened.open, entry)
+def _zip_members(file: IO[bytes]) -> Iterator[_Member]:
+    opened = zipfile.ZipFile(file)
+    for entry in opened.infolist():
+        is_utf8 = entry.flag_bits & _UTF8_FLAG
+        name = entry.orig_filename if is_utf8 else _decoded(entry.orig_filename.encode("cp437"))
+        if stat.S_IFMT(entry.external_attr >> 16) not in (0, stat.S_IFREG, stat.S_IFDIR):
+            raise _not_a_file(name)
+        if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):  # others have no bound
+            raise DecodeError(f"the entry {name!r} is compressed with another method than deflate")
+        is_folder = name.endswith(("/", "\\"))
+        yield name, entry.file_size, None if is_folder else functools.partial(opened.open, entry)
 
 
-class _Bounded(gzip.GzipFile):
+class _Bounded:
     """tarfile reads a header of any stated size into memory."""
 
-    budget = 0
+    def __init__(self, stream: Any, budget: int) -> None:
+        self._stream, self._budget = stream, budget
+        self.seek, self.tell, self.seekable = stream.seek, stream.tell, stream.seekable
 
-    def read(self, size: int | None = -1) -> bytes:
-        if size is None or size < 0 or size > _ALLOWANCE or self.tell() > self.budget:
+    def read(self, size: int) -> bytes:
+        if not 0 <= size <= _ALLOWANCE or self.tell() > self._budget:
             raise _too_large()
-        return super().read(size)
+        return bytes(self._stream.read(size))
 
 
-def _tar_members(archive: Path, folder: Path) -> Generator[_Member, None, None]:
-    with _Bounded(archive) as stream:
-        stream.budget = _budget(archive)
-        with tarfile.open(fileobj=stream, mode="r:", encoding="utf-8") as opened:
-            for entry in opened:
-                if not (entry.isfile() or entry.isdir()) or entry.size < 0:
-                    raise _not_a_file(entry.name)
-                if hasattr(tarfile, "data_filter"):  # since Python 3.10.12 and 3.11.4
-                    _filter(entry, folder)
-                content: Any = functools.partial(opened.extractfile, entry) if entry.isfile() else None
-                yield entry.name, entry.size, content
-        # gzip checks its checksum at the end, and tarfile takes a damaged header for the end.
-        while rest := stream.read(_BUFFER):
-            if rest.strip(b"\0"):
-                raise tarfile.ReadError("data follows its last entry")
-
-
-def _filter(entry: tarfile.TarInfo, folder: Path) -> None:
-    try:
-        tarfile.data_filter(entry, str(folder))
-    except tarfile.FilterError as error:
-        raise DecodeError(f"the entry {entry.name!r} leads out of the archive") from error
-
-
-def _not_a_file(name: str) -> DecodeError:
-    return DecodeError(f"the entry {name!r} is a link or a device, and a module holds only files")
-
-
-def pack(folder: Path, archive: Path, *, first: str) -> None:
-    """Write the same bytes for the same files, uncompressed.
-
-    Weights hardly shrink, and a model of zeros would shrink so far that `unpack` refused it.
-    """
-    names = sorted(files_under(folder), key=lambda name: not name.endswith(first))
-    progress.begin("Packing", sum((folder / name).stat().st_size for name in names))
-    with archive.open("xb") as file:
-        (_pack_zip if archive.name.lower().endswith(".zip") else _pack_tar)(folder, names, file)
-    flush(archive)
-
-
-class _Watched(io.FileIO):
-    def read(self, size: int | None = -1) -> bytes:
-        piece = super().read(size)
-        progress.advance(len(piece))
-        return piece
-
-    @property
-    def size(self) -> int:
-        return os.fstat(self.fileno()).st_size
-
-
-def _pack_zip(folder: Path, names: list[str], file: IO[bytes]) -> None:
-    with zipfile.ZipFile(file, "w") as packed:
-        for name in names:
-            with _Watched(folder / name) as source:
-                entry = zipfile.ZipInfo(name)
-                entry.file_size, entry.external_attr = source.size, (stat.S_IFREG | 0o644) << 16
-                with packed.open(entry, "w") as target:
-                    shutil.copyfileobj(source, target, _BUFFER)
-
-
-def _pack_tar(folder: Path, names: list[str], file: IO[bytes]) -> None:
-    with (
-        gzip.GzipFile("", "wb", compresslevel=0, fileobj=file, mtime=0) as stream,
-        tarfile.TarFile(fileobj=stream, mode="w", encoding="utf-8", copybufsize=_BUFFER) as packed,
-    ):
-        for name in names:
-            with _Watched(folder / name) as source:
-                entry = tarfile.TarInfo(name)
-                entry.size = source.size
-                packed.addfile(entry, source)
+def _tar_members(file: IO[bytes], kind: str, budget: int) -> Iterator[_Member]:
+    stream: Any = _Bounded(gzip.GzipFile(fileobj=file, mode="rb") if kind == "tar.gz" else file, budget)
+    with tarfile.open(fileobj=stream, mode="r:", encoding="utf-8") as opened:
+        for entry in opened:
+            name = _decoded(entry.name.encode(errors="surrogateescape"))
+            if not (entry.isfile() or entry.isdir()) or entry.size < 0:
+                raise _not_a_file(name)
+            content: Any = functools.partial(opened.extractfile, entry) if entry.isfile() else None
+            yield name, entry.size, content
+        # tarfile takes a cut or a damaged header for the end, and gzip checks its checksum after that.
+        if stream.tell() < opened.offset + tarfile.BLOCKSIZE:
+            raise tarfile.ReadError("its end is missing")
+    while rest := stream.read(_PIECE):
+        if rest.strip(b"\0"):
+            raise tarfile.ReadError("data follows its last entry")

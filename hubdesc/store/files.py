@@ -3,19 +3,17 @@
 from __future__ import annotations
 
 import contextlib
-import fcntl
 import mmap
 import os
 import shutil
 import stat
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from blake3 import blake3
 
 from hubdesc.errors import DecodeError, HubDescError, NotFoundError, StorageError
-from hubdesc.store import progress
-from hubdesc.store.system import flush as flush
+from hubdesc.store import progress, system
 from hubdesc.values.limits import RAISE_THE_LIMIT, too_large
 
 THREADS = min(8, os.cpu_count() or 1)
@@ -68,6 +66,19 @@ def digest_of(path: Path) -> bytes:
         return hasher.digest()
 
 
+def write_flushed(path: Path, content: bytes) -> None:
+    path.write_bytes(content)
+    system.flush(path)
+
+
+def link_or_copy(source: Path, target: Path) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        os.link(source, target)
+    except OSError:  # another disk, or one without links
+        shutil.copyfile(source, target)
+
+
 def remove(path: Path) -> None:
     """Remove a file, a link or a tree, if it is there."""
     if path.is_dir() and not path.is_symlink():
@@ -76,50 +87,10 @@ def remove(path: Path) -> None:
         path.unlink(missing_ok=True)
 
 
-def files_under(folder: Path) -> list[str]:
-    return sorted(
-        (Path(parent) / name).relative_to(folder).as_posix()
-        for parent, _, names in os.walk(folder)
-        for name in names
-    )
-
-
-@contextlib.contextmanager
-def scratch(path: Path) -> Iterator[Path]:
-    """An empty folder under a fixed name, for the holder of a lock: what a killed one left goes now."""
-    remove(path)
-    path.mkdir()
-    try:
-        yield path
-    finally:
-        shutil.rmtree(path, ignore_errors=True)
-
-
-@contextlib.contextmanager
-def locked(folder: Path) -> Iterator[None]:
-    """Make the folder if need be, and be its only writer. The lock ends with the process."""
-    while True:
-        made = [path for path in (folder, *folder.parents) if not path.exists()]
-        folder.mkdir(parents=True, exist_ok=True)
-        try:
-            descriptor = os.open(folder, os.O_RDONLY)
-        except FileNotFoundError:
-            continue
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
-            # A writer that fails removes the folder that it made.
-            if not folder.exists() or not os.path.samestat(os.fstat(descriptor), folder.stat()):
-                continue
-            try:
-                yield
-            except BaseException:
-                with contextlib.suppress(OSError):
-                    for path in made:
-                        path.rmdir()
-                raise
-            for path in made:
-                flush(path.parent)
-            return
-        finally:
-            fcntl.flock(descriptor, fcntl.LOCK_UN)  # closing is not enough once a child has forked
-            os.close(descriptor)
+def files_under(folder: Path, skipped: Collection[str] = ()) -> list[str]:
+    """`skipped` names folders and files to leave out, at any depth."""
+    paths = []
+    for parent, folders, names in os.walk(folder):
+        folders[:] = [name for name in folders if name not in skipped]
+        paths += [Path(parent, name).relative_to(folder).as_posix() for name in names if name not in skipped]
+    return sorted(paths)

@@ -13,8 +13,13 @@ Stage = Callable[[Path], Sequence[FileEntry]]
 # From the bytes of an index to those that replace them.
 Change = Callable[[bytes], bytes]
 
+# The names of a writer's own files and folders.
+RESERVED = ".hubdesc-"
 STAGING = ".hubdesc-staging"
-REMOTE_LOCK = ".hubdesc-lock"
+LOCK = ".hubdesc-lock"
+RUN_LOCK = ".hubdesc-run"
+RECORD = ".hubdesc-record-"
+UNFINISHED = ".hubdesc-part-"  # after the name that the file will have
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,7 +31,7 @@ class Layout:
     listed_in: Callable[[bytes], Sequence[FileEntry] | None]  # None: it stands alone. Raises DecodeError
     signature: str  # a file that vouches for the index's bytes
     protected: Mapping[str, str]  # a file that marks a folder as never to be changed, and why
-    is_own_file: Callable[[str], bool]
+    is_own_file: Callable[[str], bool]  # whether an index could list this path
 
 
 def is_clutter(path: str) -> bool:

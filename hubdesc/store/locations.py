@@ -2,19 +2,28 @@
 
 from __future__ import annotations
 
+import contextlib
+import dataclasses
+import glob
 import os
 import re
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+import shutil
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, BinaryIO
-from urllib.parse import unquote
+from typing import TYPE_CHECKING, Any, BinaryIO
 
-from hubdesc.errors import UsageError
-from hubdesc.store import local, remote
+from hubdesc.errors import ExistsError, NotFoundError, StorageError, UsageError
+from hubdesc.store import archives, committing, single_files, system
+from hubdesc.store.committing import Sign
 from hubdesc.store.files import naming
-from hubdesc.store.layout import Change, Layout, Stage
-from hubdesc.store.trees import Tree
+from hubdesc.store.folders import Folder
+from hubdesc.store.layout import RESERVED, RUN_LOCK, Change, Layout, Stage
+from hubdesc.store.stores import Store
+from hubdesc.store.trees import FilledTree, Landing, Tree
+
+if TYPE_CHECKING:
+    from hubdesc.store.remote_trees import Visit
 
 Location = str | os.PathLike[str]
 Source = Location | BinaryIO
@@ -25,55 +34,187 @@ _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.:-]+://")
 
 @dataclass(frozen=True)
 class Place:
-    """A location, and how to reach it."""
+    """A location, and how to reach it. What serves URLs is imported when one is met."""
 
-    label: str  # as the user wrote it
+    label: str  # as the user wrote it, without a password or a query
     path: Path | None = None
-    url: str | None = None
+    url: str = field(default="", repr=False)
     stream: BinaryIO | None = None
-    storage_options: StorageOptions = None
+    storage_options: Mapping[str, Any] = field(default_factory=dict, repr=False)
 
     @classmethod
     def of(cls, location: Location, storage_options: StorageOptions = None) -> Place:
-        label = os.fspath(location) if isinstance(location, str | os.PathLike) else None
-        if not isinstance(label, str) or not label or "\0" in label:
-            raise UsageError(f"expected a path or a URL, not {location!r:.80}")
-        with naming(label):
-            if label.startswith("file://"):
-                return cls(label, path=Path(unquote(label.removeprefix("file://"))).absolute())
-            if _URL.match(label):
-                return cls(label, url=label, storage_options=storage_options)
-            return cls(label, path=Path(os.path.expanduser(label)).absolute())
+        """`storage_options` count only for a URL, so that one call can serve any location."""
+        text = os.fspath(location) if isinstance(location, str | os.PathLike) else None
+        if not isinstance(text, str) or not text or "\0" in text:
+            raise UsageError(f"expected a path or a URL, not {label_of(repr(location)):.80}")
+        if not isinstance(storage_options, Mapping | None):
+            raise UsageError(f"storage_options must be a mapping, not a {type(storage_options).__name__}")
+        is_file_url = text.lower().startswith("file://")
+        if _URL.match(text) and not is_file_url:
+            return cls(label_of(text), url=text, storage_options=storage_options or {})
+        path = system.path_of_file_url(text) if is_file_url else Path(os.path.expanduser(text))
+        try:
+            return cls(text, path=path.absolute())
+        except FileNotFoundError as error:
+            problem = "the working directory has been deleted"
+            raise NotFoundError(problem, file=text, hint="Give an absolute path.") from error
 
     @classmethod
     def to_read(cls, source: Source, storage_options: StorageOptions = None) -> Place:
         if isinstance(source, str | os.PathLike) or not hasattr(source, "read"):
             return cls.of(source, storage_options)  # type: ignore[arg-type]
         name = getattr(source, "name", None)
-        return cls(name if isinstance(name, str) else "<stream>", stream=source)
+        return cls(label_of(name) if isinstance(name, str) else "<stream>", stream=source)
 
-    def trees(self, *, lazily: bool) -> Iterator[Tree]:
-        """What the location may mean, likeliest first. `lazily` unpacks only what is asked for."""
-        if self.stream is not None:
-            yield local.open_stream(self.stream, self.label, lazily)
-        elif self.path:
-            yield local.open_path(self.path, self.label, lazily)
-        else:
-            yield from remote.trees(self.label, lazily)
+    def visit(self, limits: Mapping[str, int]) -> Visit:
+        """Of a file with one of these names, little more than its limit is downloaded."""
+        from hubdesc.store.remote_trees import Visit
+
+        return Visit(self.url, self.storage_options, limits)
+
+    def tree(self, *, lazily: bool) -> Tree:
+        """The files of a location that is no URL. `lazily` unpacks only what is asked for."""
+        if self.path is None:
+            return self._copy_of_stream()
+        if self.path.is_dir():
+            return Tree(self.path, self.label)
+        if self.path.is_file() and archives.kind_of_file(self.path):
+            file = system.open_replaceable(self.path) if lazily else self.path.open("rb")
+            return archives.ArchiveTree(file, Landing(), self.label, lazily=lazily)
+        siblings = self.path.parent.glob(glob.escape(self.path.name) + ".*")
+        if not self.path.is_file() and (self.path.exists() or not any(siblings)):
+            raise NotFoundError("there is no such folder or file")
+        return Tree(self.path.parent, self.label, self.path.name)
+
+    def _copy_of_stream(self) -> Tree:
+        """The rest of the stream is copied, so that it may be closed."""
+        if self.stream is None or not isinstance(self.stream.read(0), bytes):
+            raise UsageError("this stream gives text", hint='Open the file with "rb".')
+        tree = FilledTree(Landing(), self.label, "stream")
+        with tree.fetch(tree.entry).open("xb") as file:
+            shutil.copyfileobj(self.stream, file)
+        if archives.kind_of_file(tree.fetch(tree.entry)):
+            return archives.ArchiveTree(
+                tree.fetch(tree.entry).open("rb"), Landing(), self.label, lazily=False
+            )
+        return tree
 
     def write(self, layout: Layout, stage: Stage, overwrite: bool) -> None:
-        if type(overwrite) is not bool:
-            raise UsageError(f"overwrite must be True or False, not {overwrite!r}")
+        """The stage may leave a signature beside the index, which is then stored with it."""
+        _check_flag(overwrite)
         with naming(self.label):
-            if self.path:
-                local.write_path(Path(os.path.realpath(self.path)), layout, stage, overwrite)
+            if archives.has_archive_name(self._name()) and not self._is_folder():
+                single_files.write_archive(self._around(), self._name(), layout, stage, overwrite)
+            elif self._is_file():
+                raise ExistsError("a file that is not a module is here", hint="Choose another path.")
             else:
-                remote.write_url(self.label, layout, stage, overwrite)
+                committing.write(self._store(), layout, stage, overwrite)
+
+    def write_file(self, fill: Callable[[Path], None], overwrite: bool) -> None:
+        """Store the one file that `fill` makes at the path that it is given."""
+        _check_flag(overwrite)
+        with naming(self.label):
+            if self._is_folder():
+                raise ExistsError("a folder is here", hint="Give the name of a file.")
+            single_files.write_file(self._around(), self._name(), fill, overwrite)
 
     def edit(self, layout: Layout, change: Change) -> None:
         """Replace the index, with no other writer between reading it and writing it."""
+        self._edit(layout, change, None)
+
+    def sign(self, layout: Layout, make: Sign) -> None:
+        """Store the signature that `make` gives for the index's bytes."""
+        self._edit(layout, lambda index: index, make)
+
+    def _edit(self, layout: Layout, change: Change, sign: Sign | None) -> None:
         with naming(self.label):
-            if self.path:
-                local.edit_path(Path(os.path.realpath(self.path)), layout, change)
+            if not self._is_file():
+                committing.edit(self._store(), layout, change, sign)
+            elif self._name() == layout.index:
+                committing.edit(self._around(), layout, change, sign)
             else:
-                remote.edit_url(self.label, layout, change)
+                single_files.edit(self._around(), self._name(), layout, change, sign)
+
+    def remove(self, layout: Layout) -> None:
+        """Remove a folder's index, then the files that it listed, and the folder if that empties it."""
+        with naming(self.label):
+            committing.remove(self._store(), layout)
+
+    def child(self, name: str) -> Place:
+        label = f"{self.label.rstrip('/')}/{name}"
+        if self.path:
+            return Place(label, path=self.path / name)
+        from hubdesc.store import urls
+
+        return dataclasses.replace(self, label=label, url=urls.join(self.url, name))
+
+    def children(self) -> list[str]:
+        """The names of the folders in it."""
+        with naming(self.label):
+            names = self._store().names()
+        return [name[:-1] for name in names if name.endswith("/") and not name.startswith(RESERVED)]
+
+    def has(self, name: str) -> bool:
+        """Whether a file of this name is in it."""
+        with naming(self.label):
+            return self._store().size_of(name) is not None
+
+    @contextlib.contextmanager
+    def held(self) -> Iterator[Callable[[], None]]:
+        """Be the folder's only user, or raise ExistsError. Gives a check that it is still so."""
+        with contextlib.ExitStack() as stack:
+            with naming(self.label):
+                lock = stack.enter_context(self._store().locked(RUN_LOCK, wait=False))
+
+            def check() -> None:
+                if not lock.is_held():
+                    raise StorageError(
+                        "another process has taken over while this one stalled", file=self.label
+                    )
+
+            yield check
+
+    def _store(self) -> Store:
+        if self.path:
+            return Folder(Path(os.path.realpath(self.path)), self.label)
+        from hubdesc.store import urls
+
+        return urls.store_for(self.url, self.storage_options)
+
+    def _around(self) -> Store:
+        """The folder that holds it. If it is a link to a file, that link is what a write replaces."""
+        if self.path:
+            return dataclasses.replace(self, path=self.path.parent)._store()
+        from hubdesc.store import urls
+
+        store = urls.store_for(urls.split(self.url)[0], self.storage_options)
+        store.label = self.label
+        return store
+
+    def _name(self) -> str:
+        if self.path:
+            return self.path.name
+        from hubdesc.store import urls
+
+        return urls.split(self.url)[1]
+
+    def _is_file(self) -> bool:
+        return self._store().size_of("") is not None
+
+    def _is_folder(self) -> bool:
+        return self.path.is_dir() if self.path else bool(self._store().names())
+
+
+def label_of(location: str) -> str:
+    """A location as a message may show it."""
+    if "://" not in location:
+        return location
+    from hubdesc.store.redaction import redacted
+
+    return redacted(location)
+
+
+def _check_flag(overwrite: bool) -> None:
+    if type(overwrite) is not bool:
+        raise UsageError(f"overwrite must be True or False, not {overwrite!r}")

@@ -18,7 +18,7 @@ _WATCHER: ContextVar[Watcher | None] = ContextVar("watcher", default=None)
 
 
 @contextlib.contextmanager
-def watched_by(watcher: Watcher) -> Iterator[None]:
+def watched_by(watcher: Watcher | None) -> Iterator[None]:
     token = _WATCHER.set(watcher)
     try:
         yield

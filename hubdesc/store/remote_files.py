@@ -1,165 +1,234 @@
-"""Files at a URL, through fsspec."""
+"""Files in any store that fsspec can reach."""
 
 from __future__ import annotations
 
 import contextlib
+import errno
+import io
+import os
+import posixpath
+import tempfile
 import threading
-import time
-import uuid
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote, urlsplit, urlunsplit
 
-from hubdesc.errors import ChecksumError, HubDescError, NotFoundError, StorageError, UnsupportedError
+from hubdesc.descriptor.manifest import FileEntry
+from hubdesc.errors import NotFoundError
 from hubdesc.store import progress
+from hubdesc.store.layout import UNFINISHED
+from hubdesc.store.locks import Lease
+from hubdesc.store.scratch import Scratch
+from hubdesc.store.stores import Guard, Lock, Overtaken, Store
+from hubdesc.store.transfers import PIECE, Reply, UrlReader
 
-# A lock's holder rewrites it this often, and one that stays the same for six beats was left by a kill.
-HEARTBEAT_SECONDS = 5.0
-_POLL_SECONDS = 0.05
+_TAGS = ("ETag", "etag", "blob_id")  # what stores call a mark that changes with a file's bytes
+# Most stores look and create in two steps, and this keeps at least one process's threads apart.
+_SWAPPING = threading.Lock()
 
 
-class RemoteFiles:
-    """The file at a URL, which has the path "", and the files below it."""
-
-    def __init__(self, url: str) -> None:
-        self.url = url
+class RemoteFiles(UrlReader, Store):
+    def client_package(self) -> str:
+        """The package that serves the URL's protocol. This connects to nothing."""
         try:
             import fsspec
 
-            self._fs, self._base = fsspec.core.url_to_fs(url)
+            return str(fsspec.get_filesystem_class(self.url.partition(":")[0]).__module__).partition(".")[0]
         except (ImportError, ValueError) as error:
-            raise UnsupportedError(
-                f"this URL cannot be opened here: {error}",
-                features=[url.partition("://")[0]],
-                hint='URLs need the "remote" extra, and a store such as S3 needs its fsspec package.',
-            ) from error
-        self.is_web = url.lower().startswith(("http://", "https://"))
-        self.name = (urlsplit(url).path if self.is_web else url).rstrip("/").rpartition("/")[2]
+            raise self._unsupported(str(error)) from error
 
-    def parent(self) -> RemoteFiles:
-        if not self.is_web:
-            return RemoteFiles(self.url.rstrip("/").removesuffix(self.name))
-        parts = urlsplit(self.url)
-        return RemoteFiles(urlunsplit(parts._replace(path=parts.path.rstrip("/").removesuffix(self.name))))
+    def _open_store(self) -> tuple[Any, str]:
+        """The client, which fsspec keeps for each thread, with no listing remembered, and the URL's path."""
+        import fsspec
 
-    def _at(self, path: str) -> str:
-        if not path:
-            return str(self._base)
-        if not self.is_web:
-            return f"{self._base.rstrip('/')}/{path}"
-        parts = urlsplit(self.url)
-        return urlunsplit(parts._replace(path=f"{parts.path.rstrip('/')}/{quote(path)}"))
+        store, base = fsspec.core.url_to_fs(self.url, **self.options)
+        store.invalidate_cache()
+        return store, base
+
+    def _at(self, path: str) -> tuple[Any, str]:
+        store, base = self._open_store()
+        return store, f"{base.rstrip('/')}/{path}" if path else base
+
+    def is_top(self) -> bool:
+        return "/" not in self.attempt("", self._open_store)[1].rstrip("/")
+
+    def _reconnect(self) -> None:
+        with contextlib.suppress(Exception):  # the next attempt reports it
+            store, _ = self._open_store()
+            if not store.async_impl:  # those mend their own connections
+                store.clear_instance_cache()
 
     @contextlib.contextmanager
-    def _errors(self, path: str) -> Iterator[None]:
-        """Each store has exceptions of its own."""
-        name = f"{self.url.rstrip('/')}/{path}" if path else self.url
-        try:
-            yield
-        except HubDescError as error:
-            error.file = error.file or name
-            raise
-        except FileNotFoundError as error:
-            raise NotFoundError("not found" + " (404)" * self.is_web, file=name) from error
-        except Exception as error:
-            raise StorageError(f"the transfer failed: {type(error).__name__}: {error}", file=name) from error
+    def _get(self, path: str, start: int, end: int | None, version: str | None) -> Iterator[Reply]:
+        store, place = self._at(path)
+        facts = store.info(place)  # an open file may not know its size
+        if facts["type"] == "directory":
+            raise FileNotFoundError(place)
+        piece = PIECE if end is None else min(PIECE, end - start)
+        with store.open(place, "rb", **({} if end is None else {"block_size": piece})) as opened:
+            # memory:// gives all its readers one file, with one position.
+            file = io.BytesIO(opened.getvalue()) if isinstance(opened, io.BytesIO) else opened
+            size, tag = facts.get("size"), next(filter(None, map(facts.get, _TAGS)), None)
+            is_part = file.seekable() and start < (size or 0) and version in (None, tag)
+            if is_part and start:
+                file.seek(start)
+            yield Reply(iter(lambda: file.read(piece), b""), start * is_part, size, tag, is_part=is_part)
 
-    def download(self, path: str, target: Path, most_bytes: int | None = None) -> None:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        with self._errors(path):
-            self._fs.get_file(self._at(path), str(target), callback=_watcher(most_bytes))
-
-    def download_if_there(self, path: str, target: Path, most_bytes: int | None = None) -> bool:
+    def _listing(self, path: str) -> list[dict[str, Any]]:
+        store, place = self._at(path)
         try:
-            self.download(path, target, most_bytes)
+            return [
+                entry
+                for entry in store.ls(place, detail=True)
+                if entry["name"].strip("/") != place.strip("/")
+            ]
+        except (FileNotFoundError, NotADirectoryError):
+            return []
+
+    def names(self, path: str = "") -> list[str]:
+        return sorted(
+            posixpath.basename(entry["name"].rstrip("/")) + "/" * (entry["type"] == "directory")
+            for entry in self.attempt(path, lambda: self._listing(path))
+        )
+
+    def paths(self, path: str = "") -> list[str]:
+        def find() -> list[str]:
+            store, place = self._at(path)
+            top = f"{place.rstrip('/')}/"
+            found = (file.removeprefix(top) for file in store.find(place) if file.startswith(top))
+            return sorted(file for file in found if file and not file.endswith("/"))
+
+        return self.attempt(path, find)
+
+    def size_of(self, path: str) -> int | None:
+        def look() -> int | None:
+            store, place = self._at(path)
+            with contextlib.suppress(FileNotFoundError):
+                facts = store.info(place)
+                return None if facts["type"] == "directory" else facts.get("size") or 0
+            return None
+
+        return self.attempt(path, look)
+
+    def read(self, path: str) -> bytes | None:
+        try:
+            return self.read_all(path)
         except NotFoundError:
-            return False
-        return True
+            return None
 
-    def upload(self, source: Path, path: str) -> None:
-        with self._errors(path):
-            self._fs.makedirs(self._at(path).rpartition("/")[0], exist_ok=True)
-            # In a transaction, a store that writes in place shows the file only once it is whole.
-            with source.open("rb") as file:
-                remote = self._fs.open(self._at(path), "wb", autocommit=False)
-                with remote:
-                    while piece := file.read(2**22):
-                        remote.write(piece)
-                        progress.advance(len(piece))
-                remote.commit()
+    def local_copy(self, path: str, work: Path) -> Path:
+        copy = Path(tempfile.mkdtemp(dir=work), "copy")
+        self.download(path, copy)
+        return copy
+
+    def opened(self, path: str, work: Path) -> io.BufferedReader:
+        return self.open_in_parts(path, self.glimpse(path)) or super().opened(path, work)
+
+    def holds(self, entry: FileEntry, index: str) -> bool:
+        """A file that was written after the index is not the one that it vouches for."""
+
+        def is_untouched() -> bool:
+            store, place = self._at(entry.path)
+            try:
+                return bool(store.modified(place) <= store.modified(self._at(index)[1]))
+            except (NotImplementedError, FileNotFoundError):
+                return True
+
+        return self.size_of(entry.path) == entry.size and self.attempt(entry.path, is_untouched)
+
+    def put(self, source: Path, path: str, *, digest: bytes = b"", guard: Guard | None = None) -> None:
+        def upload() -> None:
+            store, place = self._at(path)
+            _make_folder(store, posixpath.dirname(place))
+            if store.async_impl:  # an object store shows a file only once it is whole
+                self._check(path, guard)
+                store.put_file(str(source), place)
+                progress.advance(source.stat().st_size)
+            else:
+                self._put_by_renaming(source, path, guard)
+
+        self.attempt(path, upload)
+
+    def _put_by_renaming(self, source: Path, path: str, guard: Guard | None) -> None:
+        store, place = self._at(path)
+        unfinished = f"{place}{UNFINISHED}{os.urandom(4).hex()}"
+        try:
+            _copy(source, store, unfinished)
+            self._check(path, guard)
+            try:
+                store.mv(unfinished, place)
+            except NotImplementedError:
+                _copy(source, store, place)
+                store.rm_file(unfinished)
+            except OSError as error:
+                if error.errno != errno.EEXIST:
+                    raise
+                store.rm_file(place)  # servers on Windows rename over nothing
+                store.mv(unfinished, place)
+        except BaseException:
+            with contextlib.suppress(Exception):
+                store.rm_file(unfinished)
+            raise
+
+    def _check(self, path: str, guard: Guard | None) -> None:
+        if guard:
+            if self.version(path) != guard.version:
+                raise Overtaken
+            guard.lock.confirm()
+
+    def swap(self, path: str, old: bytes | None, new: bytes) -> bool:
+        def write() -> bool:
+            store, place = self._at(path)
+            with _SWAPPING, contextlib.suppress(FileExistsError):
+                if self.read(path) == old:
+                    if old is None:
+                        _make_folder(store, posixpath.dirname(place))
+                    store.pipe_file(place, new, mode="create" if old is None else "overwrite")
+                    return True
+            return False
+
+        return self.attempt(path, write)
 
     def remove(self, path: str) -> None:
-        with self._errors(path), contextlib.suppress(FileNotFoundError):
-            self._fs.rm_file(self._at(path))
-
-    def is_file(self) -> bool:
-        with self._errors(""):
-            self._fs.invalidate_cache()
-            return bool(self._fs.isfile(self._base))
-
-    def paths(self) -> list[str]:
-        """What is below the URL. A web server does not say."""
-        if self.is_web:
-            return []
-        top = f"{self._base.rstrip('/')}/"
-        with self._errors(""):
-            self._fs.invalidate_cache()
-            return sorted(
-                path.removeprefix(top) for path in self._fs.find(self._base) if path.startswith(top)
-            )
-
-    @contextlib.contextmanager
-    def locked(self, path: str) -> Iterator[None]:
-        """Be the only writer, by a file that can be created only if it is not there."""
-        if self.is_web:
-            raise UnsupportedError("a web server cannot be written to", hint="Save to the store behind it.")
-        lock, released = self._at(path), threading.Event()
-
-        def beat() -> None:
-            while not released.wait(HEARTBEAT_SECONDS):
-                with contextlib.suppress(Exception):  # the next beat may get through
-                    self._fs.pipe_file(lock, uuid.uuid4().bytes)
-
-        with self._errors(path):
-            self._fs.makedirs(lock.rpartition("/")[0], exist_ok=True)
-            self._acquire(lock)
-        heart = threading.Thread(target=beat, daemon=True)
-        heart.start()
-        try:
-            yield
-        finally:
-            released.set()
-            heart.join()
-            self.remove(path)
-
-    def _acquire(self, lock: str) -> None:
-        seen, since = None, time.monotonic()
-        while True:
-            with contextlib.suppress(FileExistsError), _CREATING:
-                self._fs.pipe_file(lock, uuid.uuid4().bytes, mode="create")
-                return
-            time.sleep(_POLL_SECONDS)
+        def remove() -> None:
+            store, place = self._at(path)
             with contextlib.suppress(FileNotFoundError):
-                content = self._fs.cat_file(lock)
-                if content != seen:
-                    seen, since = content, time.monotonic()
-                elif time.monotonic() - since > 6 * HEARTBEAT_SECONDS:
-                    self._fs.rm_file(lock)
+                store.rm_file(place)
+            for _ in range(0 if store.async_impl else path.count("/")):
+                place = posixpath.dirname(place)
+                with contextlib.suppress(Exception):  # it is not empty, or the store has no folders
+                    store.rmdir(place)
+
+        self.attempt(path, remove)
+
+    def remove_if_empty(self) -> None:
+        with contextlib.suppress(Exception):  # it is not empty, or the store has no folders
+            store, place = self._at("")
+            if not store.async_impl and not self.is_top():
+                store.rmdir(place)
+
+    def discard_unfinished(self, paths: Collection[str]) -> None:
+        for folder in {posixpath.dirname(path) for path in paths}:
+            for name in self.names(folder):
+                path = posixpath.join(folder, name)
+                if path.rpartition(UNFINISHED)[0] in paths:
+                    self.remove(path)
+
+    def locked(self, name: str, *, wait: bool = True) -> contextlib.AbstractContextManager[Lock]:
+        return Lease(self, name).held(wait=wait)
+
+    def workspace(self, name: str) -> contextlib.AbstractContextManager[Path]:
+        return Scratch()
 
 
-# memory:// looks and creates in two steps.
-_CREATING = threading.Lock()
+def _make_folder(store: Any, folder: str) -> None:
+    """The first part of a path without a root is a bucket, and a typing error must not make one."""
+    if folder.startswith("/") or store.exists(folder.partition("/")[0]):
+        store.makedirs(folder, exist_ok=True)
 
 
-def _watcher(most_bytes: int | None) -> Any:
-    from fsspec.callbacks import Callback
-
-    class Watcher(Callback):  # type: ignore[misc]
-        def relative_update(self, inc: int = 1) -> None:
-            super().relative_update(inc)
-            progress.advance(inc)
-            if most_bytes is not None and self.value > most_bytes:
-                raise ChecksumError(f"the file has more than the {most_bytes:,} bytes that it may have")
-
-    return Watcher()
+def _copy(source: Path, store: Any, place: str) -> None:
+    with source.open("rb") as file, store.open(place, "wb") as remote:
+        while piece := file.read(PIECE):
+            remote.write(piece)
+            progress.advance(len(piece))

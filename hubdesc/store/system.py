@@ -14,6 +14,10 @@ from collections.abc import Iterator
 from io import BufferedReader
 from pathlib import Path
 
+from hubdesc.store.parts import in_parts
+
+REPLACES_OPEN_FILES = sys.platform != "win32"
+
 # A file's times move in ticks, so one that changed within the last tick could change again unseen.
 _TICK_NS = 20_000_000
 _SECONDS_FOR_OPEN_FILES = 10.0
@@ -70,7 +74,7 @@ def read_at(file: BufferedReader, memory: memoryview, offset: int) -> int:
 
 def replace(source: Path, target: Path) -> None:
     """Rename over a file. Windows refuses while a reader or a virus scanner has either open."""
-    deadline = time.monotonic() + _SECONDS_FOR_OPEN_FILES * (sys.platform == "win32")
+    deadline = time.monotonic() + (0 if REPLACES_OPEN_FILES else _SECONDS_FOR_OPEN_FILES)
     while True:
         try:
             return os.replace(source, target)
@@ -78,6 +82,19 @@ def replace(source: Path, target: Path) -> None:
             if time.monotonic() >= deadline:
                 raise
         time.sleep(0.01)
+
+
+def open_replaceable(path: Path) -> BufferedReader:
+    """Open a file for long, without standing in a writer's way."""
+    if REPLACES_OPEN_FILES:
+        return path.open("rb")
+
+    def read(start: int, end: int) -> bytes:
+        with path.open("rb") as file:
+            file.seek(start)
+            return file.read(end - start)
+
+    return in_parts(path.stat().st_size, read)
 
 
 def fingerprint(path: Path) -> tuple[int, ...] | None:

@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
-import atexit
 import copy
 import functools
 import os
 import shutil
 import tempfile
+from collections.abc import Collection
 from pathlib import Path
 
+from blake3 import blake3
+
 from hubdesc.descriptor.manifest import FileEntry
-from hubdesc.store.files import files_under, naming, regular_file_status
+from hubdesc.store.files import digest_of, files_under, naming, regular_file_status
 from hubdesc.store.layout import is_clutter
+from hubdesc.store.scratch import Scratch
+
+_GIT = ".git"
 
 
 class Tree:
@@ -23,12 +28,16 @@ class Tree:
     """
 
     is_archive = False  # its folders cannot be named in a location
-    not_found_note = ""
 
     def __init__(self, root: Path, label: str, entry: str = "") -> None:
         self.root = root
         self.label = label
         self.entry = entry
+
+    @property
+    def not_found_note(self) -> str:
+        """What the store said of the files that it lacks, to follow "not found"."""
+        return ""
 
     def names(self) -> list[str]:
         """What lies at the top, sorted; a folder's name ends in "/". A web server lists nothing."""
@@ -38,8 +47,8 @@ class Tree:
             )
 
     def paths(self) -> list[str]:
-        """Every file, at any depth."""
-        return files_under(self.root)
+        """Every file, at any depth, but Git's own."""
+        return files_under(self.root, skipped=[_GIT])
 
     def fetch(self, path: str, expected: FileEntry | None = None) -> Path:
         """Where the file is on this machine. Nothing is there if the tree lacks it."""
@@ -58,6 +67,10 @@ class Tree:
         with naming(self.name_of(path)), self.fetch(path).open("rb") as file:
             return file.read(count)
 
+    def lasting(self, paths: Collection[str]) -> Path:
+        """A folder in which these files stay when the tree is dropped."""
+        return self.root
+
     def below(self, folder: str) -> Tree:
         tree = copy.copy(self)
         tree.root, tree.label, tree.entry = self.root / folder, self.name_of(folder), ""
@@ -70,18 +83,65 @@ class Tree:
         return self.label if path == self.entry else self.label.removesuffix(self.entry) + path
 
 
-def temporary_folder() -> Path:
-    """It lasts as long as the process, as a module's asset paths must."""
-    return Path(tempfile.mkdtemp(dir=_temporary_root(os.getpid())))
+class Landing:
+    """Where fetched files come to lie: in a folder, or in scratch space that goes with the last tree."""
+
+    def __init__(self, folder: Path | None = None) -> None:
+        self._folder = folder
+
+    @functools.cached_property
+    def _scratch(self) -> Scratch:
+        return Scratch()
+
+    def new_folder(self) -> Path:
+        folder = Path(self._folder or self._scratch.path, os.urandom(4).hex())
+        folder.mkdir(parents=True)
+        return folder
+
+    def supply(self, entry: FileEntry, target: Path) -> bool:
+        """Put the file there, if this machine has it already."""
+        return False
+
+    def begun(self, entry: FileEntry) -> Path | None:
+        """Where a download of the file can wait for a later load, if this one does not finish it."""
+        return None
+
+
+class FilledTree(Tree):
+    """A folder in a landing. `top` is all of it, also for a tree `below` it."""
+
+    def __init__(self, landing: Landing, label: str, entry: str = "") -> None:
+        super().__init__(landing.new_folder(), label, entry)
+        self.top, self._landing, self._prefix = self.root, landing, ""
+        self._lasting: dict[tuple[str, ...], Path] = {}
+
+    def _all_paths(self) -> list[str]:
+        return files_under(self.root)
+
+    def paths(self) -> list[str]:
+        return [path for path in self._all_paths() if _GIT not in path.split("/")]
+
+    def lasting(self, paths: Collection[str]) -> Path:
+        """Copies that stay until the process ends. Loading the same files again adds none."""
+        key = self._prefix, *sorted(paths)
+        if paths and key not in self._lasting:
+            marks = [(path, digest_of(self.fetch(path))) for path in sorted(paths)]
+            folder = _lasting_space(os.getpid(), tempfile.gettempdir()).path
+            folder /= blake3(repr(marks).encode()).hexdigest(8)
+            for path, digest in marks:
+                if not (folder / path).is_file() or digest_of(folder / path) != digest:
+                    (folder / path).parent.mkdir(parents=True, exist_ok=True)
+                    os.replace(shutil.copyfile(self.fetch(path), folder / os.urandom(8).hex()), folder / path)
+            self._lasting[key] = folder
+        return self._lasting.get(key, self.root)
+
+    def below(self, folder: str) -> Tree:
+        tree = super().below(folder)
+        assert isinstance(tree, FilledTree)
+        tree._prefix = f"{self._prefix}{folder}/"
+        return tree
 
 
 @functools.cache
-def _temporary_root(owner: int) -> str:
-    root = tempfile.mkdtemp(prefix="hubdesc-")
-
-    @atexit.register
-    def remove() -> None:
-        if os.getpid() == owner:  # not when a forked child exits
-            shutil.rmtree(root, ignore_errors=True)
-
-    return root
+def _lasting_space(process: int, parent: str) -> Scratch:
+    return Scratch()

@@ -42,21 +42,6 @@ def test_nothing_but_a_module_is_overwritten(tmp_path, module):
     assert files_in(tmp_path) == before
 
 
-def test_a_write_removes_its_own_unlisted_files_and_no_others(tmp_path, module):
-    folder, outside = write_version(tmp_path / "module", 1), tmp_path / "outside"
-    kept = {"README.md": b"a", "weights-mine.safetensors": b"b", "assets/x": b"c", "assets-notes/y": b"d"}
-    for name, content in {**kept, "weights-deadbeef.safetensors": b"", "graph-deadbeef/x": b""}.items():
-        (folder / name).parent.mkdir(exist_ok=True)
-        (folder / name).write_bytes(content)
-    outside.mkdir()
-    (outside / "x").write_text("mine")
-    (folder / "assets-0badc0de").symlink_to(outside)
-    (folder / next(module._contents.tree.root.glob("assets-*")).name).symlink_to(outside)
-    module.save(folder, overwrite=True)
-    assert files_in(folder) == files_in(module._folder.root) | kept
-    assert files_in(outside) == {"x": b"mine"}
-
-
 def test_everything_is_flushed_before_the_commit(tmp_path, monkeypatch):
     flushed, fsync, replace, at_commit = [], os.fsync, os.replace, []
 

@@ -9,7 +9,7 @@ import fsspec
 import pytest
 
 import hubdesc
-from hubdesc.store import remote_files
+from hubdesc.store import locks, remote_files
 from tests.building import files_in, flip, sample, version_of, write_version
 
 
@@ -63,15 +63,15 @@ def test_in_a_store_only_a_module_is_overwritten(tmp_path):
 
 
 def test_an_upload_that_fails_leaves_the_old_module(tmp_path, monkeypatch):
-    url, upload = write_version(f"memory://{tmp_path}", 1), remote_files.RemoteFiles.upload
+    url, upload = write_version(f"memory://{tmp_path}", 1), remote_files.RemoteFiles.put
 
-    def fail_at_the_asset(self, source, path):
+    def fail_at_the_asset(self, source, path, **details):
         if path.startswith("assets-"):
             raise ConnectionError("lost")
-        upload(self, source, path)
+        upload(self, source, path, **details)
 
     with monkeypatch.context() as patch, pytest.raises(hubdesc.StorageError, match="lost"):
-        patch.setattr(remote_files.RemoteFiles, "upload", fail_at_the_asset)
+        patch.setattr(remote_files.RemoteFiles, "put", fail_at_the_asset)
         write_version(url, 2)
     assert version_of(hubdesc.load(url)) == 1
     write_version(url, 3)
@@ -79,7 +79,7 @@ def test_an_upload_that_fails_leaves_the_old_module(tmp_path, monkeypatch):
 
 
 def test_a_killed_writers_lock_runs_out(tmp_path, monkeypatch):
-    monkeypatch.setattr(remote_files, "HEARTBEAT_SECONDS", 0.02)
+    monkeypatch.setattr(locks, "HEARTBEAT_SECONDS", 0.02)
     fsspec.filesystem("memory").pipe_file(f"{tmp_path}/.hubdesc-lock", b"stale")
     assert version_of(hubdesc.load(write_version(f"memory://{tmp_path}", 1))) == 1
 

@@ -1,0 +1,102 @@
+"""Replacing one file atomically: an archive, a bare descriptor or an export."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from hubdesc.errors import DecodeError, ExistsError, NotFoundError, UsageError
+from hubdesc.store import archives, committing, packing, progress, system
+from hubdesc.store.committing import Sign
+from hubdesc.store.layout import LOCK, STAGING, Change, Layout, Stage
+from hubdesc.store.stores import Guard, Store
+from hubdesc.store.trees import Landing
+
+_LONGEST_NAME = 48
+
+
+@contextlib.contextmanager
+def _replacing(store: Store, name: str) -> Iterator[tuple[Path, bool]]:
+    """Gives the path at which to make the new file, and whether there is an old one."""
+    mark = name[-_LONGEST_NAME:]
+    with store.locked(f"{LOCK}-{mark}") as lock, store.workspace(f"{STAGING}-{mark}") as work:
+        if lock.was_abandoned:
+            store.discard_unfinished([name])
+        guard, new = Guard(lock, store.version(name)), work / "new"
+        yield new, guard.version is not None
+        if not new.exists():
+            return
+        progress.begin("Storing", new.stat().st_size)
+        if store.commits_at_once:
+            store.commit({name: new}, ())
+        else:
+            system.flush(new)
+            store.put(new, name, guard=guard)
+            store.flush()
+
+
+def write_file(store: Store, name: str, fill: Callable[[Path], None], overwrite: bool) -> None:
+    with _replacing(store, name) as (new, exists):
+        if exists and not overwrite:
+            raise ExistsError("a file is already here", hint="Pass overwrite=True to replace it.")
+        fill(new)
+
+
+def write_archive(store: Store, name: str, layout: Layout, stage: Stage, overwrite: bool) -> None:
+    with _replacing(store, name) as (new, exists):
+        if exists and not overwrite:
+            raise ExistsError("a file is already here", hint="Pass overwrite=True to replace a module.")
+        old, was_signed = _look_into(store, name, layout, new.parent) if exists else (None, False)
+        (folder := new.with_name("module")).mkdir()
+        stage(folder)
+        is_signed = (folder / layout.signature).exists()
+        packing.pack(folder, new, packing.kind_named_by(name), first=(layout.index, layout.signature))
+        is_same = old == (folder / layout.index).read_bytes()
+    if was_signed and not is_signed:
+        committing.warn_of_lost_signature(store.label, layout, has_changed=not is_same)
+
+
+def _look_into(store: Store, name: str, layout: Layout, work: Path) -> tuple[bytes, bool]:
+    """The index of an archive that may be replaced, and whether it has a signature."""
+    try:
+        with store.opened(name, work) as file:
+            if not archives.kind_of(file.peek(archives.HEAD)):
+                raise DecodeError("it is no archive")
+            tree = archives.ArchiveTree(file, Landing(work), store.label, lazily=True)
+            index = tree.fetch(layout.index).read_bytes() if tree.size(layout.index) else b""
+            if layout.is_index(index):
+                return index, tree.has_near_the_start(layout.signature)
+            committing.check_unprotected(layout, tree.names())
+    except DecodeError as error:
+        raise ExistsError(f"a file that is not a module is here ({error.problem})") from error
+    raise ExistsError("something that is not a hubdesc module is here", hint="Choose another path.")
+
+
+def edit(store: Store, name: str, layout: Layout, change: Change, sign: Sign | None) -> None:
+    """An archive keeps its kind, its top folder and its other files."""
+    with _replacing(store, name) as (new, exists):
+        if not exists:
+            raise NotFoundError("there is no such folder or file")
+        old = store.local_copy(name, new.parent)
+        if not (kind := archives.kind_of_file(old)):
+            if sign:
+                raise UsageError("a descriptor by itself cannot be signed", hint="Give the module.")
+            new.write_bytes(change(old.read_bytes()))
+            return
+        tree = archives.ArchiveTree(old.open("rb"), Landing(new.parent), store.label, lazily=False)
+        if tree.size(layout.index) is None:
+            raise NotFoundError(f"this is no module: {layout.index} is missing")
+        index, signature = tree.fetch(layout.index), tree.fetch(layout.signature)
+        before = index.read_bytes()
+        after = change(before)
+        if after == before and not sign:
+            return
+        index.write_bytes(after)
+        unsigns = signature.exists() and not sign
+        signature.unlink(missing_ok=True)
+        if sign:
+            signature.write_bytes(sign(after))
+        packing.pack(tree.top, new, kind, first=(layout.index, layout.signature))
+    if unsigns:
+        committing.warn_of_lost_signature(store.label, layout)

@@ -1,0 +1,103 @@
+"""Files on a web server, which can only be read."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import re
+from collections.abc import Iterator
+from typing import Any
+from urllib.parse import quote, urlsplit, urlunsplit
+
+from hubdesc.errors import HubDescError, NotFoundError
+from hubdesc.store.transfers import PIECE, Reply, UrlReader
+
+# A download may take any time, as long as something comes.
+SILENCE_SECONDS = 60.0
+_RANGE = re.compile(r"bytes (\d+)-\d+/(\d+)")
+_AS_TYPED = "!#$%&'()*+,/:;=?@[]~"  # a signature holds only for the very bytes that were signed
+
+
+class WebFiles(UrlReader):
+    def is_top(self) -> bool:
+        return not urlsplit(self.url).path.strip("/")
+
+    def _address(self, path: str) -> Any:
+        import yarl
+
+        parts = urlsplit(self.url)
+        place = re.sub(r"%(?![0-9A-Fa-f]{2})", "%25", quote(parts.path, _AS_TYPED))
+        if path:
+            place = f"{place.rstrip('/')}/{quote(path)}"
+        site = str(yarl.URL(f"{parts.scheme}://{parts.netloc}")).rstrip("/")
+        return yarl.URL(site + urlunsplit(("", "", place, quote(parts.query, _AS_TYPED), "")), encoded=True)
+
+    def _client(self) -> Any:
+        import aiohttp
+        import fsspec
+
+        client = {
+            "trust_env": True,  # HTTP_PROXY and its kin
+            "requote_redirect_url": False,
+            "timeout": aiohttp.ClientTimeout(sock_connect=SILENCE_SECONDS, sock_read=SILENCE_SECONDS),
+            **fsspec.config.conf.get("http", {}).get("client_kwargs", {}),
+            **self.options.get("client_kwargs", {}),
+        }
+        return fsspec.filesystem("http", **{**self.options, "client_kwargs": client})
+
+    @contextlib.contextmanager
+    def _get(self, path: str, start: int, end: int | None, version: str | None) -> Iterator[Reply]:
+        from fsspec.asyn import sync
+
+        client = self._client()
+
+        async def request(is_ranged: bool) -> Any:
+            headers = {**client.kwargs.get("headers", {}), "Accept-Encoding": "identity"}
+            if is_ranged:
+                headers["Range"] = f"bytes={start}-{'' if end is None else end - 1}"
+                headers |= {"If-Range": version} if version else {}
+            session = await client.set_session()
+            response = await session.get(self._address(path), **{**client.kwargs, "headers": headers})
+            # A part of what is compressed on the way cannot be unpacked.
+            if is_ranged and (response.status == 416 or (response.status == 206 and _is_encoded(response))):
+                response.close()
+                return await request(is_ranged=False)
+            if response.status in (404, 410):
+                response.close()
+                raise NotFoundError(f"not found: {response.status}")
+            response.raise_for_status()
+            return response
+
+        response = sync(client.loop, request, start > 0 or end is not None)
+        try:
+            pieces = iter(lambda: sync(client.loop, response.content.read, PIECE), b"")
+            if _is_encoded(response):  # its length is that of other bytes
+                yield Reply(pieces, 0)
+            elif response.status != 206:
+                yield Reply(pieces, 0, response.content_length, _version(response))
+            elif (part := _RANGE.fullmatch(response.headers.get("Content-Range", ""))) and int(
+                part[1]
+            ) <= start:
+                yield Reply(pieces, int(part[1]), int(part[2]), _version(response), is_part=True)
+            else:
+                raise ValueError("the server sent another part of the file than was asked for")
+        finally:
+            client.loop.call_soon_threadsafe(response.release)
+
+    def _passes(self, error: BaseException) -> bool:
+        import aiohttp
+
+        broken = aiohttp.ClientConnectionError | aiohttp.ClientPayloadError | asyncio.TimeoutError
+        is_lasting = isinstance(error, aiohttp.ClientSSLError | HubDescError)
+        return not is_lasting and (isinstance(error, broken) or super()._passes(error))
+
+
+def _is_encoded(response: Any) -> bool:
+    return response.headers.get("Content-Encoding", "").lower() not in ("", "identity")
+
+
+def _version(response: Any) -> str | None:
+    """What `If-Range` takes."""
+    tag = response.headers.get("ETag")
+    version: str | None = tag if tag and not tag.startswith("W/") else response.headers.get("Last-Modified")
+    return version

@@ -5,20 +5,27 @@ from __future__ import annotations
 import functools
 import inspect
 import keyword
-from collections.abc import Callable, Mapping, Sequence
-from types import MethodType
+import sys
+from collections.abc import Callable, Mapping
+from types import FrameType, MethodType
 from typing import Any
 
 import numpy as np
 import paddle
 
 from hubdesc.descriptor.specs import Signature, TensorSpec
-from hubdesc.errors import MissingKeyError, UsageError, bullets, suggest, warn
+from hubdesc.errors import MissingKeyError, UsageError, warn
+from hubdesc.graphs.binding import Takes, argument_labels, bind, label
 from hubdesc.live.compat import Tensor
 from hubdesc.live.compat.tracing import keep_failing_program
 from hubdesc.live.stored_layer import StoredLayer
 from hubdesc.live.tensors import dtype_name, to_tensor
+from hubdesc.programs.pir.program import Structure, filled
 from hubdesc.ragged import Ragged
+
+_NO_SIGNATURE = Signature()
+_CALLERS_SEARCHED = 12
+_LEARNING = ("float", "bfloat", "complex")
 
 
 class _Forward:
@@ -31,8 +38,9 @@ class _Forward:
     def __get__(self, layer: GraphLayer | None, owner: type | None = None) -> Callable[..., Any]:
         if layer is None:
             return GraphLayer._call
-        inputs = layer.origin.signatures.get(layer._default_signature(), Signature()).inputs
-        return MethodType(_forward_taking(tuple(map(_label, inputs))), layer)
+        default = layer._default_signature()
+        inputs = layer.origin.signatures.get(default, _NO_SIGNATURE).inputs
+        return MethodType(_forward_taking(tuple(argument_labels(inputs, layer._takes(default)))), layer)
 
 
 @functools.lru_cache(maxsize=256)
@@ -56,6 +64,26 @@ class GraphLayer(StoredLayer):
 
     _takes_lod = False  # whether a Ragged is welcome, even where none is needed
     _sizes_are_traced = True  # whether a fixed size may have become a constant of the graph
+    _is_structured = False
+    _may_warn_of_mode = True
+    training = False  # `start` leaves the layer without a mode of its own, until train() or eval() sets one
+
+    def start(self, structured: bool) -> None:
+        """The last step of loading: eval mode, and no gradient for what cannot be trained."""
+        for name, spec in self.origin.params.items():
+            if "trainable" in spec.unrecorded:
+                tensor = self.tensor(name)
+                tensor.trainable = name not in self.statistic_names and spec.dtype.startswith(_LEARNING)
+        self._is_structured = structured
+        self.eval()
+        del self.training
+
+    def _takes(self, signature: str) -> Takes:
+        return None
+
+    def _returns(self, signature: str) -> Structure:
+        """The structure of the outputs in the present mode, if the graph records one."""
+        return None
 
     def _run(self, signature: str, inputs: list[Any]) -> list[Any]:
         """The signature's outputs for its checked inputs; each is a Tensor or a Ragged of one."""
@@ -66,15 +94,40 @@ class GraphLayer(StoredLayer):
 
     def _call(self, /, *inputs: Any, signature: str | None = None, **named: Any) -> Any:
         """Run a signature on inputs given by position or alias. Several outputs come as a tuple."""
+        if self._may_warn_of_mode and "training" not in vars(self):
+            self._warn_inside_a_training_model()
         try:
             signature = self._choose(signature)
             specs = self.origin.signatures[signature].inputs
-            given = zip(specs, _bind(signature, specs, inputs, named), strict=True)
+            given = zip(specs, bind(signature, specs, self._takes(signature), inputs, named), strict=True)
             outputs = self._run(signature, [self._checked(signature, *pair) for pair in given])
         except Exception:
             keep_failing_program()
             raise
+        if self._is_structured and (structure := self._returns(signature)) is not None:
+            return filled(structure, outputs.__getitem__)
+        if self._is_structured:
+            aliases = [spec.alias for spec in self.origin.signatures[signature].outputs]
+            if all(aliases) and len(set(aliases)) == len(aliases) == len(outputs):
+                return dict(zip(aliases, outputs, strict=True))
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+    def _warn_inside_a_training_model(self) -> None:
+        """A Layer does not know its parent, but the parent is among its callers."""
+        frame: FrameType | None = sys._getframe()
+        for _ in range(_CALLERS_SEARCHED):
+            frame = frame.f_back if frame else None
+            is_method = frame is not None and frame.f_code.co_varnames[:1] == ("self",)
+            caller = frame.f_locals.get("self") if frame and is_method else None
+            if isinstance(caller, paddle.nn.Layer) and caller.training:
+                self._may_warn_of_mode = False
+                if any(layer is self for layer in caller.sublayers()):
+                    warn(
+                        f"a layer from to_layer() is still in eval mode, inside a {type(caller).__name__} in "
+                        "train mode, so its dropout is off and its norms hold their statistics. Call the "
+                        "model's train() or eval(), or the layer's eval() to keep it so"
+                    )
+                return
 
     def _default_signature(self) -> str:
         known = self.origin.signatures
@@ -92,7 +145,7 @@ class GraphLayer(StoredLayer):
         return name
 
     def _checked(self, signature: str, spec: TensorSpec, value: Any) -> Any:
-        what = f"the input {_label(spec)!r} of {signature!r}"
+        what = f"the input {label(spec)!r} of {signature!r}"
         if isinstance(value, Ragged):
             if not self._takes_lod:
                 raise UsageError(f"{what} takes a plain tensor, not a Ragged", hint="Pad the sequences.")
@@ -135,31 +188,3 @@ class GraphLayer(StoredLayer):
 
 def _choices(signatures: Mapping[str, object]) -> str:
     return f"Pass signature= one of {list(signatures)}."
-
-
-def _label(spec: TensorSpec) -> str:
-    return spec.alias or spec.name
-
-
-def _bind(
-    signature: str, specs: Sequence[TensorSpec], inputs: Sequence[Any], named: Mapping[str, Any]
-) -> Sequence[Any]:
-    if not named and len(inputs) == len(specs):
-        return inputs
-    labels = [_label(spec) for spec in specs]
-    places = {spec.name: i for i, spec in enumerate(specs)} | {label: i for i, label in enumerate(labels)}
-    given = dict(enumerate(inputs))
-    problems = [f"{len(inputs)} inputs were given by position"] if len(inputs) > len(specs) else []
-    hint = None
-    for name, value in named.items():
-        if name not in places:
-            problems.append(f"it has no input {name!r}")
-            hint = hint or suggest(name, places)
-        elif places[name] in given:
-            problems.append(f"{name!r} was given twice")
-        else:
-            given[places[name]] = value
-    problems += [f"{label!r} is missing" for i, label in enumerate(labels) if i not in given]
-    if problems:
-        raise UsageError(f"the signature {signature!r} takes {labels}, but:{bullets(problems)}", hint=hint)
-    return [given[i] for i in range(len(specs))]

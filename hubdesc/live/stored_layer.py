@@ -11,14 +11,16 @@ from hubdesc.descriptor.patterns import statistics
 from hubdesc.descriptor.specs import ModuleDesc, stored_tensors
 from hubdesc.errors import EncodeError, bullets
 from hubdesc.live import compat
-from hubdesc.live.applying import apply
+from hubdesc.live.applying import apply_to_view
 from hubdesc.live.compat import Tensor
-from hubdesc.live.models import GraphFlags
+from hubdesc.live.compat.operators import NormsSpared
+from hubdesc.live.models import GraphFlags, open_model
 from hubdesc.live.tensors import Array, dtype_name, to_tensor
+from hubdesc.programs.internal_names import renumbered
 from hubdesc.values.registry import Registry
 
 
-class StoredLayer(paddle.nn.Layer, GraphFlags):
+class StoredLayer(NormsSpared, paddle.nn.Layer, GraphFlags):
     """Its tensors sit side by side under the descriptor's names: a name from a file is no path."""
 
     def __init__(
@@ -28,7 +30,9 @@ class StoredLayer(paddle.nn.Layer, GraphFlags):
         graph: StoredGraph,
         assets: Mapping[str, bytes],
         registry: Registry | None,
+        internal_names: Mapping[str, str] | None = None,
     ) -> None:
+        """A parameter is named after its entry in `internal_names` or the descriptor's, or its own name."""
         super().__init__()
         self.origin = desc
         self.origin_graph = graph
@@ -49,7 +53,11 @@ class StoredLayer(paddle.nn.Layer, GraphFlags):
             (parameters if first in desc.params else buffers)[name] = made[first]
             if first not in desc.params and not desc.variables[first].persistable:
                 non_persistable.add(name)
-        apply(desc, self, registry=registry)
+        known = {**desc.internal_names, **(internal_names or {})}
+        sources = {name: known.get(name, name) for name in desc.params if name not in desc.ties}
+        for name, fresh in renumbered(sources, paddle.utils.unique_name.generate).items():
+            made[name].name = fresh
+        apply_to_view(desc, open_model(self), True, registry)
 
     def tensor(self, name: str) -> Tensor:
         parameters, buffers, _, _ = compat.slots(self)

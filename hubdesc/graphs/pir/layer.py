@@ -2,26 +2,37 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import paddle
 
 from hubdesc.descriptor.graph import StoredGraph
-from hubdesc.descriptor.specs import ModuleDesc, stored_tensors
-from hubdesc.errors import DecodeError, UnsupportedError, bullets
+from hubdesc.descriptor.specs import ModuleDesc
+from hubdesc.errors import UnsupportedError, UsageError, bullets
+from hubdesc.graphs.binding import Takes
 from hubdesc.graphs.layer import GraphLayer
 from hubdesc.graphs.pir.replay import Replay
+from hubdesc.live.compat.operators import set_plainly
 from hubdesc.live.tensors import Array
-from hubdesc.programs.pir.codec import PART, read_programs
-from hubdesc.programs.pir.program import Program, Programs, all_steps, slots_in
-from hubdesc.programs.pir.support import unlisted_operators
+from hubdesc.programs.pir.codec import PART, read_graph, write_graph
+from hubdesc.programs.pir.dropouts import Rate, rates, with_rates
+from hubdesc.programs.pir.norms import norm_tensors, statistic_names, with_statistics_held
+from hubdesc.programs.pir.program import Graph, Structure
+from hubdesc.programs.pir.support import check_fit, unlisted_operators
 from hubdesc.values.registry import Registry
 
 
 class PirLayer(GraphLayer):
-    """Each signature has a program for each mode. `self.training` chooses between them."""
+    """Each signature has a program for each mode. `self.training` chooses between them.
+
+    For an export, `dropouts` lists a `paddle.nn.Dropout` for each dropout of the graph, in its order.
+    """
+
+    _graph: Graph
+    _stored_rates: list[Rate]
+    _replays: dict[tuple[str, str], tuple[object, Replay]]  # with the settings that each was made for
 
     def __init__(
         self,
@@ -31,32 +42,86 @@ class PirLayer(GraphLayer):
         assets: Mapping[str, bytes],
         registry: Registry | None,
     ) -> None:
-        programs = read_programs(graph)
-        if refused := unlisted_operators(programs):
+        parsed = read_graph(graph)
+        if refused := unlisted_operators(parsed.programs):
             raise UnsupportedError(
                 f"the graph uses operators that hubdesc does not run:{bullets(refused)}",
                 features=refused,
                 file=PART,
                 hint="restore() loads the weights into a class of your own without running the graph.",
             )
-        if problems := list(dict.fromkeys(_misfits(programs, desc))):
-            raise DecodeError(f"the graph does not fit the descriptor:{bullets(problems)}", file=PART)
-        super().__init__(desc, weights, graph, assets, registry)
-        self._replays = {
-            (signature, mode): Replay(program)
-            for signature, modes in programs.items()
-            for mode, program in modes.items()
+        check_fit(parsed.programs, desc)
+        norms = norm_tensors(parsed.programs)
+        names = {} if parsed.is_export else {**_names_by_use(desc, norms), **parsed.internal_names}
+        super().__init__(desc, weights, graph, assets, registry, names)
+        self.norm_tensors = norms
+        self.statistic_names |= statistic_names(parsed.programs)
+        stored_rates = rates(parsed)
+        set_plainly(self, _graph=parsed, _stored_rates=stored_rates, _replays={})
+        if parsed.is_export:
+            dropouts = paddle.nn.LayerList(map(_dropout, stored_rates))
+            set_plainly(self, dropouts=self.add_sublayer("dropouts", dropouts))
+        for signature, modes in parsed.programs.items():
+            for mode, program in modes.items():
+                self._replays[signature, mode] = ((), ()), Replay(program)
+
+    def current_graph(self) -> StoredGraph:
+        changed = self._changed_rates(with_modes=False)
+        if not changed:
+            return self.origin_graph
+        programs = {
+            signature: {mode: with_rates(program, changed) for mode, program in modes.items()}
+            for signature, modes in self._graph.programs.items()
         }
-        moved = (_statistics(program) for modes in programs.values() for program in modes.values())
-        self.statistic_names = self.statistic_names.union(*moved)
+        return write_graph(replace(self._graph, programs=programs))
+
+    def _takes(self, signature: str) -> Takes:
+        modes = self._graph.programs.get(signature)
+        return modes["eval"].takes if modes else None
+
+    def _returns(self, signature: str) -> Structure:
+        return self._graph.programs[signature][self._mode()].returns
+
+    def _mode(self) -> str:
+        return "train" if self.training else "eval"
 
     def _run(self, signature: str, inputs: list[Any]) -> list[Any]:
-        replay = self._replays[signature, "train" if self.training else "eval"]
+        replay = self._replay(signature, self._mode())
         outputs = replay(inputs, self.tensor)
         if paddle.in_dynamic_mode():
             for name in replay.program.updates:
                 self._follow_shape(name)
         return outputs
+
+    def _replay(self, signature: str, mode: str) -> Replay:
+        program = self._graph.programs[signature][mode]
+        if program.refusal:
+            raise UsageError(
+                f"the model that was saved does not run in {mode} mode on these inputs: {program.refusal}",
+                hint="Call eval(), or cut it earlier with to_layer(outputs=).",
+            )
+        held = self.use_global_stats if mode == "train" else {}
+        changed = self._changed_rates(with_modes=True)
+        settings = held or (), changed
+        if self._replays[signature, mode][0] != settings:
+            adjusted = with_statistics_held(with_rates(program, changed), held)
+            self._replays[signature, mode] = settings, Replay(adjusted)
+        return self._replays[signature, mode][1]
+
+    def _changed_rates(self, with_modes: bool) -> Sequence[Rate]:
+        """The settings of all the dropouts, if the user has changed any."""
+        if not self._stored_rates:
+            return ()
+        if len(self.dropouts) != len(self._stored_rates) or not all(map(_is_plain_dropout, self.dropouts)):
+            raise UsageError(
+                f"dropouts must hold {len(self._stored_rates)} of paddle.nn.Dropout, each without an axis",
+                hint="To switch one off, set its p to 0.",
+            )
+        now = [
+            Rate(float(d.p), d.mode, d.training if with_modes and d.training != self.training else None)
+            for d in self.dropouts
+        ]
+        return () if now == self._stored_rates else now
 
     def _follow_shape(self, name: str) -> None:
         """A buffer that holds the last batch changes its shape, and must still be saved."""
@@ -67,23 +132,17 @@ class PirLayer(GraphLayer):
             self.origin = replace(self.origin, variables={**self.origin.variables, **resized})
 
 
-def _misfits(programs: Programs, desc: ModuleDesc) -> Iterator[str]:
-    stored = stored_tensors(desc)
-    for name, signature in desc.signatures.items():
-        if name not in programs:
-            yield f"it lacks the signature {name!r}"
-            continue
-        if len(programs[name]["eval"].body.outputs) != len(signature.outputs):
-            yield f"{name!r} does not have {len(signature.outputs)} outputs"
-        for program in programs[name].values():
-            if len(program.body.inputs) != len(signature.inputs):
-                yield f"{name!r} does not have {len(signature.inputs)} inputs"
-            yield from (
-                f"it reads {key!r}, which is not stored" for key in program.tensors if key not in stored
-            )
+def _names_by_use(desc: ModuleDesc, norms: Mapping[str, str]) -> dict[str, str]:
+    """For a graph that does not record Paddle's names: what a decay rule looks for in them."""
+    return {
+        name: f"{norms.get(name, 'param')}_0.{'b' if 'bias' in name.rpartition('.')[2] else 'w'}_0"
+        for name in desc.params
+    }
 
 
-def _statistics(program: Program) -> set[str]:
-    steps = (step for step in all_steps(program.body) if step.operator == "batch_norm")
-    slots = set(slots_in(step.arguments[name] for step in steps for name in ("mean", "variance")))
-    return {name for name, slot in program.tensors.items() if slot in slots}
+def _dropout(rate: Rate) -> paddle.nn.Dropout:
+    return paddle.nn.Dropout(rate.p, mode=rate.mode)
+
+
+def _is_plain_dropout(layer: Any) -> bool:
+    return type(layer) is paddle.nn.Dropout and layer.axis is None and 0 <= layer.p <= 1

@@ -7,18 +7,18 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import paddle
 
 from hubdesc.errors import HubDescError, UnsupportedError, UsageError
-from hubdesc.graphs.pir.own_steps import OWN_STEPS
-from hubdesc.live import compat
-from hubdesc.live.tensors import dtype_name
-from hubdesc.programs.pir.operators import OPERATORS, PADDLE_OPERATORS, Kind
+from hubdesc.graphs.pir.adapter import function_for
+from hubdesc.live.compat.operators import operator_dtype
+from hubdesc.programs.pir.operators import OPERATORS, Kind
 from hubdesc.programs.pir.program import Block, Program, Slot, Step, all_steps, slots_in, slots_read
+from hubdesc.programs.pir.pruning import without_dead_steps
 
-_PLACE = -1  # the slot of the current device; a program's own slots are never negative
 _Values = dict[int, Any]
 
 
@@ -26,15 +26,15 @@ class Replay:
     """A program with its operators looked up. It holds no tensor and never changes."""
 
     def __init__(self, program: Program) -> None:
+        self.program = program = without_dead_steps(replace(program, points={}))
         operators = {step.operator for step in all_steps(program.body)}
-        lacking = sorted(o for o in operators & PADDLE_OPERATORS.keys() if not compat.operator_function(o))
+        lacking = sorted(o for o in operators - _CONTROL.keys() if not function_for(o))
         if lacking:
             raise UnsupportedError(
                 f"the graph needs operators that Paddle {paddle.__version__} lacks: {', '.join(lacking)}",
                 features=lacking,
                 hint="Use the Paddle release that saved the module, or a later one.",
             )
-        self.program = program
         self._has_control_flow = any(
             o.startswith(("if", "while", "create_array", "assert")) for o in operators
         )
@@ -57,7 +57,6 @@ class Replay:
                 hint="Export the original model instead.",
             )
         values: _Values = {slot: tensor(name) for name, slot in program.tensors.items()}
-        values[_PLACE] = compat.current_place()
         for name in program.updates:  # backward may still need the value from before the update
             values[program.tensors[name]] = paddle.assign(tensor(name))
         results = self._body(values, inputs)
@@ -160,50 +159,21 @@ _READERS: dict[Kind, Callable[[Any, _Values], Any]] = {
 def _prepare(step: Step, released: tuple[int, ...]) -> _Call:
     arguments: list[Any] = []
     singles, others = [], []
-    for position, (name, kind) in enumerate(OPERATORS[step.operator].items()):
-        argument: Any = Slot(_PLACE) if kind is Kind.PLACE else step.arguments[name]
+    for position, (name, kind) in enumerate(OPERATORS[step.operator].arguments.items()):
+        argument: Any = step.arguments[name]
         if kind is Kind.DTYPE:
-            argument = compat.operator_dtype(argument)
+            argument = operator_dtype(argument)
         elif kind in _READERS and list(slots_in([argument])):
             others.append((position, functools.partial(_READERS[kind], argument)))
         elif isinstance(argument, Slot):
             singles.append((position, argument.index))
         arguments.append(list(argument) if isinstance(argument, tuple) else argument)
     blocks = tuple(map(_Runner, step.blocks))
-    function = _function(step.operator)
+    function = _CONTROL.get(step.operator) or function_for(step.operator)
+    assert function is not None
     return _Call(
         step.operator, function, arguments, tuple(singles), tuple(others), step.results, released, blocks
     )
-
-
-def _function(operator: str) -> Callable[..., Any]:
-    if operator not in PADDLE_OPERATORS:
-        return {**OWN_STEPS, "if": _branch, "while": _loop}[operator]
-    function = compat.operator_function(operator)
-    assert function is not None
-    if operator.endswith("_"):
-        return functools.partial(_on_a_copy, function)
-    if operator in ("argmax", "argmin"):
-        return functools.partial(_arg_extreme, paddle.argmax if operator == "argmax" else paddle.argmin)
-    return _batch_norm if operator == "batch_norm" else function
-
-
-def _on_a_copy(function: Callable[..., Any], target: Any, *arguments: Any) -> Any:
-    return function(paddle.assign(target), *arguments)
-
-
-def _arg_extreme(
-    function: Callable[..., Any], x: Any, axis: Any, keep: bool, flatten: bool, dtype: Any
-) -> Any:
-    # The private function's arguments differ between Paddle releases; the public one's do not.
-    return function(x, None if flatten else axis, keep, dtype_name(dtype))
-
-
-def _batch_norm(*arguments: Any) -> Any:
-    # Eager mode updates the running statistics under the plain name; a traced program needs the other.
-    function = compat.operator_function("batch_norm" if paddle.in_dynamic_mode() else "batch_norm_")
-    assert function is not None
-    return tuple(function(*arguments))
 
 
 def _branch(values: _Values, then: _Runner, otherwise: _Runner, condition: Any) -> tuple[Any, ...]:
@@ -214,3 +184,6 @@ def _loop(values: _Values, body: _Runner, condition: Any, carried: list[Any]) ->
     while condition:
         condition, *carried = body(values, carried)
     return tuple(carried)
+
+
+_CONTROL: dict[str, Callable[..., Any]] = {"if": _branch, "while": _loop}

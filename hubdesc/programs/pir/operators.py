@@ -1,7 +1,10 @@
-"""The Paddle operators that a stored graph may use. Nothing outside this table is ever called.
+"""The operators that a stored graph may use. Nothing outside these sets is ever called.
 
 Each computes tensors from tensors. Left out on purpose: whatever touches files, other processes or Python,
 and the operators that address memory by raw strides.
+
+A set lists operators, then the arguments that they share, each with its `Kind`, then the number of
+results if that is not one. A graph names each argument, so the order means nothing to it.
 """
 
 from __future__ import annotations
@@ -9,7 +12,16 @@ from __future__ import annotations
 import enum
 import re
 from collections.abc import Mapping
-from types import MappingProxyType
+from types import MappingProxyType, NoneType
+from typing import NamedTuple
+
+from hubdesc.programs.pir import set_1, set_2
+from hubdesc.programs.pir.program import Argument, Slot, Step
+
+DTYPES = frozenset(
+    {"bool", "uint8", "int8", "int16", "int32", "int64"}
+    | {"float16", "bfloat16", "float32", "float64", "complex64", "complex128"}
+)
 
 
 class Kind(enum.Enum):
@@ -28,260 +40,68 @@ class Kind(enum.Enum):
     NUMBER_OR_TENSOR = "scalar"
     INTS_OR_TENSORS = "sizes"
     DTYPE = "dtype"
-    PLACE = "place"  # never stored: a graph runs on the current device
 
 
-# Operators, then the arguments that they share, in the order of Paddle's C++ API. A test compares the two.
-_PADDLE_TABLE = """
-abs acos acosh angle as_complex as_real asin asinh assign atan atanh bernoulli bitwise_not ceil conj cos cosh
-    det digamma erf erfinv exp expm1 floor gammaln hardswish i0 i1 imag inverse is_empty isfinite isinf isnan
-    lgamma log log10 log1p log2 logical_not logsigmoid mean_all numel poisson real reciprocal relu relu6 rint
-    rsqrt sigmoid sign silu sin sinh slogdet softsign sqrt square squared_l2_norm swish tan tanh tanh_shrink
-    (x)
-accuracy (x, indices, label)
-add atan2 bitwise_and bitwise_or bitwise_xor bmm copysign divide dot elementwise_pow equal equal_all
-    floor_divide fmax fmin greater_equal greater_than heaviside kron less_equal less_than logical_and
-    logical_or logical_xor maximum minimum multiply not_equal remainder solve subtract trunc_divide (x, y)
-add_n meshgrid (inputs:list)
-addmm baddbmm (input, x, y, beta:float, alpha:float)
-affine_grid (input, output_shape:sizes, align_corners:bool)
-all amax amin any (x, axis:ints, keepdim:bool)
-allclose isclose (x, y, rtol:scalar, atol:scalar, equal_nan:bool)
-arange (start, end, step, dtype:dtype, place:place)
-argmax argmin (x, axis:scalar, keepdims:bool, flatten:bool, dtype:dtype)
-argsort (x, axis:int, descending:bool, stable:bool)
-assign_value_ (output, shape:ints, dtype:dtype, values:floats, place:place)
-batch_norm (x, mean, variance, scale:opt, bias:opt, is_test:bool, momentum:float, epsilon:float,
-    data_format:str, use_global_stats:bool, trainable_statistics:bool)
-bce_loss (input, label)
-bicubic_interp bilinear_interp linear_interp nearest_interp trilinear_interp (x, out_size:opt,
-    size_tensor:optlist, scale_tensor:opt, data_format:str, out_d:int, out_h:int, out_w:int, scale:floats,
-    interp_method:str, align_corners:bool, align_mode:int)
-bilinear (x, y, weight, bias:opt)
-bincount (x, weights:opt, minlength:scalar)
-binomial (count, prob)
-bitwise_left_shift bitwise_right_shift (x, y, is_arithmetic:bool)
-box_coder (prior_box, prior_box_var:opt, target_box, code_type:str, box_normalized:bool, axis:int,
-    variance:floats)
-broadcast_tensors (input:list)
-cast (x, dtype:dtype)
-celu elu (x, alpha:float)
-channel_shuffle (x, groups:int, data_format:str)
-cholesky (x, upper:bool)
-cholesky_solve (x, y, upper:bool)
-clip (x, min:scalar, max:scalar)
-clip_by_norm (x, max_norm:float)
-complex (real, imag)
-concat (x:list, axis:scalar)
-conv2d (input, filter, strides:ints, paddings:ints, padding_algorithm:str, dilations:ints, groups:int,
-    data_format:str)
-conv2d_transpose depthwise_conv2d_transpose (x, filter, strides:ints, paddings:ints, output_padding:ints,
-    output_size:sizes, padding_algorithm:str, groups:int, dilations:ints, data_format:str)
-conv3d depthwise_conv2d (input, filter, strides:ints, paddings:ints, padding_algorithm:str, groups:int,
-    dilations:ints, data_format:str)
-conv3d_transpose (x, filter, strides:ints, paddings:ints, output_padding:ints, output_size:ints,
-    padding_algorithm:str, groups:int, dilations:ints, data_format:str)
-crop (x, shape:sizes, offsets:sizes)
-cross (x, y, axis:int)
-cross_entropy_with_softmax (input, label, soft_label:bool, use_softmax:bool, numeric_stable_mode:bool,
-    ignore_index:int, axis:int)
-cummax cummin (x, axis:int, dtype:dtype)
-cumprod (x, dim:int, exclusive:bool, reverse:bool)
-cumsum (x, axis:scalar, flatten:bool, exclusive:bool, reverse:bool)
-deformable_conv (x, offset, filter, mask:opt, strides:ints, paddings:ints, dilations:ints,
-    deformable_groups:int, groups:int, im2col_step:int)
-depthwise_conv2d_bias (input, filter, bias:opt, strides:ints, paddings:ints, padding_algorithm:str,
-    groups:int, dilations:ints, data_format:str)
-diag (x, offset:int, padding_value:float)
-diag_embed (input, offset:int, dim1:int, dim2:int)
-diagonal trace (x, offset:int, axis1:int, axis2:int)
-dist (x, y, p:float)
-dropout (x, seed_tensor:opt, p:scalar, is_test:bool, mode:str, seed:int, fix_seed:bool)
-eigh (x, UPLO:str)
-einsum (x:list, equation:str)
-embedding (x, weight, padding_idx:int, sparse:bool)
-embedding_with_scaled_gradient (x, weight, padding_idx:int)
-empty (shape:sizes, dtype:dtype, place:place)
-empty_like (x, dtype:dtype, place:place)
-expand reshape (x, shape:sizes)
-expand_as (x, y:opt, target_shape:ints)
-exponential_ (x, lam:float)
-eye (num_rows:scalar, num_columns:scalar, dtype:dtype, place:place)
-fft_c2c (x, axes:ints, normalization:str, forward:bool)
-fft_c2r (x, axes:ints, normalization:str, forward:bool, last_dim_size:int)
-fft_r2c (x, axes:ints, normalization:str, forward:bool, onesided:bool)
-fill (x, value:scalar)
-fill_diagonal (x, value:float, offset:int, wrap:bool)
-fill_diagonal_tensor (x, y, offset:int, dim1:int, dim2:int)
-flatten (x, start_axis:int, stop_axis:int)
-flip (x, axis:ints)
-fold (x, output_sizes:ints, kernel_sizes:ints, strides:ints, paddings:ints, dilations:ints)
-frame (x, frame_length:int, hop_length:int, axis:int)
-frobenius_norm (x, axis:sizes, keep_dim:bool, reduce_all:bool)
-full (shape:sizes, value:scalar, dtype:dtype, place:place)
-full_batch_size_like (input, shape:ints, dtype:dtype, value:scalar, input_dim_idx:int, output_dim_idx:int,
-    place:place)
-full_int_array (value:ints, dtype:dtype, place:place)
-full_like (x, value:scalar, dtype:dtype, place:place)
-full_with_tensor (value, shape:sizes, dtype:dtype)
-fused_softmax_mask_upper_triangle (X)
-gather (x, index, axis:scalar)
-gather_nd index_sample (x, index)
-gather_tree (ids, parents)
-gaussian (shape:sizes, mean:float, std:float, seed:int, dtype:dtype, place:place)
-gelu (x, approximate:bool)
-grid_sample (x, grid, mode:str, padding_mode:str, align_corners:bool)
-group_norm (x, scale:opt, bias:opt, epsilon:float, groups:int, data_format:str)
-gumbel_softmax (x, temperature:float, hard:bool, axis:int)
-hardshrink nms softshrink (x, threshold:float)
-hardsigmoid (x, slope:float, offset:float)
-hardtanh (x, t_min:float, t_max:float)
-huber_loss (input, label, delta:float)
-increment (x, value:float)
-index_add (x, index, add_value, axis:int)
-index_put (x, indices:list, value, accumulate:bool)
-index_select (x, index, axis:int)
-instance_norm (x, scale:opt, bias:opt, epsilon:float)
-kldiv_loss (x, label, reduction:str, log_target:bool)
-kthvalue (x, k:int, axis:int, keepdim:bool)
-label_smooth (label, prior_dist:opt, epsilon:float)
-layer_norm (x, scale:opt, bias:opt, epsilon:float, begin_norm_axis:int)
-leaky_relu (x, negative_slope:float)
-lerp (x, y, weight)
-linear_v2 (input, weight, bias, transpose_weight:bool)
-linspace (start, stop, number, dtype:dtype, place:place)
-log_loss (input, label, epsilon:float)
-log_softmax softmax (x, axis:int)
-logcumsumexp (x, axis:int, flatten:bool, exclusive:bool, reverse:bool)
-logit (x, eps:float)
-logspace (start, stop, num, base, dtype:dtype, place:place)
-logsumexp (x, axis:ints, keepdim:bool, reduce_all:bool)
-lp_pool2d (x, kernel_size:sizes, strides:ints, paddings:ints, ceil_mode:bool, exclusive:bool, data_format:str,
-    pooling_type:str, global_pooling:bool, adaptive:bool, padding_algorithm:str, norm_type:float)
-masked_fill (x, mask, value)
-masked_select (x, mask)
-matmul (x, y, transpose_x:bool, transpose_y:bool)
-matrix_power (x, n:int)
-max mean min (x, axis:sizes, keepdim:bool)
-max_pool2d_with_index max_pool3d_with_index (x, kernel_size:ints, strides:ints, paddings:ints,
-    global_pooling:bool, adaptive:bool, ceil_mode:bool)
-max_with_index min_with_index (x, dim:scalar, keepdim:bool, flatten:bool)
-maxout (x, groups:int, axis:int)
-median nanmedian (x, axis:sizes, keepdim:bool, mode:str)
-mish (x, lambda:float)
-mode (x, axis:int, keepdim:bool)
-multi_dot (x:list)
-multinomial (x, num_samples:scalar, replacement:bool)
-mv (x, vec)
-nansum sum (x, axis:sizes, dtype:dtype, keepdim:bool)
-nll_loss (input, label, weight:opt, ignore_index:int, reduction:str)
-nonzero (condition)
-norm (x, axis:int, epsilon:float, is_test:bool)
-one_hot (x, num_classes:scalar)
-overlap_add (x, hop_length:int, axis:int)
-p_norm (x, porder:float, axis:int, epsilon:float, keepdim:bool, asvector:bool)
-pad (x, paddings:ints, pad_value:scalar)
-pad3d (x, paddings:sizes, mode:str, pad_value:float, data_format:str)
-pixel_shuffle (x, upscale_factor:int, data_format:str)
-pixel_unshuffle (x, downscale_factor:int, data_format:str)
-pool2d (x, kernel_size:sizes, strides:ints, paddings:ints, ceil_mode:bool, exclusive:bool, data_format:str,
-    pooling_type:str, global_pooling:bool, adaptive:bool, padding_algorithm:str)
-pool3d (x, kernel_size:ints, strides:ints, paddings:ints, ceil_mode:bool, exclusive:bool, data_format:str,
-    pooling_type:str, global_pooling:bool, adaptive:bool, padding_algorithm:str)
-pow (x, y:scalar)
-prelu (x, alpha, data_format:str, mode:str)
-prod (x, axis:sizes, keepdim:bool, reduce_all:bool)
-put_along_axis (arr, indices, values, axis:int, reduce:str, include_self:bool)
-qr (x, mode:str)
-randint (low:int, high:int, shape:sizes, dtype:dtype, place:place)
-randperm (n:int, dtype:dtype, place:place)
-renorm (x, p:float, axis:int, max_norm:float)
-repeat_interleave (x, repeats:int, axis:int, output_size:int)
-repeat_interleave_with_tensor_index (x, repeats, axis:int, output_size:int)
-rms_norm (x, scale:opt, normalized_shape:ints, epsilon:float)
-rnn (x, pre_state:list, weight_list:list, sequence_length:opt, dropout_state_in, dropout_prob:float,
-    is_bidirec:bool, input_size:int, hidden_size:int, num_layers:int, mode:str, seed:int, is_test:bool)
-roi_align (x, boxes, boxes_num:opt, pooled_height:int, pooled_width:int, spatial_scale:float,
-    sampling_ratio:int, aligned:bool)
-roi_pool (x, boxes, boxes_num:opt, pooled_height:int, pooled_width:int, spatial_scale:float)
-roll (x, shifts:sizes, axis:ints)
-round (x, decimals:int)
-rrelu (x, lower:float, upper:float, is_test:bool)
-scale (x, scale:scalar, bias:scalar, bias_after_scale:bool)
-scatter (x, index, updates, overwrite:bool)
-scatter_nd_add (x, index, updates)
-searchsorted (sorted_sequence, values, out_int32:bool, right:bool)
-selu (x, scale:float, alpha:float)
-sequence_mask (x, max_len:scalar, out_dtype:dtype)
-set_value (x, starts:sizes, ends:sizes, steps:sizes, axes:ints, decrease_axes:ints, none_axes:ints,
-    shape:ints, values:floats)
-set_value_with_tensor (x, values, starts:sizes, ends:sizes, steps:sizes, axes:ints, decrease_axes:ints,
-    none_axes:ints)
-shape shape64 trunc (input)
-sigmoid_cross_entropy_with_logits (x, label, pos_weight:opt, normalize:bool, ignore_index:int)
-slice (input, axes:ints, starts:sizes, ends:sizes, infer_flags:ints, decrease_axis:ints)
-softplus (x, beta:float, threshold:float)
-spectral_norm (weight, u, v, dim:int, power_iters:int, eps:float)
-split (x, sections:sizes, axis:scalar)
-split_with_num (x, num:int, axis:scalar)
-squeeze unsqueeze (x, axis:sizes)
-stack (x:list, axis:int)
-stanh (x, scale_a:float, scale_b:float)
-std var (x, axis:ints, keepdim:bool, unbiased:bool, correction:float)
-stft (x, window, n_fft:int, hop_length:int, normalized:bool, onesided:bool)
-strided_slice (x, axes:ints, starts:sizes, ends:sizes, strides:sizes)
-svd (x, full_matrices:bool)
-swiglu (x, y:opt)
-take_along_axis (arr, indices, axis:int)
-temporal_shift (x, seg_num:int, shift_ratio:float, data_format:str)
-thresholded_relu (x, threshold:float, value:float)
-tile (x, repeat_times:sizes)
-topk (x, k:scalar, axis:int, largest:bool, sorted:bool)
-transpose (x, perm:ints)
-triangular_solve (x, y, upper:bool, transpose:bool, unitriangular:bool)
-tril triu (x, diagonal:int)
-tril_indices (rows:int, cols:int, offset:int, dtype:dtype, place:place)
-triu_indices (row:int, col:int, offset:int, dtype:dtype, place:place)
-truncated_gaussian_random (shape:ints, mean:float, std:float, seed:int, a:float, b:float, dtype:dtype,
-    place:place)
-unbind (input, axis:int)
-unfold (x, kernel_sizes:ints, strides:ints, paddings:ints, dilations:ints)
-uniform (shape:sizes, dtype:dtype, min:scalar, max:scalar, seed:int, place:place)
-unique (x, return_index:bool, return_inverse:bool, return_counts:bool, axis:ints, dtype:dtype)
-unique_consecutive (x, return_inverse:bool, return_counts:bool, axis:ints, dtype:dtype)
-unpool (x, indices, ksize:ints, strides:ints, padding:ints, output_size:sizes, data_format:str)
-unstack (x, axis:int, num:int)
-viterbi_decode (potentials, transition_params, lengths, include_bos_eos_tag:bool)
-warpctc (logits, label, logits_length:opt, labels_length:opt, blank:int, norm_by_times:bool)
-where (condition, x, y)
-"""
+class Operator(NamedTuple):
+    arguments: Mapping[str, Kind]
+    results: int
 
-# Steps that hubdesc runs itself. A list of tensors stands in for Paddle's tensor array.
-_OWN_TABLE = """
-array_length assign_array unpack (x:list)
-array_pop (input:list, index:int)
-array_read (array:list, i)
-array_to_tensor (x:list, axis:int, use_stack:bool)
-array_write (array:list, x, i)
-assert if (cond)
-create_array rnn_scratch ()
-detach (x)
-select_input (cond, x:list)
-slice_array (input:list, starts:sizes, ends:sizes)
-slice_array_dense (input:list, starts:sizes)
-while (cond, carried:list)
-"""
+    def misfit(self, arguments: Mapping[str, Argument]) -> str | None:
+        """What is wrong with a step's arguments, if anything."""
+        if arguments.keys() != self.arguments.keys():
+            return f"must have the fields {sorted(self.arguments)}, not {sorted(arguments)}"
+        for name, kind in self.arguments.items():
+            if not is_of_kind(arguments[name], kind):
+                return f"has a wrong {name!r}: expected {kind.name.lower().replace('_', ' ')}"
+        return None
 
 
-def _read(table: str) -> Mapping[str, Mapping[str, Kind]]:
-    return MappingProxyType(
-        {
-            operator: {name: Kind(kind) for name, kind in re.findall(r"(\w+):?(\w*)", arguments)}
-            for operators, arguments in re.findall(r"([^()]+)\(([^)]*)\)", table)
-            for operator in operators.split()
-        }
-    )
+def _read(*tables: str) -> Mapping[str, Operator]:
+    operators: dict[str, Operator] = {}
+    for names, listed, results in re.findall(r"([^()]+)\(([^)]*)\)(\s+\d+)?", "".join(tables)):
+        arguments = {name: Kind(kind) for name, kind in re.findall(r"(\w+):?(\w*)", listed)}
+        operators |= dict.fromkeys(names.split(), Operator(arguments, int(results or 1)))
+    return MappingProxyType(operators)
 
 
-PADDLE_OPERATORS = _read(_PADDLE_TABLE)
-OPERATORS = MappingProxyType({**PADDLE_OPERATORS, **_read(_OWN_TABLE)})
+STRUCTURAL = _read(set_1.STRUCTURAL_OPERATORS)
+SET_1 = MappingProxyType({**_read(set_1.TENSOR_OPERATORS), **STRUCTURAL})
+OPERATORS = MappingProxyType({**SET_1, **_read(set_2.WIDENED_OPERATORS, set_2.TENSOR_OPERATORS)})
+
+# They raise, update statistics or advance the random generator, so they run even if nothing reads them.
+WITH_EFFECTS = frozenset(
+    {"assert", "batch_norm", "bernoulli", "binomial", "dropout", "exponential_", "gaussian", "gumbel_softmax"}
+    | {"multinomial", "poisson", "randint", "randperm", "rnn", "rrelu", "truncated_gaussian_random"}
+    | {"uniform"}
+)
+
+
+def is_in_set_1(step: Step) -> bool:
+    older = SET_1.get(step.operator)
+    return older is not None and (older is OPERATORS[step.operator] or not older.misfit(step.arguments))
+
+
+# The types of an argument that is no list, and of the items of one that is. A slot may hold a list.
+_ALLOWED: Mapping[Kind, tuple[set[type], set[type]]] = {
+    Kind.TENSOR: ({Slot}, set()),
+    Kind.OPTIONAL_TENSOR: ({Slot, NoneType}, set()),
+    Kind.TENSORS: ({Slot}, {Slot}),
+    Kind.OPTIONAL_TENSORS: ({Slot, NoneType}, {Slot}),
+    Kind.BOOL: ({bool}, set()),
+    Kind.INT: ({int}, set()),
+    Kind.FLOAT: ({float}, set()),
+    Kind.TEXT: ({str}, set()),
+    Kind.INTS: (set(), {int}),
+    Kind.FLOATS: (set(), {bool, int, float}),
+    Kind.NUMBER_OR_TENSOR: ({bool, int, float, Slot}, set()),
+    Kind.INTS_OR_TENSORS: ({Slot}, {int, Slot}),
+}
+
+
+def is_of_kind(argument: object, kind: Kind) -> bool:
+    if kind is Kind.DTYPE:
+        return argument is None or (isinstance(argument, str) and argument in DTYPES)
+    single, in_list = _ALLOWED[kind]
+    if isinstance(argument, tuple):
+        return bool(in_list) and set(map(type, argument)) <= in_list
+    return type(argument) in single

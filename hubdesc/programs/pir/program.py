@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
-from typing import TypeAlias
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from types import EllipsisType
+from typing import Any, NamedTuple, TypeAlias
 
 MODES = ("eval", "train")
 
@@ -17,6 +18,11 @@ class Slot:
 
 
 Argument: TypeAlias = "bool | int | float | str | Slot | tuple[Argument, ...] | None"
+
+# What a method takes or returns. `Slot(i)` is its i-th tensor, and `...` an input that a cut left unread.
+Structure: TypeAlias = (
+    "Argument | EllipsisType | list[Structure] | tuple[Structure, ...] | dict[str | int, Structure]"
+)
 
 
 @dataclass(frozen=True)
@@ -38,6 +44,14 @@ class Block:
     outputs: tuple[int, ...]
 
 
+class Point(NamedTuple):
+    """A value of the outermost block at which a program can be cut."""
+
+    slot: int
+    shape: tuple[int, ...]
+    dtype: str
+
+
 @dataclass(frozen=True)
 class Program:
     """One signature in one mode. Stored `tensors` are read before the body, `updates` written after."""
@@ -45,10 +59,21 @@ class Program:
     body: Block
     tensors: Mapping[str, int]
     updates: Mapping[str, int]
+    points: Mapping[str, Point] = field(default_factory=dict)  # in running order
+    takes: Mapping[str, Structure] | None = None  # by argument; None where each is one tensor
+    returns: Structure = None  # None where it was not recorded
+    refusal: str = ""  # why the model does not run in this mode; the body then holds the steps up to there
 
 
 # Signature, then mode.
 Programs: TypeAlias = Mapping[str, Mapping[str, Program]]
+
+
+@dataclass(frozen=True)
+class Graph:
+    programs: Programs
+    internal_names: Mapping[str, str] = field(default_factory=dict)  # Paddle's name for each parameter
+    is_export: bool = False  # its train programs are derived from the eval programs, step for step
 
 
 def all_steps(block: Block) -> Iterator[Step]:
@@ -57,6 +82,31 @@ def all_steps(block: Block) -> Iterator[Step]:
         yield step
         for inner in step.blocks:
             yield from all_steps(inner)
+
+
+def with_arguments(block: Block, changes: Callable[[Step], Mapping[str, Argument]]) -> Block:
+    """A copy in which each step, taken in the order of `all_steps`, has some arguments replaced."""
+    steps = []
+    for step in block.steps:
+        arguments = {**step.arguments, **changes(step)}
+        blocks = tuple(with_arguments(inner, changes) for inner in step.blocks)
+        steps.append(Step(step.operator, arguments, step.results, blocks))
+    return replace(block, steps=tuple(steps))
+
+
+def filled(structure: Structure, value: Callable[[int], Any]) -> Any:
+    """A copy of the structure with `value(i)` for each `Slot(i)`."""
+    if isinstance(structure, dict):
+        return {key: filled(item, value) for key, item in structure.items()}
+    if isinstance(structure, list | tuple):
+        return type(structure)(filled(item, value) for item in structure)
+    return value(structure.index) if isinstance(structure, Slot) else structure
+
+
+def leaves(structure: Structure) -> list[int]:
+    found: list[int] = []
+    filled(structure, found.append)
+    return found
 
 
 def slots_in(arguments: Iterable[Argument]) -> Iterator[int]:

@@ -10,7 +10,7 @@ from paddle import nn
 from paddle.static import InputSpec
 
 from hubdesc.errors import UsageError
-from hubdesc.programs.pir.operators import PADDLE_OPERATORS
+from hubdesc.programs.pir.operators import SET_1, STRUCTURAL
 from tests.graphs.pir.helpers import SEQUENCES, Function, assert_behaves_alike, random_tensor, reloaded
 
 pytestmark = pytest.mark.filterwarnings("error::hubdesc.errors.HubDescWarning", "ignore:When training")
@@ -41,8 +41,9 @@ def test_the_table_agrees_with_the_headers_of_paddle():
         listed = re.sub(r", paddle::optional<[^=]*> predefined_out.*| = (\{.*?\}|[^,]*)", "", listed)
         pairs = [item.split() for item in re.sub(r"const |&|\w+::", "", listed).split(",")]
         declared[name] = [(pair[-1], _KINDS.get(pair[0], pair[0].lower())) for pair in pairs if pair]
-    for operator, arguments in PADDLE_OPERATORS.items():
-        assert [(name, kind.value) for name, kind in arguments.items()] == declared[operator], operator
+    for operator in SET_1.keys() - STRUCTURAL.keys():
+        arguments = [(name, kind.value) for name, kind in SET_1[operator].arguments.items()]
+        assert arguments == [pair for pair in declared[operator] if pair[1] != "place"], operator
 
 
 def activations(x):

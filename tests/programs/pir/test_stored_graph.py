@@ -79,8 +79,8 @@ def test_bytes_that_are_no_graph(data):
 def test_a_missing_part_and_a_newer_version():
     with pytest.raises(DecodeError, match=PART):
         unsupported_features(StoredGraph("pir", {}))
-    with pytest.raises(VersionError, match="version 2"):
-        unsupported_features(graph_of({"version": 2}))
+    with pytest.raises(VersionError, match="version 3"):
+        unsupported_features(graph_of({"version": 3}))
 
 
 def test_a_slot_of_a_branch_is_not_readable_outside_it(sound):

@@ -1,0 +1,83 @@
+"""The arguments of a call, as the list of tensors that a signature takes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from hubdesc.descriptor.specs import TensorSpec
+from hubdesc.errors import UsageError, bullets, suggest
+from hubdesc.programs.pir.program import Slot, Structure, leaves
+
+Takes = Mapping[str, Structure] | None  # by argument; None where each is one tensor
+_ABSENT = object()
+
+
+def label(spec: TensorSpec) -> str:
+    return spec.alias or spec.name
+
+
+def argument_labels(specs: Sequence[TensorSpec], takes: Takes) -> list[str]:
+    if takes is None:
+        return list(map(label, specs))
+    return [label(specs[item.index]) if isinstance(item, Slot) else name for name, item in takes.items()]
+
+
+def bind(
+    signature: str, specs: Sequence[TensorSpec], takes: Takes, inputs: Sequence[Any], named: Mapping[str, Any]
+) -> Sequence[Any]:
+    """A constant may be left out. A tensor inside a list or a dict may also be given by its own name."""
+    if takes is None and not named and len(inputs) == len(specs):
+        return inputs
+    labels = argument_labels(specs, takes)
+    structures = list(map(Slot, range(len(specs))) if takes is None else takes.values())
+    known: dict[str, Structure] = {spec.name: Slot(i) for i, spec in enumerate(specs)}
+    known |= {label(spec): Slot(i) for i, spec in enumerate(specs)} | dict(takes or {})
+    problems = [f"{len(inputs)} inputs were given by position"] if len(inputs) > len(labels) else []
+    unknown = [name for name in named if name not in known]
+    problems += [f"it has no input {name!r}" for name in unknown]
+    problems += [f"{name!r} was given twice" for name in labels[: len(inputs)] if name in named]
+    given = [*zip(labels, structures, inputs, strict=False)]
+    given += [(name, known[name], value) for name, value in named.items() if name in known]
+    found: dict[int, Any] = {}
+    for name, structure, value in given:
+        problems += _unpack(name, structure, value, found)
+    problems += [f"{label(spec)!r} is missing" for i, spec in enumerate(specs) if i not in found]
+    if problems:
+        raise UsageError(
+            f"the signature {signature!r} takes {labels}, but:{bullets(list(dict.fromkeys(problems)))}",
+            hint=suggest(unknown[0], known) if unknown else None,
+        )
+    return [found[i] for i in range(len(specs))]
+
+
+def _unpack(name: str, structure: Structure, value: Any, found: dict[int, Any]) -> Iterator[str]:
+    """Puts the tensors into `found`, and yields what does not fit."""
+    if structure is ... or value is _ABSENT:
+        return
+    if isinstance(structure, Slot):
+        if structure.index in found:
+            yield f"{name!r} was given twice"
+        found[structure.index] = value
+    elif isinstance(structure, dict) and isinstance(value, Mapping):
+        yield from (f"{name!r} was saved without the key {key!r}" for key in value if key not in structure)
+        for key, item in structure.items():
+            yield from _unpack(f"{name}.{key}", item, value.get(key, _ABSENT), found)
+    elif isinstance(structure, list | tuple) and isinstance(value, list | tuple):
+        if len(value) != len(structure):
+            yield f"{name!r} must have {len(structure)} items, not {len(value)}"
+        for index, (item, each) in enumerate(zip(structure, value, strict=False)):
+            yield from _unpack(f"{name}.{index}", item, each, found)
+    elif leaves(structure):
+        shown = f"a dict with the keys {list(structure)}" if isinstance(structure, dict) else "a list"
+        yield f"{name!r} must be {shown}, not {type(value).__name__}"
+    elif not _is_same_constant(structure, value):
+        shown = repr(value) if isinstance(value, int | float | str | None) else f"a {type(value).__name__}"
+        yield f"{name!r} was fixed at {structure!r} when the graph was saved, and cannot be {shown}"
+
+
+def _is_same_constant(fixed: Structure, value: Any) -> bool:
+    plain = value.item() if isinstance(value, np.generic) else value
+    return isinstance(plain, int | float | str | None) and (plain == fixed or repr(plain) == repr(fixed))

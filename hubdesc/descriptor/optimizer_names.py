@@ -20,9 +20,12 @@ CUSTOM_OPTIMIZER = "hubdesc.CustomOptimizer"
 CUSTOM_SCHEDULE = "hubdesc.CustomSchedule"
 # Stands where a value could not be stored, such as a lambda, and gives its `type`.
 UNDESCRIBED = "hubdesc.Undescribed"
-# Stands for a tensor, by its `key` in the optimizer's safetensors file.
+# Stand for a tensor and a NumPy array, by its `key` in a safetensors file.
 TENSOR = "hubdesc.Tensor"
+ARRAY = "hubdesc.Array"
+# The state in a .pdopt, which names no class and holds no settings.
+BARE_STATE = "hubdesc.OptimizerState"
 
 KNOWN_NAMES: frozenset[str] = (
-    OPTIMIZERS | SCHEDULES | {CUSTOM_OPTIMIZER, CUSTOM_SCHEDULE, UNDESCRIBED, TENSOR}
+    OPTIMIZERS | SCHEDULES | {CUSTOM_OPTIMIZER, CUSTOM_SCHEDULE, UNDESCRIBED, TENSOR, ARRAY, BARE_STATE}
 )

@@ -13,11 +13,12 @@ from paddle.base.layer_helper import LayerHelper
 from paddle.nn.clip import ClipGradBase, ErrorClipByValue, merge_selected_rows
 from paddle.regularizer import WeightDecayRegularizer
 
+from hubdesc.descriptor.optimizers.kinds import MASTER_WEIGHT
+
 CLIP_BASE: Any = ClipGradBase
 ERROR_CLIP: Any = ErrorClipByValue
 REGULARIZER_BASE: Any = WeightDecayRegularizer
 
-MASTER_WEIGHT = "master_weight"
 # With `use_multi_tensor`, lists of tensors that the first step collects and later steps reuse.
 MULTI_TENSOR_CACHES = (
     *("_param_dict", "_velocity_dict", "_moment1_dict", "_moment2_dict", "_moment2_max_dict"),
@@ -35,6 +36,12 @@ def gradient_of(param: Any) -> Any:
 
 def set_gradient(param: Any, gradient: Any) -> None:
     param._copy_gradient_from(gradient)
+
+
+def sparse_weights(model: Any) -> list[Any]:
+    """The parameters whose gradients are sparse."""
+    layers = model.sublayers(include_self=True)
+    return [layer.weight for layer in layers if isinstance(layer, paddle.nn.Embedding) and layer._sparse]
 
 
 def clip_sparse_by_value(gradient: Any, low: float, high: float) -> Any:

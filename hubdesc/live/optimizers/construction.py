@@ -8,8 +8,26 @@ from typing import Any
 
 import paddle
 
+from hubdesc.descriptor.optimizers.kinds import BARE, KINDS, Kind
 from hubdesc.errors import UsageError, bullets
+from hubdesc.live import compat
 from hubdesc.live.models import open_model
+
+CLASSES: dict[str, Any] = {name: getattr(paddle.optimizer, name) for name in (*KINDS, BARE.name)}
+_BY_CLASS = {CLASSES[name]: kind for name, kind in KINDS.items()}
+
+
+def nearest_kind(cls: type) -> Kind:
+    return next((_BY_CLASS[base] for base in cls.__mro__ if base in _BY_CLASS), BARE)
+
+
+def is_paddles_own(cls: type) -> bool:
+    return cls in _BY_CLASS
+
+
+def require_optimizer(optimizer: object) -> None:
+    if not isinstance(optimizer, paddle.optimizer.Optimizer):
+        raise UsageError(f"optimizer must be a paddle.optimizer.Optimizer, not {type(optimizer).__name__}")
 
 
 class Names:
@@ -21,11 +39,15 @@ class Names:
     def __init__(self, model: Any, stored: Collection[str] = ()) -> None:
         if not isinstance(model, paddle.nn.Layer):
             raise UsageError(f"optimizers are handled for a Layer, not for {type(model).__name__}")
-        view = open_model(model)
+        view = open_model(model, added=False)
         self.ties: Mapping[str, str] = {a: first for a, first in view.ties.items() if a in view.parameters}
         self.by_id = {id(param): name for name, param in view.parameters.items() if name not in view.ties}
         self.by_id |= {id(param): name for name, param in view.parameters.items() if name in stored}
         self.parameters = {name: view.parameters[name] for name in self.by_id.values()}
+
+    def held_by(self, optimizer: Any) -> dict[str, Any]:
+        params = compat.parameters_of(optimizer)
+        return dict(zip(self.of(params), params, strict=True))
 
     def of(self, params: Iterable[Any]) -> list[str]:
         """The names of an optimizer's parameters, which it must be able to tell apart."""

@@ -9,31 +9,32 @@ import numpy as np
 import paddle
 
 from hubdesc.descriptor.optimizer_names import CUSTOM_OPTIMIZER
-from hubdesc.errors import EncodeError, UsageError, bullets
+from hubdesc.descriptor.optimizers.fields import ANYTHING, FLAG, OBJECT, PAIR, is_undescribed
+from hubdesc.descriptor.optimizers.kinds import GROUP_DECAY, PER_PARAMETER, Kind
+from hubdesc.errors import EncodeError, bullets
 from hubdesc.live import compat
 from hubdesc.live.optimizers import clips, schedules
-from hubdesc.live.optimizers.construction import Names
-from hubdesc.live.optimizers.fields import ANYTHING, FLAG, OBJECT, PAIR, Writer, is_undescribed, undescribed
-from hubdesc.live.optimizers.kinds import BARE, GROUP_DECAY, PER_PARAMETER, Kind, nearest_kind
+from hubdesc.live.optimizers.construction import CLASSES, Names, is_paddles_own, nearest_kind
+from hubdesc.live.optimizers.inert import Writer, undescribed
 from hubdesc.live.tensors import dtype_name
 from hubdesc.values.object_spec import ObjectSpec
 
 
-def require_optimizer(optimizer: object) -> None:
-    if not isinstance(optimizer, paddle.optimizer.Optimizer):
-        raise UsageError(f"optimizer must be a paddle.optimizer.Optimizer, not {type(optimizer).__name__}")
+def describe_rate(optimizer: Any, writer: Writer) -> dict[str, Any]:
+    """The field of the rate or the schedule, unless the rate is one of the settings."""
+    if not nearest_kind(type(optimizer)).has_schedule:
+        return {}
+    rate = compat.learning_rate_of(optimizer)
+    is_schedule = schedules.is_schedule(rate)
+    return {"learning_rate": schedules.describe_schedule(rate, writer) if is_schedule else float(rate)}
 
 
-def describe_optimizer(optimizer: Any, names: Names, writer: Writer, learning_rate: Any) -> ObjectSpec:
-    """Everything but the state. `learning_rate` is the optimizer's, or a stand-in for it."""
+def describe_optimizer(optimizer: Any, names: Names, writer: Writer) -> ObjectSpec:
+    """Everything but the rate and the state."""
     kind = nearest_kind(type(optimizer))
     held = compat.parameters_of(optimizer)
     held_names = names.of(held)
     fields: dict[str, Any] = {}
-    if kind.has_schedule:
-        is_schedule = schedules.is_schedule(learning_rate)
-        rate = schedules.describe_schedule(learning_rate, writer) if is_schedule else float(learning_rate)
-        fields["learning_rate"] = rate
     for name in kind.settings:
         fields[name] = _setting(kind, name, compat.argument_of(optimizer, name), held, names, writer)
     honours_clips = clips.honours_clips(optimizer)
@@ -42,11 +43,11 @@ def describe_optimizer(optimizer: Any, names: Names, writer: Writer, learning_ra
     fields["parameter_clips"] = honours_clips
     groups = [_group(optimizer, group, clip, names, writer) for group in compat.groups_of(optimizer)]
     fields["parameters"] = groups or held_names
-    if type(optimizer) is kind.cls and kind is not BARE:
-        return ObjectSpec(kind.cls.__name__, fields)
+    if is_paddles_own(type(optimizer)):
+        return ObjectSpec(kind.name, fields)
     custom = {
         "type": type(optimizer).__name__,
-        "base": kind.cls.__name__,
+        "base": kind.name,
         "object": writer.setting(optimizer, OBJECT),
         "attributes": _own_attributes(optimizer, kind, writer),
     }
@@ -106,14 +107,14 @@ def _group(
         elif key != "params" and type(key) is str:
             inert = writer.setting(value, GROUP_DECAY if key == "weight_decay" else ANYTHING)
             # Paddle's own classes read no other key, so a note that cannot be stored is no loss.
-            if not is_undescribed(inert) or key == "weight_decay" or type(optimizer) is not kind.cls:
+            if not is_undescribed(inert) or key == "weight_decay" or not is_paddles_own(type(optimizer)):
                 stored[key] = inert
     return stored
 
 
 def _own_attributes(optimizer: Any, kind: Kind, writer: Writer) -> dict[str, Any]:
     """What a subclass keeps beside its base's attributes, so that a restore can tell if it differs."""
-    inherited = {*vars(kind.cls(learning_rate=1.0, parameters=[paddle.zeros([1])]))}
+    inherited = {*vars(CLASSES[kind.name](learning_rate=1.0, parameters=[paddle.zeros([1])]))}
     inherited.update(compat.MULTI_TENSOR_CACHES)
     own = {name: value for name, value in vars(optimizer).items() if name not in inherited}
     held = {id(param) for param in compat.parameters_of(optimizer)}

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from hubdesc.descriptor.optimizer_names import TENSOR
-from hubdesc.live.optimizers.fields import is_undescribed
-from hubdesc.live.optimizers.kinds import PER_PARAMETER
+from hubdesc.descriptor.optimizers.fields import is_undescribed
+from hubdesc.descriptor.optimizers.kinds import PER_PARAMETER
+from hubdesc.descriptor.optimizers.stored import Stored
 from hubdesc.values.object_spec import ObjectSpec
 
 # None of these changes what a step computes.
@@ -18,9 +19,12 @@ _IGNORED = frozenset({"state", "name", "verbose", "object"})
 _ABSENT: Any = type("Absent", (), {"__repr__": lambda _: "not set"})()
 
 
-def differences(stored: ObjectSpec, own: ObjectSpec, trained: Collection[str]) -> list[str]:
-    """One line for each setting that differs for the `trained` parameters."""
-    return list(_compare(_about(stored.fields, trained), _about(own.fields, trained), ""))
+def differences(stored: Stored, own: ObjectSpec, trained: Collection[str]) -> list[str]:
+    """One line for each setting that differs for the `trained` parameters. A schedule is compared apart."""
+    settings = _about(stored.spec.fields, trained)
+    if stored.kind.has_schedule:
+        del settings["learning_rate"]
+    return list(compare(settings, _about(own.fields, trained), ""))
 
 
 def _about(fields: Mapping[str, Any], trained: Collection[str]) -> dict[str, Any]:
@@ -37,23 +41,23 @@ def _about(fields: Mapping[str, Any], trained: Collection[str]) -> dict[str, Any
     return kept
 
 
-def _compare(stored: Any, own: Any, path: str) -> Iterator[str]:
+def compare(stored: Any, own: Any, path: str) -> Iterator[str]:
     if type(stored) is type(own) is ObjectSpec and stored.name == own.name:
         if stored.name != TENSOR:
             fields = [
                 {k: v for k, v in s.fields.items() if k not in ("verbose", "object")} for s in (stored, own)
             ]
-            yield from _compare(fields[0], fields[1], path)
+            yield from compare(fields[0], fields[1], path)
     elif isinstance(stored, Mapping) and isinstance(own, Mapping):
         for key in {**stored, **own}:
             step = f"{path}.{key}" if path else str(key)
-            yield from _compare(stored.get(key, _ABSENT), own.get(key, _ABSENT), step)
+            yield from compare(stored.get(key, _ABSENT), own.get(key, _ABSENT), step)
     elif isinstance(stored, list | tuple) and isinstance(own, list | tuple):
         if len(stored) != len(own):
             yield f"{path}: {len(stored)} stored, {len(own)} here"
         else:
             for at, pair in enumerate(zip(stored, own, strict=True)):
-                yield from _compare(*pair, f"{path}[{at}]")
+                yield from compare(*pair, f"{path}[{at}]")
     elif not _may_be_equal(stored, own):
         yield f"{path}: {_spell(stored)} stored, {_spell(own)} here"
 

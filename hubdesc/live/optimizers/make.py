@@ -6,39 +6,29 @@ import itertools
 import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import paddle
 
+from hubdesc.descriptor.optimizers.fields import NUMBER
 from hubdesc.descriptor.patterns import match_names
 from hubdesc.errors import HubDescError, UsageError, bullets, suggest, warn
 from hubdesc.live import compat
 from hubdesc.live.optimizers import clips
-from hubdesc.live.optimizers.construction import Names, attributes_kept
-from hubdesc.live.optimizers.fields import NUMBER
-from hubdesc.live.optimizers.kinds import nearest_kind
-from hubdesc.live.selection import Selection
+from hubdesc.live.optimizers.construction import Names, attributes_kept, is_paddles_own, nearest_kind
 
-OptimizerT = TypeVar("OptimizerT")
 _GROUP_KEYS = ("params", "learning_rate", "weight_decay", "grad_clip", "name")
 
 
 def make_optimizer(
-    optimizer_class: type[OptimizerT],
-    model: Any,
-    *,
-    parameters: Any = None,
-    grad_clip: Any = None,
-    **settings: Any,
-) -> OptimizerT:
-    """Build `optimizer_class(**settings)` for a Layer, with each parameter's own clip in force.
+    cls: Any, model: Any, *, parameters: Any = None, grad_clip: Any = None, **rest: Any
+) -> Any:
+    return build(cls, model, parameters, grad_clip, rest)
 
-    `grad_clip` covers the parameters that have none. `parameters` defaults to all of the model's. It
-    is a selection, patterns or parameters, or a list of Paddle's group dicts with these as "params".
-    """
-    if not isinstance(optimizer_class, type) or not issubclass(optimizer_class, paddle.optimizer.Optimizer):
-        raise UsageError(f"make_optimizer takes an optimizer class and then a model, not {optimizer_class!r}")
-    cls: Any = optimizer_class
+
+def build(cls: Any, model: Any, parameters: Any, grad_clip: Any, settings: Mapping[str, Any]) -> Any:
+    if not isinstance(cls, type) or not issubclass(cls, paddle.optimizer.Optimizer):
+        raise UsageError(f"make_optimizer takes an optimizer class and then a model, not {cls!r}")
     names = Names(model)
     _check_clip(grad_clip, "grad_clip")
     given = list(names.parameters.values()) if parameters is None else _as_list(parameters)
@@ -51,7 +41,7 @@ def make_optimizer(
     try:
         with attributes_kept(held):
             # Copies, because Momentum rewrites the dicts that it is given.
-            optimizer: OptimizerT = cls(parameters=[dict(group) for group in groups] or held, **arguments)
+            optimizer = cls(parameters=[dict(group) for group in groups] or held, **arguments)
     except HubDescError:
         raise
     except (AssertionError, NotImplementedError, TypeError, ValueError) as error:
@@ -65,8 +55,13 @@ def make_optimizer(
     return optimizer
 
 
+def _is_selection(value: Any) -> bool:
+    """A selection maps names to parameters, and a group is a dict."""
+    return isinstance(value, Mapping) and not isinstance(value, dict)
+
+
 def _as_list(value: Any) -> list[Any]:
-    if isinstance(value, Selection):
+    if _is_selection(value):
         return list(value.values())
     # A set has no order, and the order decides the last bits of a global norm.
     is_single = isinstance(value, str | Mapping | set | frozenset | paddle.Tensor)
@@ -82,7 +77,7 @@ def _resolve(given: Any, names: Names, path: str) -> list[Any]:
             matched = match_names([*names.parameters, *names.ties], list(items), ties=names.ties)
             items = (names.parameters[name] for name in matched)
         for item in items:
-            if not isinstance(item, Selection | paddle.Tensor):
+            if not _is_selection(item) and not isinstance(item, paddle.Tensor):
                 raise UsageError(f"{type(item).__name__} is no parameter, selection or pattern", path=path)
             found.update((id(param), param) for param in _as_list(item))
     if not found:
@@ -96,7 +91,7 @@ def _group(cls: Any, given: Any, names: Names, path: str) -> dict[str, Any]:
     kind = nearest_kind(cls)
     known = (*_GROUP_KEYS, *kind.per_group)
     # A subclass may read keys of its own.
-    if kind.cls is cls and (unknown := [key for key in given if key not in known]):
+    if is_paddles_own(cls) and (unknown := [key for key in given if key not in known]):
         hint = suggest(unknown[0], known) or f"It reads {', '.join(dict.fromkeys(known))}."
         raise UsageError(f"{cls.__name__} would ignore {unknown} in a group", path=path, hint=hint)
     group = {**given, "params": _resolve(given["params"], names, path)}

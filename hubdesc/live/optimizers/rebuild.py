@@ -8,6 +8,8 @@ from typing import Any
 import paddle
 
 from hubdesc.descriptor.optimizer_names import CUSTOM_OPTIMIZER, CUSTOM_SCHEDULE, KNOWN_NAMES, UNDESCRIBED
+from hubdesc.descriptor.optimizers.kinds import PER_PARAMETER
+from hubdesc.descriptor.optimizers.stored import ROOT, Stored
 from hubdesc.errors import (
     DecodeError,
     HubDescError,
@@ -19,9 +21,7 @@ from hubdesc.errors import (
 )
 from hubdesc.live import compat
 from hubdesc.live.optimizers import clips, schedules
-from hubdesc.live.optimizers.construction import Names, attributes_kept
-from hubdesc.live.optimizers.kinds import PER_PARAMETER
-from hubdesc.live.optimizers.stored import ROOT, Stored
+from hubdesc.live.optimizers.construction import CLASSES, Names, attributes_kept
 from hubdesc.values.object_spec import ObjectSpec
 from hubdesc.values.objects import build_objects, check_objects, find_specs
 from hubdesc.values.registry import Registry, entry_named
@@ -62,7 +62,7 @@ def rebuild(stored: Stored, names: Names, registry: Registry | None) -> Any:
     names.of(held)
     rate = fields["learning_rate"]
     if type(rate) is ObjectSpec:
-        rate = schedules.build_schedule(rate, registry, f"{ROOT}.learning_rate")
+        rate = schedules.build_schedule(rate, registry, f"{stored.path}.learning_rate")
     clip = _arguments({"grad_clip": fields["grad_clip"]}, names, registry)["grad_clip"]
     arguments = {
         "learning_rate": rate,
@@ -81,9 +81,11 @@ def rebuild(stored: Stored, names: Names, registry: Registry | None) -> Any:
     except NotImplementedError as error:
         raise UnsupportedError(f"Paddle cannot build the stored {stored.type_name} here: {error}") from error
     except Exception as error:
-        raise DecodeError(f"{stored.type_name} refuses its stored settings: {error!r}", path=ROOT) from error
+        raise DecodeError(
+            f"{stored.type_name} refuses its stored settings: {error!r}", path=stored.path
+        ) from error
     if not isinstance(optimizer, paddle.optimizer.Optimizer):
-        raise DecodeError(f"from_fields gave {type(optimizer).__name__}, not an optimizer", path=ROOT)
+        raise DecodeError(f"from_fields gave {type(optimizer).__name__}, not an optimizer", path=stored.path)
     if fields.get("multi_precision"):
         compat.set_multi_precision(optimizer, True)
     if fields["parameter_clips"]:
@@ -93,7 +95,12 @@ def rebuild(stored: Stored, names: Names, registry: Registry | None) -> Any:
 
 
 def _refuse_unbuildable(stored: Stored, registry: Registry | None) -> None:
-    found = list(_specs_to_build(stored.spec, ROOT))
+    if stored.is_bare:
+        raise UnsupportedError(
+            "the optimizer cannot be rebuilt: a .pdopt holds its state, but no class and no settings",
+            hint=FILL_YOUR_OWN,
+        )
+    found = list(_specs_to_build(stored.spec, stored.path))
     if gaps := {path: f"a {spec.fields.get('type')}" for path, spec in found if spec.name == UNDESCRIBED}:
         raise UnsupportedError(
             "the optimizer cannot be rebuilt, because these could not be described:" + bullets(gaps),
@@ -140,11 +147,11 @@ def _constructor(stored: Stored, names: Names, registry: Registry | None) -> Cal
     # Paddle 3.0 has no such argument.
     if not settings.get("use_lowprecision_moment"):
         settings.pop("use_lowprecision_moment", None)
-    return lambda arguments: stored.kind.cls(**settings | arguments)
+    return lambda arguments: CLASSES[stored.kind.name](**settings | arguments)
 
 
 def _custom_constructor(stored: Stored, registry: Registry | None) -> Callable[[dict[str, Any]], Any]:
-    spec, path = stored.spec.fields["object"], f"{ROOT}.object"
+    spec, path = stored.spec.fields["object"], f"{stored.path}.object"
     entry = entry_named(registry, spec.name)
     if entry is None or entry.cls is None or not issubclass(entry.cls, paddle.optimizer.Optimizer):
         raise DecodeError(f"{spec.name!r} is not registered as an optimizer", path=path)

@@ -4,26 +4,19 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import paddle
 
-from hubdesc.errors import DecodeError, EncodeError, MismatchError, bullets
+from hubdesc.descriptor.optimizers.checking import check_history
+from hubdesc.descriptor.optimizers.kinds import MASTER_WEIGHT
+from hubdesc.descriptor.optimizers.stored import Stored, state_key
+from hubdesc.errors import EncodeError, MismatchError, bullets
+from hubdesc.formats.weights import Weights
 from hubdesc.live import compat
-from hubdesc.live.compat import adopt
-from hubdesc.live.optimizers.fields import (
-    COUNT,
-    NUMBER,
-    Type,
-    Writer,
-    check_fields,
-    either,
-    list_of,
-    optional,
-    with_tensors,
-)
-from hubdesc.live.optimizers.stored import ROOT, Stored, state_key
+from hubdesc.live.optimizers.following import Source
+from hubdesc.live.optimizers.inert import Writer, with_tensors
 from hubdesc.live.tensors import dtype_name, to_tensor
 
 
@@ -39,11 +32,11 @@ def _add_waiting(
     optimizer: Any, held: Mapping[str, Any], slots: dict[str, dict[str, Any]], waiting: dict[str, Any]
 ) -> None:
     """Paddle's `set_state_dict` only sets its tensors aside until a parameter's next step."""
-    unstepped = {name: param for name, param in held.items() if slots[name].keys() <= {compat.MASTER_WEIGHT}}
+    unstepped = {name: param for name, param in held.items() if slots[name].keys() <= {MASTER_WEIGHT}}
     draft = compat.draft_with_new_state(optimizer, list(unstepped.values()))
     for name, param in unstepped.items():
         blank = compat.state_of(draft, param)
-        blank.pop(compat.MASTER_WEIGHT, None)
+        blank.pop(MASTER_WEIGHT, None)
         if all(tensor.name in waiting for tensor in blank.values()):
             slots[name] |= {slot: waiting.pop(t.name) for slot, t in blank.items()}
     if waiting:
@@ -52,47 +45,51 @@ def _add_waiting(
         )
 
 
-def filled_draft(stored: Stored, optimizer: Any, params: Mapping[str, Any]) -> Any:
+def filled_draft(source: Source, optimizer: Any, params: Mapping[str, Any]) -> Any:
     """A copy of the optimizer with the stored state of `params`, for `adopt_state`."""
+    stored = source.stored
     stepped = {name: param for name, param in params.items() if name in stored.slots}
-    _check_batch_num(stored, optimizer, stepped)
+    _check_batch_num(source, optimizer, stepped)
     try:
         draft = compat.draft_with_new_state(optimizer, list(stepped.values()))
     except (ArithmeticError, TypeError, ValueError) as error:
-        raise MismatchError(f"the optimizer cannot make its state: {error!r}", path=ROOT) from error
+        raise MismatchError(f"the optimizer cannot make its state: {error!r}", path=stored.path) from error
     problems = {}
     for name, param in stepped.items():
-        blank, keys = compat.state_of(draft, param), stored.slots[name]
-        if blank.keys() != keys.keys():
-            problems[name] = f"has {sorted(keys)} stored, but needs {sorted(blank)}"
+        blank = compat.state_of(draft, param)
+        readers = source.readers(name, blank)
+        if blank.keys() != readers.keys():
+            problems[name] = (
+                f"has {sorted(readers)} stored, but {type(optimizer).__name__} needs {sorted(blank)}"
+            )
             continue
         for slot, tensor in blank.items():
-            array = stored.arrays[keys[slot]]
-            has, needs = (
-                f"{array.dtype.name}{list(array.shape)}",
-                f"{dtype_name(tensor.dtype)}{list(tensor.shape)}",
-            )
+            array = readers[slot](dtype_name(tensor.dtype))
+            has = f"{array.dtype.name}{list(array.shape)}"
+            needs = f"{dtype_name(tensor.dtype)}{list(tensor.shape)}"
             if has == needs:
-                adopt(tensor, to_tensor(array, tensor.place))
+                compat.adopt(tensor, to_tensor(array, tensor.place))
             else:
                 problems[name] = f"has {slot} stored as {has}, but needs {needs}"
     if problems:
         raise MismatchError(
             "the stored state does not fit the optimizer:" + bullets(problems),
+            path=stored.path,
             mismatched=problems,
-            hint="Shapes and dtypes, and settings such as multi_precision and amsgrad, must be as saved.",
+            hint="The class, shapes, dtypes and settings such as multi_precision must be as saved.",
         )
     return draft
 
 
-def _check_batch_num(stored: Stored, optimizer: Any, stepped: Mapping[str, Any]) -> None:
+def _check_batch_num(source: Source, optimizer: Any, stepped: Mapping[str, Any]) -> None:
     """ASGD allocates `batch_num` copies of each parameter, so check it before it does."""
     if isinstance(optimizer, paddle.optimizer.ASGD):
         batch_num = compat.argument_of(optimizer, "batch_num")
         for name in stepped:
-            key = stored.slots[name].get("y")
-            if key is None or stored.arrays[key].shape[:1] != (batch_num,):
-                raise MismatchError(f"the stored state is not for batch_num={batch_num}", mismatched=[name])
+            keys = source.stored.slots[name].values()
+            if not any(source.arrays.locations[key].shape[:1] == (batch_num,) for key in keys):
+                problem = f"the stored state is not that of ASGD with batch_num={batch_num}"
+                raise MismatchError(problem, mismatched=[name])
 
 
 def with_gradient(held: Mapping[str, Any]) -> list[str]:
@@ -101,12 +98,11 @@ def with_gradient(held: Mapping[str, Any]) -> list[str]:
     return [name for name, found in gradients.items() if found is not None and not found.is_selected_rows()]
 
 
-def reset_gradients(stored: Stored, params: Mapping[str, Any]) -> None:
+def reset_gradients(zeroed: Collection[str], params: Mapping[str, Any]) -> None:
     """Zeros where the saved parameter had a gradient, and none elsewhere."""
-    zeroed = set(stored.spec.fields["state"]["with_gradient"])
     for name, param in params.items():
         param.clear_gradient(False)
-        if name in zeroed:
+        if name in zeroed and param.trainable:
             compat.set_gradient(param, paddle.zeros(param.shape, param.dtype))
             param.clear_gradient()
 
@@ -119,18 +115,6 @@ def describe_history(optimizer: Any, writer: Writer) -> Any:
     return writer.state({key: value for key, value in optimizer.state.items() if key != "al"}, "state")
 
 
-def read_history(stored: Stored, params: Sequence[Any]) -> dict[str, Any]:
-    path = f"{ROOT}.state"
-    history = with_tensors(stored.spec.fields["state"]["history"], stored.arrays, path)
+def read_history(stored: Stored, arrays: Weights, params: Sequence[Any]) -> dict[str, Any]:
     size = sum(math.prod(param.shape) for param in params)
-    scalar = either(NUMBER, Type("a 0-d tensor", lambda v: isinstance(v, paddle.Tensor) and v.size == 1))
-    vector = Type(f"{size} values", lambda v: isinstance(v, paddle.Tensor) and list(v.shape) == [size])
-    types = {"func_evals": COUNT, "n_iter": COUNT} if history else {}
-    if history.keys() - types.keys():
-        types |= {"d": vector, "alpha": scalar, "H_diag": scalar, "prev_loss": NUMBER}
-        types |= {"old_yk": list_of(vector), "old_sk": list_of(vector), "ro": list_of(scalar)}
-        types["prev_flat_grad"] = optional(vector)
-    check_fields(history, types, path)
-    if len({len(history.get(key, ())) for key in ("old_yk", "old_sk", "ro")}) > 1:
-        raise DecodeError("the lists in the stored history differ in length", path=path)
-    return defaultdict(dict, history)
+    return defaultdict(dict, with_tensors(check_history(stored, arrays.locations, size), arrays))

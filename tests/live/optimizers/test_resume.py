@@ -13,8 +13,8 @@ from paddle.optimizer import lr
 
 import hubdesc
 from hubdesc.descriptor import optimizer_names
+from hubdesc.descriptor.optimizers import kinds, schedules
 from hubdesc.errors import HubDescWarning, MismatchError, UnsupportedError, UsageError
-from hubdesc.live.optimizers import kinds, schedules
 from tests.live.optimizers import scenarios
 from tests.live.optimizers.scenarios import (
     OPTIMIZERS,
@@ -102,7 +102,8 @@ def test_saving_before_the_first_step(runs, name, tmp_path):
 
 def test_the_tables_cover_paddle():
     assert set(kinds.KINDS) == optimizer_names.OPTIMIZERS == set(optim.__all__) - {"Optimizer"}
-    assert set(schedules._KINDS) == optimizer_names.SCHEDULES == set(lr.__all__) - {"LRScheduler"}
+    assert set(schedules.KINDS) == optimizer_names.SCHEDULES == set(lr.__all__) - {"LRScheduler"}
+    assert kinds.SLOTS.keys() == kinds.KINDS.keys()
     assert SCENARIOS.keys() >= optimizer_names.OPTIMIZERS
     assert optimizer_names.SCHEDULES - SCENARIOS.keys() == {"LambdaDecay", "MultiplicativeDecay"}
 

@@ -4,11 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
-from paddle import optimizer
-
-from hubdesc.live.optimizers.fields import (
+from hubdesc.descriptor.optimizers.fields import (
     COUNT,
     FLAG,
     NUMBER,
@@ -25,7 +22,7 @@ from hubdesc.live.optimizers.fields import (
 
 @dataclass(frozen=True)
 class Kind:
-    cls: Any
+    name: str
     settings: Mapping[str, Type]  # constructor arguments, besides parameters, grad_clip and a schedule
     per_group: tuple[str, ...] = ()  # the settings that a parameter group may have for itself
 
@@ -46,11 +43,11 @@ _UNDECAYED = {"multi_precision": FLAG, **_NAMED}
 _COMMON = {"weight_decay": optional(OBJECT), **_UNDECAYED}
 
 KINDS = {
-    kind.cls.__name__: kind
+    kind.name: kind
     for kind in (
-        Kind(optimizer.SGD, _COMMON),
+        Kind("SGD", _COMMON),
         Kind(
-            optimizer.Momentum,
+            "Momentum",
             {
                 "momentum": NUMBER,
                 "use_nesterov": FLAG,
@@ -61,12 +58,12 @@ KINDS = {
             ("momentum", "use_nesterov", "rescale_grad"),
         ),
         Kind(
-            optimizer.Adam,
+            "Adam",
             {**_ADAM, "use_multi_tensor": FLAG, **_COMMON},
             (*_BETAS, "lazy_mode"),
         ),
         Kind(
-            optimizer.AdamW,
+            "AdamW",
             {
                 **_ADAM,
                 "weight_decay": NUMBER,
@@ -78,7 +75,7 @@ KINDS = {
             (*_BETAS, "lazy_mode", "weight_decay"),
         ),
         Kind(
-            optimizer.Lamb,
+            "Lamb",
             {
                 **_BETAS,
                 "lamb_weight_decay": NUMBER,
@@ -89,26 +86,26 @@ KINDS = {
             (*_BETAS, "lamb_weight_decay", "exclude_from_weight_decay_fn"),
         ),
         Kind(
-            optimizer.RMSProp,
+            "RMSProp",
             {"rho": NUMBER, "epsilon": NUMBER, "momentum": NUMBER, "centered": FLAG, **_COMMON},
             ("rho", "epsilon", "momentum", "centered"),
         ),
         Kind(
-            optimizer.Adagrad,
+            "Adagrad",
             {"epsilon": NUMBER, "initial_accumulator_value": NUMBER, **_COMMON},
             ("epsilon", "initial_accumulator_value"),
         ),
-        Kind(optimizer.Adadelta, {"epsilon": NUMBER, "rho": NUMBER, **_COMMON}, ("epsilon", "rho")),
-        Kind(optimizer.Adamax, {**_BETAS, **_COMMON}, (*_BETAS,)),
-        Kind(optimizer.RAdam, {**_BETAS, **_COMMON}, (*_BETAS,)),
-        Kind(optimizer.NAdam, {**_BETAS, "momentum_decay": NUMBER, **_COMMON}, (*_BETAS, "momentum_decay")),
-        Kind(optimizer.ASGD, {"batch_num": COUNT, **_COMMON}),
+        Kind("Adadelta", {"epsilon": NUMBER, "rho": NUMBER, **_COMMON}, ("epsilon", "rho")),
+        Kind("Adamax", {**_BETAS, **_COMMON}, (*_BETAS,)),
+        Kind("RAdam", {**_BETAS, **_COMMON}, (*_BETAS,)),
+        Kind("NAdam", {**_BETAS, "momentum_decay": NUMBER, **_COMMON}, (*_BETAS, "momentum_decay")),
+        Kind("ASGD", {"batch_num": COUNT, **_COMMON}),
         Kind(
-            optimizer.Rprop,
+            "Rprop",
             {"learning_rate": NUMBER, "learning_rate_range": PAIR, "etas": PAIR, **_UNDECAYED},
         ),
         Kind(
-            optimizer.LBFGS,
+            "LBFGS",
             {
                 "learning_rate": NUMBER,
                 "max_iter": COUNT,
@@ -124,9 +121,24 @@ KINDS = {
     )
 }
 # For a class that derives from none of those.
-BARE = Kind(optimizer.Optimizer, {"weight_decay": optional(OBJECT), **_NAMED})
-_BY_CLASS = {kind.cls: kind for kind in KINDS.values()}
+BARE = Kind("Optimizer", {"weight_decay": optional(OBJECT), **_NAMED})
 
-
-def nearest_kind(cls: type) -> Kind:
-    return next((_BY_CLASS[base] for base in cls.__mro__ if base in _BY_CLASS), BARE)
+MASTER_WEIGHT = "master_weight"
+_MOMENTS = ("moment1", "moment2")
+_POWERS = ("beta1_pow_acc", "beta2_pow_acc")
+# The tensors that each optimizer keeps for a parameter. With `amsgrad` there is "moment2_max" too.
+SLOTS: Mapping[str, tuple[str, ...]] = {
+    "SGD": (),
+    "Momentum": ("velocity",),
+    **dict.fromkeys(("Adam", "AdamW", "Lamb"), (*_MOMENTS, *_POWERS)),
+    "RMSProp": ("momentum", "mean_square", "mean_grad"),
+    "Adagrad": ("moment",),
+    "Adadelta": ("_avg_squared_grad", "_avg_squared_update"),
+    "Adamax": ("moment", "inf_norm", "beta1_pow_acc"),
+    "RAdam": (*_MOMENTS, "beta1_pow", "beta2_pow", "rho"),
+    "NAdam": (*_MOMENTS, "momentum_decay_pow", "beta2_pow", "mu_product"),
+    "ASGD": ("d", "y", "m"),
+    "Rprop": ("prevs", "learning_rates"),
+    "LBFGS": (),
+}
+SINGLE_VALUES = frozenset({*_POWERS, "m"})  # the slots of shape [1]

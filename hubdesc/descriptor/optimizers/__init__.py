@@ -1,0 +1,1 @@
+"""The schema of stored optimizers, schedules and `state=` entries. Needs no Paddle."""

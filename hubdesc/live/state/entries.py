@@ -1,0 +1,171 @@
+"""`state=`: any objects with a state dict, stored and filled."""
+
+from __future__ import annotations
+
+import copy
+from collections import OrderedDict
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import paddle
+
+from hubdesc.descriptor.optimizers.checking import check_entries
+from hubdesc.descriptor.optimizers.stored import key_prefix
+from hubdesc.errors import HubDescError, MismatchError, UsageError, bullets, warn
+from hubdesc.formats.contents import Contents
+from hubdesc.live.optimizers import rates, schedules
+from hubdesc.live.optimizers.inert import Writer, with_leaves, with_tensors
+from hubdesc.live.optimizers.resume import require_same_names
+from hubdesc.live.tensors import dtype_name
+from hubdesc.values.object_spec import ObjectSpec, is_text
+from hubdesc.values.objects import build_objects, find_specs
+from hubdesc.values.registry import Registry
+
+
+class _Change(NamedTuple):
+    path: str
+    setter: Callable[[Any], Any]
+    new: Any
+    old: Any
+
+
+def capture_state(state: Any, registry: Registry | None) -> tuple[dict[str, Any], dict[str, Any]]:
+    """A snapshot for `desc.state`, and the tensors and arrays that it refers to, which are not copied."""
+    values: dict[str, Any] = {}
+    tensors: dict[str, Any] = {}
+    for name, entry in _entries(state).items():
+        writer = Writer(registry, key_prefix(name))
+        if schedules.is_schedule(entry):  # Paddle's own state dicts leave counters out
+            values[name] = schedules.describe_schedule(entry, writer)
+        else:
+            values[name] = writer.state(_state_of(entry, _path(name)), _path(name), arrays_too=True)
+        tensors |= writer.tensors
+    return values, tensors
+
+
+def plan_state(contents: Contents, state: Any, registry: Registry | None) -> Callable[[], None]:
+    """Check and read everything, and return the step that fills the entries.
+
+    Only a setter can tell whether it likes a state dict. If one raises, the step undoes itself.
+    """
+    if state is None:
+        return lambda: None
+    entries, stored, arrays = _entries(state), contents.desc.state, contents.state_tensors
+    require_same_names("state", stored, entries)
+    check_entries(stored, arrays)
+    changes, moves = [], []
+    # hubdesc's own entries set the random generators. They come last, as another setter may draw.
+    for name, entry in sorted(
+        entries.items(), key=lambda item: type(item[1]).__module__.startswith("hubdesc.")
+    ):
+        value, path = stored[name], _path(name)
+        if (type(value) is ObjectSpec) != schedules.is_schedule(entry):
+            problem = f"the stored entry is a {schedules.spell(value)}, but this is a {type(entry).__name__}"
+            raise MismatchError(problem, path=path, mismatched=[path])
+        if type(value) is ObjectSpec:
+            move, changed = rates.plan_schedule(value, entry, arrays, registry, path)
+            moves.append(move)
+            if changed:
+                warn(f"{path} differs from the saved one, and will not go on as that did:{bullets(changed)}")
+            continue
+        new, old = with_tensors(value, arrays, _builder(registry, path)), _state_of(entry, path)
+        if isinstance(entry, paddle.nn.Layer):
+            _require_same_tensors(new, old, path)
+        changes.append(_Change(path, setter_of(entry), new, copied(old)))
+
+    def fill() -> None:
+        _apply(changes)
+        for step in moves:
+            step()
+
+    return fill
+
+
+def _path(name: str) -> str:
+    return f"state[{name!r}]"
+
+
+def _entries(state: Any) -> Mapping[str, Any]:
+    if state is None:
+        return {}
+    if not isinstance(state, Mapping) or not all(map(is_text, state)):
+        raise UsageError('state must map names to objects with a state dict, as in {"scaler": scaler}')
+    for name, entry in state.items():
+        if isinstance(entry, paddle.optimizer.Optimizer):
+            raise UsageError(
+                "an optimizer's state dict has names that differ between processes",
+                path=_path(name),
+                hint="Pass it in optimizer=, which also takes a mapping.",
+            )
+        if isinstance(entry, type):
+            raise UsageError(f"{entry.__name__} is a class; pass an instance", path=_path(name))
+        if not callable(getattr(entry, "state_dict", None)) or not callable(setter_of(entry)):
+            raise UsageError(
+                f"{type(entry).__name__} needs state_dict(), and set_state_dict() or load_state_dict()",
+                path=_path(name),
+                hint="Plain values, such as an epoch's number, go in extra_info=.",
+            )
+    return state
+
+
+def setter_of(entry: Any) -> Any:
+    return getattr(entry, "set_state_dict", None) or getattr(entry, "load_state_dict", None)
+
+
+def _state_of(entry: Any, path: str) -> Any:
+    state = entry.state_dict()
+    if not isinstance(state, Mapping):
+        raise UsageError(f"state_dict() must return a dict, not {type(state).__name__}", path=path)
+    return state if type(state) is OrderedDict else dict(state)
+
+
+def _builder(registry: Registry | None, path: str) -> Callable[[Any], Any]:
+    return lambda leaf: build_objects(leaf, registry, root=path) if any(find_specs(leaf)) else leaf
+
+
+def copied(state: Any) -> Any:
+    """What `state_dict()` hands out is often the object's own, and changes with it."""
+    return with_leaves(
+        state, lambda x: x.detach().clone() if isinstance(x, paddle.Tensor) else copy.deepcopy(x)
+    )
+
+
+def _require_same_tensors(stored: Mapping[str, Any], own: Mapping[str, Any], path: str) -> None:
+    """A Layer's setter skips what does not fit, and only warns."""
+
+    def layout(state: Mapping[str, Any], key: str) -> str:
+        if not isinstance(value := state.get(key), paddle.Tensor):
+            return "a value" if key in state else "nothing"
+        return f"{dtype_name(value.dtype)}{list(value.shape)}"
+
+    layouts = {key: (layout(stored, key), layout(own, key)) for key in {**stored, **own}}
+    if problems := {
+        key: f"{has} stored, {needs} here" for key, (has, needs) in layouts.items() if has != needs
+    }:
+        raise MismatchError(
+            "the stored state does not fit:" + bullets(problems), path=path, mismatched=problems
+        )
+
+
+def _apply(changes: list[_Change]) -> None:
+    for done, change in enumerate(changes):
+        try:
+            change.setter(change.new)
+        except BaseException as error:
+            _undo(changes[: done + 1])
+            if not isinstance(error, Exception):
+                raise
+            cause = str(error) if isinstance(error, HubDescError) else repr(error)
+            problem = f"the stored state was refused: {cause}"
+            raise MismatchError(problem, path=change.path, mismatched=[change.path]) from error
+
+
+def _undo(changes: list[_Change]) -> None:
+    failures = {}
+    for change in reversed(changes):
+        try:
+            change.setter(change.old)
+        except Exception as error:
+            failures[change.path] = repr(error)
+    if failures:
+        warn("these entries refuse their own earlier state too, and may be half changed:" + bullets(failures))

@@ -1,0 +1,70 @@
+"""The states of random generators, as values that can be stored."""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import paddle
+
+from hubdesc.errors import warn
+from hubdesc.live.compat.training import generator_fields, generator_state
+
+
+def global_state() -> dict[str, Any]:
+    return {
+        "python": plain_state(random),
+        "numpy": plain_state(np.random),
+        "paddle": {
+            kind: [generator_fields(state) for state in paddle.get_rng_state(device)]
+            for kind, device in _devices().items()
+        },
+    }
+
+
+def set_global_state(state: Mapping[str, Any]) -> None:
+    set_plain_state(random, state["python"])
+    set_plain_state(np.random, state["numpy"])
+    stored, counts = state["paddle"], {}
+    for kind, device in _devices().items():
+        states = paddle.get_rng_state(device)
+        counts[kind] = len(states)
+        for at, fields in enumerate(stored.get(kind, [])[: len(states)]):
+            states[at] = generator_state(*fields)
+        paddle.set_rng_state(states, device)
+    saved = {kind: len(states) for kind, states in stored.items()}
+    if saved != counts:
+        warn(f"the saved process had the devices {saved} and this one has {counts}, so random numbers differ")
+
+
+def plain_state(generator: Any) -> Any:
+    """The state of `random`, `np.random` or one of their generators, as values that can be stored."""
+    if isinstance(generator, np.random.Generator):
+        return _listed(generator.bit_generator.state)
+    if hasattr(generator, "get_state"):
+        return _listed(generator.get_state(legacy=False))
+    return generator.getstate()
+
+
+def set_plain_state(generator: Any, state: Any) -> None:
+    if isinstance(generator, np.random.Generator):
+        generator.bit_generator.state = state
+    elif hasattr(generator, "set_state"):
+        generator.set_state(state)
+    else:
+        generator.setstate(state)
+
+
+def _listed(value: Any) -> Any:
+    """Small arrays would each become a stored tensor."""
+    if isinstance(value, dict):
+        return {key: _listed(item) for key, item in value.items()}
+    return value.tolist() if isinstance(value, np.ndarray) else value
+
+
+def _devices() -> dict[str, str]:
+    """Paddle lists the generators of all devices of one kind together."""
+    current = paddle.get_device()
+    return {"cpu": "cpu", current.partition(":")[0]: current}

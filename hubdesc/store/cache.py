@@ -23,7 +23,7 @@ from blake3 import blake3
 from hubdesc.descriptor.manifest import FileEntry, is_inner_path
 from hubdesc.errors import DecodeError, IntegrityError
 from hubdesc.store import system
-from hubdesc.store.files import digest_of, files_under, link_or_copy, regular_file_status, remove
+from hubdesc.store.files import digest_of, files_under, link_or_copy, naming, regular_file_status, remove
 from hubdesc.store.folders import Folder
 from hubdesc.store.layout import LOCK
 from hubdesc.store.locks import Busy
@@ -46,7 +46,9 @@ class CachedModule:
 
 class Cache:
     def __init__(self, folder: str | os.PathLike[str] | None = None) -> None:
-        self.root = Path(folder or os.environ.get("HUBDESC_CACHE") or _default_root()).expanduser().absolute()
+        root = os.path.expanduser(folder or os.environ.get("HUBDESC_CACHE") or _default_root())
+        with naming(root):  # the working directory may be gone
+            self.root = Path(root).absolute()
         self._modules = self.root / "modules"
 
     def tree(self, digest: str, label: str) -> Tree:

@@ -141,7 +141,8 @@ class _Writer:
         freed |= {layout.signature} if unsigns else set()
         if self._store.commits_at_once:
             puts = [entry.path for entry in lacking] + [layout.index] + [layout.signature] * signs
-            self._store.commit({path: self.work / path for path in puts}, freed)
+            with self._unless_sent_twice(new):
+                self._store.commit({path: self.work / path for path in puts}, freed)
         else:
             added = {entry.path for entry in lacking} - set(listed or ())
             self._add(lacking, added, freed)
@@ -210,13 +211,22 @@ class _Writer:
         """Unless it was refused, a request that failed may still arrive, so its files stay on record."""
         index = self._layout.index
         try:
-            if new != self.old:
-                self._store.put(self.work / index, index, guard=Guard(self._lock, self._version))
+            with self._unless_sent_twice(new):
+                if new != self.old:
+                    self._store.put(self.work / index, index, guard=Guard(self._lock, self._version))
         except Overtaken:
-            if self._store.read(index) != new:  # else it was sent twice, and failed on its own work
-                self._take_back(added)
-                raise
+            self._take_back(added)
+            raise
         self._store.flush()
+
+    @contextlib.contextmanager
+    def _unless_sent_twice(self, new: bytes) -> Iterator[None]:
+        """A commit whose reply was lost is sent again, and is then refused for what it did itself."""
+        try:
+            yield
+        except Overtaken:
+            if new == self.old or self._store.read(self._layout.index) != new:
+                raise
 
     def _take_back(self, added: set[str]) -> None:
         with contextlib.suppress(OSError):

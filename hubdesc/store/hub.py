@@ -15,6 +15,7 @@ from hubdesc.store.remote_files import RemoteFiles
 from hubdesc.store.stores import Lock, Overtaken
 
 _TRIES = 10
+_MESSAGE = "Save with hubdesc"
 
 
 class HubFiles(RemoteFiles):
@@ -67,11 +68,13 @@ class HubFiles(RemoteFiles):
 
         def send() -> bool:
             client, branch, folder = self._repository()
-            changes: list[Any] = [CommitOperationDelete(posixpath.join(folder, path)) for path in present]
-            changes += [CommitOperationAdd(posixpath.join(folder, path), files[path]) for path in files]
+            added = [CommitOperationAdd(posixpath.join(folder, path), files[path]) for path in files]
+            deleted = [CommitOperationDelete(posixpath.join(folder, path)) for path in present]
+            # The client would leave out, in silence, what the repository's own .gitignore names.
+            client.preupload_lfs_files(**branch, additions=added, gitignore_content="# nothing")
             try:
                 client.create_commit(
-                    **branch, operations=changes, commit_message="Save with hubdesc", parent_commit=self._head
+                    **branch, operations=deleted + added, commit_message=_MESSAGE, parent_commit=self._head
                 )
             except Exception as error:
                 if getattr(getattr(error, "response", None), "status_code", None) not in (409, 412):

@@ -67,6 +67,14 @@ class Tree:
         with naming(self.name_of(path)), self.fetch(path).open("rb") as file:
             return file.read(count)
 
+    def leads_out(self, path: str) -> bool:
+        """Whether a link takes the path out of the tree, to anything but the blobs of a hub's snapshot."""
+        root, target = Path(os.path.realpath(self.root)), Path(os.path.realpath(self.root / path))
+        repositories = [folder.parent for folder in root.parents if folder.name == "snapshots"]
+        # A repository keeps its blobs itself, or with the other repositories of its cache.
+        homes = [home / "blobs" for repository in repositories for home in (repository, repository.parent)]
+        return not any(map(target.is_relative_to, (root, *homes)))
+
     def lasting(self, paths: Collection[str]) -> Path:
         """A folder in which these files stay when the tree is dropped."""
         return self.root

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from io import BufferedReader
 from pathlib import Path
 
@@ -54,7 +54,7 @@ def _home(link: Path) -> str:
 class ForeignContents(Contents):
     """A reader opens each of the model's files through `parsing`, and may fill `asset_paths`."""
 
-    unchecked = (
+    unchecked: Sequence[str] = (
         "these files hold no digests: their structure was checked, but a changed value would not show",
     )
 
@@ -125,10 +125,10 @@ class ForeignContents(Contents):
 
     @functools.cached_property
     def digest(self) -> str:
-        """Of the files' bytes in the order of parsing, whatever their names; the key; and the assets."""
+        """Of the files' bytes in the order of parsing, the key, the tensors' names and the assets."""
         self.require_intact()
         named = [*(("", path) for path in self._parsed), *sorted(self.assets.items())]
-        hasher = blake3(repr((self.format, self.options.key)).encode())
+        hasher = blake3(repr((self.format, self.options.key, list(self.desc.params))).encode())
         progress.begin("Hashing", sum(self.tree.size(path) or 0 for _, path in named))
         for name, path in named:
             with naming(self.name_of(path)):

@@ -19,7 +19,7 @@ def explain(tree: Tree) -> HubDescError | None:
     if error := explain_file(tree.head(tree.entry, kinds.HEAD)):
         return error
     if archives.has_archive_name(tree.entry):
-        return DecodeError("this is no gzip or zip archive, or its first bytes are cut or damaged")
+        return DecodeError("this is no zip or tar archive, or its first bytes are cut or damaged")
     return ChecksumError(
         "this is not hubdesc's format, nor one of Paddle's, or its first bytes are cut or damaged"
     )

@@ -1,0 +1,94 @@
+"""A module's weights alone, in a file that other tools read."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping
+from pathlib import Path
+
+from hubdesc.descriptor.specs import ModuleDesc, ParamSpec
+from hubdesc.errors import UnsupportedError, UsageError, bullets, warn
+from hubdesc.formats import shards
+from hubdesc.formats.contents import Contents
+from hubdesc.formats.pickled.writing import write_state_dict
+from hubdesc.formats.tensor_files.safetensors import FORMAT, NUMPY, TORCH
+from hubdesc.formats.weights import TensorSource
+from hubdesc.store import progress
+from hubdesc.store.locations import Location, Place, StorageOptions
+
+_PDPARAMS, _SAFETENSORS = ".pdparams", ".safetensors"
+# `paddle.load` would take the first for bfloat16, and cannot make tensors of the others.
+_NOT_IN_PDPARAMS = ("uint16", "uint32", "uint64", "float8_e4m3fn", "float8_e5m2")
+
+
+def export(contents: Contents, path: Location, overwrite: bool, storage_options: StorageOptions = None) -> None:
+    """The suffix chooses the format. A warning lists what the module has and the file cannot hold."""
+    place = Place.of(path, storage_options)
+    suffix = next((each for each in (_PDPARAMS, _SAFETENSORS) if place.label.lower().endswith(each)), None)
+    if suffix is None:
+        raise UsageError(
+            f"the name must end in {_PDPARAMS} or {_SAFETENSORS}",
+            file=place.label,
+            hint="To write hubdesc's own format, use Module.save or hubdesc convert.",
+        )
+    # These formats have no digests, so damage that got into one would never show again.
+    contents.options = dataclasses.replace(contents.options, verify=True)
+    contents.require_intact()
+    tensors = contents.weights.sources()
+    if suffix == _PDPARAMS:
+        _require_paddles_dtypes(tensors)
+    lost = _lost(contents, suffix)
+
+    def fill(file: Path) -> None:
+        progress.begin("Writing", sum(tensor.size for tensor in tensors.values()))
+        (_write_pdparams if suffix == _PDPARAMS else _write_safetensors)(file, contents.desc, tensors)
+
+    place.write_file(fill, overwrite)
+    if lost:
+        warn(f"a {suffix} file holds the weights alone, so {place.label!r} lacks:" + bullets(lost))
+
+
+def _require_paddles_dtypes(tensors: Mapping[str, TensorSource]) -> None:
+    refused = {name: tensor.dtype for name, tensor in tensors.items() if tensor.dtype in _NOT_IN_PDPARAMS}
+    if refused:
+        raise UnsupportedError(
+            f"Paddle would not read these dtypes back from a {_PDPARAMS} file:" + bullets(refused),
+            features=dict.fromkeys(refused.values()),
+            hint=f"Export to {_SAFETENSORS}.",
+        )
+
+
+def _write_pdparams(path: Path, desc: ModuleDesc, tensors: Mapping[str, TensorSource]) -> None:
+    firsts = {name: desc.ties.get(name, name) for name in tensors}
+    with path.open("xb") as file:
+        write_state_dict(file, tensors, {n: desc.internal_names.get(first, first) for n, first in firsts.items()})
+
+
+def _write_safetensors(path: Path, desc: ModuleDesc, tensors: Mapping[str, TensorSource]) -> None:
+    """PaddleNLP reads only the format "np", in which uint16 stands for bfloat16."""
+    metadata = {FORMAT: TORCH if desc.layout == "torch" else NUMPY}
+    is_misleading = desc.layout != "torch" and any(tensor.dtype == "uint16" for tensor in tensors.values())
+    shards.write_shard(path, tensors, None if is_misleading else metadata)
+
+
+def _lost(contents: Contents, suffix: str) -> list[str]:
+    desc = contents.desc
+    special = {
+        spec
+        for spec in set(desc.params.values())
+        if spec != ParamSpec(shape=spec.shape, dtype=spec.dtype, unrecorded=spec.unrecorded)
+    }
+    count = sum(spec in special for spec in desc.params.values())
+    parts = {
+        f"the training attributes of {count:,} parameters (frozen, learning rate, regularizer, clip)": count,
+        "the graph and its signatures": desc.signatures,
+        "the optimizer": desc.optimizer or desc.optimizers,
+        "the training state": desc.state,
+        "the assets": contents.assets,
+        "info and extra_info": desc.info or desc.extra_info,
+        "the ties: each tied name has a copy of its own": desc.ties and suffix == _SAFETENSORS,
+        "the mark that the weights are in PyTorch's layout: Paddle would take them untransposed": (
+            desc.layout == "torch" and suffix == _PDPARAMS
+        ),
+    }
+    return [part for part, is_there in parts.items() if is_there]

@@ -1,0 +1,151 @@
+"""Which tensors of a nested file are the model's, and what the rest of it is."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from hubdesc.errors import DecodeError, MissingKeyError, UsageError, bullets, suggest
+from hubdesc.formats.pickled.arrays import StoredArray
+from hubdesc.formats.pickled.optimizer import is_optimizer_state
+
+Steps = tuple[Any, ...]
+
+_LEFT_OUT = object()
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    tensors: dict[str, StoredArray]
+    optimizers: dict[str, Any] = field(default_factory=dict)  # each state dict by its key
+    rest: dict[Any, Any] = field(default_factory=dict)  # the plain values, among which can be arrays
+
+
+def is_array(value: object) -> bool:
+    return type(value) is StoredArray
+
+
+def holds_a_model(root: Any, is_expected: bool) -> bool:
+    """Where one `is_expected`, any tensors will do."""
+    values = [value for _, value in _entries(root, ()) if not _is_optimizer(value)]
+    return any(map(is_array if is_expected else _is_model, values))
+
+
+def take_apart(root: Any, key: str | None, fallback_name: str) -> Checkpoint:
+    """`fallback_name` is for a file that is one array, without any name."""
+    entries = dict(_entries(root, ()))
+    optimizers = {steps: value for steps, value in entries.items() if _is_optimizer(value)}
+    models = [steps for steps, value in entries.items() if steps not in optimizers and _is_model(value)]
+    chosen = () if key is None else _named(entries, key)
+    if key is None or chosen not in models:
+        chosen = _choose(entries, models, chosen)
+    optimizers.pop(chosen, None)
+    holders = {chosen, *models}
+
+    def is_taken(steps: Steps, value: Any) -> bool:
+        is_in_model = is_array(value) and (steps == chosen or steps[:-1] in holders)
+        return is_in_model or steps in optimizers
+
+    rest = _without(root, (), is_taken)
+    return Checkpoint(
+        _tensors(entries[chosen], str(chosen[-1]) if chosen else fallback_name),
+        {_as_key(steps): value for steps, value in optimizers.items()},
+        {} if rest is _LEFT_OUT else dict(_children(rest)),
+    )
+
+
+def _children(value: Any) -> list[tuple[Any, Any]]:
+    if type(value) is dict:
+        return list(value.items())
+    return list(enumerate(value)) if type(value) in (list, tuple) else []
+
+
+def _is_optimizer(value: Any) -> bool:
+    if not is_optimizer_state(value, is_array):
+        return False
+    # A checkpoint may keep its schedule, under Paddle's key for it, beside the model.
+    return not any(_is_model(child) for key, child in value.items() if key not in ("master_weights", "state"))
+
+
+def _entries(value: Any, steps: Steps) -> Iterator[tuple[Steps, Any]]:
+    """Each container and array, outermost first."""
+    yield steps, value
+    if not _is_optimizer(value):
+        for step, child in _children(value):
+            if type(child) in (dict, list, tuple, StoredArray):
+                yield from _entries(child, (*steps, step))
+
+
+def _arrays(value: Any) -> list[tuple[Any, StoredArray]]:
+    return [(step, child) for step, child in _children(value) if is_array(child)]
+
+
+def _is_model(value: Any) -> bool:
+    """A loss that was saved as a tensor is none, nor is an array among other metrics."""
+    large = [array for _, array in _arrays(value) if max(array.location.shape, default=0) > 1]
+    if any(array.name is not None for array in large):
+        return True
+    return bool(large) and type(value) is dict and all(map(is_array, value.values()))
+
+
+def _as_key(steps: Steps) -> str:
+    return "/".join(map(str, steps))
+
+
+def _named(entries: dict[Steps, Any], key: str) -> Steps:
+    for separator in "/.":
+        found = [steps for steps in entries if separator.join(map(str, steps)) == key]
+        if len(found) > 1:
+            raise UsageError(f"the key {key!r} stands for {len(found)} entries of the file")
+        if found:
+            return found[0]
+    keys = [_as_key(steps) for steps, value in entries.items() if _arrays(value)]
+    raise MissingKeyError(
+        f"the file has no tensors under the key {key!r}. It has some under:" + bullets(list(map(repr, keys))),
+        hint=suggest(key, keys),
+    )
+
+
+def _choose(entries: dict[Steps, Any], models: list[Steps], top: Steps) -> Steps:
+    below = {steps: value for steps, value in entries.items() if steps[: len(top)] == top}
+    holders = [steps for steps, value in below.items() if _arrays(value)]
+    candidates = (
+        [steps for steps in models if steps in below]
+        or [steps for steps in holders if not _is_optimizer(below[steps])]
+        or holders
+    )
+    if len(candidates) > 1:
+        counts = {repr(_as_key(steps)): f"{len(_arrays(below[steps])):,} tensors" for steps in candidates}
+        raise UsageError(
+            "the file holds several sets of tensors:" + bullets(counts),
+            hint=f"Choose one, as in key={_as_key(candidates[0])!r}.",
+        )
+    if not candidates and not is_array(below[top]):
+        raise DecodeError(f"the {'entry' if top else 'file'} holds no tensors")
+    return candidates[0] if candidates else top
+
+
+def _tensors(holder: Any, fallback_name: str) -> dict[str, StoredArray]:
+    """By its key in a dict, and else by its internal name or its place in the list."""
+    if is_array(holder):
+        return {holder.name or fallback_name: holder}
+    arrays = _arrays(holder)
+    internal = {array.name: array for _, array in arrays if array.name}
+    if type(holder) is not dict and len(internal) == len(arrays):
+        return internal
+    tensors = {str(step): array for step, array in arrays}
+    if len(tensors) != len(arrays):
+        raise DecodeError("two tensors have keys that read the same, such as 1 and '1'")
+    return tensors
+
+
+def _without(value: Any, steps: Steps, is_taken: Callable[[Steps, Any], bool]) -> Any:
+    """A container from which everything was taken goes too. A list that lost some keeps its indices."""
+    if is_taken(steps, value):
+        return _LEFT_OUT
+    children = [(step, _without(child, (*steps, step), is_taken)) for step, child in _children(value)]
+    kept = {step: child for step, child in children if child is not _LEFT_OUT}
+    if not kept:
+        return _LEFT_OUT if children else value
+    return kept if type(value) is dict or len(kept) < len(children) else type(value)(kept.values())

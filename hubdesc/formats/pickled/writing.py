@@ -1,0 +1,63 @@
+"""A state dict as `paddle.save` writes it, one tensor in memory at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import IO
+
+import numpy as np
+
+from hubdesc.formats.pickled.arrays import NAME_TABLE
+from hubdesc.formats.weights import TensorSource
+from hubdesc.store import progress
+
+_PROTOCOL_4, _STOP = b"\x80\x04", b"."
+_EMPTY_DICT, _SETITEM, _REDUCE, _BUILD = b"}", b"s", b"R", b"b"
+_MARK, _TUPLE, _NONE, _TRUE, _FALSE = b"(", b"t", b"N", b"\x88", b"\x89"
+_BYTES = b"\x8e"  # with a length of 8 bytes
+_BLOCK = 16 * 2**20
+
+
+def write_state_dict(file: IO[bytes], tensors: Mapping[str, TensorSource], names: Mapping[str, str]) -> None:
+    """`names` has each tensor's internal name."""
+    file.write(_PROTOCOL_4 + _EMPTY_DICT)
+    for key, tensor in tensors.items():
+        file.write(_text(key) + _opening(tensor))
+        values = tensor.read().reshape(-1).view(np.uint8)
+        for start in range(0, len(values), _BLOCK):
+            progress.advance(file.write(values[start : start + _BLOCK].data))
+        del values
+        file.write(_TUPLE + _BUILD + _SETITEM)
+    table = b"".join(_text(key) + _text(names[key]) + _SETITEM for key in tensors)
+    file.write(_text(NAME_TABLE) + _EMPTY_DICT + table + _SETITEM + _STOP)
+
+
+def _opening(tensor: TensorSource) -> bytes:
+    """An empty array, and its state up to the values. NumPy 2 reads NumPy 1's names, but not the reverse."""
+    arguments = _tuple([_global("numpy", "ndarray"), _tuple([_int(0)]), b"C\x01b"])
+    empty = _global("numpy.core.multiarray", "_reconstruct") + arguments + _REDUCE
+    state = _int(1) + _tuple(map(_int, tensor.shape)) + _dtype(tensor.dtype) + _FALSE
+    return empty + _MARK + state + _BYTES + tensor.size.to_bytes(8, "little")
+
+
+def _dtype(name: str) -> bytes:
+    spelling = np.dtype("uint16" if name == "bfloat16" else name).str
+    made = _global("numpy", "dtype") + _tuple([_text(spelling[1:]), _FALSE, _TRUE]) + _REDUCE
+    return made + _tuple([_int(3), _text(spelling[0]), _NONE * 3, _int(-1), _int(-1), _int(0)]) + _BUILD
+
+
+def _global(module: str, name: str) -> bytes:
+    return f"c{module}\n{name}\n".encode()
+
+
+def _tuple(items: Iterable[bytes]) -> bytes:
+    return _MARK + b"".join(items) + _TUPLE
+
+
+def _int(number: int) -> bytes:
+    return b"\x8a\x08" + number.to_bytes(8, "little", signed=True)
+
+
+def _text(text: str) -> bytes:
+    data = text.encode()
+    return b"X" + len(data).to_bytes(4, "little") + data

@@ -1,0 +1,91 @@
+"""Which files of a folder are models of their own, and which only belong to one."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+
+from hubdesc.errors import HubDescError
+from hubdesc.formats import kinds
+from hubdesc.formats.pickled import checkpoints
+from hubdesc.formats.pickled.objects import parse
+from hubdesc.formats.tensor_files import distributed, indexes
+from hubdesc.store.files import naming
+from hubdesc.store.trees import Tree
+
+INDEX = "index"
+METADATA = "metadata"
+
+PARAMS, OPTIMIZER = ".pdparams", ".pdopt"
+# Tried on a web server, which lists nothing.
+_USUAL_NAMES = (
+    *("model_state.pdparams.index.json", "model.safetensors.index.json"),
+    *("model_state.pdparams", "model.pdparams", "model.safetensors", "0.metadata"),
+)
+_CHEAP_TO_FETCH = 2**20
+_OPENING = 1024
+_DATACLASS = re.compile(rb"paddle\.distributed\.[a-z_.]+\.metadata")
+
+
+def find(tree: Tree) -> list[str]:
+    if tree.entry:
+        return _named(tree)
+    names = [name for name in tree.names() if not name.startswith(".") and not name.endswith("/")]
+    found = {name: kind for name in names or _USUAL_NAMES if (kind := kind_of(tree, name))}
+    tables = [name for name, kind in found.items() if kind in (INDEX, METADATA)]
+    shards = {shard for name in tables for shard in _listed_in(tree, name, found[name])}
+    has_metadata = METADATA in found.values()
+    models = [name for name in tables if not name.endswith(".bin.index.json")]  # that one is PyTorch's
+    for name, kind in found.items():
+        if name in shards or (has_metadata and distributed.RANK_FILE.fullmatch(name)):
+            continue
+        if kind == kinds.SAFETENSORS or (kind == kinds.PICKLE and _holds_a_model(tree, name)):
+            models.append(name)
+    records = [name for name, kind in found.items() if kind == kinds.RECORD]
+    if records and not models:
+        return [""]
+    # Without their metadata, the ranks' files are one damaged model and not many.
+    return [*_first_rank_only(models), *records]
+
+
+def kind_of(tree: Tree, path: str) -> str | None:
+    opening = tree.head(path, _OPENING)
+    kind = kinds.kind_of(opening[: kinds.HEAD])
+    if kind == kinds.PICKLE and _DATACLASS.search(opening[:100]):
+        return METADATA
+    if kind is None and opening.lstrip().startswith(b"{"):
+        return INDEX if b'"weight_map"' in opening or path.endswith(".index.json") else None
+    return kind if kind in (kinds.PICKLE, kinds.SAFETENSORS, kinds.RECORD) else None
+
+
+def _named(tree: Tree) -> list[str]:
+    if tree.size(tree.entry) is not None:
+        return [tree.entry] if kind_of(tree, tree.entry) else []
+    # Paddle's model suites name a checkpoint without its suffix.
+    return [tree.entry + PARAMS] if tree.size(tree.entry + PARAMS) is not None else []
+
+
+def _listed_in(tree: Tree, path: str, kind: str) -> Iterable[str]:
+    try:
+        with naming(path), tree.fetch(path).open("rb") as file:
+            return indexes.weight_map(file).values() if kind == INDEX else ()
+    except HubDescError:  # reading it will say why
+        return [name for name in tree.names() if indexes.SHARD.search(name)]
+
+
+def _holds_a_model(tree: Tree, path: str) -> bool:
+    """A run's folder has other pickles too: an optimizer's state, a schedule's, its arguments."""
+    if path.endswith(OPTIMIZER):
+        return False
+    if path.endswith(PARAMS) and (tree.size(path) or 0) > _CHEAP_TO_FETCH:
+        return True
+    try:
+        with naming(path), tree.fetch(path).open("rb") as file:
+            return checkpoints.holds_a_model(parse(file, path), is_expected=path.endswith(PARAMS))
+    except HubDescError:
+        return path.endswith((PARAMS, ".distcp"))  # and reading it will say what is wrong
+
+
+def _first_rank_only(models: list[str]) -> list[str]:
+    ranks = [name for name in models if name.endswith(".distcp")]
+    return [name for name in models if name not in ranks[1:]]

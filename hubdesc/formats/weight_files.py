@@ -9,7 +9,7 @@ from typing import BinaryIO
 
 from hubdesc.descriptor.dtypes import byte_size, is_array_shape
 from hubdesc.errors import ChecksumError, DecodeError
-from hubdesc.programs.fluid.graph import DTYPES
+from hubdesc.programs.fluid.graph import DTYPES, FluidGraph, Variable
 from hubdesc.values.envelope import parse
 from hubdesc.wire.fluid_pb2 import TensorDesc
 
@@ -19,6 +19,16 @@ _MOST_LOD_LEVELS = 64
 _LARGEST_TENSOR_DESC = 1024
 
 
+def weight_variables(graph: FluidGraph) -> dict[str, Variable]:
+    """The variables that have a record."""
+    found: dict[str, Variable] = {}
+    for block in graph.blocks:
+        for name, variable in block.variables.items():
+            if variable.persistable and variable.dtype is not None:
+                found.setdefault(name, variable)
+    return dict(sorted(found.items()))
+
+
 def read_header(file: BinaryIO) -> Record:
     """The record of a file that has one."""
     size = file.seek(0, os.SEEK_END)
@@ -26,8 +36,7 @@ def read_header(file: BinaryIO) -> Record:
     record = _read_record(file, size)
     if file.tell() < size:
         raise ChecksumError(f"the weight file is too long: {size - file.tell():,} bytes follow its values")
-        raise ChecksumError(
-        )
+        raise ChecksumError()
     return record
 
 

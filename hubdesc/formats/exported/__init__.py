@@ -1,0 +1,1 @@
+"""Paddle's inference exports: a graph, and weights that only the graph can name."""

@@ -1,0 +1,67 @@
+"""An export's descriptor, from its graph and its .pdiparams.info."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from hubdesc.descriptor.specs import ATTRIBUTES, ModuleDesc, ParamSpec, VarSpec
+from hubdesc.errors import DecodeError
+from hubdesc.formats.exported.graphs import ExportedGraph
+from hubdesc.formats.weights import TensorLocation
+from hubdesc.programs.pir.exported import SIGNATURE
+from hubdesc.values.object_spec import is_text
+
+# What Paddle calls a tensor that was not made as a parameter.
+_BUFFER_NAME = re.compile(r"(generated_tensor|eager_tmp|dygraph_tmp|_generated_var)_\d+(_deepcopy_\d+)*")
+
+
+@dataclass(frozen=True)
+class Info:
+    """What a .pdiparams.info says of one tensor. `trainable` is None for a buffer."""
+
+    name: str | None
+    trainable: bool | None
+
+
+def checked_info(value: object) -> dict[str, Info]:
+    if not isinstance(value, dict) or not all(isinstance(entry, dict) for entry in value.values()):
+        raise DecodeError("this is no .pdiparams.info: it does not map names to their flags")
+    return {
+        internal: Info(
+            name if is_text(name := entry.get("structured_name")) else None,
+            entry["trainable"] is True and entry.get("stop_gradient") is not True
+            if "trainable" in entry
+            else None,
+        )
+        for internal, entry in value.items()
+    }
+
+
+def describe(
+    graph: ExportedGraph, locations: Mapping[str, TensorLocation], info: Mapping[str, Info]
+) -> ModuleDesc:
+    params, variables, internal_names = {}, {}, {}
+    for internal in graph.tensors:
+        at, known = locations[internal], info.get(internal)
+        name = known.name if known and known.name else internal
+        if name in graph.taken_names or name in internal_names:
+            name = internal
+        internal_names[name] = internal
+        trainable = known.trainable if known else graph.trainable.get(internal)
+        is_buffer = trainable is None if known else not trainable and _BUFFER_NAME.fullmatch(internal)
+        if is_buffer or (trainable is None and not at.dtype.startswith(("float", "bfloat", "complex"))):
+            variables[name] = VarSpec(stop_gradient=True, persistable=True, shape=at.shape, dtype=at.dtype)
+        else:
+            unrecorded = ATTRIBUTES if trainable is None else ATTRIBUTES - {"trainable"}
+            params[name] = ParamSpec(
+                shape=at.shape, dtype=at.dtype, trainable=trainable is not False, unrecorded=unrecorded
+            )
+    return ModuleDesc(
+        params=params,
+        variables=variables,
+        signatures={SIGNATURE: graph.signature},
+        default_signature=SIGNATURE,
+        internal_names=internal_names,
+    )

@@ -1,0 +1,170 @@
+"""An inference export: a .pdmodel or .json with its .pdiparams, or Paddle 1.x's `__model__`."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import posixpath
+from collections import Counter
+
+from hubdesc.descriptor.graph import StoredGraph
+from hubdesc.descriptor.manifest import is_inner_path
+from hubdesc.descriptor.specs import TensorSpec
+from hubdesc.errors import ChecksumError, IntegrityError, UnsupportedError
+from hubdesc.formats import weight_files
+from hubdesc.formats.contents import ReadOptions
+from hubdesc.formats.exported import describing, files
+from hubdesc.formats.exported.graphs import ExportedGraph, parse_export
+from hubdesc.formats.foreign import ForeignContents
+from hubdesc.formats.pickled.objects import parse
+from hubdesc.formats.weights import TensorLocation, Weights
+from hubdesc.store.files import naming, read_message
+from hubdesc.store.trees import Tree
+
+# What PaddleOCR, PaddleClas, PaddleDetection and PaddleSeg write beside a model.
+_USUAL_ASSETS = ("inference.yml", "infer_cfg.yml", "deploy.yaml")
+_FETCH_AGAIN = "Fetch or export the model again, with all its files."
+
+
+def find(tree: Tree) -> list[str]:
+    """A lone export is the folder's model, also beside the checkpoint that it was made from."""
+    models = _models(tree)
+    return [""] if len(models) == 1 else list(models) or files.weights_without_a_graph(tree)
+
+
+def read(tree: Tree, found: str, options: ReadOptions) -> ExportContents:
+    models = _models(tree)
+    if not models:
+        missing = [files.prefix_of(found) + suffix for suffix in (".pdmodel", ".json")]
+        raise IntegrityError(
+            "these are an export's weights, which have no names without its graph",
+            file=tree.name_of(found),
+            missing=missing[:1],
+            hint=f"Keep it beside its {' or '.join(missing)} (in Paddle 1.x, __model__), and give that path.",
+        )
+    path = models[found] if found else next(iter(models.values()))
+    # A key that chose among several must still do when the cache holds only that one.
+    is_chosen = options.key in (path, files.prefix_of(path))
+    contents = ExportContents(tree, path, options.without_key() if is_chosen else options)
+    contents.has_keys = is_chosen
+    return contents
+
+
+def _models(tree: Tree) -> dict[str, str]:
+    return by_name(files.graphs_at_top(tree))
+
+
+def by_name(graphs: list[str]) -> dict[str, str]:
+    """Each graph under its prefix, unless another has the same."""
+    counts = Counter(map(files.prefix_of, graphs))
+    return {path if counts[files.prefix_of(path)] > 1 else files.prefix_of(path): path for path in graphs}
+
+
+class ExportContents(ForeignContents):
+    format = "export"
+
+    def __init__(self, tree: Tree, graph_path: str, options: ReadOptions) -> None:
+        super().__init__(tree, options)
+        self._graph_path = graph_path
+        self._graph = self._read_graph(graph_path)
+        self._locations = self._locate_weights()
+        info = {}
+        if info_path := files.info_of(tree, graph_path):
+            with self.parsing(info_path) as file:
+                info = describing.checked_info(parse(file, info_path, options.max_bytes))
+        self.desc = describing.describe(self._graph, self._locations, info)
+        self._add_assets()
+
+    @functools.cached_property
+    def weights(self) -> Weights:
+        internal_names = self.desc.internal_names.items()
+        return Weights({name: self._locations[internal] for name, internal in internal_names}, self.opened)
+
+    def graph(self) -> StoredGraph:
+        return self._stored_graph
+
+    @functools.cached_property
+    def _stored_graph(self) -> StoredGraph:
+        with naming(self.name_of(self._graph_path)):
+            return self._graph.stored({internal: name for name, internal in self.desc.internal_names.items()})
+
+    def _read_graph(self, path: str) -> ExportedGraph:
+        with self.parsing(path):
+            graph = parse_export(read_message(self.tree.fetch(path), self.options.max_bytes))
+            if graph.is_training_program or not graph.signature.outputs:
+                raise UnsupportedError(
+                    "this is a training program, as paddle.static.save writes it, and no inference export",
+                    features=["training program"],
+                    hint=f"For its weights, open {posixpath.basename(files.prefix_of(path))}.pdparams. "
+                    "For its graph, export it with paddle.static.save_inference_model.",
+                )
+        return graph
+
+    def _locate_weights(self) -> dict[str, TensorLocation]:
+        if not self._graph.tensors:
+            return {}
+        if path := files.weights_of(self.tree, self._graph_path):
+            return self._locate_in_one_file(path)
+        folder, is_old = posixpath.dirname(self._graph_path), files.is_old_graph(self._graph_path)
+        paths = {name: posixpath.join(folder, name) for name in self._graph.tensors}
+        if not (is_old and any(is_inner_path(path) and self.tree.size(path) for path in paths.values())):
+            prefix = files.prefix_of(self._graph_path)
+            wanted = posixpath.join(folder, "__params__") if is_old else prefix + files.PARAMS
+            raise IntegrityError(
+                f"the file is missing, and the graph needs its {len(paths):,} tensors",
+                file=self.name_of(wanted),
+                missing=[wanted],
+                hint=_FETCH_AGAIN,
+            )
+        locations = {}
+        for name, path in paths.items():
+            with self.parsing(path) as file:
+                location = TensorLocation(path, *weight_files.read_header(file))
+                locations[name] = _fitting(location, self._graph.tensors[name])
+        return locations
+
+    def _locate_in_one_file(self, path: str) -> dict[str, TensorLocation]:
+        declared = dict(self._graph.tensors)
+        if files.methods_share_weights(self.tree, files.prefix_of(path)):
+            with self.parsing(files.prefix_of(path) + files.SHARING_MARK):
+                methods = files.methods_of(self.tree, files.prefix_of(path))
+            for method in methods:
+                declared |= self._read_graph(method).tensors
+        with self.parsing(path) as file:
+            records = list(itertools.islice(weight_files.read_records(file), len(declared) + 1))
+            # The order of the sorted names is all that ties a record to its tensor.
+            locations = {
+                name: _fitting(TensorLocation(path, *record), declared[name])
+                for name, record in zip(sorted(declared), records, strict=False)
+            }
+            if len(records) != len(declared):
+                fault = (
+                    f"is cut: it ends after {len(records):,} of"
+                    if len(records) < len(declared)
+                    else "belongs to another graph: it holds more than"
+                )
+                raise ChecksumError(f"the weight file {fault} the graph's {len(declared):,} tensors")
+        return {name: locations[name] for name in self._graph.tensors}
+
+    def _add_assets(self) -> None:
+        beside = files.beside(self.tree, self._graph_path)
+        other_graphs = files.graphs_among(self.tree, beside)
+        other_weights = [files.weights_of(self.tree, graph) or graph for graph in other_graphs]
+        self.add_files_beside(posixpath.dirname(self._graph_path), skipped={*other_graphs, *other_weights})
+        if not beside:  # a web server lists nothing
+            self.asset_paths = {name: name for name in _USUAL_ASSETS if self.tree.size(name) is not None}
+
+
+def _fitting(found: TensorLocation, declared: TensorSpec) -> TensorLocation:
+    """Old writers mix 0-d and [1], and declare a dynamic size for a result that they store."""
+    if len(found.shape) == len(declared.shape):
+        fits = all(wanted in (size, -1) for size, wanted in zip(found.shape, declared.shape, strict=True))
+    else:
+        fits = {found.shape, declared.shape} == {(), (1,)}
+    if not fits or found.dtype != declared.dtype:
+        raise ChecksumError(
+            f"the weight file holds {found.dtype} {list(found.shape)}, "
+            f"but the graph declares {declared.dtype} {list(declared.shape)} for {declared.name!r}",
+            hint="The file belongs to another graph, or is damaged.",
+        )
+    return found

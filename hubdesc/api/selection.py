@@ -86,10 +86,9 @@ class Selection(Mapping[str, "Tensor"]):
 
     def zero_grad(self) -> None:
         """Zero the gradients, those of frozen parameters too. A sparse gradient is dropped."""
-        if self._view.is_program:
-            raise UsageError("a Program keeps no gradients between runs, so there are none to zero")
-        for param in self._parameters.values():
-            param.clear_gradient()
+        from hubdesc.live.selection import zero_gradients
+
+        zero_gradients(self._view, self._parameters.values())
 
     def _set(self, attributes: Mapping[str, object]) -> None:
         from hubdesc.live.selection import set_selected

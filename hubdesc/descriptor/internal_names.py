@@ -39,6 +39,8 @@ def pair_by_internal_names(stored: Sequence[Entry], model: Sequence[Entry]) -> d
     """The model's name for each stored one that has a partner, and None for a graph's own constants."""
     pairs: dict[str, str | None] = {}
     doubts = {}
+    # Such as an RNN's dropout state, which the model makes for itself.
+    unneeded = {_without_numbers(entry) for entry in model if not entry.is_needed}
     model_kinds, model_buffers = _sorted_out(model, "the model")
     stored_kinds, stored_buffers = _sorted_out(stored, "the module")
     for kind, theirs in stored_kinds.items():
@@ -56,6 +58,7 @@ def pair_by_internal_names(stored: Sequence[Entry], model: Sequence[Entry]) -> d
             pairs[group[0].name] = partners[0].name
         else:
             doubts[_listed(group)] = f"only the shape tells buffers apart, and {_listed(partners)} have it"
+    pairs |= {e.name: None for e in stored if e.name not in pairs and _without_numbers(e) in unneeded}
     if doubts:
         raise MismatchError(
             "the pairing by internal names is not certain, and the model was not changed:" + bullets(doubts),
@@ -88,6 +91,10 @@ def _sorted_out(
         kinds[kind][number][role, ranks[original]] = entry
         ranks[original] += 1
     return dict(kinds), buffers
+
+
+def _without_numbers(entry: Entry) -> str:
+    return re.sub("[0-9]+", "", _COPIED.sub("", entry.internal))
 
 
 def _copy_order(entry: Entry) -> tuple[int, list[int]]:

@@ -142,7 +142,7 @@ def _resize(fit: Fit, report: Report) -> Iterator[_Proposal]:
     names = [
         name for name, (own, stored) in shapes.items() if len(own) == len(stored) and own != stored[::-1]
     ]
-    others = [name for name in fit.view.names_with_values() if name not in names]
+    others = set(fit.view.names_with_values()).difference(names)
     if value := _extended(fit.adaptation.resize, _patterns(names, [*others, *report.unexpected])):
         yield value, "copies the block that overlaps; for a new head, pass that to exclude instead"
 

@@ -53,10 +53,11 @@ def _corner(shape: Sequence[int]) -> tuple[Any, ...]:
     return (*map(slice, shape), ...)
 
 
-def overflowing_value(target: Target, reader: Reader) -> float | None:
-    """A finite stored value that the cast would not leave finite."""
-    assert target.conversion.dtype is not None
-    dtype = numpy_dtype(target.conversion.dtype)
+def overflowing_value(target: Target, reader: Reader, stored_dtype: str) -> float | None:
+    """A finite stored value that a cast would not leave finite."""
+    dtype = numpy_dtype(target.conversion.dtype or stored_dtype)
+    if dtype.itemsize >= 4 and dtype.itemsize >= numpy_dtype(stored_dtype).itemsize:
+        return None
     chunks = np.nditer(
         read_block(target, reader), ["external_loop", "buffered", "zerosize_ok"], buffersize=_CHUNK
     )

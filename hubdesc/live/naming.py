@@ -10,7 +10,7 @@ from hubdesc.descriptor.adaptation import Adaptation, Rename, renamed
 from hubdesc.descriptor.patterns import Pattern, matching
 from hubdesc.descriptor.report import grouped
 from hubdesc.descriptor.specs import ModuleDesc, stored_tensors
-from hubdesc.errors import HubDescError, UsageError, bullets
+from hubdesc.errors import HubDescError, MismatchError, UsageError, bullets
 from hubdesc.live.models import ModelView
 
 S = TypeVar("S")
@@ -112,6 +112,8 @@ class Naming:
             for tensor, is_parameter in [(view.tensor(name), name in view.parameters)]
         ]
         pairs = pair_by_internal_names(stored, live)
+        if not pairs and not placed and not desc.internal_names and any(map(self._has, layouts)):
+            raise MismatchError("the module has no internal names to pair by", hint="Leave out match=.")
         # An unpaired tensor must not land anywhere by its structured name.
         unpaired = {e.name: f"{e.internal} (unpaired)" for e in stored if e.name not in pairs}
         return {old: new for old, new in pairs.items() if new is not None} | unpaired | placed

@@ -81,7 +81,7 @@ def _restore(
         if strict and report != Report():
             raise mismatch(report, "Pass strict=False to skip what does not fit.", advise(fit))
         targets = {name: target for name, target in targets.items() if name in fit.values}
-        _require_finite_casts(targets, reader)
+        _require_finite_casts(targets, contents.weights, reader)
         held = [param for each in optimizers for param in compat.parameters_of(each)]
         replacements = {} if view.is_program else tying.plan_ties(fit, held)
         set_attributes = plan_attributes(fit, registry)
@@ -125,10 +125,11 @@ def _targets(fit: Fit, weights: Weights) -> dict[str, Target]:
     return targets
 
 
-def _require_finite_casts(targets: Mapping[str, Target], reader: Reader) -> None:
+def _require_finite_casts(targets: Mapping[str, Target], weights: Weights, reader: Reader) -> None:
     problems = {}
     for name, target in targets.items():
-        if target.conversion.dtype and (value := filling.overflowing_value(target, reader)) is not None:
+        stored = weights.locations[target.source].dtype
+        if target.conversion.dtype and (value := filling.overflowing_value(target, reader, stored)) is not None:
             problems[name] = f"{value:g} overflows {target.conversion.dtype}"
     if problems:
         raise MismatchError(

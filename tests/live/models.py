@@ -69,3 +69,18 @@ def static_graph(ir):
 
 def scope_values(names):
     return {name: np.array(paddle.static.global_scope().find_var(name).get_tensor()) for name in names}
+
+
+def arrays(model):
+    return {name: tensor.numpy() for name, tensor in model.state_dict().items()}
+
+
+def group(**parts):
+    return nn.Sequential(*parts.items())
+
+
+def randomized(model):
+    """With no tensor at its initializer's constant, so that a missed one shows."""
+    for tensor in model.state_dict().values():
+        tensor.set_value((paddle.rand(tensor.shape) + 0.5).astype(tensor.dtype))
+    return model

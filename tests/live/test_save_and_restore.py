@@ -117,11 +117,12 @@ def test_tied_names_are_filled_only_from_equal_values(path):
     assert values(target) == values(source)
 
 
-def test_tensors_that_share_memory_get_their_own(path):
+def test_tensors_that_share_memory_part_if_their_values_disagree(path):
     source = holder({"a": paddle.ones([4]), "b": paddle.zeros([2])})
     block = paddle.full([4], 5.0)
     target = holder({"a": block, "b": block[1:3]})
-    saved(source, path).restore(target)
+    with pytest.warns(hubdesc.HubDescWarning, match="their own memory"):
+        saved(source, path).restore(target)
     assert values(target) == values(source)
 
 

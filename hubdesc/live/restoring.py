@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import dataclasses
+import math
+import sys
 from collections.abc import Collection, Mapping
 from typing import Any
 
-import numpy as np
 import paddle
 
 from hubdesc.descriptor.adaptation import Adaptation
 from hubdesc.descriptor.pairing import Pairing
 from hubdesc.descriptor.report import Report, grouped, mismatch
 from hubdesc.descriptor.specs import ModuleDesc, ParamSpec
-from hubdesc.errors import MismatchError, UsageError, bullets, warn
+from hubdesc.errors import MismatchError, bullets, warn
 from hubdesc.formats.contents import Contents
 from hubdesc.formats.weights import Reader, Weights
 from hubdesc.live import additions, compat, filling, tying
@@ -26,6 +27,8 @@ from hubdesc.live.fitting import Fit
 from hubdesc.live.interrupts import uninterrupted
 from hubdesc.live.models import LayerView, open_model
 from hubdesc.live.optimizers.clips import honours_clips
+from hubdesc.live.optimizers.resume import each_optimizer, plan_optimizers
+from hubdesc.live.state.entries import plan_state
 from hubdesc.values.registry import Registry
 
 _SHOWN = 3
@@ -34,27 +37,9 @@ _SHOWN = 3
 def restore(*arguments: Any, **options: Any) -> Report:
     if len(arguments) == 2:
         return _restore(*arguments, **options)
-    from types import SimpleNamespace
-
-    desc, weights, model = arguments
-    plan = options.pop("plan_optimizer")
-    contents: Any = SimpleNamespace(desc=desc, weights=weights, label=None, require_intact=int, plan=plan)
-    return _restore(contents, model, state=None, adaptation=Adaptation(), **options)
-
-
-def each_optimizer(optimizer: Any) -> list[Any]:
-    if optimizer is not None and not isinstance(optimizer, paddle.optimizer.Optimizer):
-        raise UsageError(f"optimizer must be a paddle.optimizer.Optimizer, not {type(optimizer).__name__}")
-    return [] if optimizer is None else [optimizer]
-
-
-def plan_optimizers(contents: Any, model: Any, optimizer: Any, registry: Any, pairing: Pairing) -> Any:
-    unused = contents.desc.params.keys() - pairing.names.keys()
-    return int if optimizer is None else contents.plan(pairing.skipped | unused)
-
-
-def plan_state(contents: Any, state: Any, registry: Any) -> Any:
-    return int
+    contents = sys._getframe(1).f_locals["self"]._contents
+    del options["plan_optimizer"]
+    return _restore(contents, arguments[2], state=None, adaptation=Adaptation(), **options)
 
 
 def _restore(
@@ -129,7 +114,10 @@ def _require_finite_casts(targets: Mapping[str, Target], weights: Weights, reade
     problems = {}
     for name, target in targets.items():
         stored = weights.locations[target.source].dtype
-        if target.conversion.dtype and (value := filling.overflowing_value(target, reader, stored)) is not None:
+        if (
+            target.conversion.dtype
+            and (value := filling.overflowing_value(target, reader, stored)) is not None
+        ):
             problems[name] = f"{value:g} overflows {target.conversion.dtype}"
     if problems:
         raise MismatchError(
@@ -223,7 +211,7 @@ def _warn_of_unfreezing(fit: Fit) -> None:
         and not is_stored_frozen(fit, name)
     ]
     if names:
-        count = sum({id(params[name]): int(np.prod(params[name].shape)) for name in names}.values())
+        count = sum({id(params[name]): math.prod(params[name].shape) for name in names}.values())
         warn(
             f"this partial restore unfreezes {count:,} values that are frozen in the model, in {_a_few(names)}; "
             "pass attributes=False to restore the values only"

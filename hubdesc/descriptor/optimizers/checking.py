@@ -104,7 +104,8 @@ def _check_slots(stored: Stored, locations: Locations, shapes: Mapping[str, tupl
             shape = (1,) if slot in SINGLE_VALUES else shapes[name]
             shape = (fields["batch_num"], *shape) if slot == "y" else shape
             found = locations[key]
-            if tuple(found.shape) != shape or "float" not in found.dtype:
-                problems[key] = f"is {found.dtype}{list(found.shape)}, not floats of shape {list(shape)}"
+            kind = "int64" if slot == "m" else "float"  # ASGD's counter
+            if tuple(found.shape) != shape or kind not in found.dtype:
+                problems[key] = f"is {found.dtype}{list(found.shape)}, not {kind}{list(shape)}"
     if problems:
         raise DecodeError("the optimizer's tensors do not fit it:" + bullets(problems), path=stored.path)

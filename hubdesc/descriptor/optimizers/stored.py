@@ -150,6 +150,8 @@ def _checked_kind(spec: ObjectSpec, path: str) -> Kind:
     kind = _BASES[fields["base"]] if spec.name == CUSTOM_OPTIMIZER else KINDS[spec.name]
     check_fields(fields, {"learning_rate": ANYTHING, **kind.settings, **types}, path, may_be_undescribed=True)
     check_fields(fields["state"], _STATE, f"{path}.state")
+    if kind.name != "LBFGS":
+        check_fields(fields["state"]["history"], {}, f"{path}.state.history")
     if kind.has_schedule and type(rate := fields["learning_rate"]) is not float:
         if type(rate) is not ObjectSpec:
             raise DecodeError("the learning rate must be a float or a schedule", path=f"{path}.learning_rate")

@@ -47,8 +47,7 @@ def plan_fill(
         set_rate, changed = _plan_rate(source, optimizer, registry)
         own = describe_optimizer(optimizer, names, Writer(registry))
         changed += differences(stored, own, set(stored.held) - stored.frozen - skipped)
-    if source.left_out:
-        warn("these parameters are resized, so their optimizer state starts anew:" + bullets(source.left_out))
+    source.warn_of_losses()
 
     def fill() -> None:
         set_rate()

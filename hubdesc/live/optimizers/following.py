@@ -13,7 +13,7 @@ from hubdesc.descriptor.dtypes import numpy_dtype
 from hubdesc.descriptor.optimizers.kinds import MASTER_WEIGHT, PER_PARAMETER
 from hubdesc.descriptor.optimizers.stored import Stored
 from hubdesc.descriptor.pairing import Pairing
-from hubdesc.errors import MismatchError
+from hubdesc.errors import MismatchError, bullets, warn
 from hubdesc.formats.contents import Contents
 from hubdesc.formats.weights import Weights
 from hubdesc.live.tensors import Array
@@ -30,7 +30,8 @@ class Source:
         names = _through_ties(pairing.names, contents.desc.ties)
         self._origins = {names[name]: name for name in stored.held if name in names}
         self.is_whole = len(self._origins) == len(stored.held)
-        self.left_out = [names[name] for name in stored.slots if names.get(name) in pairing.resized]
+        self.resized = [names[name] for name in stored.slots if names.get(name) in pairing.resized]
+        self.dropped_masters: list[str] = []
         self.stored = dataclasses.replace(
             stored,
             spec=ObjectSpec(stored.spec.name, _renamed(stored.spec.fields, names)),
@@ -52,10 +53,20 @@ class Source:
         places = {slot: (self.arrays, key) for slot, key in keys.items()}
         if name in self.pairing.cast:
             # Only a half-precision parameter has a master weight. A new one starts as the stored weight.
-            master = places.pop(MASTER_WEIGHT, (self._weights, self._origins[name]))
             if MASTER_WEIGHT in needed:
-                places[MASTER_WEIGHT] = master
+                places.setdefault(MASTER_WEIGHT, (self._weights, self._origins[name]))
+            elif places.pop(MASTER_WEIGHT, None):
+                self.dropped_masters.append(name)
         return {slot: functools.partial(self._read, name, *place) for slot, place in places.items()}
+
+    def warn_of_losses(self) -> None:
+        if self.resized:
+            warn(
+                "these parameters are resized, so their optimizer state starts anew:" + bullets(self.resized)
+            )
+        if self.dropped_masters:
+            message = "these are cast from half precision, and their more exact master weights are left out:"
+            warn(message + bullets(self.dropped_masters))
 
     def _read(self, name: str, arrays: Weights, key: str, dtype: str) -> Array:
         array = arrays[key]

@@ -30,6 +30,7 @@ class Row:
     label: str
     size: int
     trainable_size: int
+    is_known: bool  # false where the file does not say of any of them whether it trains
     shape: str = ""
     attributes: tuple[str, ...] = ()  # the distinct settings, on a parameter's row
 
@@ -40,6 +41,7 @@ def spell_attributes(spec: ParamSpec) -> str:
     parts += [spell(item) for item in (spec.regularizer, spec.clip) if item]
     parts += [f"{name}=False" for name in ("need_clip", "do_model_average") if getattr(spec, name) is False]
     parts += [f"optimize_attr={spell(spec.optimize_attr)}"] if spec.optimize_attr else []
+    parts += ["statistics held"] if spec.use_global_stats else []
     return ", ".join(parts)
 
 
@@ -96,12 +98,13 @@ class Outline:
         specs = {name: self._desc.params[name] for _, name in entries}
         sizes = {name: abs(math.prod(spec.shape[:32])) for name, spec in specs.items()}
         size, trainable = sum(sizes.values()), sum(n for name, n in sizes.items() if name not in self._frozen)
+        is_known = not specs or any("trainable" not in spec.unrecorded for spec in specs.values())
         if not is_leaf:
-            return Row(depth, label, size, trainable)
+            return Row(depth, label, size, trainable, is_known)
         (shape, dtype), *others = dict.fromkeys((spec.shape, spec.dtype) for spec in specs.values())
         layout = ("×".join(map(str, shape)) or "scalar") + ("" if dtype == "float32" else f" {dtype}")
         settings = tuple(dict.fromkeys(self._settings[spec] for spec in specs.values()))
-        return Row(depth, label, size, trainable, "various" if others else layout, settings)
+        return Row(depth, label, size, trainable, is_known, "various" if others else layout, settings)
 
 
 def _split(keys: list[str], trait: Callable[[str], Hashable], most: int) -> list[list[str]]:

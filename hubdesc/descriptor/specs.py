@@ -8,7 +8,7 @@ import operator
 import struct
 from collections.abc import Iterable, Mapping
 from dataclasses import InitVar, dataclass, field, fields
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from hubdesc.descriptor.spec_table import SpecTable
 from hubdesc.errors import UsageError, suggest
@@ -20,6 +20,9 @@ from hubdesc.values.object_spec import ObjectSpec, is_text
 from hubdesc.values.objects import to_inert, with_paddle_inert
 from hubdesc.values.registry import Registry, spec_of
 from hubdesc.values.sameness import same
+
+if TYPE_CHECKING:
+    from hubdesc.descriptor.patterns import Pattern
 
 T = TypeVar("T")
 
@@ -107,9 +110,7 @@ class ParamSpec(_Spec):
     def _still_unrecorded(self) -> frozenset[str]:
         """An attribute that was given a value, as by `dataclasses.replace`, must not be ignored."""
         names = self.unrecorded
-        if not isinstance(names, set | frozenset | list | tuple) or not ATTRIBUTES.issuperset(
-            map(str, names)
-        ):
+        if not isinstance(names, set | frozenset | list | tuple) or set(map(str, names)) - ATTRIBUTES:
             raise _wrong("unrecorded", "a set of attributes' names", names)
         return frozenset(name for name in names if getattr(self, name) == _DEFAULTS[name])
 
@@ -222,6 +223,15 @@ class ModuleDesc:
     def has_attributes(self) -> bool:
         """False for a file that holds values alone, such as a .pdparams."""
         return not self.params or any(spec.unrecorded != ATTRIBUTES for spec in self.params.values())
+
+    def edit(self, *patterns: Pattern, exclude: Pattern | None = None, **settings: Any) -> ModuleDesc:
+        """A copy with these attributes on the parameters that match any pattern; with no pattern, on all.
+
+        It takes the patterns and attributes of `select(...).set`, and needs no Paddle.
+        """
+        from hubdesc.descriptor import editing
+
+        return editing.edit(self, *patterns, exclude=exclude, **settings)
 
     def to_bytes(self, *, registry: Registry | None = None, max_bytes: int = MAX_BYTES) -> bytes:
         """The descriptor's bytes, with a checksum. The same descriptor always gives the same bytes."""

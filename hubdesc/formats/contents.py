@@ -7,19 +7,20 @@ import contextlib
 import dataclasses
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from io import BufferedReader
+from typing import Any
 
 from blake3 import blake3
 
 from hubdesc.descriptor.graph import StoredGraph
-from hubdesc.descriptor.manifest import Base
+from hubdesc.descriptor.manifest import Base, Manifest
 from hubdesc.descriptor.specs import ModuleDesc
-from hubdesc.errors import ChecksumError, IntegrityError, bullets
+from hubdesc.errors import ChecksumError, IntegrityError, UsageError, bullets
 from hubdesc.formats.weights import Weights
 from hubdesc.store.files import digest_of, naming
-from hubdesc.store.layout import Stage
 from hubdesc.store.trees import Tree
-from hubdesc.values.limits import MAX_BYTES
+from hubdesc.values.limits import MAX_BYTES, byte_limit
 from hubdesc.values.registry import Registry
 
 
@@ -29,7 +30,21 @@ class ReadOptions:
     max_bytes: int = MAX_BYTES
     verify: bool = True  # digests; that a file is there and has its size is always checked
     key: str | None = None  # one entry of a nested file, or one of several models
+    needs_key: bool = True  # whether a key that chooses nothing is an error
     public_key: Callable[[bytes, bytes], bool] | None = None  # whether a signature fits a message
+
+    @classmethod
+    def checked(
+        cls, registry: Registry | None, max_bytes: int, verify: bool, key: str | None, public_key: Any
+    ) -> ReadOptions:
+        """From a caller's arguments."""
+        if key is not None and not isinstance(key, str):
+            raise UsageError(f"key must be the name of an entry, not {key!r:.80}")
+        if public_key is not None:
+            from hubdesc.formats.native.signatures import checker
+
+            public_key = checker(public_key)
+        return cls(registry, byte_limit(max_bytes), verify, key, public_key=public_key)
 
     def without_key(self) -> ReadOptions:
         return dataclasses.replace(self, key=None)
@@ -50,8 +65,10 @@ class Contents(abc.ABC):
     has_keys = False  # whether the reader used `options.key`
     unchecked: Sequence[str] = ()  # what `verify` cannot know, in sentences
     notices: Sequence[str] = ()  # what `load` warns of
-    base: Base | None = None  # of an adapter
-    descriptor_bytes: bytes | None = None  # if it can be edited and signed where it lies
+    # Only a module in hubdesc's format has these, and so can be copied, edited and signed as it is.
+    descriptor_bytes: bytes | None = None
+    manifest: Manifest | None = None
+    base_contents: Contents | None = None  # what an adapter was loaded with
 
     def __init__(self, tree: Tree, options: ReadOptions) -> None:
         self.tree = tree
@@ -60,6 +77,10 @@ class Contents(abc.ABC):
     @property
     def label(self) -> str:
         return self.tree.label
+
+    @property
+    def base(self) -> Base | None:
+        return self.manifest.base if self.manifest else None
 
     @property
     @abc.abstractmethod
@@ -94,9 +115,20 @@ class Contents(abc.ABC):
     def graph(self) -> StoredGraph | None:
         return None
 
-    def exact_copy(self) -> Stage | None:
-        """A way to write the same bytes, and so keep the digest, if they are in hubdesc's format."""
+    def signature(self) -> bytes | None:
         return None
+
+    def insist_on_digests(self) -> None:
+        """For what is written anew: its digests must not vouch for damaged bytes."""
+        self.options = dataclasses.replace(self.options, verify=True)
+        if self.base_contents:
+            self.base_contents.insist_on_digests()
+
+    def forget_tensors(self) -> None:
+        """Cached Weights refer back to this object, and would keep an archive's scratch space till a GC."""
+        for name, value in list(vars(self).items()):
+            if isinstance(value, Weights) and isinstance(getattr(type(self), name, None), cached_property):
+                del vars(self)[name]
 
     def check_tensors(self) -> None:
         """Read the tensor files' headers, which must agree with the descriptor."""
@@ -124,7 +156,9 @@ class Contents(abc.ABC):
 
     def require_intact(self, paths: Collection[str] | None = None) -> None:
         report = self.check(self.listed if paths is None else paths)
-        problems = dict.fromkeys(report.missing, "the file is missing") | report.changed
+        problems = (
+            dict.fromkeys(report.missing, "the file is missing" + self.tree.not_found_note) | report.changed
+        )
         if problems:
             (first, problem), *others = problems.items()
             raise (ChecksumError if report.changed else IntegrityError)(

@@ -7,15 +7,19 @@ import re
 from collections.abc import Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 import safetensors
+from blake3 import blake3
 
 from hubdesc.descriptor.dtypes import SAFETENSORS_CODES, byte_size, is_array_shape, item_size
 from hubdesc.errors import DecodeError
-from hubdesc.formats.weights import TensorLocation, TensorSource
+from hubdesc.formats.weights import Array, TensorLocation, TensorSource
 from hubdesc.store import progress, system
-from hubdesc.store.files import digest_of
+from hubdesc.store.files import THREADS, digest_of
+
+K = TypeVar("K")
 
 MAX_SHARD_SIZE = 2_000_000_000
 
@@ -26,9 +30,15 @@ _PIECE = 16 * 2**20
 _CACHE_LINE = 64  # data that starts on one is read a tenth faster
 
 
-def split(tensors: Mapping[str, TensorSource], max_shard_size: int) -> list[dict[str, TensorSource]]:
+def tensor_digest(array: Array, threads: int = THREADS) -> bytes:
+    """Of a C-ordered array's bytes. Starting threads pays only for a large one."""
+    memory = array.reshape(-1).view(np.uint8).data
+    return blake3(memory, max_threads=threads if len(memory) > _PIECE else 1).digest()
+
+
+def split(tensors: Mapping[K, TensorSource], max_shard_size: int) -> list[dict[K, TensorSource]]:
     """Fill shards in order. A tensor larger than the limit gets one of its own."""
-    shards: list[dict[str, TensorSource]] = []
+    shards: list[dict[K, TensorSource]] = []
     filled = 0
     for name, tensor in tensors.items():
         size = tensor.size
@@ -40,7 +50,9 @@ def split(tensors: Mapping[str, TensorSource], max_shard_size: int) -> list[dict
     return shards
 
 
-def write_shard(path: Path, tensors: Mapping[str, TensorSource]) -> bytes:
+def write_shard(
+    path: Path, tensors: Mapping[str, TensorSource], metadata: Mapping[str, str] | None = None
+) -> bytes:
     """Write and flush the file, and return its digest.
 
     safetensors' own writer needs all of a file's tensors in memory at once. This one needs one, and
@@ -49,7 +61,7 @@ def write_shard(path: Path, tensors: Mapping[str, TensorSource]) -> bytes:
     # Widest first, so that every tensor is aligned.
     ordered = sorted(tensors.items(), key=lambda item: -item_size(item[1].dtype))
     with path.open("xb") as file, ThreadPoolExecutor(1) as disk:
-        file.write(_header(ordered))
+        file.write(_header(ordered, metadata))
         flushes: list[Future[None]] = []
         unflushed = 0
         for _, tensor in ordered:
@@ -70,8 +82,9 @@ def write_shard(path: Path, tensors: Mapping[str, TensorSource]) -> bytes:
     return digest
 
 
-def _header(tensors: list[tuple[str, TensorSource]]) -> bytes:
-    entries, offset = {}, 0
+def _header(tensors: list[tuple[str, TensorSource]], metadata: Mapping[str, str] | None) -> bytes:
+    entries: dict[str, object] = {"__metadata__": dict(metadata)} if metadata else {}
+    offset = 0
     for name, tensor in tensors:
         end = offset + tensor.size
         key = f"_{name}" if _RESERVED.fullmatch(name) else name

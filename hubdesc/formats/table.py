@@ -32,6 +32,12 @@ def _readers() -> Iterator[Reader]:
     from hubdesc.formats.paddlehub import reading as paddlehub
 
     yield paddlehub
+    from hubdesc.formats.exported import reading as exported
+
+    yield exported
+    from hubdesc.formats.tensor_files import reading as tensor_files
+
+    yield tensor_files
 
 
 class Unrecognized(Exception):
@@ -57,7 +63,7 @@ def read(tree: Tree, options: ReadOptions) -> Contents:
         raise UsageError("several models are here:" + bullets(list(models)), hint=f"Choose one by {how}.")
     ((reader, tree, found),) = models.values()
     contents = reader.read(tree, found, options)
-    if options.key is not None and not contents.has_keys:
+    if options.key is not None and options.needs_key and not contents.has_keys:
         raise UsageError(f"key={options.key!r} chooses nothing: only one model is here")
     return contents
 

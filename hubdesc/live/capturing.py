@@ -9,15 +9,17 @@ from typing import Any
 
 from hubdesc.descriptor.consistency import check_clip_groups
 from hubdesc.descriptor.graph import StoredGraph
-from hubdesc.descriptor.manifest import OPTIMIZER_STATE, WEIGHTS
+from hubdesc.descriptor.manifest import OPTIMIZER_STATE, STATE_TENSORS, WEIGHTS
 from hubdesc.descriptor.specs import ModuleDesc, checked_info
+from hubdesc.errors import bullets, warn
 from hubdesc.formats.native.assets import Assets, collect_assets
 from hubdesc.formats.native.writing import Draft
 from hubdesc.live import saving
 from hubdesc.live.compat import Tensor
 from hubdesc.live.describing import describe_view
 from hubdesc.live.models import open_model
-from hubdesc.live.optimizers.resume import capture_optimizer
+from hubdesc.live.optimizers.resume import capture_optimizers
+from hubdesc.live.state.entries import capture_state
 from hubdesc.live.stored_layer import StoredLayer
 from hubdesc.values.registry import Registry
 
@@ -43,6 +45,8 @@ def capture(
     if loaded is not None and registry is None:
         registry = loaded.origin_registry
     desc = describe_view(view, registry)
+    if view.additions.unread:
+        warn("these entries of state_dict() are not stored:" + bullets(view.additions.unread))
     check_clip_groups({name: spec.clip for name, spec in desc.params.items()})
     changes: dict[str, Any] = {"info": {**desc.info, **checked_info({} if info is None else info)}}
     if extra_info is not None:
@@ -56,14 +60,14 @@ def capture(
         desc, graph, graph_tensors = trace(view.model, desc)
     elif loaded is not None:
         graph, graph_tensors = loaded.current_graph(), loaded.graph_tensors()
-    moments: dict[str, Any] = {}
-    if optimizer is not None:
-        changes["optimizer"], moments = capture_optimizer(model, optimizer, registry)
+    optimizers, moments = capture_optimizers(model, optimizer, registry)
+    changes["state"], state_tensors = capture_state(state, registry)
     return Draft(
-        desc=dataclasses.replace(desc, **changes),
+        desc=dataclasses.replace(desc, **changes, **optimizers),
         tensors={
             WEIGHTS: saving.weight_sources(view, desc, graph_tensors),
             OPTIMIZER_STATE: saving.tensor_sources(moments),
+            STATE_TENSORS: saving.tensor_sources(state_tensors),
         },
         assets=files,
         graph=graph,

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from hubdesc.descriptor import wire_form
 from hubdesc.descriptor.manifest import ROLES, FileEntry, Manifest, Role, is_inner_path
 from hubdesc.errors import DecodeError, bullets
-from hubdesc.store.layout import STAGING, Layout
+from hubdesc.store.layout import Layout
 from hubdesc.values import envelope
 from hubdesc.values.limits import PROTOBUF_MAX_BYTES
 
@@ -63,5 +63,5 @@ LAYOUT = Layout(
     listed_in=_listed_in,
     signature=SIGNATURE,
     protected={OLD_DESCRIPTOR: "this is a PaddleHub module, which is never changed in place"},
-    is_own_file=lambda path: looks_like_a_part(path) or path.startswith(f"{STAGING}/"),
+    is_own_file=looks_like_a_part,
 )

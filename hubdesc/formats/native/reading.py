@@ -3,28 +3,27 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Collection, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Callable, Collection, Mapping, Sequence, Set
 
 from blake3 import blake3
 
 from hubdesc.descriptor import wire_form
 from hubdesc.descriptor.consistency import check_ties
 from hubdesc.descriptor.graph import StoredGraph
-from hubdesc.descriptor.manifest import FileEntry, Manifest
+from hubdesc.descriptor.manifest import Base, FileEntry, Manifest
 from hubdesc.descriptor.specs import stored_tensors
 from hubdesc.errors import ChecksumError, DecodeError, IntegrityError, NotFoundError, UsageError, bullets
 from hubdesc.formats import shards
 from hubdesc.formats.contents import Contents, FileReport, ReadOptions
 from hubdesc.formats.native import layout
-from hubdesc.formats.native.writing import put
+from hubdesc.formats.native.damage import LFS_POINTER, is_lfs_pointer, why_another_size
 from hubdesc.formats.weights import TensorLocation, Weights
 from hubdesc.store import progress, system
 from hubdesc.store.files import digest_of, naming, read_message, regular_file_status
-from hubdesc.store.layout import Stage
 from hubdesc.store.trees import Tree
 from hubdesc.values import envelope
 
+_MOST_SIGNATURE_BYTES = 1024
 _CHANGED = "the file has changed: its digest does not match"
 
 
@@ -50,29 +49,47 @@ class NativeContents(Contents):
     format = "hubdesc"
     has_digests = True
     descriptor_bytes: bytes
+    manifest: Manifest
 
     def __init__(self, tree: Tree, options: ReadOptions) -> None:
         super().__init__(tree, options)
         name = self.descriptor_name = tree.entry or layout.DESCRIPTOR
+        if options.public_key and (tree.size(name) is None or not envelope.is_sealed(tree.head(name, 16))):
+            problem = "only a module in hubdesc's format can be signed, and none is here"
+            raise IntegrityError(problem, missing=[layout.SIGNATURE])
         if tree.size(name) is None:
             raise NoDescriptorError(
                 f"this is no module{tree.not_found_note}: {name} is missing", missing=[name]
             )
         with naming(self.name_of(name)):
             self.descriptor_bytes = read_message(tree.fetch(name), options.max_bytes)
+            if options.public_key:
+                self._check_signature(options.public_key)
             try:
                 self.desc, manifest = wire_form.read(
                     self.descriptor_bytes, options.registry, options.max_bytes
                 )
             except ChecksumError as error:
+                if is_lfs_pointer(tree.fetch(name)):
+                    raise ChecksumError(LFS_POINTER, changed=[name]) from error
                 error.changed = (name,) if envelope.is_sealed(self.descriptor_bytes) else ()
                 raise
             self.is_bare = manifest is None  # the output of `to_bytes`: no files belong to it
             self.manifest = manifest or Manifest()
             layout.check_manifest(self.manifest)
-        self.base = self.manifest.base
         self._entries = {entry.path: entry for entry in self.manifest.files}
         self._verified: dict[str, object] = {}
+
+    def _check_signature(self, fits: Callable[[bytes, bytes], bool]) -> None:
+        signature, file = self.signature(), self.name_of(layout.SIGNATURE)
+        if signature is None:
+            raise IntegrityError("the module has no signature", file=file, missing=[layout.SIGNATURE])
+        if not fits(signature, self.descriptor_bytes):
+            problem = "the signature does not fit: the module has changed, or was signed with another key"
+            raise IntegrityError(problem, file=file, changed=[layout.SIGNATURE])
+
+    def signature(self) -> bytes | None:
+        return self.tree.head(layout.SIGNATURE, _MOST_SIGNATURE_BYTES) or None
 
     @functools.cached_property
     def digest(self) -> str:
@@ -93,23 +110,55 @@ class NativeContents(Contents):
         groups = {"assets": self.manifest.assets, "graph": self.manifest.graph_parts}
         return None if self.is_bare else {k: {e.inner_name: e.digest for e in v} for k, v in groups.items()}
 
+    def check_tensors(self) -> None:
+        self._own_weights  # noqa: B018
+        self.signature()  # a copy of a download must have it
+
     @functools.cached_property
-    def weights(self) -> Weights:
-        desc, index = self.desc, self._index(self.manifest.weights)
+    def _own_weights(self) -> dict[str, TensorLocation]:
+        index = self._index(self.manifest.weights)
         with naming(self.name_of(self.descriptor_name)):
             if self.is_bare:
                 raise UsageError("this is a bare descriptor, which has no weights", hint="Give a module.")
             try:
-                check_ties(desc)
+                check_ties(self.desc)
             except UsageError as error:
                 raise DecodeError(error.problem) from error
-            wanted = {name: spec for name, spec in stored_tensors(desc).items() if name not in desc.ties}
-            found = {name: (at.shape, at.dtype) for name, at in index.items()}
-            if found != wanted:
-                names = [name for name in wanted | found if wanted.get(name) != found.get(name)]
-                raise DecodeError("the descriptor and the weight files disagree on:" + bullets(names))
-        names = [*stored_tensors(desc), *(alias for alias, first in desc.ties.items() if first in index)]
-        return Weights({name: index[desc.ties.get(name, name)] for name in names}, self.opened)
+            left_out = self.base.names.keys() if self.base else set()
+            self._require_described(
+                index, stored_tensors(self.desc).keys() - self.desc.ties.keys() - left_out
+            )
+        return index
+
+    def _require_described(self, found: Mapping[str, TensorLocation], wanted: Set[str]) -> None:
+        layouts = stored_tensors(self.desc)
+        names = wanted ^ found.keys() | {
+            n for n, at in found.items() if layouts.get(n) != (at.shape, at.dtype)
+        }
+        if names:
+            raise DecodeError("the descriptor and the weight files disagree on:" + bullets(sorted(names)))
+
+    @functools.cached_property
+    def weights(self) -> Weights:
+        own, ties = self._own_weights, self.desc.ties
+        layouts = stored_tensors(self.desc)
+        firsts = {
+            n: ties.get(n, n) for n in (*layouts, *(a for a, first in ties.items() if first in layouts))
+        }
+        if not self.base:
+            return Weights({name: own[first] for name, first in firsts.items()}, self.opened)
+        mine, theirs, names = Weights(own, self.opened), self._base_weights(self.base), self.base.names
+        return Weights.joined({n: (mine, f) if f in own else (theirs, names[f]) for n, f in firsts.items()})
+
+    def _base_weights(self, base: Base) -> Weights:
+        if self.base_contents is None:
+            problem = f"this is an adapter, which needs its base, the model with the digest {base.digest}"
+            raise IntegrityError(problem, file=self.label, hint="Give its location as base=.")
+        weights = self.base_contents.weights
+        found = {name: weights.locations[there] for name, there in base.names.items() if there in weights}
+        with naming(self.name_of(self.descriptor_name)):
+            self._require_described(found, base.names.keys())
+        return weights
 
     @functools.cached_property
     def optimizer_state(self) -> Weights:
@@ -140,12 +189,11 @@ class NativeContents(Contents):
         for path in paths:
             with naming(self.name_of(path)):
                 entry = self._entries[path]
-                status, size = regular_file_status(self.tree.fetch(path, entry)), entry.size
+                status = regular_file_status(self.tree.fetch(path, entry))
             if status is None:
                 report.missing.append(path)
-            elif status.st_size != size:
-                fault = "is cut" if status.st_size < size else "has grown"
-                report.changed[path] = f"the file {fault}: it has {status.st_size:,} bytes, not {size:,}"
+            elif status.st_size != entry.size:
+                report.changed[path] = why_another_size(self.tree.fetch(path), entry)
             elif self.options.verify:
                 mark = system.fingerprint(self.tree.fetch(path))
                 if mark is None or mark != self._verified.get(path):
@@ -160,18 +208,6 @@ class NativeContents(Contents):
                     report.changed[path] = _CHANGED
         return report
 
-    def exact_copy(self) -> Stage:
-        return self._stage_copy
-
-    def _stage_copy(self, folder: Path) -> Sequence[FileEntry]:
-        progress.begin("Copying", sum(entry.size for entry in self.manifest.files))
-        for entry in self.manifest.files:
-            put(folder / entry.path, self.tree.fetch(entry.path, entry))
-            if digest_of(folder / entry.path) != entry.digest:
-                raise ChecksumError(_CHANGED, file=self.name_of(entry.path), changed=[entry.path])
-        put(folder / layout.DESCRIPTOR, self.descriptor_bytes)
-        return self.manifest.files
-
     def extra_files(self) -> list[str]:
-        known = {self.descriptor_name, *self.listed}
+        known = {self.descriptor_name, layout.SIGNATURE, *self.listed}
         return [] if self.is_bare else [path for path in self.tree.paths() if path not in known]

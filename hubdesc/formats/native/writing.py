@@ -14,14 +14,15 @@ from hubdesc.descriptor import wire_form
 from hubdesc.descriptor.graph import StoredGraph
 from hubdesc.descriptor.manifest import ASSETS, GRAPH_PARTS, TENSOR_ROLES, Base, FileEntry, Manifest, Role
 from hubdesc.descriptor.specs import ModuleDesc
-from hubdesc.errors import UsageError
+from hubdesc.errors import UsageError, warn
 from hubdesc.formats import shards
 from hubdesc.formats.native import layout
 from hubdesc.formats.native.assets import check_asset_names
 from hubdesc.formats.shards import MAX_SHARD_SIZE
 from hubdesc.formats.weights import TensorSource
-from hubdesc.store import progress, system
+from hubdesc.store import archives, progress, system
 from hubdesc.store.files import digest_of, naming
+from hubdesc.store.layout import Stage
 from hubdesc.store.locations import Place
 from hubdesc.values.limits import MAX_BYTES
 from hubdesc.values.registry import Registry
@@ -31,6 +32,7 @@ Tensors = Mapping[str, TensorSource]
 StageShards = Callable[[Path, Role], Sequence[FileEntry]]
 
 _PIECE = 2**20
+_FILE_SUFFIXES = (".gz", ".bz2", ".xz", ".zst", ".7z", ".rar", ".pdparams", ".safetensors", ".onnx")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -42,6 +44,7 @@ class Draft:
     assets: Mapping[str, Path | bytes] = dataclasses.field(default_factory=dict)
     graph: StoredGraph | None = None
     base: Base | None = None
+    signature: tuple[str, bytes] | None = None  # of the source: the digest that it holds for, and its bytes
     registry: Registry | None = None
     max_shard_size: int = MAX_SHARD_SIZE
     max_bytes: int = MAX_BYTES
@@ -56,7 +59,7 @@ class Draft:
 
     def write(self, place: Place, overwrite: bool, stage_shards: StageShards | None = None) -> None:
         stage = functools.partial(self._stage, stage_shards or self._stage_shards)
-        place.write(layout.LAYOUT, stage, overwrite)
+        write_module(place, stage, overwrite)
 
     def _stage(self, stage_shards: StageShards, folder: Path) -> Sequence[FileEntry]:
         graph = self.graph or StoredGraph("", {})
@@ -69,7 +72,12 @@ class Draft:
             graph_version=graph.version,
             base=self.base,
         )
-        put(folder / layout.DESCRIPTOR, wire_form.write(self.desc, manifest, self.registry, self.max_bytes))
+        descriptor = wire_form.write(self.desc, manifest, self.registry, self.max_bytes)
+        put(folder / layout.DESCRIPTOR, descriptor)
+        if self.signature and self.signature[0] == blake3(descriptor).hexdigest():
+            put(folder / layout.SIGNATURE, self.signature[1])
+        elif self.signature:
+            warn("the copy differs from the signed module, so it has no signature; sign it again")
         return manifest.files
 
     def _stage_shards(self, folder: Path, role: Role) -> list[FileEntry]:
@@ -77,6 +85,15 @@ class Draft:
         if tensors:  # each byte is written and then hashed
             progress.begin(f"Writing {role.stem}", 2 * sum(tensor.size for tensor in tensors.values()))
         return [stage_shard(folder, role, shard) for shard in shards.split(tensors, self.max_shard_size)]
+
+
+def write_module(place: Place, stage: Stage, overwrite: bool) -> None:
+    place.write(layout.LAYOUT, stage, overwrite)
+    if place.label.lower().endswith(_FILE_SUFFIXES) and not archives.has_archive_name(place.label):
+        warn(
+            f"{place.label!r} is a folder in hubdesc's format, whatever its name suggests: "
+            "an archive's name ends in .tar.gz or .zip, and export writes .pdparams and .safetensors"
+        )
 
 
 def stage_shard(folder: Path, role: Role, tensors: Tensors) -> FileEntry:

@@ -56,7 +56,7 @@ def test_a_file_that_changes_after_loading_is_checked_again(tmp_path):
     module = hubdesc.load(write_version(tmp_path, 1))
     for file in (*tmp_path.glob("weights-*"), *module.assets.values()):
         flip(file, -1)
-    for use in (lambda: module.weights["a.weight"], lambda: module.assets):
+    for use in (lambda: module.weights["a.weight"], lambda: dict(module.assets)):
         with pytest.raises(hubdesc.IntegrityError):
             use()
 

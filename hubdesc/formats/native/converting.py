@@ -1,0 +1,114 @@
+"""Writing a loaded model, of any format, in hubdesc's."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from pathlib import Path
+
+from hubdesc.descriptor import wire_form
+from hubdesc.descriptor.consistency import check_clip_groups, check_ties
+from hubdesc.descriptor.manifest import OPTIMIZER_STATE, STATE_TENSORS, WEIGHTS, FileEntry, Role
+from hubdesc.descriptor.specs import ModuleDesc, stored_tensors
+from hubdesc.errors import ChecksumError, MismatchError, UsageError, bullets, warn
+from hubdesc.formats.contents import Contents
+from hubdesc.formats.native import layout
+from hubdesc.formats.native.writing import Draft, put, write_module
+from hubdesc.store import progress
+from hubdesc.store.files import digest_of
+from hubdesc.store.locations import Place
+from hubdesc.values.sameness import same
+
+
+def convert(
+    contents: Contents, place: Place, desc: ModuleDesc | None, max_shard_size: int | None, overwrite: bool
+) -> None:
+    desc = contents.desc if desc is None else _fitting(desc, contents.desc)
+    wire_form.refuse_rewriting(desc)
+    contents.insist_on_digests()
+    contents.require_intact()
+    left = [] if _is_in_place(contents, place) else contents.extra_files()
+    signature = contents.signature()
+    shards = contents.manifest if max_shard_size is None and not contents.base else None
+    if shards and desc == contents.desc:
+        write_module(place, functools.partial(_stage_copy, contents, shards.files, signature), overwrite)
+    else:
+        draft = _draft(contents, desc, signature)
+        if max_shard_size is not None:
+            draft = dataclasses.replace(draft, max_shard_size=max_shard_size)
+
+        def copy_shards(folder: Path, role: Role) -> Sequence[FileEntry]:
+            return _copy(contents, shards.of(role) if shards and role in draft.tensors else (), folder)
+
+        draft.write(place, overwrite, copy_shards if shards else None)
+    if left:
+        warn(
+            f"these files of {contents.label!r} are no part of the model, and were left behind:"
+            + bullets(left)
+        )
+
+
+def _is_in_place(contents: Contents, place: Place) -> bool:
+    return place.label == contents.label or (place.path or Path()).resolve() == contents.tree.root.resolve()
+
+
+def _fitting(desc: ModuleDesc, stored: ModuleDesc) -> ModuleDesc:
+    """Attributes and metadata may change, and a run's state may go. The files must stay what they are."""
+    if not isinstance(desc, ModuleDesc):
+        raise UsageError(f"desc must be a ModuleDesc, not {type(desc).__name__}")
+    check_ties(desc)
+    check_clip_groups({name: spec.clip for name, spec in desc.params.items()})
+    old, new = stored_tensors(stored), stored_tensors(desc)
+    problems = {n: "it differs in name, shape or dtype" for n in old | new if old.get(n) != new.get(n)}
+    problems |= {n: "it is tied otherwise" for n, _ in desc.ties.items() ^ stored.ties.items()}
+    problems |= {
+        n: "the graph has no such signature" for n, _ in desc.signatures.items() - stored.signatures.items()
+    }
+    problems |= {
+        name: "it may be kept or dropped, but not changed"
+        for name in ("optimizer", "optimizers", "state")
+        if getattr(desc, name) and not same(getattr(desc, name), getattr(stored, name))
+    }
+    if problems:
+        hint = "Start from module.desc, or give new weights to hubdesc.pack."
+        problem = "the descriptor does not fit the module's files:" + bullets(problems)
+        raise MismatchError(problem, mismatched=problems, hint=hint)
+    return desc
+
+
+def _draft(contents: Contents, desc: ModuleDesc, signature: bytes | None) -> Draft:
+    tensors = {WEIGHTS: contents.weights.sources(skipped=desc.ties)}
+    if desc.optimizer or desc.optimizers:
+        tensors[OPTIMIZER_STATE] = contents.optimizer_state.sources()
+    if desc.state:
+        tensors[STATE_TENSORS] = contents.state_tensors.sources()
+    return Draft(
+        desc=desc,
+        tensors=tensors,
+        assets={name: contents.tree.fetch(path) for name, path in contents.assets.items()},
+        graph=contents.graph(),
+        signature=None if signature is None else (contents.digest, signature),
+        registry=contents.options.registry,
+        max_bytes=contents.options.max_bytes,
+    )
+
+
+def _stage_copy(
+    contents: Contents, files: Sequence[FileEntry], signature: bytes | None, folder: Path
+) -> Sequence[FileEntry]:
+    """The same bytes, and so the same digest."""
+    for name, content in ((layout.DESCRIPTOR, contents.descriptor_bytes), (layout.SIGNATURE, signature)):
+        if content is not None:
+            put(folder / name, content)
+    return _copy(contents, files, folder)
+
+
+def _copy(contents: Contents, files: Sequence[FileEntry], folder: Path) -> Sequence[FileEntry]:
+    progress.begin("Copying", sum(entry.size for entry in files))
+    for entry in files:
+        put(folder / entry.path, contents.tree.fetch(entry.path, entry))
+        if digest_of(folder / entry.path) != entry.digest:
+            problem = "the file has changed: its digest does not match"
+            raise ChecksumError(problem, file=contents.name_of(entry.path), changed=[entry.path])
+    return files

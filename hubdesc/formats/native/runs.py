@@ -1,0 +1,123 @@
+"""The steps of a training run: one module each, in the folders of one location."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import re
+import tempfile
+from collections.abc import Iterator
+
+from hubdesc.errors import (
+    DecodeError,
+    IntegrityError,
+    NotFoundError,
+    VersionError,
+    bullets,
+    warn,
+)
+from hubdesc.formats.contents import Contents, ReadOptions
+from hubdesc.formats.native import layout
+from hubdesc.formats.native.increments import Increments
+from hubdesc.formats.native.writing import Draft
+from hubdesc.formats.opening import open_checked, open_unchecked
+from hubdesc.store.locations import Place
+
+_STEP = re.compile(r"step-([0-9]{8}|[1-9][0-9]{8,17})")
+_DAMAGE = (IntegrityError, DecodeError, NotFoundError)
+
+
+class Run:
+    """Knows each sound step's metric. It is the location's only writer until `close`."""
+
+    def __init__(self, place: Place, options: ReadOptions, keep: int | None, best: str | None) -> None:
+        self.place = place
+        self.metrics: dict[int, float | None] = {}
+        self.damaged: dict[int, str] = {}
+        self.increments = Increments()
+        self._options, self._keep, self._best = options, keep, best
+        with contextlib.ExitStack() as stack:
+            self._check_lock = stack.enter_context(place.held())
+            # Shards are taken over from a module on this machine, so a remote run has its last one here too.
+            self._mirror = place.url and Place.of(
+                stack.enter_context(tempfile.TemporaryDirectory(prefix="hubdesc-"))
+            )
+            for match in filter(None, map(_STEP.fullmatch, place.children())):
+                self._survey(int(match[1]))
+            self.close = stack.pop_all().close
+
+    def place_of(self, step: int) -> Place:
+        return self.place.child(f"step-{step:08d}")
+
+    def _survey(self, step: int) -> None:
+        place = self.place_of(step)
+        if not place.has(layout.DESCRIPTOR):
+            place.remove(layout.LAYOUT)  # what a writer that was killed left
+            if not any(map(layout.looks_like_a_part, place._store().names())):
+                return
+        with self._noting_damage(step):
+            metric = open_unchecked(place, self._options, lazily=True).desc.extra_info.get("metric")
+            self.metrics[step] = metric if type(metric) is float else None
+
+    @contextlib.contextmanager
+    def _noting_damage(self, step: int) -> Iterator[None]:
+        try:
+            yield
+        except VersionError:
+            raise
+        except _DAMAGE as error:
+            self.metrics.pop(step, None)
+            self.damaged[step] = str(error).partition("\n")[0]
+
+    def read(self, step: int) -> Contents:
+        return open_checked(self.place_of(step), self._options, None, None)
+
+    def last_sound_step(self) -> tuple[int, Contents] | None:
+        """None for a new run. A run whose steps are all damaged is no new run."""
+        for step in sorted(self.metrics, reverse=True):
+            with self._noting_damage(step):
+                contents = self.read(step)
+                self.increments.start_from(contents)
+                if later := self._damage_after(step):
+                    warn(f"going back to step {step}, because the later ones are damaged:{later}")
+                return step, contents
+        if self.damaged:
+            hint = "Put back a copy of one, or use another folder to start again."
+            raise IntegrityError(
+                f"every step is damaged:{self._damage_after(-1)}", file=self.place.label, hint=hint
+            )
+        return None
+
+    def _damage_after(self, step: int) -> str:
+        return bullets({f"step {n}": why for n, why in sorted(self.damaged.items()) if n > step})
+
+    @property
+    def best_step(self) -> int | None:
+        sign = -1 if self._best == "max" else 1
+        ranked = [(sign * m, step) for step, m in self.metrics.items() if m is not None and not math.isnan(m)]
+        return min(ranked)[1] if ranked and self._best else None
+
+    def write(self, step: int, metric: float | None, snapshot: Draft) -> None:
+        """Needs no Paddle, so it can run in another thread."""
+        self._check_lock()
+        place = self.place_of(step)
+        if step in self.damaged:
+            place.remove(layout.LAYOUT)
+        local = self._mirror or place
+        self.increments.write(snapshot, local)
+        self.increments.follow(open_unchecked(local, ReadOptions(verify=False, max_bytes=snapshot.max_bytes)))
+        if local is not place:
+            self.increments.write(snapshot, place)
+        self.damaged.pop(step, None)
+        self.metrics[step] = metric
+        self._prune(step)
+
+    def _prune(self, newest: int) -> None:
+        if self._keep is None:
+            return
+        kept = {*sorted(self.metrics)[-self._keep :], self.best_step}
+        for step in sorted(self.metrics.keys() - kept | {step for step in self.damaged if step < newest}):
+            self._check_lock()
+            self.place_of(step).remove(layout.LAYOUT)
+            self.metrics.pop(step, None)
+            self.damaged.pop(step, None)

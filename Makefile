@@ -25,5 +25,5 @@ proto: $(READY)
 
 $(READY): pyproject.toml
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet --editable ".[paddle,remote,dev]"
+	$(BIN)/python -m pip install --quiet --editable ".[paddle,remote,sign,dev]"
 	touch $@

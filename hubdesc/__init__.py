@@ -3,10 +3,18 @@
 The names in `__all__` are the public interface. The submodules are not.
 """
 
-from hubdesc import deferred as _deferred
-from hubdesc.api.module import Module, load, save
+from hubdesc import testing
+from hubdesc.api.attributes import apply, describe
+from hubdesc.api.checkpoints import Checkpoints
+from hubdesc.api.loader import ResumableLoader
+from hubdesc.api.loading import load
+from hubdesc.api.module import Module
+from hubdesc.api.optimizers import make_optimizer, schedule_of
+from hubdesc.api.random_state import RandomState
+from hubdesc.api.saving import pack, save, sign
+from hubdesc.api.selection import Selection, select
+from hubdesc.api.verification import Verdict, verify
 from hubdesc.attribute_paths import igetattr, isetattr, rgetattr, rhasattr, rsetattr
-from hubdesc.deferred import apply, describe, make_optimizer, select
 from hubdesc.descriptor.differences import Difference, diff
 from hubdesc.descriptor.report import Report
 from hubdesc.descriptor.specs import ModuleDesc, ParamSpec, Signature, TensorSpec, VarSpec
@@ -35,11 +43,19 @@ from hubdesc.values.keyed import (
 from hubdesc.values.object_spec import ObjectSpec
 from hubdesc.values.registry import Registry
 
-_paddle_types.supply_classes(_deferred.paddle_classes)
+
+def _paddle_classes() -> dict[str, _paddle_types.LiveClass]:
+    from hubdesc.live.paddle_classes import CLASSES
+
+    return CLASSES
+
+
+_paddle_types.supply_classes(_paddle_classes)
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "Checkpoints",
     "DecodeError",
     "Difference",
     "EncodeError",
@@ -52,8 +68,11 @@ __all__ = [
     "ObjectSpec",
     "ParamSpec",
     "Ragged",
+    "RandomState",
     "Registry",
     "Report",
+    "ResumableLoader",
+    "Selection",
     "Signature",
     "StorageError",
     "TensorSpec",
@@ -61,6 +80,7 @@ __all__ = [
     "UnsupportedError",
     "UsageError",
     "VarSpec",
+    "Verdict",
     "VersionError",
     "apply",
     "decode",
@@ -78,9 +98,14 @@ __all__ = [
     "loads",
     "make_optimizer",
     "module_desc_pb2",  # a submodule, which the imports above have loaded
+    "pack",
     "rgetattr",
     "rhasattr",
     "rsetattr",
     "save",
+    "schedule_of",
     "select",
+    "sign",
+    "testing",
+    "verify",
 ]

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from hubdesc.descriptor.differences import spell
 from hubdesc.descriptor.outline import Outline, Row
+from hubdesc.descriptor.specs import ModuleDesc
 from hubdesc.errors import printable
 from hubdesc.formats.contents import Contents
 
@@ -26,8 +27,8 @@ class Overview:
     legend: list[tuple[str, str]]  # the attributes behind the letters in the last column
 
 
-def overview_of(folder: Contents, names: Sequence[str] | None = None) -> Overview:
-    desc = folder.desc
+def overview_of(contents: Contents, names: Sequence[str] | None = None) -> Overview:
+    desc = contents.desc
     if names is None:
         names = [name for name in desc.params if name not in desc.ties]
     outline = Outline(desc, names)
@@ -36,17 +37,20 @@ def overview_of(folder: Contents, names: Sequence[str] | None = None) -> Overvie
         f"{name}{' (default)' * (name == desc.default_signature)}: {spell(signature)}"
         for name, signature in desc.signatures.items()
     ]
+    size = f"{total.size:,} values in {len(names):,} tensors"
     facts = [
         *desc.info.items(),
-        ("format", folder.format),
-        (
-            "parameters",
-            f"{total.size:,} values in {len(names):,} tensors, {total.trainable_size:,} trainable",
-        ),
+        ("format", contents.format),
+        ("parameters", size + (f", {total.trainable_size:,} trainable" if total.is_known else "")),
+        *_listed("attributes", _unrecorded(desc)),
+        *_listed("layout", ['PyTorch\'s; restore it with layout="torch"'] * (desc.layout == "torch")),
+        *_listed("base", [contents.base.digest] if contents.base else []),
         *_listed("signatures", signatures),
-        *_listed("assets", [f"{name} ({size:,} bytes)" for name, size in folder.asset_sizes().items()]),
+        *_listed("assets", [f"{name} ({size:,} bytes)" for name, size in contents.asset_sizes().items()]),
         *_listed("ties", [f"{alias} is {first}" for alias, first in desc.ties.items()]),
         *_listed("optimizer", [desc.optimizer.name] if desc.optimizer else []),
+        *_listed("optimizers", [f"{name}: {spec.name}" for name, spec in desc.optimizers.items()]),
+        *_listed("state", list(desc.state)),
         *_listed("extra_info", [f"{spell(key)}: {spell(value)}" for key, value in desc.extra_info.items()]),
     ]
     settings = list(dict.fromkeys(text for row in rows for text in row.attributes if text))
@@ -59,6 +63,13 @@ def overview_of(folder: Contents, names: Sequence[str] | None = None) -> Overvie
         layers=[(row.depth, tuple(map(printable, _cells(row, letters)))) for row in rows],
         legend=[(letter, printable(text)) for letter, text in legend],
     )
+
+
+def _unrecorded(desc: ModuleDesc) -> list[str]:
+    if not desc.has_attributes:
+        return ["none recorded; restore leaves the model's alone"]
+    is_partial = any(spec.unrecorded for spec in desc.params.values())
+    return ["only some recorded; restore leaves the model's others alone"] * is_partial
 
 
 def _listed(label: str, lines: list[str]) -> list[tuple[str, str]]:
@@ -83,6 +94,8 @@ def _count(size: int) -> str:
 def _bar(row: Row) -> str:
     if not row.size:
         return ""
+    if not row.is_known:
+        return "?"
     if not row.trainable_size:
         return "░" * _BAR_WIDTH + " frozen"
 

@@ -2,61 +2,130 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
 
-from hubdesc.descriptor.optimizer_names import KNOWN_NAMES
+from hubdesc.api.loading import attach_base
+from hubdesc.api.module import Module
 from hubdesc.descriptor.specs import ModuleDesc
-from hubdesc.errors import IntegrityError, NotFoundError
-from hubdesc.formats.contents import ReadOptions
+from hubdesc.errors import DecodeError, IntegrityError, NotFoundError, VersionError
+from hubdesc.formats.contents import Contents, ReadOptions
 from hubdesc.formats.opening import open_unchecked
-from hubdesc.graphs.formats import unsupported_features
 from hubdesc.store.files import naming
-from hubdesc.store.locations import Place
+from hubdesc.store.locations import Place, Source, StorageOptions
 from hubdesc.values import paddle_types
+from hubdesc.values.limits import MAX_BYTES
 from hubdesc.values.objects import check_objects, find_specs
+
+if TYPE_CHECKING:
+    from hubdesc.formats.native.signatures import PublicKey
 
 
 @dataclass(frozen=True, kw_only=True)
 class Verdict:
+    """What `verify` found. `extra` files and the `notes` on what it could not check are no faults."""
+
     format: str | None = None
     digest: str | None = None  # None where damage keeps it from being known
     missing: list[str] = field(default_factory=list)
-    changed: dict[str, str] = field(default_factory=dict)  # path to what is wrong
+    changed: list[str] = field(default_factory=list)
+    reasons: dict[str, str] = field(default_factory=dict)  # for each changed file, what is wrong
     extra: list[str] = field(default_factory=list)
+    malformed: list[str] = field(default_factory=list)
     unknown_types: list[str] = field(default_factory=list)
     unsupported_operators: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def ok(self) -> bool:
+        """Whether no fault was found. A verdict is true or false as this is."""
+        faults = self.missing, self.changed, self.malformed, self.unknown_types, self.unsupported_operators
+        return not any(faults)
+
+    def __bool__(self) -> bool:
+        return self.ok
 
 
-def examine(location: str) -> Verdict:
+def verify(
+    path: Source,
+    *,
+    allow_types: Collection[str] = (),
+    public_key: PublicKey | None = None,
+    key: str | None = None,
+    base: Source | Module | None = None,
+    max_bytes: int = MAX_BYTES,
+    storage_options: StorageOptions = None,
+) -> Verdict:
+    """Check every file, and that this installation has the model's types and operators. Needs no Paddle.
+
+    Damage is reported, not raised. `allow_types` names the types that your own code registers. The
+    other arguments are those of `load`.
+    """
+    place = Place.to_read(path, storage_options)
     try:
-        folder = open_unchecked(Place.of(location), ReadOptions())
+        contents = open_unchecked(place, ReadOptions.checked(None, max_bytes, True, key, public_key))
     except IntegrityError as error:  # in a file that lists the others
         if isinstance(error, NotFoundError) or not (error.missing or error.changed):
             raise
-        return Verdict(missing=list(error.missing), changed=dict.fromkeys(error.changed, error.problem))
-    with naming(location):
-        files = folder.check(folder.listed)
-        is_native, is_whole = folder.has_digests, not files.missing and not files.changed
-        if is_whole and folder.listed:
-            folder.weights, folder.optimizer_state  # noqa: B018  # checks them against the descriptor
-        damaged = {*files.missing, *files.changed}
-        graph = None if any(path.startswith("graph-") for path in damaged) else folder.graph()
-        return Verdict(
-            format=folder.format,
-            digest=folder.digest if is_native or is_whole else None,
-            missing=files.missing,
-            changed=files.changed,
-            extra=sorted(folder.extra_files()),
-            unknown_types=_unknown_types(folder.desc),
-            unsupported_operators=unsupported_features(graph) if graph else [],
-        )
+        reasons = dict.fromkeys(error.changed, error.problem)
+        return Verdict(missing=list(error.missing), changed=list(reasons), reasons=reasons)
+    notes = list(contents.unchecked)
+    if base is not None:
+        attach_base(contents, base, None, storage_options)
+    elif contents.base:
+        notes.append(f"this is an adapter, and its base was not checked: {contents.base.digest}")
+    allowed = {allow_types} if isinstance(allow_types, str) else set(allow_types)
+    with naming(place.label):
+        if public_key is None and contents.signature() is not None:
+            notes.append("the module is signed, but no key was given to check that with")
+        return _verdict(contents, allowed, notes)
 
 
-def _unknown_types(desc: ModuleDesc) -> list[str]:
+def _verdict(contents: Contents, allowed: set[str], notes: list[str]) -> Verdict:
+    from hubdesc.programs.kinds import unsupported_features
+
+    files = contents.check(contents.listed)
+    is_whole = not files.missing and not files.changed
+    try:
+        graph = contents.graph()
+    except IntegrityError:  # reported among the files
+        graph = None
+    return Verdict(
+        format=contents.format,
+        digest=contents.digest if contents.has_digests or is_whole else None,
+        missing=files.missing,
+        changed=list(files.changed),
+        reasons=files.changed,
+        extra=sorted(contents.extra_files()),
+        malformed=_malformed(contents) if is_whole and contents.listed else [],
+        unknown_types=sorted(_unknown_types(contents.desc) - allowed),
+        unsupported_operators=unsupported_features(graph) if graph else [],
+        notes=notes,
+    )
+
+
+def _malformed(contents: Contents) -> list[str]:
+    from hubdesc.descriptor.optimizers.checking import check_training_state
+
+    contents.check_tensors()
+    if contents.base_contents:
+        contents.weights  # noqa: B018  # checks the base's tensors against the descriptor
+    tensors: Any = contents.optimizer_state.locations, contents.state_tensors.locations
+    try:
+        check_training_state(contents.desc, *tensors)
+    except VersionError:
+        raise
+    except DecodeError as error:
+        return [str(error)]
+    return []
+
+
+def _unknown_types(desc: ModuleDesc) -> set[str]:
+    from hubdesc.descriptor.optimizer_names import KNOWN_NAMES
+
     values = [(spec.regularizer, spec.clip, spec.optimize_attr) for spec in set(desc.params.values())]
     specs = [spec for _, spec in find_specs([values, desc.extra_info])]
     check_objects([spec for spec in specs if spec.name in paddle_types.CURRENT_NAMES], None, "attributes")
-    names = {spec.name for spec in specs} | {
-        spec.name for _, spec in find_specs(desc.optimizer)
-    } - KNOWN_NAMES
-    return sorted(names - paddle_types.CURRENT_NAMES.keys())
+    of_the_run = {spec.name for _, spec in find_specs([desc.optimizer, desc.optimizers, desc.state])}
+    return ({spec.name for spec in specs} | of_the_run - KNOWN_NAMES) - paddle_types.CURRENT_NAMES.keys()

@@ -5,25 +5,38 @@ from __future__ import annotations
 import atexit
 import gc
 import io
+import re
 import sys
 import warnings
 
 import typer
 
-from hubdesc.cli import convert, diff, edit, inspect, output, verify
+from hubdesc.cli import cache, convert, diff, edit, export, inspect, output, sign, verify
 from hubdesc.errors import HubDescError, HubDescWarning
 
+_FLAGS = {"key": "--entry", "base": "--base"}
+
 app = typer.Typer(
-    help="Look into, check, compare, change and convert modules. A PATH is a folder, an archive, "
-    "a URL or a descriptor file. Exit status: 0 success, 1 a difference or a failed check, "
+    help="Look into, check, compare, change, convert and sign models. A PATH is a module, an export or a "
+    "weight file, as a file, a folder, an archive or a URL. "
+    "Exit status: 0 success, 1 a difference or a failed check, "
     "2 bad use or unreadable input.",
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (inspect.inspect, verify.verify, diff.diff, edit.edit, convert.convert):
+for command in (
+    inspect.inspect,
+    verify.verify,
+    diff.diff,
+    edit.edit,
+    convert.convert,
+    export.export,
+    sign.sign,
+):
     app.command()(command)
+app.add_typer(cache.app, name="cache")
 
 
 def main() -> None:
@@ -38,5 +51,14 @@ def main() -> None:
         try:
             app(prog_name="hubdesc")
         except (HubDescError, OSError) as error:
-            output.complain("error", str(error).replace("overwrite=True", "--overwrite"))
+            output.complain("error", _with_flags(str(error)))
             sys.exit(2)
+        finally:
+            output.finish()
+
+
+def _with_flags(message: str) -> str:
+    """The library's hints name its arguments."""
+    message = message.replace("overwrite=True", "--overwrite")
+    message = re.sub(r"\b(key|base)=(?=['\"])", lambda found: f"{_FLAGS[found[1]]} ", message)
+    return re.sub(r"\b(key|base)=(?!\w)", lambda found: _FLAGS[found[1]], message)

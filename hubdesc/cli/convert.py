@@ -6,8 +6,9 @@ from typing import Annotated
 
 import typer
 
-from hubdesc.api.module import load
+from hubdesc.api.loading import load
 from hubdesc.cli import output
+from hubdesc.store.locations import label_of
 
 
 def convert(
@@ -17,8 +18,12 @@ def convert(
     max_shard_size: Annotated[
         int | None, typer.Option(metavar="BYTES", min=1, help="Split the weights anew, at this size.")
     ] = None,
+    entry: output.EntryOption = None,
+    base: output.BaseOption = None,
 ) -> None:
-    """Write SRC in hubdesc's format. DST is an archive if it ends in .tar.gz or .zip."""
+    """Write SRC in hubdesc's format. DST is an archive if it ends in .tar, .tar.gz or .zip."""
     with output.progress_bar():
-        load(source).save(destination, overwrite=overwrite, max_shard_size=max_shard_size)
-    output.say(f"Wrote {destination}")
+        load(source, key=entry, base=base).save(
+            destination, overwrite=overwrite, max_shard_size=max_shard_size
+        )
+    output.say(f"Wrote {label_of(destination)}")

@@ -52,22 +52,23 @@ def edit(
 
     def change(stored: bytes) -> bytes:
         old, manifest = wire_form.read(stored, None, MAX_BYTES)
-        new = editing.edit(old, *select or (), exclude=exclude, **values) if values else old
+        new = old.edit(*select or (), exclude=exclude, **values) if values else old
         new = dataclasses.replace(new, info={**old.info, **texts})
         changes.extend(diff(old, new))
         return wire_form.write(new, manifest, None, MAX_BYTES)
 
-    with output.progress_bar(), naming(path):
-        folder = open_unchecked(Place.of(path), ReadOptions(), lazily=True)
-        if folder.descriptor_bytes is None:
+    place = Place.of(path)
+    with output.progress_bar(), naming(place.label):
+        stored = open_unchecked(place, ReadOptions(), lazily=True).descriptor_bytes
+        if stored is None:
             raise UsageError(
                 "files of Paddle or PaddleHub are never changed in place",
                 hint="Convert it first, and edit the result.",
             )
         if dry_run:
-            change(folder.descriptor_bytes)
+            change(stored)
         else:
-            Place.of(path).edit(LAYOUT, change)
+            place.edit(LAYOUT, change)
     say_changes(changes)
     count = f"{len(changes):,} change{'s' * (len(changes) != 1)}"
     output.say(f"{count}; nothing was written." if dry_run or not changes else f"{count} written.")

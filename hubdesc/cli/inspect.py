@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import shutil
+import unicodedata
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any
 
 import typer
@@ -11,6 +13,8 @@ from hubdesc.api.overview import COLUMNS, Overview, overview_of
 from hubdesc.cli import output
 from hubdesc.descriptor.outline import Outline
 from hubdesc.descriptor.patterns import match_names
+from hubdesc.descriptor.specs import TensorSpec
+from hubdesc.errors import UnsupportedError, printable
 from hubdesc.formats.contents import Contents, ReadOptions
 from hubdesc.formats.opening import open_unchecked
 from hubdesc.store.files import naming
@@ -23,70 +27,101 @@ def inspect(
         list[str] | None, typer.Option(metavar="PATTERN", help="Show only these parameters. Repeatable.")
     ] = None,
     json: output.JsonFlag = False,
+    graph: Annotated[
+        bool, typer.Option("--graph", help="Show the values at which the graph can be cut.")
+    ] = False,
+    entry: output.EntryOption = None,
 ) -> None:
     """Show a module's metadata, signatures, assets and layers. Reads no weights."""
     with output.progress_bar():
-        folder = open_unchecked(Place.of(path), ReadOptions(), lazily=True)
-    names = match_names(folder.desc.params, select or (), ties=folder.desc.ties)
-    with naming(path):
+        contents = open_unchecked(Place.of(path), ReadOptions(key=entry), lazily=True)
+    names = match_names(contents.desc.params, select or (), ties=contents.desc.ties)
+    with naming(contents.label):
+        points = _cut_points(contents) if graph else None
         if json:
-            output.say_json(_as_data(folder, names, bool(select)))
+            data = _as_data(contents, names, bool(select))
+            output.say_json(data if points is None else {**data, "cut_points": points})
         else:
-            _show(overview_of(folder, names))
+            _show(overview_of(contents, names), points)
 
 
-def _as_data(folder: Contents, names: list[str], narrowed: bool) -> dict[str, Any]:
-    desc, chosen = folder.desc, set(names)
+def _cut_points(contents: Contents) -> Mapping[str, TensorSpec]:
+    from hubdesc.programs.kinds import cut_points
+
+    graph = contents.graph()
+    if graph is None:
+        raise UnsupportedError("there is no graph here, only weights")
+    return cut_points(graph, contents.desc)
+
+
+def _as_data(contents: Contents, names: list[str], narrowed: bool) -> dict[str, Any]:
+    desc, chosen = contents.desc, set(names)
     total = Outline(desc, names).total()
 
     def shown(table: Mapping[str, Any]) -> dict[str, Any]:
         return {name: v for name, v in table.items() if not narrowed or desc.ties.get(name, name) in chosen}
 
     return {
-        "format": folder.format,
-        "digest": folder.digest if folder.has_digests else None,  # PaddleHub's needs the weights
+        "format": contents.format,
+        "digest": contents.digest if contents.has_digests else None,  # another format's needs the weights
         "info": desc.info,
         "extra_info": desc.extra_info,
         "signatures": desc.signatures,
         "default_signature": desc.default_signature,
-        "assets": folder.asset_sizes(),
+        "assets": contents.asset_sizes(),
         "optimizer": desc.optimizer,
+        "optimizers": desc.optimizers,
+        "state": list(desc.state),
+        "base": contents.base and contents.base.digest,
+        "has_attributes": desc.has_attributes,
+        "layout": desc.layout,
         "size": total.size,
         "trainable_size": total.trainable_size,
         "params": shown(desc.params),
         "variables": shown(desc.variables),
         "ties": shown(desc.ties),
+        "internal_names": shown(desc.internal_names),
     }
 
 
-def _show(overview: Overview) -> None:
-    from rich.console import Console
-    from rich.table import Column, Table
-    from rich.text import Text
+def _show(overview: Overview, points: Mapping[str, TensorSpec] | None) -> None:
+    _show_pairs(overview.facts)
+    if points is not None:
+        rows = [
+            (printable(name), printable(spec.dtype), str(list(spec.shape))) for name, spec in points.items()
+        ]
+        _show_table(("Cut point", "Dtype", "Shape"), rows)
+        return
+    if overview.layers:
+        _show_table(COLUMNS, [("  " * depth + label, *cells) for depth, (label, *cells) in overview.layers])
+    if overview.legend:
+        output.say("")
+        _show_pairs(overview.legend)
 
-    def table(rows: Any, *columns: Column) -> Table:
-        made = Table(*columns, box=None, pad_edge=False, show_header=bool(columns[0].header))
-        for cells in rows:
-            made.add_row(*map(Text, cells))
-        return made
 
-    def pairs(rows: Any) -> Table:
-        return table(rows, Column(style="bold", no_wrap=True), Column(overflow="fold"))
+def _show_pairs(pairs: Sequence[tuple[str, str]]) -> None:
+    """Lines break between words only, so that a name can be copied whatever the terminal's width."""
+    indent = max(len(label) for label, _ in pairs) + 2
+    width = max(20, shutil.get_terminal_size().columns - indent)
+    for label, text in pairs:
+        first, *words = text.split(" ")
+        lines = [first]
+        for word in words:
+            longer = f"{lines[-1]} {word}"
+            lines[-1:] = [longer] if _width(longer) <= width else [lines[-1], word]
+        for index, line in enumerate(lines):
+            output.say((("" if index else label).ljust(indent) + line).rstrip(), bold=indent)
 
-    layer, shape, size, trainable, attributes = COLUMNS
-    layers = table(
-        (("  " * depth + label, *cells) for depth, (label, *cells) in overview.layers),
-        Column(layer, overflow="fold"),
-        Column(shape, overflow="fold"),
-        Column(size, justify="right", no_wrap=True),
-        Column(trainable, no_wrap=True),
-        Column(attributes, no_wrap=True),
-    )
-    console = Console()
-    with console.capture() as captured:
-        console.print(pairs(overview.facts))
-        for rows, part in ((overview.layers, layers), (overview.legend, pairs(overview.legend))):
-            if rows:
-                console.print()
-                console.print(part)
-    print("\n".join(line.rstrip() for line in captured.get().splitlines()))
+
+def _show_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    widths = [max(map(_width, column)) for column in zip(header, *rows, strict=True)]
+    output.say("")
+    for row in (header, *rows):
+        gaps = [" " * (width - _width(cell)) for cell, width in zip(row, widths, strict=True)]
+        cells = zip(header, row, gaps, strict=True)
+        line = "  ".join(gap + cell if title == "Size" else cell + gap for title, cell, gap in cells).rstrip()
+        output.say(line, bold=len(line) * (row is header))
+
+
+def _width(text: str) -> int:
+    return len(text) + (0 if text.isascii() else sum(unicodedata.east_asian_width(c) in "WF" for c in text))

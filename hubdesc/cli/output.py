@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import errno
 import json
 import math
+import os
 import sys
 from collections.abc import Iterator, Mapping
 from typing import Annotated, Any
@@ -22,8 +24,33 @@ JsonFlag = Annotated[bool, typer.Option("--json", help="Print JSON and nothing e
 PathArgument = Annotated[str, typer.Argument(metavar="PATH", show_default=False)]
 
 
-def say(line: str) -> None:
-    print(printable(line))
+EntryOption = Annotated[
+    str | None,
+    typer.Option(
+        "--entry", metavar="KEY", help="One entry of a nested checkpoint, or one of an archive's models."
+    ),
+]
+BaseOption = Annotated[str | None, typer.Option("--base", metavar="PATH", help="The base of an adapter.")]
+
+
+def say(line: str, *, bold: int = 0) -> None:
+    """`bold` is a number of leading characters."""
+    line = printable(line)
+    _print(typer.style(line[:bold], bold=True) + line[bold:] if bold and sys.stdout.isatty() else line)
+
+
+def _print(text: str, end: str = "\n", flush: bool = False) -> None:
+    """A reader that leaves early, as `head` does, changes neither the work nor the exit status."""
+    try:
+        print(text, end=end, flush=flush)
+    except OSError as error:
+        if error.errno not in (errno.EPIPE, errno.EINVAL):  # Windows gives the second
+            raise
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def finish() -> None:
+    _print("", end="", flush=True)
 
 
 def complain(level: str, message: str) -> None:
@@ -31,7 +58,7 @@ def complain(level: str, message: str) -> None:
 
 
 def say_json(value: Any) -> None:
-    print(json.dumps(_jsonable(value), indent=2, allow_nan=False))
+    _print(json.dumps(_jsonable(value), indent=2, allow_nan=False))
 
 
 def _jsonable(value: Any) -> Any:

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from hubdesc.api.verification import examine
+from hubdesc.api import verification
 from hubdesc.cli import output
 
 
@@ -18,27 +18,31 @@ def verify(
         typer.Option(metavar="NAME", help="A type that your own code registers: no failure. Repeatable."),
     ] = None,
     json: output.JsonFlag = False,
+    key: Annotated[
+        str | None, typer.Option(metavar="PEM", help="Demand a signature for this public key.")
+    ] = None,
+    entry: output.EntryOption = None,
+    base: output.BaseOption = None,
 ) -> None:
     """Check every file, and that this installation has the module's types and operators."""
     with output.progress_bar():
-        verdict = examine(path)
-    unknown = [name for name in verdict.unknown_types if name not in (allow_type or ())]
-    ok = not (verdict.missing or verdict.changed or unknown or verdict.unsupported_operators)
+        verdict = verification.verify(
+            path, allow_types=allow_type or (), public_key=key, key=entry, base=base
+        )
     if json:
-        lists = {"changed": list(verdict.changed), "reasons": verdict.changed, "unknown_types": unknown}
-        output.say_json({"ok": ok, **dataclasses.asdict(verdict), **lists})
+        output.say_json({"ok": verdict.ok, **dataclasses.asdict(verdict)})
     else:
         for label, lines in (
             ("missing", verdict.missing),
-            ("changed", [f"{file}: {reason}" for file, reason in verdict.changed.items()]),
+            ("changed", [f"{file}: {reason}" for file, reason in verdict.reasons.items()]),
             ("extra", verdict.extra),
-            ("unknown type", unknown),
+            ("malformed", verdict.malformed),
+            ("unknown type", verdict.unknown_types),
             ("unsupported", verdict.unsupported_operators),
             ("digest", [verdict.digest] if verdict.digest else []),
+            ("note", verdict.notes),
         ):
             for line in lines:
                 output.say(f"{label}: {line}")
-        if verdict.format == "paddlehub":
-            output.say("note: PaddleHub stores no digests, so only sizes and headers were checked")
-        output.say("OK" if ok else "FAILED")
-    raise typer.Exit(0 if ok else 1)
+        output.say("OK" if verdict.ok else "FAILED")
+    raise typer.Exit(0 if verdict.ok else 1)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.examples import PADDLEHUB, ROOT
+from tests.examples import ROOT
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
@@ -22,7 +22,8 @@ def blocks(page, language):
     "page", [page for page in PAGES if blocks(page, "(?:python|console)")], ids=lambda page: page.name
 )
 def test_the_snippets_run_and_the_output_shown_is_real(page, tmp_path):
-    shutil.copytree(PADDLEHUB, tmp_path / "paddlehub")
+    for samples in ("paddlehub", "exports"):
+        shutil.copytree(ROOT / "tests/data" / samples, tmp_path / samples)
     (tmp_path / "page.py").write_text("\n".join(blocks(page, "python")), "utf-8")
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     options = {"cwd": tmp_path, "env": {**os.environ, "PATH": path, "COLUMNS": "80"}, "capture_output": True}

@@ -1,0 +1,180 @@
+"""Checkpoints: the steps of a training run."""
+
+from __future__ import annotations
+
+import dataclasses
+import operator
+import os
+import threading
+import weakref
+from collections.abc import Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TYPE_CHECKING, Any, Literal, SupportsFloat
+
+from hubdesc.api.module import Module
+from hubdesc.api.random_state import RandomState
+from hubdesc.errors import ExistsError, NotFoundError, UsageError
+from hubdesc.formats.contents import ReadOptions
+from hubdesc.store.locations import Location, Place, StorageOptions
+from hubdesc.values.registry import Registry
+
+if TYPE_CHECKING:
+    from hubdesc.api.hints import Model, Optimizers, State
+    from hubdesc.formats.native.runs import Run
+
+_THREAD = "hubdesc-checkpoints"
+
+
+class Checkpoints:
+    """Saves and resumes a run, in a folder or at a URL. Each step is an ordinary module.
+
+    `optimizer` and `state` are those of `save`, and the random state is added as "random". The last
+    `keep` steps stay, or all with None, and beside them the best: `best` says whether that has the
+    "min" or the "max" metric. It holds the location until its `with` block, or the process, ends.
+    """
+
+    def __init__(
+        self,
+        path: Location,
+        model: Model,
+        *,
+        optimizer: Optimizers | None = None,
+        state: State | None = None,
+        keep: int | None = None,
+        best: Literal["min", "max"] | None = None,
+        registry: Registry | None = None,
+        storage_options: StorageOptions = None,
+    ) -> None:
+        from hubdesc.formats.native.runs import Run
+        from hubdesc.live.models import open_model
+
+        if keep is not None and _whole_number("keep", keep) < 1:
+            raise UsageError("keep must be 1 or more, or None to keep every step")
+        if best not in (None, "min", "max"):
+            raise UsageError(f'best must be "min", "max" or None, not {best!r:.80}')
+        open_model(model)
+        self._model = model
+        self._state = dict(_with_random(state))
+        self._parts: dict[str, Any] = {"optimizer": optimizer, "state": self._state, "registry": registry}
+        self._run = Run(Place.of(path, storage_options), ReadOptions(registry), keep, best)
+        self._is_another_runs = bool(self._run.metrics or self._run.damaged)
+        self._writer = _Writer(self._run)
+        self._close = weakref.finalize(self, self._writer.close)
+
+    def resume(self) -> int:
+        """Restore the last sound step, and return its number; 0 for a new run."""
+        self._require_open()
+        self.wait()
+        step, contents = self._run.last_sound_step() or (0, None)
+        if contents:
+            Module(contents).restore(self._model, **self._parts)
+        self._is_another_runs = False
+        return step
+
+    def save(self, step: int, *, metric: SupportsFloat | None = None) -> None:
+        """Capture this moment, and write it in the background. Returns once the model may change again."""
+        from hubdesc.live.capturing import capture
+
+        step, number = _whole_number("step", step), _metric(metric)
+        self._require_open()
+        self.wait()
+        if self._is_another_runs:
+            hint = "Call resume() first to go on with it, or choose another folder."
+            raise ExistsError("the steps of an earlier run are here", file=self._run.place.label, hint=hint)
+        if step < max(self._run.metrics, default=0):
+            raise UsageError(f"step {step} comes before step {max(self._run.metrics)}, which is saved")
+        draft = capture(self._model, **self._parts)
+        extra_info = {**draft.desc.extra_info, "step": step, "metric": number}
+        draft = dataclasses.replace(draft, desc=dataclasses.replace(draft.desc, extra_info=extra_info))
+        self._writer.start(step, number, self._run.increments.snapshot(draft))
+
+    def wait(self) -> None:
+        """Return once the last step is durable, or raise what kept it from that."""
+        self._writer.wait()
+
+    @property
+    def steps(self) -> list[int]:
+        """The steps that are kept, in order, less those known to be damaged. Waits for a write."""
+        self.wait()
+        return sorted(self._run.metrics)
+
+    @property
+    def best_step(self) -> int | None:
+        """The earliest step with the best metric; None without `best`, or before the first metric."""
+        self.wait()
+        return self._run.best_step
+
+    def load(self, step: int) -> Module:
+        """Open a step. Its `extra_info` has "step" and "metric"."""
+        if _whole_number("step", step) not in self.steps and step not in self._run.damaged:
+            raise NotFoundError(
+                f"there is no step {step}; there are {self.steps}", file=self._run.place.label
+            )
+        return Module(self._run.read(step))
+
+    def _require_open(self) -> None:
+        if not self._close.alive:
+            raise UsageError(
+                "this run's `with` block has ended", hint="Make a new Checkpoints, and resume it."
+            )
+
+    def __enter__(self) -> Checkpoints:
+        self._require_open()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._close()
+
+
+class _Writer:
+    """One write at a time. It outlives a Checkpoints that is dropped, to finish and to report."""
+
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self._thread = ThreadPoolExecutor(1, _THREAD)
+        self._pending: Future[None] | None = None
+        self._process = os.getpid()
+
+    def start(self, *step: Any) -> None:
+        self._pending = self._thread.submit(self._run.write, *step)
+
+    def wait(self) -> None:
+        if self._pending:
+            error = self._pending.exception()  # an interrupt here leaves the write pending
+            self._pending = None
+            if error:
+                raise error
+
+    def close(self) -> None:
+        if threading.current_thread().name.startswith(_THREAD):  # the garbage collector ran there
+            self._thread.submit(self._run.close)
+        elif os.getpid() == self._process:  # not in a loader's forked worker
+            try:
+                self.wait()
+            finally:
+                self._thread.shutdown()
+                self._run.close()
+
+
+def _with_random(state: State | None) -> State:
+    if state is not None and not isinstance(state, Mapping):
+        raise UsageError(f"state must be a mapping from name to object, not {type(state).__name__}")
+    state = dict(state or {})
+    if any(isinstance(entry, RandomState) for entry in state.values()):
+        return state
+    if "random" in state:
+        raise UsageError('the name "random" is that of the random state, which Checkpoints adds')
+    return {**state, "random": RandomState()}
+
+
+def _whole_number(name: str, value: Any) -> int:
+    if isinstance(value, bool) or not hasattr(value, "__index__") or not 0 <= operator.index(value) < 10**18:
+        raise UsageError(f"{name} must be a whole number, 0 or more, not {value!r:.80}")
+    return operator.index(value)
+
+
+def _metric(metric: Any) -> float | None:
+    try:
+        return None if metric is None else float(+(metric.item() if hasattr(metric, "item") else metric))
+    except (TypeError, ValueError) as error:
+        raise UsageError(f"metric must be one number, not {metric!r:.80}") from error

@@ -1,0 +1,131 @@
+"""save, pack and sign"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from blake3 import blake3
+
+from hubdesc.api.loading import open_base
+from hubdesc.api.module import Module
+from hubdesc.descriptor.specs import ModuleDesc
+from hubdesc.errors import ExistsError, HubDescError, StorageError, UsageError
+from hubdesc.formats.contents import Contents, ReadOptions
+from hubdesc.formats.native.layout import LAYOUT
+from hubdesc.formats.opening import open_checked, open_unchecked
+from hubdesc.formats.shards import MAX_SHARD_SIZE
+from hubdesc.formats.weights import Array
+from hubdesc.store.locations import Location, Place, Source, StorageOptions
+from hubdesc.values.limits import MAX_BYTES
+from hubdesc.values.registry import Registry
+
+if TYPE_CHECKING:
+    from hubdesc.api.hints import Model, Optimizers, State
+    from hubdesc.formats.native.assets import Assets
+    from hubdesc.formats.native.signatures import PrivateKey
+
+
+def save(
+    model: Model,
+    path: Location,
+    *,
+    optimizer: Optimizers | None = None,
+    input_spec: object = None,
+    info: Mapping[str, str] | None = None,
+    extra_info: Mapping[Any, Any] | None = None,
+    assets: Assets | None = None,
+    overwrite: bool = False,
+    registry: Registry | None = None,
+    max_shard_size: int = MAX_SHARD_SIZE,
+    max_bytes: int = MAX_BYTES,
+    state: State | None = None,
+    base: Source | Module | None = None,
+    storage_options: StorageOptions = None,
+) -> None:
+    """Store a Layer or a Program, with its training attributes, as a folder, an archive or at a URL.
+
+    `optimizer` is one, or a mapping of several. `state` maps names to objects with a state dict.
+    With `input_spec` the graph is stored too, for `Module.to_layer`. With `base`, the tensors that
+    it holds are left out. A layer from `to_layer` keeps its graph, signatures and metadata; `info`
+    and `assets` add to its own, and `extra_info` replaces.
+    """
+    from hubdesc.formats.native.adapters import less_the_base
+    from hubdesc.live import capturing, saving
+
+    def trace(layer: Any, desc: ModuleDesc) -> Any:
+        from hubdesc.graphs.pir.export import export_graph
+
+        return export_graph(layer, input_spec, desc)
+
+    def write() -> None:
+        place = Place.of(path, storage_options)
+        draft = capturing.capture(
+            model,
+            optimizer=optimizer,
+            state=state,
+            trace=None if input_spec is None else trace,
+            info=info,
+            extra_info=extra_info,
+            assets=assets,
+            registry=registry,
+            max_shard_size=max_shard_size,
+            max_bytes=max_bytes,
+        )
+        if base is not None:
+            contents = open_base(base, None, None, storage_options)
+            _spare_the_base(contents, place)
+            draft = less_the_base(draft, contents)
+        draft.write(place, overwrite)
+
+    saving.on_one_rank(model, write)
+
+
+def _spare_the_base(base: Contents, place: Place) -> None:
+    there = None
+    with contextlib.suppress(HubDescError):
+        there = open_unchecked(place, ReadOptions(), lazily=True)
+    if there and there.has_digests and there.digest == base.digest:
+        raise ExistsError(
+            "the base is here, and the adapter needs it", file=place.label, hint="Choose another path."
+        )
+
+
+def pack(
+    desc: ModuleDesc,
+    weights: Mapping[str, Array],
+    path: Location,
+    *,
+    assets: Assets | None = None,
+    overwrite: bool = False,
+    registry: Registry | None = None,
+    max_shard_size: int = MAX_SHARD_SIZE,
+    storage_options: StorageOptions = None,
+) -> None:
+    """Write a module from a descriptor and NumPy arrays, which must agree exactly. Needs no Paddle."""
+    from hubdesc.formats.native.packing import draft_of
+
+    place = Place.of(path, storage_options)
+    draft_of(desc, weights, assets, registry, max_shard_size).write(place, overwrite)
+
+
+def sign(path: Location, private_key: PrivateKey, *, storage_options: StorageOptions = None) -> None:
+    """Check a module, and write its signature, hubdesc.sig. Needs the extra "sign", and no Paddle.
+
+    The key is on the curve P-256: a PEM file, its content, or a key of the package cryptography.
+    """
+    from hubdesc.formats.native.signatures import signer
+
+    make, place = signer(private_key), Place.of(path, storage_options)
+    contents = open_checked(place, ReadOptions(), None, None)
+    if contents.manifest is None:
+        problem = "only a module in hubdesc's format can be signed: other files hold no digests"
+        raise UsageError(problem, file=place.label, hint="Convert it first.")
+
+    def signature_of(descriptor: bytes) -> bytes:
+        if blake3(descriptor).hexdigest() != contents.digest:
+            raise StorageError("the module was replaced while it was being signed")
+        return make(descriptor)
+
+    place.sign(LAYOUT, signature_of)

@@ -87,7 +87,6 @@ class Module:
         """
         from hubdesc.formats.exporting import export
 
-        self._contents.insist_on_digests()
         export(self._contents, path, overwrite, storage_options)
 
     def restore(

@@ -9,15 +9,18 @@ from typing import Any, TypeVar
 from hubdesc.descriptor.specs import INFO_KEYS, ModuleDesc, ParamSpec, Signature, TensorSpec, VarSpec
 from hubdesc.descriptor.wire_form import build_extra_info
 from hubdesc.errors import DecodeError, UsageError, warn
+from hubdesc.formats.weight_files import weight_variables
 from hubdesc.programs.fluid.graph import FluidGraph, Variable
 from hubdesc.values.decoder import Decoder
 from hubdesc.values.envelope import parse
 from hubdesc.values.limits import key_step
+from hubdesc.values.object_spec import is_text
 from hubdesc.values.registry import Registry
 from hubdesc.wire import paddlehub_pb2 as pb
 
 T = TypeVar("T")
 
+CHECK_INFO = "check_info.pb"
 _EARLY_PREFIX = "@HUB@"
 
 
@@ -30,6 +33,21 @@ class OldDescriptor:
     root: Mapping[str, Any]
     signatures: Mapping[str, Any]
     name: str = ""
+
+    @property
+    def info(self) -> dict[str, str]:
+        return as_info({"name": self.name} if self.name else _entry(self.root, "module_info", dict, {}))
+
+    @property
+    def is_code(self) -> bool:
+        """From PaddleHub 1.5 on, a module may be a Python class, with no graph of its own."""
+        return "param_attrs" not in self.root
+
+
+def as_info(given: Mapping[str, object]) -> dict[str, str]:
+    # Authors wrote `version: 1.0` as a number.
+    texts = {key: str(given[key]) for key in INFO_KEYS if type(given.get(key)) in (str, int, float, bool)}
+    return {key: text for key, text in texts.items() if is_text(text)}
 
 
 def parse_descriptor(data: bytes) -> OldDescriptor:
@@ -51,7 +69,7 @@ def _holds_float32(message: Any) -> bool:
 
 def _root(message: Any) -> dict[str, Any]:
     root = Decoder().decode(message, "descriptor")
-    if type(root) is not dict or "param_attrs" not in root:
+    if type(root) is not dict or root.keys().isdisjoint(("param_attrs", "module_info")):
         raise DecodeError("this is no PaddleHub descriptor, or it is cut: it has no parameter attributes")
     return root
 
@@ -64,20 +82,9 @@ def _entry(table: Mapping[str, Any], key: str, cls: type[T], default: T) -> T:
     return default if value is None else value
 
 
-def weight_variables(graph: FluidGraph) -> dict[str, Variable]:
-    """The variables that have a weight file."""
-    found: dict[str, Variable] = {}
-    for block in graph.blocks:
-        for name, variable in block.variables.items():
-            if variable.persistable and variable.dtype is not None:
-                found.setdefault(name, variable)
-    return dict(sorted(found.items()))
-
-
 def to_module_desc(old: OldDescriptor, graph: FluidGraph, registry: Registry | None) -> ModuleDesc:
     weights = weight_variables(graph)
     attributes = _entry(old.root, "param_attrs", dict, {})
-    info = {"name": old.name} if old.name else _entry(old.root, "module_info", dict, {})
     try:
         params = {
             name: _param(name, _entry(attributes, name, dict, {}), variable)
@@ -89,8 +96,7 @@ def to_module_desc(old: OldDescriptor, graph: FluidGraph, registry: Registry | N
             variables=_variables(_entry(old.root, "var_infos", dict, {}), weights, params),
             signatures={name: _signature(old, name, graph) for name in sorted(old.signatures)},
             default_signature=_entry(old.root, "default_signature", str, "") or None,
-            # Its YAML source makes a number of `version: 1.0`.
-            info={key: str(info[key]) for key in INFO_KEYS if type(info.get(key)) in (str, int, float, bool)},
+            info=old.info,
             extra_info=build_extra_info(_entry(old.root, "extra_info", dict, {}), registry),
         )
     except UsageError as error:
@@ -155,6 +161,6 @@ def _signature(old: OldDescriptor, name: str, graph: FluidGraph) -> Signature:
 
 
 def required_files(check_info: bytes) -> list[str]:
-    """The files that check_info.pb insists on. Folders do not count: an empty one is often dropped."""
+    """The files that check_info.pb lists as needed. Folders do not count: an empty one is often dropped."""
     listed = parse(pb.CheckInfo(), check_info).file_infos
     return [item.file_name.replace("\\", "/") for item in listed if item.is_need and item.type == 0]

@@ -1,11 +1,9 @@
-"""A PaddleHub 1.x module."""
+"""PaddleHub's modules: a 1.x descriptor with its graph, or a Python program with a model beside it."""
 
 from __future__ import annotations
 
 import functools
-import os
 from collections.abc import Collection, Mapping
-from pathlib import Path
 
 from blake3 import blake3
 
@@ -16,7 +14,8 @@ from hubdesc.formats import weight_files
 from hubdesc.formats.contents import Contents, FileReport, ReadOptions
 from hubdesc.formats.foreign import stamp
 from hubdesc.formats.native import layout
-from hubdesc.formats.paddlehub import descriptors
+from hubdesc.formats.paddlehub import code_modules, descriptors
+from hubdesc.formats.paddlehub.descriptors import CHECK_INFO
 from hubdesc.formats.weights import TensorLocation, Weights
 from hubdesc.programs.fluid.graph import parse_graph, strip_prefix
 from hubdesc.store import progress
@@ -25,18 +24,24 @@ from hubdesc.store.layout import is_clutter
 from hubdesc.store.trees import Tree
 
 GRAPH = "model/__model__"
-CHECK_INFO = "check_info.pb"
 # These name all the others.
 INDEX_FILES = (layout.OLD_DESCRIPTOR, GRAPH, CHECK_INFO)
 
 
 def find(tree: Tree) -> list[str]:
-    is_here = tree.entry in ("", layout.OLD_DESCRIPTOR) and tree.size(layout.OLD_DESCRIPTOR) is not None
-    return [""] if is_here else []
+    if tree.entry in ("", layout.OLD_DESCRIPTOR) and tree.size(layout.OLD_DESCRIPTOR) is not None:
+        return [""]
+    return [""] if code_modules.is_code_module(tree) else []
 
 
 def read(tree: Tree, found: str, options: ReadOptions) -> Contents:
-    return PaddleHubContents(tree, options)
+    if tree.size(layout.OLD_DESCRIPTOR) is None:
+        return code_modules.read(tree, options, {})
+    with naming(tree.name_of(layout.OLD_DESCRIPTOR)):
+        data = read_message(tree.fetch(layout.OLD_DESCRIPTOR), options.max_bytes)
+        old = descriptors.parse_descriptor(data)
+        info = old.info
+    return code_modules.read(tree, options, info) if old.is_code else PaddleHubContents(tree, options, old)
 
 
 class PaddleHubContents(Contents):
@@ -45,17 +50,15 @@ class PaddleHubContents(Contents):
     format = "paddlehub"
     unchecked = ("PaddleHub stores no digests, so only sizes and headers were checked",)
 
-    def __init__(self, tree: Tree, options: ReadOptions) -> None:
+    def __init__(self, tree: Tree, options: ReadOptions, old: descriptors.OldDescriptor) -> None:
         super().__init__(tree, options)
-        with naming(self.name_of(layout.OLD_DESCRIPTOR)):
-            old = descriptors.parse_descriptor(self._read_message(layout.OLD_DESCRIPTOR))
         with naming(self.name_of(GRAPH)):
             stored = self._read_message(GRAPH)
             self._program = strip_prefix(stored, old.prefix)
             graph = parse_graph(self._program)
-            self._variables = descriptors.weight_variables(graph)
+            self._variables = weight_files.weight_variables(graph)
             # A file has its variable's name, prefix and all.
-            stored_names = descriptors.weight_variables(parse_graph(stored))
+            stored_names = weight_files.weight_variables(parse_graph(stored))
             self._weight_names = {
                 self._inside(f"model/{n}"): n.removeprefix(old.prefix) for n in stored_names
             }
@@ -63,7 +66,9 @@ class PaddleHubContents(Contents):
             self.desc = descriptors.to_module_desc(old, graph, options.registry)
         with naming(self.name_of(CHECK_INFO)):
             check_info = self._read_message(CHECK_INFO) if tree.size(CHECK_INFO) is not None else b""
-            self._required = [self._inside(path) for path in descriptors.required_files(check_info)]
+            self._named = [self._inside(path) for path in descriptors.required_files(check_info)]
+        # The processor is never run, so the module does without it.
+        self._required = [path for path in self._named if not path.startswith("python/")]
         self._headers: dict[str, tuple[tuple[int, ...], TensorLocation]] = {}
         if any(path.startswith("python/") and path.endswith(".py") for path in self._paths):
             self.notices = [
@@ -73,8 +78,7 @@ class PaddleHubContents(Contents):
 
     def _inside(self, path: str) -> str:
         """A link can lead out too, and converting would then publish what it points to."""
-        root = os.path.realpath(self.tree.root)
-        if not is_inner_path(path) or not Path(os.path.realpath(self.tree.root / path)).is_relative_to(root):
+        if not is_inner_path(path) or self.tree.leads_out(path):
             raise DecodeError(f"the name {path!r} leads out of the module's folder")
         return path
 
@@ -86,7 +90,7 @@ class PaddleHubContents(Contents):
     @functools.cached_property
     def _paths(self) -> list[str]:
         """A web server lists nothing, and then the module's own list of its files must do."""
-        return self.tree.paths() or self._required
+        return self.tree.paths() or self._named
 
     @functools.cached_property
     def digest(self) -> str:
@@ -154,5 +158,5 @@ class PaddleHubContents(Contents):
         self._headers[path] = current, location
 
     def extra_files(self) -> list[str]:
-        known = {*INDEX_FILES, *self.listed}
+        known = {*INDEX_FILES, *self.listed, *self._named}
         return [path for path in self.tree.paths() if path not in known]

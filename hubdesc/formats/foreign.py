@@ -7,7 +7,6 @@ import functools
 import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from io import BufferedReader
-from pathlib import Path
 
 from blake3 import blake3
 
@@ -26,6 +25,7 @@ _NO_ASSETS = (
     *(".h5", ".msgpack", ".ot", ".gguf", ".tflite", ".tar", ".tar.gz", ".tgz", ".zip"),
     *(".meta", ".pdstates", ".nb", "__params__"),
 )
+_MODEL_KINDS = (kinds.SAFETENSORS, kinds.PICKLE, kinds.RECORD, kinds.PYTORCH, kinds.ONNX)
 # A layer keeps its assets in memory, and a model may lie in a folder of downloads.
 _MOST_ASSETS = 100
 _LARGEST_ASSET = 64 * 2**20
@@ -34,21 +34,6 @@ _LARGEST_ASSET = 64 * 2**20
 def stamp(status: os.stat_result) -> tuple[int, ...]:
     """Changes when the file is rewritten or replaced, but not when it is linked or moved."""
     return status.st_size, status.st_mtime_ns
-
-
-def leads_out(tree: Tree, path: str, own: Collection[str]) -> bool:
-    """Whether a link leads elsewhere than the model's `own` files do: converting would publish its target."""
-    file = tree.root / path
-    if Path(os.path.realpath(file)).is_relative_to(os.path.realpath(tree.root)):
-        return False
-    if not file.is_symlink() or (home := _home(file)) == os.path.realpath(file.parent):
-        return True
-    return not any(link.is_symlink() and _home(link) == home for link in map(tree.root.joinpath, own))
-
-
-def _home(link: Path) -> str:
-    """The folder that a link points into: in a Hub snapshot, the blobs."""
-    return os.path.realpath((link.parent / os.readlink(link)).parent)
 
 
 class ForeignContents(Contents):
@@ -103,8 +88,12 @@ class ForeignContents(Contents):
             size = tree.size(path)
             if size is None:
                 continue
-            if leads_out(tree, path, self._parsed):
+            if tree.leads_out(path):
                 left_out[path] = "it is a link that leads out of the folder"
+            elif (kind := kinds.kind_of(tree.head(path, kinds.HEAD))) in _MODEL_KINDS:
+                continue
+            elif kind == kinds.LFS_POINTER:
+                left_out[path] = "it is a Git LFS pointer: run `git lfs pull`"
             elif size > _LARGEST_ASSET:
                 left_out[path] = f"it is larger than {_LARGEST_ASSET // 2**20} MiB"
             else:

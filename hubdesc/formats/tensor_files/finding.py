@@ -22,6 +22,7 @@ _USUAL_NAMES = (
     *("model_state.pdparams.index.json", "model.safetensors.index.json"),
     *("model_state.pdparams", "model.pdparams", "model.safetensors", "0.metadata"),
 )
+_OF_EXPORTS = (".pdiparams", "__params__")
 _CHEAP_TO_FETCH = 2**20
 _OPENING = 1024
 _DATACLASS = re.compile(rb"paddle\.distributed\.[a-z_.]+\.metadata")
@@ -33,7 +34,7 @@ def find(tree: Tree) -> list[str]:
     names = [name for name in tree.names() if not name.startswith(".") and not name.endswith("/")]
     found = {name: kind for name in names or _USUAL_NAMES if (kind := kind_of(tree, name))}
     tables = [name for name, kind in found.items() if kind in (INDEX, METADATA)]
-    shards = {shard for name in tables for shard in _listed_in(tree, name, found[name])}
+    shards = {shard for name in tables if found[name] == INDEX for shard in _listed_in(tree, name)}
     has_metadata = METADATA in found.values()
     models = [name for name in tables if not name.endswith(".bin.index.json")]  # that one is PyTorch's
     for name, kind in found.items():
@@ -41,7 +42,7 @@ def find(tree: Tree) -> list[str]:
             continue
         if kind == kinds.SAFETENSORS or (kind == kinds.PICKLE and _holds_a_model(tree, name)):
             models.append(name)
-    records = [name for name, kind in found.items() if kind == kinds.RECORD]
+    records = [n for n, kind in found.items() if kind == kinds.RECORD and not n.endswith(_OF_EXPORTS)]
     if records and not models:
         return [""]
     # Without their metadata, the ranks' files are one damaged model and not many.
@@ -65,10 +66,10 @@ def _named(tree: Tree) -> list[str]:
     return [tree.entry + PARAMS] if tree.size(tree.entry + PARAMS) is not None else []
 
 
-def _listed_in(tree: Tree, path: str, kind: str) -> Iterable[str]:
+def _listed_in(tree: Tree, path: str) -> Iterable[str]:
     try:
         with naming(path), tree.fetch(path).open("rb") as file:
-            return indexes.weight_map(file).values() if kind == INDEX else ()
+            return indexes.weight_map(file).values()
     except HubDescError:  # reading it will say why
         return [name for name in tree.names() if indexes.SHARD.search(name)]
 

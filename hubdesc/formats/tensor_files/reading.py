@@ -64,7 +64,7 @@ class TensorFiles(ForeignContents):
             **optimizers,
         )
         if not tree.entry:
-            self.add_files_beside(posixpath.dirname(path), skipped=self._other_models(path))
+            self.add_files_beside(posixpath.dirname(path))
 
     @property
     def weights(self) -> Weights:
@@ -188,7 +188,3 @@ class TensorFiles(ForeignContents):
                 "these arrays are too large for extra_info, and read as None:" + bullets(plain.left_out)
             )
         return values
-
-    def _other_models(self, path: str) -> list[str]:
-        """Whatever their suffixes, they are no assets."""
-        return [n for n in self.tree.names() if path and n[-1] != "/" and finding.kind_of(self.tree, n)]

@@ -7,8 +7,11 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import paddle
 from paddle.base import core
 from paddle.io.dataloader.collate import default_convert_fn
+
+CALLBACK_BASE: Any = paddle.callbacks.Callback
 
 
 def generator_fields(state: Any) -> tuple[int, int, int, bytes]:
@@ -36,3 +39,39 @@ def with_batch_sampler(loader: Any, batch_sampler: Any) -> Any:
 
 def _only_sample(convert: Callable[[Any], Any], samples: Sequence[Any]) -> Any:
     return convert(samples[0])
+
+
+def optimizer_of(model: Any) -> Any:
+    return model._optimizer
+
+
+def accumulation_of(model: Any) -> int:
+    """`fit`'s `accumulate_grad_batches`."""
+    return int(model._accumulate)
+
+
+def scaler_of(model: Any) -> Any:
+    """A Model's GradScaler, made as its first batch would make it. None without mixed precision."""
+    if model._adapter._amp_level == "O0":
+        return None
+    if model._scaler is None:
+        model._scaler = paddle.amp.GradScaler(**model._adapter._amp_configs)
+    return model._scaler
+
+
+def intercept_epochs(model: Any, callback: Any, handler: Callable[..., Any]) -> None:
+    """Have `handler(run_epoch, loader, callbacks, mode)` run each epoch of a `fit` that has this callback.
+
+    No public hook gives a callback the loader.
+    """
+
+    def run_one_epoch(loader: Any, callbacks: Any, mode: str) -> Any:
+        run_epoch = functools.partial(type(model)._run_one_epoch, model, callbacks=callbacks, mode=mode)
+        # An exception leaves this in place, where a later `evaluate` meets it.
+        return handler(run_epoch, loader, callbacks, mode) if callback in callbacks else run_epoch(loader)
+
+    model._run_one_epoch = run_one_epoch
+
+
+def release_epochs(model: Any) -> None:
+    del model._run_one_epoch

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 ENTRY = "fit"
 
 
-class FitCallback(training.CALLBACK_BASE):
+class FitCallback(training.Callback):
     """`fit` always counts from epoch 0, so the epochs that are done pass by empty, unseen by other callbacks.
 
     `state` and `optimizer` are the run's own. The callback adds itself to the former.
@@ -41,6 +41,7 @@ class FitCallback(training.CALLBACK_BASE):
         self._callbacks: Any = None  # fit's list of them, from the first epoch on
         self._others: list[Any] = []  # those that are left out of it for now
         self._epoch = self._first_epoch = self._step = self._saved = self._batches_run = 0
+        self._skipped = 0  # the batches of the first epoch that are done
         self._metric: float | None = None
         training.intercept_epochs(self.model, self, self._run_epoch)
 

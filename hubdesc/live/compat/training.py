@@ -11,7 +11,7 @@ import paddle
 from paddle.base import core
 from paddle.io.dataloader.collate import default_convert_fn
 
-CALLBACK_BASE: Any = paddle.callbacks.Callback
+Callback = paddle.callbacks.Callback
 
 
 def generator_fields(state: Any) -> tuple[int, int, int, bytes]:

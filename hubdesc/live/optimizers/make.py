@@ -20,12 +20,6 @@ from hubdesc.live.optimizers.construction import Names, attributes_kept, is_padd
 _GROUP_KEYS = ("params", "learning_rate", "weight_decay", "grad_clip", "name")
 
 
-def make_optimizer(
-    cls: Any, model: Any, *, parameters: Any = None, grad_clip: Any = None, **rest: Any
-) -> Any:
-    return build(cls, model, parameters, grad_clip, rest)
-
-
 def build(cls: Any, model: Any, parameters: Any, grad_clip: Any, settings: Mapping[str, Any]) -> Any:
     if not isinstance(cls, type) or not issubclass(cls, paddle.optimizer.Optimizer):
         raise UsageError(f"make_optimizer takes an optimizer class and then a model, not {cls!r}")

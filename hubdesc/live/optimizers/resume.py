@@ -147,28 +147,3 @@ def _capture(
         "history": history,
     }
     return ObjectSpec(spec.name, {**rate, **spec.fields, "state": state}), tensors
-
-
-def capture_optimizer(model: Any, optimizer: Any, registry: Registry | None) -> tuple[Any, dict[str, Any]]:
-    fields, tensors = capture_optimizers(model, optimizer, registry)
-    return fields["optimizer"], tensors
-
-
-def _contents(spec: Any, state: Any) -> Any:
-    from types import SimpleNamespace
-
-    desc = SimpleNamespace(optimizer=spec, optimizers={}, ties={})
-    return SimpleNamespace(desc=desc, optimizer_state=state, weights={})
-
-
-def plan_fill(spec: Any, state: Any, model: Any, optimizer: Any, registry: Any, *, skipped: Any) -> Any:
-    contents = _contents(spec, state)
-    stored = _stored(contents)[None]
-    names = {name: name for name in stored.frozen.union(stored.held) if name not in skipped}
-    return plan_optimizers(
-        contents, model, optimizer, registry, Pairing(names=names, skipped=frozenset(skipped))
-    )
-
-
-def build_optimizer(spec: Any, state: Any, model: Any, registry: Any) -> Any:
-    return build_optimizers(_contents(spec, state), model, registry)

@@ -78,19 +78,24 @@ def _is_kept(first: Tensor, second: Any) -> bool:
     return has_memory and first.data_ptr() == second.data_ptr()
 
 
-def hand_back(copies: Collection[Added]) -> None:
-    """Offer filled copies to the `set_state_dict` of their layers. `not_taken` tells how that went."""
+def hand_back(copies: Collection[Added]) -> list[str]:
+    """Offer filled copies to the `set_state_dict` of their layers, and return how that failed."""
+    failures = []
     for layer in {id(entry.layer): entry.layer for entry in copies}.values():
         state = layer.state_dict()
-        for entry in copies:
-            if entry.layer is layer and isinstance(state[entry.key], np.ndarray):
-                state[entry.key] = _written(state[entry.key], to_array(entry.tensor))
-            elif entry.layer is layer:
-                state[entry.key] = entry.tensor
+        for entry in (entry for entry in copies if entry.layer is layer):
+            is_array = isinstance(state[entry.key], np.ndarray)
+            state[entry.key] = (
+                _written(state[entry.key], to_array(entry.tensor)) if is_array else entry.tensor
+            )
         if compat.overrides(layer, "set_state_dict"):
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")  # Paddle's, about keys that an override renamed
-                layer.set_state_dict(state)
+            try:
+                with warnings.catch_warnings():
+                    warnings.simplefilter("ignore")  # Paddle's, about keys that an override renamed
+                    layer.set_state_dict(state)
+            except Exception as error:  # the user's own code, which must not leave the model half restored
+                failures.append(f"{type(layer).__name__}.set_state_dict raised {error!r}")
+    return failures
 
 
 def _written(array: np.ndarray[Any, Any], values: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:

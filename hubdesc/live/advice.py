@@ -6,9 +6,9 @@ import itertools
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
-from hubdesc.descriptor.patterns import owners
+from hubdesc.descriptor.patterns import matching, owners
 from hubdesc.descriptor.report import Report
 from hubdesc.errors import HubDescError, bullets
 from hubdesc.live.filling import layout_of
@@ -20,6 +20,13 @@ _LONGEST_PREFIX = 200
 
 # An argument's value, and what it would do.
 _Proposal = tuple[Any, str]
+_Rule = tuple[str, str]
+
+
+class _Pair(NamedTuple):
+    stored: str
+    own: str
+    has_shape: bool
 
 
 def advise(fit: Fit) -> str:
@@ -65,53 +72,69 @@ def _rename(fit: Fit, report: Report) -> Iterator[_Proposal]:
     if fit.adaptation.match == "internal" or not (given is None or isinstance(given, Mapping)):
         return
     votes = _prefix_votes(fit, report)
-    rules: dict[str, str | None] = {}
-    rivals, placed, taken = [], set[str](), set[str]()
-    for (old, new), pairs in sorted(votes.items(), key=lambda vote: (-_score(vote[1]), len(vote[0][0]))):
-        is_new = [stored not in placed and own not in taken for stored, own, _ in pairs]
-        if all(is_new) and old not in rules and len(rules) < _MOST_ITEMS:
-            rules[old], score = new, _score(pairs)
-            placed.update(stored for stored, _, _ in pairs)
-            taken.update(own for _, own, _ in pairs)
-        elif rules and _score(pairs) == score and not any(is_new):
-            rivals.append(f"{old!r}: {new!r}")
-    if rules:
-        effect = f"pairs {len(placed)} more names"
-        effect += f"; {' or '.join(rivals[:3])} would fit as well, so choose" if rivals else ""
-        rules = {**(given or {}), **rules}
-        # A rule for a short prefix must pass over the names that are in place already.
-        settled = [fit.naming.sources[name] for name in fit.values if fit.naming.sources[name] == name]
-        moved = [
-            name for name in settled if not rules.keys().isdisjoint(("", *owners(name, _LONGEST_PREFIX)))
-        ]
-        yield {**{name: name for name in _prefixes(moved, placed)}, **rules}, effect
+    rivals = _elected(votes)
+    chosen = list(rivals)
+    # Any two models have some layer in common, which is no reason to pair it.
+    if 2 * sum(len(votes[rule]) for rule in chosen) < min(len(report.missing), len(report.unexpected)):
+        chosen = [rule for rule in chosen if _spans_layers(votes[rule])]
+    if not any(pair.has_shape for rule in chosen for pair in votes[rule]):
+        chosen = [rule for rule in chosen if len(votes[rule]) == len(report.unexpected)]
+    if not chosen:
+        return
+    placed = [pair.stored for rule in chosen for pair in votes[rule]]
+    effect = f"pairs {len(placed)} more name{'s' * (len(placed) > 1)}"
+    if others := [f"{old!r}: {new!r}" for rule in chosen for old, new in rivals[rule]]:
+        effect += f"; {' or '.join(others[:3])} would fit as well, so choose"
+    rules = {**(given or {}), **dict(chosen)}
+    # A rule for a short prefix must pass over the names that are in place already.
+    settled = (name for name in fit.values if fit.naming.sources[name] == name)
+    moved = [name for name in settled if not rules.keys().isdisjoint(("", *owners(name, _LONGEST_PREFIX)))]
+    yield {**{name: name for name in _prefixes(moved, placed)}, **rules}, effect
 
 
-def _score(pairs: Sequence[tuple[str, str, bool]]) -> int:
-    return len(pairs) + sum(has_shape for _, _, has_shape in pairs)
+def _elected(votes: Mapping[_Rule, list[_Pair]]) -> dict[_Rule, list[_Rule]]:
+    """The best rules that do not get in each other's way, and for each those that would do as well."""
+    scores = {rule: len(pairs) + sum(pair.has_shape for pair in pairs) for rule, pairs in votes.items()}
+    rivals: dict[_Rule, list[_Rule]] = {}
+    by_stored: dict[str, _Rule] = {}
+    by_own: dict[str, _Rule] = {}
+    for rule in sorted(votes, key=lambda rule: (-scores[rule], len(rule[0]))):
+        winners = {by_stored.get(pair.stored) or by_own.get(pair.own) for pair in votes[rule]}
+        if winners == {None}:
+            if len(rivals) < _MOST_ITEMS and rule[0] not in dict(rivals.keys()):
+                rivals[rule] = []
+                by_stored |= {pair.stored: rule for pair in votes[rule]}
+                by_own |= {pair.own: rule for pair in votes[rule]}
+        elif (winner := winners.pop()) and not winners and scores[winner] == scores[rule]:
+            rivals[winner].append(rule)
+    return rivals
 
 
-def _prefix_votes(fit: Fit, report: Report) -> dict[tuple[str, str], list[tuple[str, str, bool]]]:
-    """For each change of prefix, the stray names that it would pair, and whether their shapes agree."""
+def _spans_layers(pairs: Sequence[_Pair]) -> bool:
+    return len({pair.stored.rpartition(".")[0] for pair in pairs if pair.has_shape}) > 2
+
+
+def _prefix_votes(fit: Fit, report: Report) -> dict[_Rule, list[_Pair]]:
+    """For each change of prefix, the stray names that it would pair."""
     by_ending: dict[object, list[tuple[str, str]]] = defaultdict(list)
     for name in report.missing:
         if name in fit.view.parameters or name in fit.view.stored:
-            shape = layout_of(fit.view.tensor(name))[0]
+            sizes = tuple(sorted(layout_of(fit.view.tensor(name))[0]))  # alike when transposed
             for prefix, ending in _cuts(name):
-                by_ending[ending, None].append((prefix, name))
-                by_ending[ending, tuple(sorted(shape))].append((prefix, name))
+                by_ending[ending, len(sizes)].append((prefix, name))
+                by_ending[ending, sizes].append((prefix, name))
     votes = defaultdict(list)
     for name in report.unexpected:
         first = fit.desc.ties.get(name, name)
-        shape = (fit.desc.params.get(first) or fit.desc.variables[first]).shape or ()
+        sizes = tuple(sorted((fit.desc.params.get(first) or fit.desc.variables[first]).shape or ()))
         for old, ending in _cuts(name):
-            alike = by_ending.get((ending, tuple(sorted(shape))))  # transposed ones too
-            # A bare `weight` of another shape says nothing, unless it is the only one.
-            others = by_ending.get((ending, None), [])
-            is_telling = "." in ending or not old or [prefix for prefix, _ in others[:2]] == [""]
-            for new, own in (alike or (others if is_telling else []))[:_MOST_RIVALS]:
-                if not (old and new and old.rpartition(".")[2] == new.rpartition(".")[2]):  # a shorter rule's
-                    votes[old, new].append((name, own, bool(alike)))
+            alike, of_rank = by_ending.get((ending, sizes)), by_ending.get((ending, len(sizes)), [])
+            # A bare `weight` of another shape says little.
+            is_telling = "." in ending or not old or (len(of_rank) == 1 and not fit.values)
+            for new, own in (alike or (of_rank if is_telling else []))[:_MOST_RIVALS]:
+                is_shortest = not (old and new) or old.rpartition(".")[2] != new.rpartition(".")[2]
+                if is_shortest:
+                    votes[old, new].append(_Pair(name, own, bool(alike)))
     return votes
 
 
@@ -143,8 +166,11 @@ def _resize(fit: Fit, report: Report) -> Iterator[_Proposal]:
         name for name, (own, stored) in shapes.items() if len(own) == len(stored) and own != stored[::-1]
     ]
     others = set(fit.view.names_with_values()).difference(names)
-    if value := _extended(fit.adaptation.resize, _patterns(names, [*others, *report.unexpected])):
-        yield value, "copies the block that overlaps; for a new head, pass that to exclude instead"
+    patterns = _patterns(names, [*others, *report.unexpected])
+    if names and not patterns and not report.missing and not report.unexpected:
+        patterns = ["*"]
+    if value := _extended(fit.adaptation.resize, patterns):
+        yield value, "copies the block that overlaps; a new head goes to exclude instead"
 
 
 def _exclude(fit: Fit, report: Report) -> Iterator[_Proposal]:
@@ -158,12 +184,13 @@ def _patterns(names: Collection[str], others: Collection[str]) -> list[str]:
     """A few patterns that match the names and none of the others, if there are such."""
     patterns = _prefixes(names, others)
     if len(patterns) > 2:
-        endings = {name.rpartition(".")[2] for name in others}
-        globs = {
-            name: "*." + end for name in names if (end := name.rpartition(".")[2]) not in endings | {name}
-        }
-        shorter = [*dict.fromkeys(globs.values()), *_prefixes([n for n in names if n not in globs], others)]
-        patterns = min(patterns, shorter, key=len)
+        shared = {ending for name in others for _, ending in _cuts(name)}
+        endings = {name: [e for prefix, e in _cuts(name) if prefix and e not in shared] for name in names}
+        globs = list(dict.fromkeys(f"*.{own[-1]}" for own in endings.values() if own))
+        shorter = [*globs, *_prefixes([name for name, own in endings.items() if not own], others)]
+        is_shorter = len(shorter) < len(patterns) and len(shorter) <= _MOST_ITEMS
+        if is_shorter and matching([*names, *others], globs).isdisjoint(others):
+            patterns = shorter
     return patterns if len(patterns) <= _MOST_ITEMS else []
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import paddle
@@ -35,17 +35,18 @@ def read_holds(view: ModelView) -> dict[int, bool]:
     return holds
 
 
-def set_holds(view: ModelView, holds: Mapping[int, bool], *, only_changes: bool = False) -> None:
+def set_holds(view: ModelView, holds: Mapping[int, bool], *, selected: bool = False) -> None:
     """Hold or release the norms that these parameters, given by id, record it for.
 
-    With `only_changes`, a norm that never held its statistics is not marked as released.
+    `selected` parameters, unlike a descriptor's, may be any, and leave no mark on a norm that never held.
     """
     for _, layer in view.layers:
         if isinstance(layer, GraphFlags):
-            _set_graph_holds(layer, holds)
+            keys = _recording_in_graph(layer) if selected else compat.slots(layer)[0]
+            _set_graph_holds(layer, keys, holds)
             continue
         wanted = [holds[id(param)] for param in _recording(layer) if id(param) in holds]
-        if wanted and (any(wanted) or holds_statistics(layer) or not only_changes):
+        if wanted and (any(wanted) or holds_statistics(layer) or not selected):
             hold_statistics(layer, any(wanted))
 
 
@@ -66,18 +67,23 @@ def _recording(layer: Layer) -> list[Any]:
     return []
 
 
-def _set_graph_holds(layer: GraphFlags, holds: Mapping[int, bool]) -> None:
+def _recording_in_graph(layer: GraphFlags) -> list[str]:
     parameters = compat.slots(layer)[0]
-    wanted = {key: holds[id(param)] for key, param in parameters.items() if id(param) in holds}
-    flags = {key: held for key, held in wanted.items() if key in layer.statistic_names}
-    # Statistics that are buffers go with the parameters of the same sublayer.
-    buffers = {key: key.rpartition(".")[0] for key in layer.statistic_names if key not in parameters}
-    owners = set(buffers.values())
-    beside = {key: held for key, held in wanted.items() if key.rpartition(".")[0] in owners}
-    by_owner = {key.rpartition(".")[0]: held for key, held in beside.items()}
-    flags |= beside | {key: by_owner[owner] for key, owner in buffers.items() if owner in by_owner}
+    owners = {_owner(key) for key in layer.statistic_names if key not in parameters}
+    return [key for key in parameters if key in layer.statistic_names or _owner(key) in owners]
+
+
+def _set_graph_holds(layer: GraphFlags, keys: Iterable[str], holds: Mapping[int, bool]) -> None:
+    parameters, buffers, _, _ = compat.slots(layer)
+    flags = {key: holds[id(parameters[key])] for key in keys if id(parameters[key]) in holds}
+    by_owner = {_owner(key): held for key, held in flags.items()}
+    flags |= {key: by_owner[_owner(key)] for key in buffers if _owner(key) in by_owner}
     if flags:
         layer.use_global_stats = {**layer.use_global_stats, **flags}
+
+
+def _owner(name: str) -> str:
+    return name.rpartition(".")[0]
 
 
 def _layer_statistics(layer: Layer) -> list[Any]:

@@ -13,7 +13,7 @@ import paddle
 from hubdesc.descriptor.adaptation import Adaptation
 from hubdesc.descriptor.pairing import Pairing
 from hubdesc.descriptor.report import Report, grouped, mismatch
-from hubdesc.descriptor.specs import ModuleDesc, ParamSpec
+from hubdesc.descriptor.specs import ModuleDesc, ParamSpec, stored_tensors
 from hubdesc.errors import MismatchError, bullets, warn
 from hubdesc.formats.contents import Contents
 from hubdesc.formats.weights import Reader, Weights
@@ -25,7 +25,7 @@ from hubdesc.live.describing import describe_view
 from hubdesc.live.filling import Target
 from hubdesc.live.fitting import Fit
 from hubdesc.live.interrupts import uninterrupted
-from hubdesc.live.models import LayerView, open_model
+from hubdesc.live.models import LayerView, ModelView, open_model
 from hubdesc.live.optimizers.clips import honours_clips
 from hubdesc.live.optimizers.resume import each_optimizer, plan_optimizers
 from hubdesc.live.state.entries import plan_state
@@ -76,18 +76,18 @@ def _restore(
         loaded = tuple(name for name in view.names_with_values() if name in filled)
         _warn_of_surprises(fit, loaded, optimizers)
 
+        notices = []
         with uninterrupted():
             set_state()  # first, as a user's setter may fail
             if view.is_program:
                 filling.fill_scope(list(targets.values()), reader)
-                set_attributes()
-                parted = []
             else:
-                parted = _fill_layer(view, targets.values(), replacements, reader)
-                set_attributes()
-                _derive_again(view, loaded)
+                notices = _fill_layer(view, targets.values(), replacements, reader)
+            set_attributes()
+            _derive_again(view, loaded)
             set_optimizers()
-    _warn_of_outcome(fit, loaded, parted)
+    for notice in notices:
+        warn(notice)
     return dataclasses.replace(report, loaded=loaded)
 
 
@@ -142,24 +142,30 @@ def _pairing(fit: Fit) -> Pairing:
 def _fill_layer(
     view: LayerView, targets: Collection[Target], replacements: Mapping[int, Tensor], reader: Reader
 ) -> list[str]:
-    """Returns the names that no longer share their memory."""
-    added = view.additions.entries
-    if copies := [added[t.name] for t in targets if t.name in added and added[t.name].is_copy]:
-        # First, since the layer's own set_state_dict may write anywhere.
+    """Returns the warnings that are due, which must wait until all is done."""
+    added, notices = view.additions.entries, []
+    copies = {t.name: added[t.name] for t in targets if t.name in added and added[t.name].is_copy}
+    if copies:  # first, since the layer's own set_state_dict may write anywhere
         filling.fill_tensors([target for target in targets if target.name in added], reader)
-        additions.hand_back(copies)
+        notices += additions.hand_back(copies.values())
     if replacements:
         view.replace(replacements)
         targets = [target._replace(tensor=view.tensor(target.name)) for target in targets]
     distinct = {id(target.tensor): target for target in targets}
-    parted = filling.fill_tensors(list(distinct.values()), reader)
+    if parted := filling.fill_tensors(list(distinct.values()), reader):
+        notices.append("these no longer share their memory, as the stored values disagree:" + bullets(parted))
     if len(targets) < len(view.parameters) + len(view.stored):
         for name in view.names_with_values():
             compat.initialize(view.tensor(name))
-    return parted
+    if stale := additions.not_taken(copies):
+        notices.append(
+            "state_dict() gives out copies of these, and no set_state_dict() took the stored values back; "
+            "read them from module.weights:" + bullets(stale)
+        )
+    return notices
 
 
-def _derive_again(view: LayerView, loaded: Collection[str]) -> None:
+def _derive_again(view: ModelView, loaded: Collection[str]) -> None:
     """A hook such as weight_norm's runs before each forward pass, but its weight may be read sooner."""
     names = set(loaded)
     for prefix, layer in view.layers:
@@ -170,22 +176,18 @@ def _derive_again(view: LayerView, loaded: Collection[str]) -> None:
 
 def _warn_of_surprises(fit: Fit, loaded: Collection[str], optimizers: Collection[Any]) -> None:
     """Before the first change, so that a warning that is turned into an error changes nothing."""
-    own, stored = fit.view.names_with_values(), [*fit.desc.params, *fit.naming.variables]
+    own = fit.view.names_with_values()
     if not loaded and (own or fit.desc.params):
+        stored = list(stored_tensors(fit.desc))
         warn(
             f"restore filled nothing. The module has {_a_few(stored)}, and the model has {_a_few(own)}."
             + advise(fit)
         )
-    if fit.lacking_additions:
-        message = (
-            "the module lacks these tensors, which the model's state_dict() adds, so they are unchanged:"
+    if lacking := fit.lacking_additions:
+        warn(
+            "the module lacks these tensors that state_dict() adds, so they are unchanged:" + bullets(lacking)
         )
-        warn(message + bullets(grouped(dict.fromkeys(fit.lacking_additions, "not restored"))))
-    if (
-        len(loaded) + len(fit.lacking_additions) < len(own)
-        or fit.naming.leaves_out
-        or fit.report() != Report()
-    ):
+    if len(loaded) + len(lacking) < len(own) or fit.naming.leaves_out or fit.report() != Report():
         _warn_of_unfreezing(fit)
     clips = sum(s.clip is not None and s.clip.name != "ErrorClipByValue" for s in fit.params.values())
     if clips and not any(map(honours_clips, optimizers)):
@@ -213,20 +215,8 @@ def _warn_of_unfreezing(fit: Fit) -> None:
     if names:
         count = sum({id(params[name]): math.prod(params[name].shape) for name in names}.values())
         warn(
-            f"this partial restore unfreezes {count:,} values that are frozen in the model, in {_a_few(names)}; "
-            "pass attributes=False to restore the values only"
-        )
-
-
-def _warn_of_outcome(fit: Fit, loaded: Collection[str], parted: list[str]) -> None:
-    if parted:
-        message = "these get their own memory, because the values stored for a shared one disagree:"
-        warn(message + bullets(parted))
-    added = fit.view.additions.entries
-    if stale := additions.not_taken({n: added[n] for n in loaded if n in added and added[n].is_copy}):
-        warn(
-            "state_dict() gives out copies of these, and no set_state_dict() took the stored values back; "
-            "read them from module.weights:" + bullets(stale)
+            f"this partial restore unfreezes {count:,} values that are frozen in the model, "
+            f"in {_a_few(names)}; pass attributes=False to restore the values only"
         )
 
 

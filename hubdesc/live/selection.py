@@ -36,7 +36,7 @@ def set_selected(view: ModelView, params: Sequence[Tensor], attributes: Mapping[
         for param in params:
             set_attributes(param, for_statistics if id(param) in spared else values)
         if held is not None:
-            norms.set_holds(view, dict.fromkeys(chosen, held), only_changes=True)
+            norms.set_holds(view, dict.fromkeys(chosen, held), selected=True)
 
 
 def zero_gradients(view: ModelView, params: Iterable[Tensor]) -> None:

@@ -121,7 +121,7 @@ def test_tensors_that_share_memory_part_if_their_values_disagree(path):
     source = holder({"a": paddle.ones([4]), "b": paddle.zeros([2])})
     block = paddle.full([4], 5.0)
     target = holder({"a": block, "b": block[1:3]})
-    with pytest.warns(hubdesc.HubDescWarning, match="their own memory"):
+    with pytest.warns(hubdesc.HubDescWarning, match="no longer share"):
         saved(source, path).restore(target)
     assert values(target) == values(source)
 

@@ -3,6 +3,7 @@ import re
 
 import pytest
 from paddle import nn
+from paddle.vision import models
 
 import hubdesc
 from tests.live.models import Net, arrays, group, state
@@ -83,14 +84,33 @@ def test_a_name_in_every_block_becomes_one_pattern(saved):
     assert advice(saved(blocks(20)), model)[0] == {"exclude": "*.lora_A"}
 
 
+def test_a_renamed_dictionary_of_another_size(saved):
+    module = saved(group(a=nn.Embedding(5, 3)))
+    assert advice(module, group(b=nn.Embedding(7, 3)))[0] == {"rename": {"a": "b"}, "resize": "b"}
+
+
+def test_a_table_in_every_block_becomes_one_pattern(saved):
+    def build(size):
+        return nn.LayerList([group(fc=nn.Linear(2, 2), places=nn.Embedding(size, 2)) for _ in range(20)])
+
+    assert advice(saved(build(4)), build(8))[0] == {"resize": "*.places.weight"}
+
+
 def test_internal_names_are_recognized(values_only):
     module = values_only({param.name: param.numpy() for param in blocks().parameters()})
     assert advice(module, blocks())[0] == {"match": "internal"}
 
 
-def test_nothing_is_proposed_for_a_stranger(saved):
+@pytest.mark.parametrize(
+    ("source", "target"),
+    [
+        (lambda: group(conv=nn.Conv2D(1, 2, 3)), lambda: group(fc=nn.Linear(3, 4))),
+        (models.resnet18, models.mobilenet_v2),
+    ],
+)
+def test_nothing_is_proposed_for_a_stranger(saved, source, target):
     with pytest.raises(hubdesc.MismatchError) as caught:
-        saved(group(conv=nn.Conv2D(1, 2, 3))).restore(group(fc=nn.Linear(3, 4)))
+        saved(source()).restore(target())
     assert "would fit" not in str(caught.value)
 
 

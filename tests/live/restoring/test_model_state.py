@@ -76,6 +76,14 @@ def test_a_copy_goes_back_through_set_state_dict(saved, make):
     assert (target.count, target.weight.tolist()) == (5, source.weight.tolist())
 
 
+def test_a_set_state_dict_that_fails_does_not_stop_the_rest(saved):
+    source, target = Counting([1, 2], np.array), Counting([0, 0], np.array)
+    with pytest.warns(HubDescWarning) as caught:
+        saved(source).restore(target)
+    assert "Counting.set_state_dict raised TypeError" in str(caught[0].message)
+    assert target.weight.tolist() == source.weight.tolist()
+
+
 def test_a_copy_that_nothing_takes_back_is_reported(saved):
     module = saved(with_hook(7.0, "ema", paddle.clone))
     assert module.weights["ema"].tolist() == [7, 7]

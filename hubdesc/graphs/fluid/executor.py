@@ -2,35 +2,42 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from types import SimpleNamespace
 from typing import Any
 
 import paddle
 
 from hubdesc.errors import DecodeError, HubDescError, UnsupportedError, UsageError
 from hubdesc.graphs.fluid.kernels import KERNELS
-from hubdesc.graphs.fluid.kernels.common import Tensor, dense, on_host
+from hubdesc.graphs.fluid.kernels.common import Settings, Tensor, dense, known_sizes, on_host, require
+from hubdesc.graphs.fluid.kernels.creation import literal
+from hubdesc.programs.fluid.operators import OPERATORS
 from hubdesc.programs.fluid.plan import Names, Place, Step
 from hubdesc.programs.fluid.schema import Slot
-from hubdesc.programs.fluid.support import OPERATORS
+from hubdesc.programs.fluid.support import BATCH_NORMS
 from hubdesc.ragged import Ragged
 
 
 def detached(value: Tensor | Ragged) -> Tensor | Ragged:
     if isinstance(value, Ragged):
         return Ragged(detached(value.data), value.lengths)
-    return value if value.stop_gradient else value.detach()
+    return value if isinstance(value, tuple) or value.stop_gradient else value.detach()
 
 
 @dataclass
 class Run:
-    """One call. No value is changed in place, so variables may share one."""
+    """One call. No value is changed in place, so variables may share one. A list of tensors is a tuple."""
 
     values: dict[str, Tensor | Ragged]
     stop_gradients: Mapping[str, bool]
     training: bool
     dropouts: Mapping[Place, Callable[[Tensor], Tensor]]
+    holds_statistics: Callable[[str], bool | None]
+    # While Paddle traces the layer: the numbers in each constant, so that a size made of them stays known.
+    literals: dict[str, list[Any]] = field(default_factory=dict)
 
     def execute(self, steps: Sequence[Step]) -> None:
         for step in steps:
@@ -54,6 +61,8 @@ class Run:
         return self.values[name]
 
     def _execute(self, step: Step) -> None:
+        for name in step.lists:
+            self.values.setdefault(name, ())
         if step.type == "while":
             while self._scalar(step):
                 self.execute(step.body)
@@ -71,21 +80,66 @@ class Run:
 
     def _compute(self, step: Step) -> None:
         schema = OPERATORS[step.type]
-        arguments = list(map(self._argument, schema.inputs, step.inputs))
-        if step.type == "dropout":
-            result = self.dropouts[step.place](*arguments)
-        elif step.type == "batch_norm":
-            result = KERNELS[step.type](step.settings, *arguments, self.training)
-        else:
-            result = KERNELS[step.type](step.settings, *arguments)
+        op = self._settings(step) if step.computed else step.settings
+        result = self._result(step, op, list(map(self._argument, schema.inputs, step.inputs)))
 
-        first = self.values[step.inputs[0][0]] if schema.passes_lod else None
+        first = self.values[step.inputs[0][0]] if step.inputs and step.inputs[0] else None
         results = result if len(schema.outputs) > 1 else (result,)
         for slot, names, found in zip(schema.outputs, step.outputs, results, strict=True):
-            for name, value in zip(names, found if slot.many else (found,), strict=slot.many):
-                if isinstance(first, Ragged) and _has_rows_of(value, first):
+            for name, value in zip(names, found if slot.many else (found,), strict=True) if names else ():
+                # Before Paddle 2.5, what has no axes today had one, of size 1. The declaration tells.
+                if (
+                    _is_0d(value)
+                    and name not in step.scalars
+                    and not _is_0d(first)
+                    and type(first) is not tuple
+                ):
+                    value = paddle.reshape(value, [1])
+                if schema.passes_lod and isinstance(first, Ragged) and _has_rows_of(value, first):
                     value = Ragged(value, first.lengths)
                 self._write(name, value)
+        if not paddle.in_dynamic_mode() and not step.reads and (numbers := literal(step.type, op)):
+            self.literals[step.outputs[0][0]] = numbers
+
+    def _result(self, step: Step, op: Settings, arguments: list[Any]) -> Any:
+        if step.type == "dropout":
+            return self.dropouts[step.place](*arguments)
+        if step.type == "rnn":
+            arguments += [self.dropouts.get(step.place), self.training]
+        elif step.type in BATCH_NORMS:
+            arguments += [self.training, self.holds_statistics(step.inputs[3][0])]
+        elif step.type == "write_to_array":
+            arguments.append(self.read(step.inputs[2][0]))
+        return KERNELS[step.type](op, *arguments)
+
+    def _settings(self, step: Step) -> Settings:
+        """With the attributes that the graph computes. While Paddle traces, a number may be a 0-d tensor."""
+        schema, op, all_known = OPERATORS[step.type], SimpleNamespace(**vars(step.settings)), True
+        for name in step.computed:
+            attribute = schema.attributes[name]
+            numbers = tuple(
+                number for variable in getattr(op, name).names for number in self._numbers(variable)
+            )
+            require(attribute.is_list or len(numbers) == 1, f"its {name} must be one number")
+            value = numbers if attribute.is_list else numbers[0]
+            is_known = all(isinstance(number, int | float) for number in numbers)
+            if is_known and not attribute.accepts(value):
+                raise ValueError(f"its {name} cannot be {value!r:.60}")
+            setattr(op, name, value)
+            all_known &= is_known
+        if all_known and (conflict := schema.conflict(op)):
+            raise ValueError(f"it cannot run with {conflict}")
+        return op
+
+    def _numbers(self, name: str) -> list[Any]:
+        tensor = dense(self.read(name))
+        if paddle.in_dynamic_mode():
+            return list(on_host(tensor).ravel().tolist())
+        if name in self.literals:
+            return self.literals[name]
+        if math.prod(known_sizes(tensor.shape)) == 1:
+            return [paddle.reshape(tensor, [])]
+        return [tensor[index] for index in range(tensor.shape[0])]
 
     def _argument(self, slot: Slot, names: Names) -> Any:
         values = [self.read(name) for name in names]
@@ -101,15 +155,24 @@ class Run:
         return values if slot.many else values[0] if values else None
 
     def _write(self, name: str, value: Tensor | Ragged) -> None:
+        self.literals.pop(name, None)
         self.values[name] = detached(value) if self.stop_gradients.get(name) else value
 
     def _shapes(self, step: Step) -> str:
         present = (name for slot in step.inputs for name in slot if name in self.values)
-        return ", ".join(f"{name} {list(dense(self.values[name]).shape)}" for name in present) or "none"
+        return ", ".join(f"{name} {_shape(self.values[name])}" for name in present) or "none"
+
+
+def _shape(value: Any) -> list[Any]:
+    return list(map(_shape, value)) if isinstance(value, tuple) else list(dense(value).shape)
+
+
+def _is_0d(value: Any) -> bool:
+    return getattr(value, "ndim", None) == 0
 
 
 def _has_rows_of(value: Tensor | Ragged, source: Ragged) -> bool:
-    return not isinstance(value, Ragged) and value.shape[:1] == source.data.shape[:1]
+    return not isinstance(value, Ragged | tuple) and value.shape[:1] == source.data.shape[:1]
 
 
 def _describe(step: Step) -> str:

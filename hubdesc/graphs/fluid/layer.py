@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -17,14 +18,17 @@ from hubdesc.graphs.layer import GraphLayer
 from hubdesc.live.tensors import Array
 from hubdesc.programs.fluid.graph import with_attributes
 from hubdesc.programs.fluid.plan import Place, Plan, Step, all_steps, compile_graph, plan_signature
-from hubdesc.programs.fluid.support import PROGRAM, read_graph, unsupported_in
+from hubdesc.programs.fluid.support import BATCH_NORMS, PROGRAM, read_graph, unsupported_in
 from hubdesc.values.registry import Registry
 
 _DROPOUT_MODES = {"downgrade_in_infer": "downscale_in_infer", "upscale_in_train": "upscale_in_train"}
 
 
 class FluidLayer(GraphLayer):
-    """`dropouts` lists a `paddle.nn.Dropout` for each dropout of the graph, in the graph's order."""
+    """`dropouts` lists a `paddle.nn.Dropout` for each dropout of the graph, in the graph's order.
+
+    The dropout between the layers of an RNN is one of them.
+    """
 
     _takes_lod = True
     _sizes_are_traced = False  # Fluid never checked them, and users relied on that
@@ -55,9 +59,9 @@ class FluidLayer(GraphLayer):
 
         everywhere = all_steps(steps)
         self.statistic_names |= {
-            name for step in everywhere if step.type == "batch_norm" for (name,) in step.inputs[3:]
+            name for step in everywhere if step.type in BATCH_NORMS for (name,) in step.inputs[3:]
         }
-        dropout_steps = [step for step in everywhere if step.type == "dropout"]
+        dropout_steps = list(filter(_drops, everywhere))
         dropouts = self.add_sublayer("dropouts", paddle.nn.LayerList(map(_dropout, dropout_steps)))
         # Plain assignment would clash with a parameter that a file gave the same name.
         self.__dict__.update(
@@ -71,19 +75,22 @@ class FluidLayer(GraphLayer):
     def current_graph(self) -> StoredGraph:
         changes: dict[Place, dict[str, float | str]] = {}
         for index, (step, now) in enumerate(zip(self._dropout_steps, self._all_dropouts(), strict=True)):
-            if type(now) is not paddle.nn.Dropout or now.axis is not None or not 0 <= now.p <= 1:
+            before = _dropout(step)
+            is_plain = type(now) is paddle.nn.Dropout and now.axis is None and 0 <= now.p <= 1
+            if not is_plain or (step.type == "rnn" and now.mode != before.mode):
                 raise EncodeError(
                     f"dropouts[{index}] is no longer a dropout that the graph can hold",
                     hint="Use a paddle.nn.Dropout without an axis; p=0 switches it off.",
                 )
-            before = _dropout(step)
             if (now.p, now.mode) != (before.p, before.mode):
+                changes[step.place] = {"dropout_prob": float(now.p)}
+            if now.mode != before.mode:
                 kind = next(kind for kind, mode in _DROPOUT_MODES.items() if mode == now.mode)
-                changes[step.place] = {"dropout_prob": float(now.p), "dropout_implementation": kind}
+                changes[step.place]["dropout_implementation"] = kind
         if not changes:
             return self.origin_graph
         parts = self.origin_graph.parts
-        return StoredGraph("fluid", {**parts, PROGRAM: with_attributes(parts[PROGRAM], changes)})
+        return replace(self.origin_graph, parts={**parts, PROGRAM: with_attributes(parts[PROGRAM], changes)})
 
     def _needs_lod(self, signature: str, spec: TensorSpec) -> bool:
         return spec.name in self._lod_names
@@ -98,9 +105,8 @@ class FluidLayer(GraphLayer):
                 self._stopped(spec.name, value) if self.stop_gradients.get(spec.name) else value
             )
         places = (step.place for step in self._dropout_steps)
-        run = Run(
-            values, self.stop_gradients, self.training, dict(zip(places, self._all_dropouts(), strict=True))
-        )
+        dropouts = dict(zip(places, self._all_dropouts(), strict=True))
+        run = Run(values, self.stop_gradients, self.training, dropouts, self.use_global_stats.get)
         with paddle.set_grad_enabled(plan.has_gradient and paddle.is_grad_enabled()):
             run.execute(plan.steps)
         return [run.read(spec.name) for spec in specs.outputs]
@@ -135,7 +141,12 @@ class FluidLayer(GraphLayer):
         return detached(value)
 
 
+def _drops(step: Step) -> bool:
+    return step.type == "dropout" or (step.type == "rnn" and step.settings.num_layers > 1)
+
+
 def _dropout(step: Step) -> paddle.nn.Dropout:
     # The graph holds a float32; its shortest decimal is the rate that the author wrote.
     rate = float(str(np.float32(step.settings.dropout_prob)))
-    return paddle.nn.Dropout(rate, mode=_DROPOUT_MODES[step.settings.dropout_implementation])
+    kind = "upscale_in_train" if step.type == "rnn" else step.settings.dropout_implementation
+    return paddle.nn.Dropout(rate, mode=_DROPOUT_MODES[kind])

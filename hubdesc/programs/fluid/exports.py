@@ -5,24 +5,30 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from hubdesc.descriptor.graph import StoredGraph
-from hubdesc.programs.fluid.graph import FluidGraph, drop_attributes, parse_program, rename
-from hubdesc.programs.fluid.support import PADDLE2, PROGRAM
+from hubdesc.programs.fluid.graph import FluidGraph, drop_call_stacks, parse_program, rename
+from hubdesc.programs.fluid.support import BATCH_NORMS, PADDLE2, PROGRAM
 
-_STATISTICS = {"batch_norm": ("Mean", "Variance"), "sync_batch_norm": ("Mean", "Variance")}
+_STATISTICS = dict.fromkeys(BATCH_NORMS, ("Mean", "Variance"))
 _CONSTANTS = {
     **_STATISTICS,
     "spectral_norm": ("U", "V"),
     "quantize_linear": ("Scale", "ZeroPoint", "InAccum", "InState"),
     "dequantize_linear": ("Scale", "ZeroPoint", "InAccum", "InState"),
     "fake_quantize_dequantize_moving_average_abs_max": ("InScale", "InAccum", "InState"),
+    "moving_average_abs_max_scale": ("InAccum", "InState"),
 }
 
 
 def stored_export(data: bytes, names: Mapping[str, str]) -> StoredGraph:
     """The graph without the writer's paths, with the variables in `names` renamed."""
     program = parse_program(data)
-    # Exporting sets use_global_stats on every batch norm, so it does not tell what the author held.
-    drop_attributes(program, "op_callstack", "use_global_stats")
+    drop_call_stacks(program)
+    for op in (op for block in program.blocks for op in block.ops if op.type in BATCH_NORMS):
+        # Exporting sets use_global_stats on every norm, so it does not tell which ones the author held.
+        if any(attr.name == "use_global_stats" and attr.b for attr in op.attrs):
+            for attr in op.attrs:
+                if attr.name in ("use_global_stats", "trainable_statistics"):
+                    attr.b = False
     rename(program, lambda name: names.get(name, name))
     parts = {PROGRAM: program.SerializeToString(deterministic=True)}
     if program.version.version >= 2_000_000 or program.HasField("op_version_map"):

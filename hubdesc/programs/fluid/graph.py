@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from itertools import chain
 from types import MappingProxyType
 from typing import Any, TypeVar
 
@@ -30,6 +31,7 @@ DTYPES: Mapping[int, str] = MappingProxyType(
     }
 )
 
+_UNKNOWN_RELEASE = 2_005_000  # development builds of any age write no version
 _TENSOR, _TENSOR_LIST = 7, 13
 _SCALAR_FIELDS = {0: "i", 1: "f", 2: "s", 6: "b", 8: "block_idx", 9: "l", 15: "float64"}
 _LIST_FIELDS = {
@@ -70,14 +72,19 @@ class Computed:
 class Operator:
     """Slots map to variable names. An attribute of an unknown type is None.
 
-    With `paddle2` the operator follows Paddle 2, which changed some results and gradients.
+    `release` is the version of Paddle whose conventions it follows, and 0 for those of 1.x.
     """
 
     type: str
     inputs: Mapping[str, tuple[str, ...]]
     outputs: Mapping[str, tuple[str, ...]]
     attrs: Mapping[str, Any]
-    paddle2: bool = False
+    release: int = 0
+
+    @property
+    def reads(self) -> list[str]:
+        computed = (value.names for value in self.attrs.values() if type(value) is Computed)
+        return list(chain(*self.inputs.values(), *computed))
 
 
 @dataclass(frozen=True)
@@ -117,16 +124,17 @@ class FluidGraph:
 
 
 def parse_graph(data: bytes, paddle2: bool = False) -> FluidGraph:
-    """Read a serialized ProgramDesc."""
+    """Read a serialized ProgramDesc. With `paddle2`, its operators follow the release that wrote it."""
     program = parse_program(data)
-    blocks = tuple(_block(index, block, paddle2) for index, block in enumerate(program.blocks))
+    release = (program.version.version or _UNKNOWN_RELEASE) if paddle2 else 0
+    blocks = tuple(_block(index, block, release) for index, block in enumerate(program.blocks))
     return FluidGraph(blocks, program.version.version)
 
 
 def strip_prefix(data: bytes, prefix: str) -> bytes:
     """Remove `prefix` from every name, and drop the call stacks, which hold the writer's paths."""
     program = parse_program(data)
-    drop_attributes(program, "op_callstack")
+    drop_call_stacks(program)
     rename(program, lambda name: name.removeprefix(prefix))
     for attr in (attr for block in program.blocks for op in block.ops for attr in op.attrs):
         attr.strings[:] = [_text(text).removeprefix(prefix) for text in attr.strings]
@@ -152,9 +160,9 @@ def rename(program: fluid_pb2.ProgramDesc, new_name: Callable[[str], str]) -> No
                     attr.vars_name[:] = renamed(attr.vars_name)
 
 
-def drop_attributes(program: fluid_pb2.ProgramDesc, *names: str) -> None:
+def drop_call_stacks(program: fluid_pb2.ProgramDesc) -> None:
     def is_dropped(attr: fluid_pb2.OpDesc.Attr) -> bool:
-        return attr.name in names
+        return attr.name == "op_callstack"
 
     for op in (op for block in program.blocks for op in block.ops):
         # A sort, because deleting one by one takes quadratic time.
@@ -201,13 +209,13 @@ def _unique(pairs: list[tuple[str, _T]], kind: str) -> Mapping[str, _T]:
     return MappingProxyType(entries)
 
 
-def _block(index: int, block: fluid_pb2.BlockDesc, paddle2: bool) -> Block:
+def _block(index: int, block: fluid_pb2.BlockDesc, release: int) -> Block:
     if block.idx != index or (index and not 0 <= block.parent_idx < index):
         raise DecodeError(f"block {index} of the Fluid graph has a wrong number or parent")
     return Block(
         parent=block.parent_idx if index else -1,
         variables=_unique([(variable.name, _variable(variable)) for variable in block.vars], "variable"),
-        ops=tuple(_operator(op, paddle2) for op in block.ops),
+        ops=tuple(_operator(op, release) for op in block.ops),
     )
 
 
@@ -224,13 +232,13 @@ def _variable(variable: fluid_pb2.VarDesc) -> Variable:
     )
 
 
-def _operator(op: fluid_pb2.OpDesc, paddle2: bool) -> Operator:
+def _operator(op: fluid_pb2.OpDesc, release: int) -> Operator:
     return Operator(
         type=_text(op.type),
         inputs=_slots(op.inputs),
         outputs=_slots(op.outputs),
         attrs=_unique([(attr.name, _attribute(attr)) for attr in op.attrs], "attribute"),
-        paddle2=paddle2,
+        release=release,
     )
 
 

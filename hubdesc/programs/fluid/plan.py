@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 from types import SimpleNamespace
 
 from hubdesc.errors import DecodeError, bullets
-from hubdesc.programs.fluid.graph import FluidGraph, Operator
-from hubdesc.programs.fluid.support import CONTROL_FLOW, OPERATORS
+from hubdesc.programs.fluid.graph import Computed, FluidGraph, Operator, Variable
+from hubdesc.programs.fluid.operators import OPERATORS
+from hubdesc.programs.fluid.schema import Schema
+from hubdesc.programs.fluid.support import CONTROL_FLOW
 
 Names = tuple[str, ...]
 Place = tuple[int, int]  # a block's index, and an operator's within it
+
+_ANY_OPERATOR = Schema("", "")
+_FIRST_WITH_0D = 2_004_000  # before it, a declared shape without axes is an unknown one
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,6 +25,8 @@ class Step:
     """An operator whose `inputs` and `outputs` follow its schema's slots.
 
     `reads` and `writes` include what `body` does to outer variables. `dead` is dropped afterwards.
+    `computed` names the settings that variables hold, `scalars` the outputs that are declared without
+    axes, and `lists` the lists of tensors among `reads`.
     """
 
     type: str
@@ -29,6 +36,9 @@ class Step:
     outputs: tuple[Names, ...]
     reads: frozenset[str]
     writes: frozenset[str]
+    computed: Names = ()
+    scalars: frozenset[str] = frozenset()
+    lists: frozenset[str] = frozenset()
     body: tuple[Step, ...] = ()
     dead: Names = ()
 
@@ -41,7 +51,7 @@ class Plan:
 
 
 def compile_graph(graph: FluidGraph) -> tuple[Step, ...]:
-    """The steps of the first block of a graph that has nothing unsupported."""
+    """The steps of the first block. They can be planned in any case, but run only if all is supported."""
     return _Compiler(graph).block(0)
 
 
@@ -86,37 +96,72 @@ class _Compiler:
         ops = enumerate(self.graph.blocks[index].ops)
         return tuple(self.step((index, at), op) for at, op in ops if op.type not in ("feed", "fetch"))
 
-    def key(self, name: str, block: int) -> str:
-        """The descriptor's name for the variable that `name` means in `block`."""
+    def declaring(self, name: str, block: int) -> int:
         while block >= 0 and name not in self.graph.blocks[block].variables:
             block = self.graph.blocks[block].parent
         if block < 0:
             raise DecodeError(f"the Fluid graph uses the variable {name!r}, but does not declare it")
-        if block == self.first_block[name]:
+        return block
+
+    def variable(self, name: str, block: int) -> Variable:
+        return self.graph.blocks[self.declaring(name, block)].variables[name]
+
+    def key(self, name: str, block: int) -> str:
+        """The descriptor's name for the variable that `name` means in `block`."""
+        block = self.declaring(name, block)
+        if block == self.first_block[name] or self.graph.blocks[block].variables[name].persistable:
             return name
         if (key := f"{name}@{block}") in self.first_block:
             raise DecodeError(f"the Fluid graph has two variables that go by the name {key!r}")
         return key
 
     def step(self, place: Place, op: Operator) -> Step:
-        schema = OPERATORS[op.type]
-        slots = schema.inputs[:1] if op.type in CONTROL_FLOW else schema.inputs
+        block = place[0]
+
+        def keys(names: Iterable[str]) -> Names:
+            return tuple(self.key(name, block) for name in names)
+
+        schema = OPERATORS.get(op.type) or _ANY_OPERATOR
         inputs, outputs = (
-            tuple(tuple(self.key(name, place[0]) for name in given.get(slot.name, ())) for slot in wanted)
-            for given, wanted in ((op.inputs, slots), (op.outputs, schema.outputs))
+            [op.inputs.get(slot.name, ()) for slot in schema.inputs],
+            [op.outputs.get(slot.name, ()) for slot in schema.outputs],
         )
-        reads, writes = frozenset(chain(*inputs)), frozenset(chain(*outputs))
-        step = Step(op.type, place, schema.settings(op), inputs, outputs, reads, writes)
-        return self.with_body(step, op.attrs["sub_block"]) if op.type in CONTROL_FLOW else step
+        read = op.reads
+        if op.type in CONTROL_FLOW:
+            inputs, read = inputs[:1], list(inputs[0])
+        elif op.type == "write_to_array":
+            inputs, read = [*inputs, *outputs], [*read, *outputs[0]]
+        elif op.type not in OPERATORS:
+            outputs = list(op.outputs.values())
+        settings = schema.settings(op)
+        computed = {name: value for name, value in vars(settings).items() if type(value) is Computed}
+        vars(settings).update({name: replace(c, names=keys(c.names)) for name, c in computed.items()})
+        scalars = (name for name in chain(*outputs) if not self.variable(name, block).shape)
+        step = Step(
+            op.type,
+            place,
+            settings,
+            tuple(map(keys, inputs)),
+            tuple(map(keys, outputs)),
+            reads=frozenset(keys(read)),
+            writes=frozenset(keys(chain(*outputs))),
+            computed=tuple(computed),
+            scalars=frozenset(keys(scalars) if op.release >= _FIRST_WITH_0D else ()),
+            lists=frozenset(keys(name for name in read if self.variable(name, block).is_list)),
+        )
+        return self.with_body(step, op.attrs["sub_block"]) if "sub_block" in op.attrs else step
 
     def with_body(self, step: Step, block: int) -> Step:
         body = self.block(block)
-        local = {self.key(name, block) for name in self.graph.blocks[block].variables}
+        variables = self.graph.blocks[block].variables
+        local = {self.key(name, block) for name, variable in variables.items() if not variable.persistable}
         writes = frozenset(chain.from_iterable(inner.writes for inner in body)) - local
         reads = step.reads.union(*(inner.reads for inner in body)) - local
         if step.type == "while" and step.reads.isdisjoint(writes):
             raise DecodeError(f"the loop in block {block} of the Fluid graph never changes its condition")
-        return replace(step, reads=reads, writes=writes, body=_with_deaths(body, reads | writes))
+        return replace(
+            step, reads=reads, writes=step.writes | writes, body=_with_deaths(body, reads | writes)
+        )
 
 
 def _without_producers(steps: Sequence[Step], fed: set[str]) -> list[Step]:
@@ -141,13 +186,14 @@ def _has_gradient(steps: Sequence[Step], outputs: Names) -> bool:
             return True
         if not reached.isdisjoint(step.writes):
             reached -= step.writes
-            reached |= step.reads if OPERATORS[step.type].has_gradient else set()
+            reached |= step.reads if OPERATORS.get(step.type, _ANY_OPERATOR).has_gradient else set()
     return bool(reached)
 
 
 def _undefined(step: Step, known: set[str]) -> set[str]:
     """What `step` reads before anything may have written it. Adds what it writes to `known`."""
-    missing = set(chain(*step.inputs)) - known
+    own = set(chain(*step.inputs)) if step.body else set(step.reads)
+    missing = own - step.lists - known
     for inner in step.body:
         missing |= _undefined(inner, known)
     known |= step.writes

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
+import re
 from collections.abc import Callable, Collection, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import SimpleNamespace
 from typing import Any
 
-from hubdesc.programs.fluid.graph import Operator
+from hubdesc.programs.fluid.graph import DTYPES, Computed, Operator
 
 REQUIRED: Any = object()
 _INT32 = 2**31 - 1
@@ -16,9 +18,13 @@ _INT32 = 2**31 - 1
 _HINTS = frozenset(
     """op_role op_role_var op_namescope op_device op_callstack is_test use_cudnn use_mkldnn use_quantizer
     force_cpu force_fp32_output workspace_size_MB exhaustive_search inplace skip_eager_deletion_vars
-    with_quant_attr mkldnn_data_type use_addto place_type
+    mkldnn_data_type use_addto place_type use_onednn onednn_data_type
     x_data_format y_data_format fuse_alpha fuse_beta fuse_brelu_threshold
     @ALL_KERNELS_MUST_COMPUTE_RUNTIME_SHAPE@ @ENABLE_CACHE_RUNTIME_CONTEXT@""".split()  # noqa: SIM905
+)
+# What quantization tools note on ordinary operators, for a backend that computes with integers.
+_QUANTIZATION_NOTE = re.compile(
+    r"with_quant_attr|skip_quant|quantization_type|bit_length|(activation|weight)_bits|(out|[A-Z]\w*[0-9])_threshold"
 )
 
 # Fusion and quantization, which are accepted only when switched off.
@@ -28,8 +34,10 @@ _SWITCHED_OFF: Mapping[str, Any] = {
     **dict.fromkeys(("Scale_in", "Scale_in_eltwise", "Scale_out", "Scale_x", "Scale_y"), 1.0),
     **dict.fromkeys(("scale_x", "scale_out"), 1.0),
     **dict.fromkeys(("scale_y", "Scale_weights"), (1.0,)),
-    **dict.fromkeys(("fused_reshape_Out", "fused_transpose_Out"), ()),
-    "fuse_activation": "",
+    **{f"fused_{change}_{slot}": () for change in ("reshape", "transpose") for slot in ("X", "Y", "Out")},
+    **dict.fromkeys(("fuse_activation", "fuse_activation_type"), ""),
+    **dict.fromkeys(("fuse_activation_alpha", "fuse_activation_beta"), 0.0),
+    "fuse_activation_scale": 1.0,
 }
 
 
@@ -39,6 +47,26 @@ class Attribute:
 
     default: Any
     accepts: Callable[[Any], bool]
+    is_list: bool = False
+    slots: tuple[Slot, ...] | None = None
+
+    def fed(self, slots: str = "") -> Attribute:
+        """The graph may compute it. The first of the input `slots` that is filled overrides the attribute."""
+        return replace(self, slots=tuple(map(Slot.parse, slots.split())))
+
+    def of(self, op: Operator, name: str) -> Any:
+        for slot in self.slots or ():
+            if op.inputs.get(slot.name):
+                return Computed(op.inputs[slot.name], by_item=slot.many)
+        return op.attrs.get(name, self.default)
+
+
+def positive(value: float) -> bool:
+    return 0 < value < math.inf
+
+
+def dtype(default: Any = REQUIRED) -> Attribute:
+    return Attribute(default, lambda value: type(value) is int and (value in DTYPES or value == default))
 
 
 def flag(default: bool) -> Attribute:
@@ -77,6 +105,7 @@ def _list_of(item: Attribute, default: Any, sizes: Collection[int] | None) -> At
         lambda value: (
             type(value) is tuple and (sizes is None or len(value) in sizes) and all(map(item.accepts, value))
         ),
+        is_list=True,
     )
 
 
@@ -128,28 +157,46 @@ class Schema:
         self.attributes = {**(shared or {}), **attributes}
 
     def settings(self, op: Operator) -> SimpleNamespace:
-        """Every attribute of this schema, with defaults filled in."""
-        return SimpleNamespace(**{name: op.attrs.get(name, a.default) for name, a in self.attributes.items()})
+        """Every attribute of this schema, with defaults filled in, and what else a kernel may ask of `op`."""
+        return SimpleNamespace(
+            **{name: attribute.of(op, name) for name, attribute in self.attributes.items()},
+            release=op.release,
+            paddle2=bool(op.release),
+            filled_outputs=frozenset(slot for slot, names in op.outputs.items() if names),
+        )
 
     def objections(self, op: Operator) -> Iterator[str]:
         """What `op` has or lacks that the kernel cannot honour."""
-        for slots, given, kind in ((self.inputs, op.inputs, "input"), (self.outputs, op.outputs, "output")):
+        feeding = [slot for attribute in self.attributes.values() for slot in attribute.slots or ()]
+        inputs = [*self.inputs, *(replace(slot, optional=True) for slot in feeding)]
+        for slots, given, kind in ((inputs, op.inputs, "input"), (self.outputs, op.outputs, "output")):
             for slot in slots:
                 if not slot.takes(count := len(given.get(slot.name, ()))):
                     yield f"with {count} variables as its {kind} {slot.name}"
-        known = {slot.name for slot in self.inputs}
+        known = {slot.name for slot in inputs}
         yield from (
             f"with the input {name}" for name, given in op.inputs.items() if given and name not in known
         )
-        wrong = [
-            f"with {name}={value!r:.60}" for name, value in op.attrs.items() if not self._allows(name, value)
-        ]
-        wrong += [f"without {name}" for name, value in vars(self.settings(op)).items() if value is REQUIRED]
+        settings = self.settings(op)
+        values = {**op.attrs, **{n: v for n, v in vars(settings).items() if type(v) is Computed}}
+        wrong = [_showing(name, value) for name, value in values.items() if not self._allows(name, value)]
+        wrong += [f"without {name}" for name, value in vars(settings).items() if value is REQUIRED]
         yield from wrong
-        if not wrong and (conflict := self.conflict(self.settings(op))):
+        if not wrong and Computed not in map(type, values.values()) and (conflict := self.conflict(settings)):
             yield f"with {conflict}"
 
     def _allows(self, name: str, value: Any) -> bool:
-        if name in self.attributes:
-            return self.attributes[name].accepts(value)
-        return name in _HINTS or (name in _SWITCHED_OFF and value == _SWITCHED_OFF[name])
+        if attribute := self.attributes.get(name):
+            if type(value) is Computed:
+                return attribute.slots is not None and (attribute.is_list or len(value.names) == 1)
+            return attribute.accepts(value)
+        is_hint = name in _HINTS or bool(_QUANTIZATION_NOTE.fullmatch(name))
+        return is_hint or (name in _SWITCHED_OFF and value == _SWITCHED_OFF[name])
+
+
+def each(names: str, schema: Schema) -> dict[str, Schema]:
+    return dict.fromkeys(names.split(), schema)
+
+
+def _showing(name: str, value: Any) -> str:
+    return f"with a tensor as its {name}" if type(value) is Computed else f"with {name}={value!r:.60}"

@@ -1,24 +1,24 @@
-"""Broadcast arithmetic, comparisons, products and reductions."""
+"""Broadcast arithmetic, comparisons and products."""
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable
-from typing import Any
 
 import paddle
 
 from hubdesc.graphs.fluid.kernels.common import (
+    KERNELS,
     Settings,
     Tensor,
-    at_least_1d,
     is_float,
     kernel,
+    plain,
     quotient,
     require,
 )
 
 _LEAST_SQUARED_LENGTH = 1e-8
+_DIVIDES_DOWNWARDS = 2_006_000  # the first release whose floor division does not round towards zero
 
 
 def _aligned(short: Tensor, rank: int, axis: int) -> Tensor:
@@ -42,83 +42,50 @@ def _binary(function: Callable[[Tensor, Tensor], Tensor]) -> Callable[..., Tenso
     return run
 
 
-def _divide(x: Tensor, y: Tensor) -> Tensor:
+def divide(x: Tensor, y: Tensor) -> Tensor:
     if is_float(x):
         return quotient(x, y)
     # Integers round towards zero.
     return paddle.floor_divide(paddle.abs(x), paddle.abs(y)) * paddle.sign(x) * paddle.sign(y)
 
 
-def _maximum(x: Tensor, y: Tensor) -> Tensor:
-    # On a tie, Fluid sends the whole gradient to Y.
-    return paddle.where(x > y, x, y)
-
-
-def _minimum(x: Tensor, y: Tensor) -> Tensor:
-    return paddle.where(x < y, x, y)
-
-
-def _logical(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    return lambda op, *operands: function(*operands)
-
-
-def _reduction(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    def run(op: Settings, x: Tensor) -> Tensor:
-        axes = list(range(x.ndim) if op.reduce_all else op.dim)
-        return at_least_1d(function(x, axes, keepdim=op.keep_dim))
-
-    return run
-
-
-def _sum(x: Tensor, axes: list[int], keepdim: bool) -> Tensor:
-    total = paddle.sum(x, axes, keepdim=keepdim)
-    return total if is_float(x) else total.astype(x.dtype)
-
-
-def _mean(x: Tensor, axes: list[int], keepdim: bool) -> Tensor:
-    if is_float(x):
-        return paddle.mean(x, axes, keepdim=keepdim)
-    return _divide(_sum(x, axes, keepdim), _sum(paddle.ones_like(x), axes, keepdim))
-
-
-def _extreme(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    def run(x: Tensor, axes: list[int], keepdim: bool) -> Tensor:
-        best = function(x.detach(), axes, keepdim=True)
-        if is_float(x) and not x.stop_gradient:
-            # Adds zero, but gives each of several winners the whole gradient, as Fluid does.
-            winners = paddle.logical_and(x == best, paddle.isfinite(x))
-            best = best + paddle.sum(
-                paddle.where(winners, x - best, paddle.zeros_like(x)), axes, keepdim=True
-            )
-        return best if keepdim else paddle.squeeze(best, axes)
-
-    return run
-
-
-_TABLE: dict[str, Callable[..., Any]] = {
-    "elementwise_add": _binary(paddle.add),
-    "elementwise_sub": _binary(paddle.subtract),
-    "elementwise_mul": _binary(paddle.multiply),
-    "elementwise_div": _binary(_divide),
-    "elementwise_max": _binary(_maximum),
-    "elementwise_min": _binary(_minimum),
-    "less_than": _binary(paddle.less_than),
-    "less_equal": _binary(paddle.less_equal),
-    "greater_than": _binary(paddle.greater_than),
-    "greater_equal": _binary(paddle.greater_equal),
-    "equal": _binary(paddle.equal),
-    "not_equal": _binary(paddle.not_equal),
-    "logical_and": _logical(paddle.logical_and),
-    "logical_or": _logical(paddle.logical_or),
-    "logical_xor": _logical(paddle.logical_xor),
-    "logical_not": _logical(paddle.logical_not),
-    "reduce_sum": _reduction(_sum),
-    "reduce_mean": _reduction(_mean),
-    "reduce_max": _reduction(_extreme(paddle.max)),
-    "reduce_min": _reduction(_extreme(paddle.min)),
+_BROADCASTING = {
+    "elementwise_add": paddle.add,
+    "elementwise_sub": paddle.subtract,
+    "elementwise_mul": paddle.multiply,
+    "elementwise_div": divide,
+    "elementwise_mod": paddle.remainder,
+    "elementwise_pow": paddle.pow,
+    "elementwise_fmax": paddle.fmax,
+    "elementwise_fmin": paddle.fmin,
+    "less_than": paddle.less_than,
+    "less_equal": paddle.less_equal,
+    "greater_than": paddle.greater_than,
+    "greater_equal": paddle.greater_equal,
+    "equal": paddle.equal,
+    "not_equal": paddle.not_equal,
 }
-for _name, _function in _TABLE.items():
-    kernel(_name)(_function)
+KERNELS.update({name: _binary(function) for name, function in _BROADCASTING.items()})
+plain({name: getattr(paddle, name) for name in ("logical_and", "logical_or", "logical_xor", "logical_not")})
+plain({name: getattr(paddle, name) for name in ("bitwise_and", "bitwise_or", "bitwise_xor", "bitwise_not")})
+plain({name: getattr(paddle, name) for name in ("atan2", "bmm", "dot", "equal_all", "inverse", "lerp", "mv")})
+
+
+@kernel("elementwise_floordiv")
+def floor_divide(op: Settings, x: Tensor, y: Tensor) -> Tensor:
+    rounds_down = op.release >= _DIVIDES_DOWNWARDS or is_float(x)
+    return _binary(paddle.floor_divide if rounds_down else divide)(op, x, y)
+
+
+@kernel("elementwise_max")
+def maximum(op: Settings, x: Tensor, y: Tensor) -> Tensor:
+    # On a tie, Fluid sends the whole gradient to Y.
+    return _binary(paddle.maximum if op.paddle2 else lambda a, b: paddle.where(a > b, a, b))(op, x, y)
+
+
+@kernel("elementwise_min")
+def minimum(op: Settings, x: Tensor, y: Tensor) -> Tensor:
+    return _binary(paddle.minimum if op.paddle2 else lambda a, b: paddle.where(a < b, a, b))(op, x, y)
 
 
 def _affine(x: Tensor, factor: float, bias: float, bias_last: bool) -> Tensor:
@@ -133,6 +100,13 @@ def _affine(x: Tensor, factor: float, bias: float, bias_last: bool) -> Tensor:
 
 @kernel("scale")
 def scale(op: Settings, x: Tensor) -> Tensor:
+    if not isinstance(op.scale, int | float):
+        factor = op.scale.astype(x.dtype)
+        return (
+            _affine(x * factor, 1, op.bias, True)
+            if op.bias_after_scale
+            else _affine(x, 1, op.bias, True) * factor
+        )
     return _affine(x, op.scale, op.bias, op.bias_after_scale)
 
 
@@ -172,7 +146,7 @@ def matmul(op: Settings, x: Tensor, y: Tensor) -> Tensor:
         not (op.transpose_X and x.ndim == 1) and not (op.transpose_Y and y.ndim == 1),
         "it transposes a vector",
     )
-    product = at_least_1d(_product(x, y, op.transpose_X, op.transpose_Y))
+    product = _product(x, y, op.transpose_X, op.transpose_Y)
     return _affine(product, op.alpha, 0.0, True)
 
 
@@ -187,12 +161,16 @@ def cos_sim(op: Settings, x: Tensor, y: Tensor) -> Tensor:
     return quotient(dot(x, y), x_length * y_length)
 
 
-@kernel("arg_max")
-def arg_max(op: Settings, x: Tensor) -> Tensor:
-    return at_least_1d(paddle.argmax(x, op.axis, keepdim=op.keepdims))
+@kernel("matmul_v2")
+def matmul_v2(op: Settings, x: Tensor, y: Tensor) -> Tensor:
+    return _product(x, y, op.trans_x, op.trans_y)
 
 
-@kernel("top_k")
-def top_k(op: Settings, x: Tensor) -> tuple[Tensor, Tensor]:
-    values, indices = paddle.topk(x, op.k)
-    return values, indices
+@kernel("addmm")
+def addmm(op: Settings, addend: Tensor, x: Tensor, y: Tensor) -> Tensor:
+    return addend * op.Beta + _product(x, y) * op.Alpha
+
+
+@kernel("einsum")
+def einsum(op: Settings, operands: list[Tensor]) -> Tensor:
+    return paddle.einsum(op.equation, *operands)

@@ -107,6 +107,20 @@ def box_clip(op: Settings, boxes: Ragged, image_info: Tensor) -> Tensor:
 
 @kernel("yolo_box")
 def yolo_box(op: Settings, x: Tensor, image_sizes: Tensor) -> tuple[Tensor, Tensor]:
+    if op.paddle2 or op.iou_aware:
+        found = paddle.vision.ops.yolo_box(
+            x,
+            image_sizes,
+            list(op.anchors),
+            op.class_num,
+            op.conf_thresh,
+            op.downsample_ratio,
+            op.clip_bbox,
+            scale_x_y=op.scale_x_y,
+            iou_aware=op.iou_aware,
+            iou_aware_factor=op.iou_aware_factor,
+        )
+        return found[0], found[1]
     anchors, grid = np.reshape(op.anchors, (-1, 1, 1, 2)), _grid(x)
     height, width, _ = grid.shape
     require(
@@ -130,16 +144,3 @@ def yolo_box(op: Settings, x: Tensor, image_sizes: Tensor) -> tuple[Tensor, Tens
         for found in (paddle.concat([low, high], -1), confidence * functional.sigmoid(classes))
     )
     return boxes, scores
-
-
-@kernel("roi_align")
-def roi_align(op: Settings, x: Tensor, regions: Ragged) -> Tensor:
-    require(len(regions.lengths) == x.shape[0], "the regions need one sequence for each image")
-    require(np.isfinite(on_host(regions.data)).all(), "a region is not finite")
-    pooled = op.pooled_height, op.pooled_width
-    if not regions.data.shape[0]:
-        return paddle.zeros([0, x.shape[1], *pooled], x.dtype)
-    counts = constant(np.array(regions.lengths, "int32"))
-    return paddle.vision.ops.roi_align(
-        x, regions.data.detach(), counts, pooled, op.spatial_scale, op.sampling_ratio, aligned=False
-    )

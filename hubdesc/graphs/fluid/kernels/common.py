@@ -1,12 +1,14 @@
 """What the kernels share.
 
 A kernel also runs while `paddle.jit.save` traces the layer. Then a tensor has no values, and a size
-may be -1: it is read through `known_sizes`, so that it never enters arithmetic unnoticed.
+may be -1: it is read through `known_sizes`, so that it never enters arithmetic unnoticed. An
+attribute that the graph computes may then be a 0-d tensor, or hold some.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import functools
+from collections.abc import Callable, Mapping, Sequence
 from types import SimpleNamespace
 from typing import Any, TypeAlias, TypeVar
 
@@ -24,6 +26,7 @@ Settings: TypeAlias = SimpleNamespace
 _Kernel = TypeVar("_Kernel", bound=Callable[..., Any])
 
 KERNELS: dict[str, Callable[..., Any]] = {}
+LAST = 2**31 - 1  # an index beyond the end of any axis
 
 
 def kernel(*names: str) -> Callable[[_Kernel], _Kernel]:
@@ -32,6 +35,27 @@ def kernel(*names: str) -> Callable[[_Kernel], _Kernel]:
         return function
 
     return register
+
+
+def plain(functions: Mapping[str, Callable[..., Any]]) -> None:
+    """Register the operators that have no attributes."""
+
+    def without_settings(function: Callable[..., Any]) -> Callable[..., Any]:
+        return lambda op, *inputs: function(*inputs)
+
+    KERNELS.update({name: without_settings(function) for name, function in functions.items()})
+
+
+def channels_first(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """Let a kernel for channel-first maps take and return channel-last ones too."""
+
+    @functools.wraps(function)
+    def run(op: Settings, x: Tensor, *others: Any) -> Tensor:
+        if vars(op).get("data_format", vars(op).get("data_layout")) not in ("NHWC", "NDHWC"):
+            return function(op, x, *others)
+        return paddle.moveaxis(function(op, paddle.moveaxis(x, -1, 1), *others), 1, -1)
+
+    return run
 
 
 def require(condition: object, problem: str) -> None:
@@ -56,7 +80,7 @@ def on_host(x: Tensor) -> Array:
 
 def constant(values: Any, like: Tensor | None = None) -> Tensor:
     """An array as a tensor, with the dtype of `like` if that is given."""
-    array = np.ascontiguousarray(values)
+    array = np.asarray(values, order="C")
     tensor = paddle.to_tensor(array) if paddle.in_dynamic_mode() else paddle.assign(array)
     return tensor if like is None or like.dtype == tensor.dtype else tensor.astype(like.dtype)
 
@@ -75,16 +99,13 @@ def size(x: Tensor, axis: int) -> int | Tensor:
     return x.shape[axis] if x.shape[axis] >= 0 else paddle.shape(x)[axis]
 
 
-def chosen_sizes(each: Sequence[Tensor], whole: Tensor | None, fixed: Sequence[int]) -> Any:
-    """Integers given as one tensor each, else as one tensor, else as an attribute."""
-    if not each and whole is None:
-        return list(fixed)
-    if paddle.in_dynamic_mode():
-        return [int(part.item()) for part in each] if each else [int(n) for n in on_host(whole).flat]
-    if len(each) != len(fixed) or not each:
-        return [part.reshape([]) for part in each] or whole
-    # Fluid repeats the constant entries in the attribute, which keeps them known to the tracer.
-    return [n if n > 0 else part.reshape([]) for n, part in zip(fixed, each, strict=True)]
+def packed(numbers: Sequence[int | Tensor]) -> Any:
+    """For the functions that take a list of integers or one tensor, but no mixture."""
+    if all(type(n) is int for n in numbers):
+        return list(numbers)
+    return paddle.stack(
+        [paddle.full([], n, "int32") if type(n) is int else paddle.cast(n, "int32") for n in numbers]
+    )
 
 
 def quotient(x: Tensor, y: Tensor) -> Tensor:
@@ -94,9 +115,9 @@ def quotient(x: Tensor, y: Tensor) -> Tensor:
     return paddle.divide(x.astype("float64"), y.astype("float64")).astype(x.dtype)
 
 
-def at_least_1d(x: Tensor) -> Tensor:
-    """Fluid has no tensors without axes."""
-    return x if x.ndim else paddle.reshape(x, [1])
+def without_axes(x: Tensor, axes: Sequence[int]) -> Tensor:
+    require(all(x.shape[axis] in (1, -1) for axis in axes), "it drops an axis whose size is not 1")
+    return paddle.reshape(x, [size(x, axis) for axis in range(x.ndim) if axis not in axes])
 
 
 def along(values: Tensor, axis: int, rank: int) -> Tensor:

@@ -1,22 +1,22 @@
-"""Convolution, pooling, resizing and padding of channel-first maps."""
+"""Convolution, pooling, padding and rearranging of maps."""
 
 from __future__ import annotations
 
-import numpy as np
+from typing import Any
+
 import paddle
 from paddle.nn import functional
 
 from hubdesc.graphs.fluid.kernels.common import (
+    KERNELS,
     Settings,
     Tensor,
-    along,
-    constant,
+    channels_first,
     kernel,
     known_sizes,
     on_host,
-    quotient,
+    packed,
     require,
-    size,
 )
 
 _POOLS = {
@@ -33,32 +33,52 @@ _ADAPTIVE_POOLS = {
 }
 
 
+def _padding(op: Settings) -> Any:
+    return list(op.paddings) if op.padding_algorithm == "EXPLICIT" else op.padding_algorithm
+
+
 @kernel("conv2d", "depthwise_conv2d", "conv3d")
+@channels_first
 def convolve(op: Settings, x: Tensor, weight: Tensor) -> Tensor:
     function = functional.conv2d if len(op.strides) == 2 else functional.conv3d
-    padding = list(op.paddings) if op.padding_algorithm == "EXPLICIT" else op.padding_algorithm
-    return function(x, weight, None, list(op.strides), padding, list(op.dilations), op.groups)
+    return function(x, weight, None, list(op.strides), _padding(op), list(op.dilations), op.groups)
 
 
-@kernel("conv2d_transpose", "depthwise_conv2d_transpose")
+@kernel("conv2d_transpose", "depthwise_conv2d_transpose", "conv3d_transpose")
+@channels_first
 def convolve_transposed(op: Settings, x: Tensor, weight: Tensor) -> Tensor:
-    return functional.conv2d_transpose(
+    function = functional.conv2d_transpose if len(op.strides) == 2 else functional.conv3d_transpose
+    return function(
         x,
         weight,
         stride=list(op.strides),
-        padding=list(op.paddings),
+        padding=_padding(op),
+        output_padding=list(op.output_padding) if any(op.output_padding) else 0,
         dilation=list(op.dilations),
         groups=op.groups,
         output_size=list(op.output_size) or None,
     )
 
 
+@kernel("deformable_conv", "deformable_conv_v1")
+def deformable_conv(op: Settings, x: Tensor, offsets: Tensor, weight: Tensor, mask: Tensor = None) -> Tensor:
+    window = list(op.strides), list(op.paddings), list(op.dilations)
+    return paddle.vision.ops.deform_conv2d(
+        x, offsets, weight, None, *window, op.deformable_groups, op.groups, mask
+    )
+
+
 @kernel("pool2d", "pool3d")
+@channels_first
 def pool(op: Settings, x: Tensor) -> Tensor:
     rank = len(op.ksize)
     require(x.ndim == rank + 2, f"the input must have {rank + 2} axes")
     if op.global_pooling or op.adaptive:
         return _ADAPTIVE_POOLS[op.pooling_type, rank](x, list(op.ksize) if op.adaptive else 1)
+    if op.paddle2:
+        more = {"exclusive": op.exclusive} if op.pooling_type == "avg" else {}
+        window = list(op.ksize), list(op.strides), _padding(op)
+        return _POOLS[op.pooling_type, rank](x, *window, ceil_mode=op.ceil_mode, **more)
     sides = _pool_padding(op, x)
     if op.pooling_type == "avg" and not op.exclusive:
         # The divisor is the whole window, even where that overhangs the padding.
@@ -66,9 +86,21 @@ def pool(op: Settings, x: Tensor) -> Tensor:
     return _POOLS[op.pooling_type, rank](x, list(op.ksize), list(op.strides), sides)
 
 
-@kernel("max_pool2d_with_index")
-def adaptive_max_pool(op: Settings, x: Tensor) -> Tensor:
-    return functional.adaptive_max_pool2d(x, list(op.ksize))
+@kernel("max_pool2d_with_index", "max_pool3d_with_index")
+def max_pool_with_index(op: Settings, x: Tensor) -> tuple[Tensor, Tensor]:
+    kind, window = ("max", len(op.ksize)), list(op.ksize)
+    if op.adaptive:
+        values, places = _ADAPTIVE_POOLS[kind](x, window, return_mask=True)
+    else:
+        values, places = _POOLS[kind](x, window, list(op.strides), list(op.paddings), return_mask=True)
+    return values, places
+
+
+@kernel("unpool")
+def unpool(op: Settings, x: Tensor, places: Tensor) -> Tensor:
+    require(not paddle.in_dynamic_mode() or on_host(places).min() >= 0, "an index is negative")
+    window = list(op.ksize), list(op.strides), list(op.paddings)
+    return functional.max_unpool2d(x, places, *window, output_size=list(op.output_size))
 
 
 def _pool_padding(op: Settings, x: Tensor) -> list[int]:
@@ -89,62 +121,8 @@ def _pool_padding(op: Settings, x: Tensor) -> list[int]:
     return sides
 
 
-@kernel("bilinear_interp", "nearest_interp")
-def resize(op: Settings, x: Tensor, whole: Tensor | None, each: list[Tensor]) -> Tensor:
-    require(x.ndim == 4, "the input must have 4 axes")
-    sizes = _resized(op, x, paddle.concat(each) if each else whole)
-    require(
-        len(sizes) == 2 and all(n > 0 for n in sizes if type(n) is int), "the output size is not positive"
-    )
-    # Paddle's own resize treats a single pixel differently, and its predictor can fail on it.
-    if op.interp_method == "bilinear" and paddle.in_dynamic_mode() and 1 not in sizes:
-        mode = 1 if op.align_corners else op.align_mode
-        return functional.interpolate(
-            x, sizes, mode="bilinear", align_corners=op.align_corners, align_mode=mode
-        )
-    for axis, wanted in enumerate(sizes, 2):
-        x = _resize_axis(op, x, axis, wanted)
-    return x
-
-
-def _resized(op: Settings, x: Tensor, given: Tensor | None) -> list[int | Tensor]:
-    if given is not None:
-        return on_host(given).tolist() if paddle.in_dynamic_mode() else [given[0], given[1]]
-    if op.scale <= 0:
-        return [op.out_h, op.out_w]
-    return [
-        int(np.float32(n) * np.float32(op.scale))
-        if type(n) is int
-        else (_float32(n) * op.scale).astype("int32")
-        for n in (size(x, 2), size(x, 3))
-    ]
-
-
-def _float32(n: int | Tensor) -> Tensor:
-    return paddle.full([], n, "float32") if isinstance(n, int) else n.astype("float32")
-
-
-def _resize_axis(op: Settings, x: Tensor, axis: int, wanted: int | Tensor) -> Tensor:
-    """In float32, as in Fluid: exact arithmetic picks other pixels at some sizes."""
-    length, ends = _float32(size(x, axis)), float(op.align_corners)
-    count = _float32(wanted)
-    ratio = quotient(length - ends, paddle.clip(count - ends, min=1.0)) * (count > 1).astype("float32")
-    pixels = (constant(np.arange(wanted)) if isinstance(wanted, int) else paddle.arange(wanted)).astype(
-        "float32"
-    )
-    if op.interp_method == "nearest":
-        return paddle.index_select(x, ((pixels * ratio).astype("float64") + ends / 2).astype("int64"), axis)
-    half = 0.5 if op.align_mode == 0 and not op.align_corners else 0.0
-    source = functional.relu((pixels + half) * ratio - half)
-    first = paddle.floor(source)
-    low, high = (
-        paddle.index_select(x, paddle.minimum(index, length - 1).astype("int64"), axis)
-        for index in (first, first + 1)
-    )
-    return low + (high - low) * along((source - first).astype(x.dtype), axis, 4)
-
-
 @kernel("pad2d")
+@channels_first
 def pad2d(op: Settings, x: Tensor) -> Tensor:
     top, bottom, left, right = op.paddings
     require(x.ndim == 4, "the input must have 4 axes")
@@ -153,7 +131,29 @@ def pad2d(op: Settings, x: Tensor) -> Tensor:
     return functional.pad(x, [left, right, top, bottom], "replicate" if op.mode == "edge" else "reflect")
 
 
+@kernel("pad3d")
+@channels_first
+def pad3d(op: Settings, x: Tensor) -> Tensor:
+    require(x.ndim == 5 and len(op.paddings) == 6, "it needs an input with 5 axes, and 6 paddings")
+    return functional.pad(x, packed(op.paddings), op.mode, op.value, "NCDHW")
+
+
 @kernel("temporal_shift")
+@channels_first
 def temporal_shift(op: Settings, x: Tensor) -> Tensor:
     require(x.shape[0] == -1 or x.shape[0] % op.seg_num == 0, "the batch is no multiple of seg_num")
     return functional.temporal_shift(x, op.seg_num, op.shift_ratio)
+
+
+def _patches(op: Settings) -> list[list[int]]:
+    return [list(op.kernel_sizes), list(op.strides), list(op.paddings), list(op.dilations)]
+
+
+KERNELS.update(
+    channel_shuffle=channels_first(lambda op, x: functional.channel_shuffle(x, op.groups)),
+    fold=lambda op, x: functional.fold(x, list(op.output_sizes), *_patches(op)),
+    pixel_shuffle=channels_first(lambda op, x: functional.pixel_shuffle(x, op.upscale_factor)),
+    pixel_unshuffle=channels_first(lambda op, x: functional.pixel_unshuffle(x, op.downscale_factor)),
+    shuffle_channel=lambda op, x: functional.channel_shuffle(x, op.group),
+    unfold=lambda op, x: functional.unfold(x, *_patches(op)),
+)

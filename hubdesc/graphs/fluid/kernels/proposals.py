@@ -17,6 +17,7 @@ from hubdesc.graphs.fluid.kernels.common import (
     on_host,
     require,
 )
+from hubdesc.graphs.fluid.kernels.regions import lengths_by_image
 from hubdesc.ragged import Ragged
 
 _MOST_GROWTH = math.log(1000 / 16)
@@ -123,19 +124,26 @@ def _moved(anchors: Array, deltas: Array) -> Array:
 
 
 @kernel("distribute_fpn_proposals")
-def distribute_fpn_proposals(op: Settings, regions: Ragged) -> tuple[list[Ragged], Tensor]:
-    boxes, (_, images, _) = on_host(regions.data), layout(regions.lengths)
+def distribute_fpn_proposals(
+    op: Settings, regions: Tensor | Ragged, counts: Tensor | None
+) -> tuple[list[Tensor | Ragged], Tensor, list[Tensor]]:
+    lengths = lengths_by_image(regions, counts)
+    boxes, (_, images, _) = on_host(dense(regions)), layout(lengths)
     require(boxes.shape[1:] == (4,), "a box must have 4 numbers")
-    scales = np.sqrt(_areas(boxes, 1)) / boxes.dtype.type(op.refer_scale) + boxes.dtype.type(1e-6)
+    scales = np.sqrt(_areas(boxes, int(op.pixel_offset))) / boxes.dtype.type(
+        op.refer_scale
+    ) + boxes.dtype.type(1e-6)
     levels = np.floor(np.log2(scales) + op.refer_level).clip(op.min_level, op.max_level)
     parts = [
         Ragged(
             constant(boxes[levels == level]),
-            np.bincount(images[levels == level], minlength=len(regions.lengths)),
+            np.bincount(images[levels == level], minlength=len(lengths)),
         )
         for level in range(op.min_level, op.max_level + 1)
     ]
-    return parts, constant(np.argsort(np.argsort(levels, kind="stable")).astype("int32")[:, None])
+    order = constant(np.argsort(np.argsort(levels, kind="stable")).astype("int32")[:, None])
+    sizes = [constant(np.array(part.lengths, "int32")) for part in parts]
+    return [part if counts is None else part.data for part in parts], order, sizes
 
 
 @kernel("collect_fpn_proposals")

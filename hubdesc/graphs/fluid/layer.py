@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -15,12 +16,14 @@ from hubdesc.errors import EncodeError, UnsupportedError, UsageError, bullets, w
 from hubdesc.graphs.fluid.executor import Run, detached
 from hubdesc.graphs.fluid.kernels.common import dense
 from hubdesc.graphs.layer import GraphLayer
+from hubdesc.live.compat.operators import set_plainly
 from hubdesc.live.tensors import Array
 from hubdesc.programs.fluid.graph import with_attributes
 from hubdesc.programs.fluid.plan import Place, Plan, Step, all_steps, compile_graph, plan_signature
 from hubdesc.programs.fluid.support import BATCH_NORMS, PROGRAM, read_graph, unsupported_in
 from hubdesc.values.registry import Registry
 
+_NORMS = BATCH_NORMS | {"group_norm", "instance_norm", "layer_norm"}
 _DROPOUT_MODES = {"downgrade_in_infer": "downscale_in_infer", "upscale_in_train": "upscale_in_train"}
 
 
@@ -61,10 +64,16 @@ class FluidLayer(GraphLayer):
         self.statistic_names |= {
             name for step in everywhere if step.type in BATCH_NORMS for (name,) in step.inputs[3:]
         }
+        self.norm_tensors = {
+            name: step.type.removeprefix("sync_")
+            for step in everywhere
+            if step.type in _NORMS
+            for name in chain(*step.inputs[1:])
+        }
         dropout_steps = list(filter(_drops, everywhere))
         dropouts = self.add_sublayer("dropouts", paddle.nn.LayerList(map(_dropout, dropout_steps)))
-        # Plain assignment would clash with a parameter that a file gave the same name.
-        self.__dict__.update(
+        set_plainly(
+            self,
             dropouts=dropouts,
             _steps=steps,
             _dropout_steps=dropout_steps,

@@ -11,7 +11,7 @@ from hubdesc.errors import DecodeError, bullets
 from hubdesc.programs.fluid.graph import Computed, FluidGraph, Operator, Variable
 from hubdesc.programs.fluid.operators import OPERATORS
 from hubdesc.programs.fluid.schema import Schema
-from hubdesc.programs.fluid.support import CONTROL_FLOW
+from hubdesc.programs.fluid.support import CONTROL_FLOW, reachable_operators
 
 Names = tuple[str, ...]
 Place = tuple[int, int]  # a block's index, and an operator's within it
@@ -52,6 +52,7 @@ class Plan:
 
 def compile_graph(graph: FluidGraph) -> tuple[Step, ...]:
     """The steps of the first block. They can be planned in any case, but run only if all is supported."""
+    reachable_operators(graph)
     return _Compiler(graph).block(0)
 
 
@@ -70,7 +71,7 @@ def plan_signature(
 
     known, missing = set(inputs), set()
     for step in kept:
-        missing |= _undefined(step, known)
+        missing |= undefined(step, known)
     missing |= set(outputs) - known
     if lost := sorted(variable for variable in missing if variable not in stored):
         raise DecodeError(
@@ -190,12 +191,12 @@ def _has_gradient(steps: Sequence[Step], outputs: Names) -> bool:
     return bool(reached)
 
 
-def _undefined(step: Step, known: set[str]) -> set[str]:
+def undefined(step: Step, known: set[str]) -> set[str]:
     """What `step` reads before anything may have written it. Adds what it writes to `known`."""
     own = set(chain(*step.inputs)) if step.body else set(step.reads)
     missing = own - step.lists - known
     for inner in step.body:
-        missing |= _undefined(inner, known)
+        missing |= undefined(inner, known)
     known |= step.writes
     return missing
 

@@ -42,7 +42,7 @@ def unsupported_in(graph: FluidGraph) -> list[str]:
 
 
 def reachable_operators(graph: FluidGraph) -> list[tuple[int, Operator]]:
-    """Operators in the order of a first run, each with the index of its block. The blocks must form a tree."""
+    """Operators in the order of a first run, each with the index of its block. Blocks must form a tree."""
     return list(_reachable(graph, 0, 0, set()))
 
 

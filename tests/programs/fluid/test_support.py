@@ -9,8 +9,8 @@ import pytest
 import hubdesc
 from benchmarks.fluid_graphs import GraphBuilder
 from hubdesc.graphs.fluid.kernels import KERNELS
-from hubdesc.programs.fluid.operators import FAMILIES
-from hubdesc.programs.fluid.support import CONTROL_FLOW, OPERATORS, unsupported_features
+from hubdesc.programs.fluid.operators import FAMILIES, OPERATORS
+from hubdesc.programs.fluid.support import CONTROL_FLOW, unsupported_features
 from hubdesc.wire import fluid_pb2
 from tests.examples import ROOT
 from tests.graphs.fluid.recorded import RECORDINGS
@@ -26,7 +26,7 @@ def test_every_listed_operator_has_a_recorded_case():
 
 
 def test_the_manual_lists_the_operators():
-    page = (ROOT / "docs" / "paddlehub.md").read_text("utf-8")
+    page = (ROOT / "docs" / "export-operators.md").read_text("utf-8")
     for family, operators in FAMILIES.items():
         (row,) = re.findall(rf"^\| {family} \|(.*)", page, re.MULTILINE)
         assert re.findall(r"`(\w+)`", row) == sorted(operators)
@@ -51,16 +51,16 @@ def test_all_that_is_unsupported_is_named_at_once_and_the_module_still_converts(
         op.type = {"relu": "py_func", "mul": "save"}.get(op.type, op.type)
         for attr in op.attrs:
             if (op.type, attr.name) == ("conv2d", "data_format"):
-                attr.s = "NHWC"
+                attr.s = "NCWH"
     model.write_bytes(program.SerializeToString())
 
     hubdesc.load(tmp_path / "old").save(tmp_path / "new")
     for folder in ("old", "new"):
         module = hubdesc.load(tmp_path / folder)
         assert module.weights.keys() == load("lenet_early").weights.keys()
-        with pytest.raises(hubdesc.UnsupportedError, match="(?s)NHWC.*py_func.*save") as caught:
+        with pytest.raises(hubdesc.UnsupportedError, match="(?s)NCWH.*py_func.*save") as caught:
             module.to_layer()
-        assert caught.value.features == ("conv2d with data_format='NHWC'", "py_func", "save")
+        assert caught.value.features == ("conv2d with data_format='NCWH'", "py_func", "save")
 
 
 @pytest.mark.parametrize(
@@ -68,7 +68,7 @@ def test_all_that_is_unsupported_is_named_at_once_and_the_module_still_converts(
     [
         ("relu", "X", {"slope": 0.5}, "relu with slope=0.5"),
         ("relu", "X", {"fuse_relu": True}, "relu with fuse_relu=True"),
-        ("scale", "X ScaleTensor", {}, "scale with the input ScaleTensor"),
+        ("dropout", "X Seed", {}, "dropout with the input Seed"),
         ("scale", "X", {"scale": "2"}, "scale with scale='2'"),
         ("mul", "X", {}, "mul with 0 variables as its input Y"),
         ("transpose2", "X", {}, "transpose2 without axis"),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 
 import paddle
@@ -89,13 +90,16 @@ def minimum(op: Settings, x: Tensor, y: Tensor) -> Tensor:
 
 
 def _affine(x: Tensor, factor: float, bias: float, bias_last: bool) -> Tensor:
+    if factor == 1 and not bias:
+        return x
     if is_float(x) and factor == 1:
         # paddle.jit.save drops a final scale by 1 together with its bias.
-        return x + paddle.full([], bias, x.dtype) if bias else x
+        return x + paddle.full([], bias, x.dtype)
     if is_float(x):
         return paddle.scale(x, factor, bias, bias_last)
-    times, plus = (paddle.full([], int(value), x.dtype) for value in (factor, bias))
-    return x * times + plus if bias_last else (x + plus) * times
+    times, plus = (paddle.full([], int(value), "int64") for value in (factor, bias))
+    wide = x.astype("int64")  # Paddle cannot multiply the narrowest integers
+    return (wide * times + plus if bias_last else (wide + plus) * times).astype(x.dtype)
 
 
 @kernel("scale")

@@ -32,7 +32,7 @@ def listed_values(op: Settings) -> list[Any]:
 
 
 def literal(kind: str, op: Settings) -> list[Any]:
-    """The numbers in the result of an operator without inputs, if they are few and the graph spells them out."""
+    """The numbers in the result of an operator without inputs, if the graph spells out a few."""
     if kind == "assign_value" and math.prod(op.shape) < 10:
         return list(np.array(listed_values(op), DTYPES[op.dtype]).tolist())
     if kind == "fill_constant" and math.prod(op.shape) < 10:

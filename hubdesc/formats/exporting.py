@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -21,7 +20,9 @@ _PDPARAMS, _SAFETENSORS = ".pdparams", ".safetensors"
 _NOT_IN_PDPARAMS = ("uint16", "uint32", "uint64", "float8_e4m3fn", "float8_e5m2")
 
 
-def export(contents: Contents, path: Location, overwrite: bool, storage_options: StorageOptions = None) -> None:
+def export(
+    contents: Contents, path: Location, overwrite: bool, storage_options: StorageOptions = None
+) -> None:
     """The suffix chooses the format. A warning lists what the module has and the file cannot hold."""
     place = Place.of(path, storage_options)
     suffix = next((each for each in (_PDPARAMS, _SAFETENSORS) if place.label.lower().endswith(each)), None)
@@ -32,7 +33,7 @@ def export(contents: Contents, path: Location, overwrite: bool, storage_options:
             hint="To write hubdesc's own format, use Module.save or hubdesc convert.",
         )
     # These formats have no digests, so damage that got into one would never show again.
-    contents.options = dataclasses.replace(contents.options, verify=True)
+    contents.insist_on_digests()
     contents.require_intact()
     tensors = contents.weights.sources()
     if suffix == _PDPARAMS:
@@ -61,7 +62,9 @@ def _require_paddles_dtypes(tensors: Mapping[str, TensorSource]) -> None:
 def _write_pdparams(path: Path, desc: ModuleDesc, tensors: Mapping[str, TensorSource]) -> None:
     firsts = {name: desc.ties.get(name, name) for name in tensors}
     with path.open("xb") as file:
-        write_state_dict(file, tensors, {n: desc.internal_names.get(first, first) for n, first in firsts.items()})
+        write_state_dict(
+            file, tensors, {n: desc.internal_names.get(first, first) for n, first in firsts.items()}
+        )
 
 
 def _write_safetensors(path: Path, desc: ModuleDesc, tensors: Mapping[str, TensorSource]) -> None:
@@ -73,14 +76,10 @@ def _write_safetensors(path: Path, desc: ModuleDesc, tensors: Mapping[str, Tenso
 
 def _lost(contents: Contents, suffix: str) -> list[str]:
     desc = contents.desc
-    special = {
-        spec
-        for spec in set(desc.params.values())
-        if spec != ParamSpec(shape=spec.shape, dtype=spec.dtype, unrecorded=spec.unrecorded)
-    }
-    count = sum(spec in special for spec in desc.params.values())
     parts = {
-        f"the training attributes of {count:,} parameters (frozen, learning rate, regularizer, clip)": count,
+        "the training attributes: what is frozen, learning rates, regularizers and clips": any(
+            map(_has_settings, set(desc.params.values()))
+        ),
         "the graph and its signatures": desc.signatures,
         "the optimizer": desc.optimizer or desc.optimizers,
         "the training state": desc.state,
@@ -92,3 +91,8 @@ def _lost(contents: Contents, suffix: str) -> list[str]:
         ),
     }
     return [part for part, is_there in parts.items() if is_there]
+
+
+def _has_settings(spec: ParamSpec) -> bool:
+    is_usual = spec.trainable and spec.need_clip and spec.learning_rate == 1
+    return not is_usual or bool(spec.regularizer or spec.clip or spec.optimize_attr or spec.use_global_stats)

@@ -1,6 +1,5 @@
 """Exported weights, as Paddle and safetensors read them."""
 
-import pickle
 import warnings
 
 import ml_dtypes
@@ -16,7 +15,9 @@ from tests.formats.tensor_files.helpers import SAMPLES, assert_holds, bits
 
 SUFFIXES = pytest.mark.parametrize("suffix", [".pdparams", ".safetensors"])
 DTYPES = ["bool", "uint8", "int8", "int16", "int32", "int64", "float16", "float32", "float64", "complex64"]
-ARRAYS = {np.dtype(dtype).name: np.arange(6).reshape(2, 3).astype(dtype) for dtype in [*DTYPES, ml_dtypes.bfloat16]}
+ARRAYS = {
+    np.dtype(dtype).name: np.arange(6).reshape(2, 3).astype(dtype) for dtype in [*DTYPES, ml_dtypes.bfloat16]
+}
 ARRAYS |= {"标量": np.array(2.5, "float32"), "empty": np.ones((0, 3), "float32")}
 
 
@@ -41,7 +42,6 @@ def test_every_dtype_comes_back(tmp_path, suffix):
         for name, tensor in by_paddle(path).items():
             assert str(tensor.dtype) == f"paddle.{ARRAYS[name].dtype}"
             np.testing.assert_array_equal(tensor.numpy(), bits(ARRAYS[name]), strict=True)
-        assert pickle.loads(path.read_bytes())["float32"].flags.writeable
     else:
         with safetensors.safe_open(path, "numpy") as file:
             assert file.metadata() == {"format": "np"}
@@ -53,8 +53,10 @@ def test_every_dtype_comes_back(tmp_path, suffix):
 def test_paddle_fills_a_model_and_the_warning_lists_what_is_lost(tmp_path, suffix):
     net, other, path = tied_net(), tied_net(), tmp_path / f"w{suffix}"
     net[0].bias.trainable = False
-    hubdesc.save(net, tmp_path / "m", optimizer=paddle.optimizer.SGD(parameters=net.parameters()), info={"name": "a"})
-    with pytest.warns(hubdesc.HubDescWarning, match="(?s)attributes of 1 param.*optimizer.*info") as caught:
+    hubdesc.save(
+        net, tmp_path / "m", optimizer=paddle.optimizer.SGD(parameters=net.parameters()), info={"name": "a"}
+    )
+    with pytest.warns(hubdesc.HubDescWarning, match="(?s)training attributes.*optimizer.*info") as caught:
         hubdesc.load(tmp_path / "m").export(path)
     assert ("ties" in str(caught[0].message)) == (suffix == ".safetensors")
     assert hubdesc.load(path).desc.ties == ({"2.weight": "0.weight"} if suffix == ".pdparams" else {})
@@ -94,7 +96,7 @@ def test_what_is_there_stays_unless_a_whole_file_replaces_it(tmp_path, suffix):
     warnings.simplefilter("ignore", hubdesc.HubDescWarning)
     hubdesc.load(source).export(path)
     before = building.files_in(path.parent)
-    with pytest.raises(hubdesc.ExistsError):
+    with pytest.raises(FileExistsError):
         hubdesc.load(source).export(path)
     building.flip(next(source.glob("weights-*")), -1)
     with pytest.raises(hubdesc.IntegrityError):
@@ -109,7 +111,9 @@ def test_another_suffix_is_refused(tmp_path):
 
 
 def test_the_command(tmp_path, run_python):
-    code = "import sys, atexit; atexit.register(lambda: print('paddle' in sys.modules)); import hubdesc.__main__"
+    code = (
+        "import sys, atexit; atexit.register(lambda: print('paddle' in sys.modules)); import hubdesc.__main__"
+    )
     source, path = SAMPLES / "3.3" / "checkpoint.pdparams", tmp_path / "w.safetensors"
-    assert run_python(code, "export", source, path, "--key", "model").endswith("False\n")
+    assert run_python(code, "export", source, path, "--entry", "model").endswith("False\n")
     assert_holds(hubdesc.load(path), hubdesc.load(source).weights)

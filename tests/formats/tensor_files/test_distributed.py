@@ -74,7 +74,11 @@ def test_two_saves_in_one_folder_are_listed(folder):
         hubdesc.load(folder)
 
 
-BOXES = [(at, size) for at in itertools.product(range(3), repeat=2) for size in itertools.product((1, 2, 3), repeat=2)]
+BOXES = [
+    (at, size)
+    for at in itertools.product(range(3), repeat=2)
+    for size in itertools.product((1, 2, 3), repeat=2)
+]
 
 
 @given(st.lists(st.sampled_from(BOXES), min_size=1, max_size=3), st.booleans())

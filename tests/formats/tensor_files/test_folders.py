@@ -27,7 +27,9 @@ POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:" + b"0" * 64
 def sharded(folder, suffix):
     folder.mkdir(exist_ok=True)
     stem = "model" if suffix == "safetensors" else "model_state"
-    shards = {f"{stem}-0000{n}-of-00002.{suffix}": names for n, names in enumerate([["c", "a.w"], ["b.w", "d"]], 1)}
+    shards = {
+        f"{stem}-0000{n}-of-00002.{suffix}": names for n, names in enumerate([["c", "a.w"], ["b.w", "d"]], 1)
+    }
     for shard, names in shards.items():
         arrays = {name: ARRAYS[name] for name in names}
         (folder / shard).write_bytes(save(arrays) if suffix == "safetensors" else pickle.dumps(arrays))
@@ -63,7 +65,9 @@ def test_pytorchs_weights_are_known(name, metadata, layout):
 
 @pytest.mark.parametrize(("metadata", "dtype"), [({"format": "np"}, "bfloat16"), (None, "uint16")])
 def test_paddlenlp_stores_bfloat16_as_uint16(metadata, dtype):
-    assert hubdesc.load(io.BytesIO(save({"w": np.ones(2, "uint16")}, metadata))).weights["w"].dtype.name == dtype
+    assert (
+        hubdesc.load(io.BytesIO(save({"w": np.ones(2, "uint16")}, metadata))).weights["w"].dtype.name == dtype
+    )
 
 
 def test_an_unknown_dtype_is_named():
@@ -120,7 +124,8 @@ def test_a_trainers_folder_is_one_model_with_assets(tmp_path):
         (folder / name).write_text("{}")
     module = hubdesc.load(folder)
     assert list(module.assets) == ["config.json", "vocab.txt"] and module.desc.optimizer
-    module.save(tmp_path / "m")
+    with pytest.warns(hubdesc.HubDescWarning, match="(?s)left behind.*model.onnx"):
+        module.save(tmp_path / "m")
     assert hubdesc.load(tmp_path / "m").assets["vocab.txt"].read_text() == "{}"
     assert not hubdesc.load(folder / "model_state.pdparams").assets
 
@@ -203,7 +208,9 @@ def served(tmp_path):
         def log_message(self, *_):
             pass
 
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), functools.partial(Handler, directory=tmp_path)) as server:
+    with http.server.ThreadingHTTPServer(
+        ("127.0.0.1", 0), functools.partial(Handler, directory=tmp_path)
+    ) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield f"http://127.0.0.1:{server.server_port}"
         server.shutdown()

@@ -13,7 +13,9 @@ from tests.formats.tensor_files.helpers import SAMPLES, assert_holds, dump, ones
 
 
 def net():
-    model = nn.Sequential(nn.Embedding(6, 4), nn.LSTM(4, 4), nn.BatchNorm1D(4), nn.Linear(4, 4), nn.Linear(4, 4))
+    model = nn.Sequential(
+        nn.Embedding(6, 4), nn.LSTM(4, 4), nn.BatchNorm1D(4), nn.Linear(4, 4), nn.Linear(4, 4)
+    )
     model[4].weight = model[3].weight
     return model
 
@@ -72,7 +74,11 @@ def test_more_files_than_may_be_open(tmp_path):
 
 
 def test_weights_of_two_modules_joined():
-    ranks, single = (hubdesc.load(SAMPLES / path).weights for path in ("distributed/plain", "3.3/tied.pdparams"))
+    ranks, single = (
+        hubdesc.load(SAMPLES / path).weights for path in ("distributed/plain", "3.3/tied.pdparams")
+    )
     joined = Weights.joined({"a": (ranks, "columns"), "b": (single, "first.weight")})
     with joined.reader(joined) as reader:
-        np.testing.assert_equal([reader.read("a"), reader.read("b")], [ranks["columns"], single["first.weight"]])
+        np.testing.assert_equal(
+            [reader.read("a"), reader.read("b")], [ranks["columns"], single["first.weight"]]
+        )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,34 +11,28 @@ import numpy as np
 import paddle
 
 from hubdesc.descriptor.dtypes import numpy_dtype
-from hubdesc.descriptor.specs import TensorSpec
 from hubdesc.errors import EncodeError, HubDescError, bullets
-from hubdesc.graphs.pir.entries import Entry, call_method, flatten_result
+from hubdesc.graphs.pir import outcomes
+from hubdesc.graphs.pir.entries import Entry, takes_gradient
+from hubdesc.graphs.pir.outcomes import Outcome
+from hubdesc.graphs.pir.refusals import defined_at, in_brief
 from hubdesc.graphs.pir.replay import Replay
+from hubdesc.graphs.pir.results import is_dense, split_result, sublayers_watched
+from hubdesc.graphs.pir.samples import draw, integer_limits, sample_shapes
 from hubdesc.graphs.pir.snapshot import Snapshot
-from hubdesc.graphs.pir.trace import TensorNames, can_learn, enter_mode, takes_gradient
+from hubdesc.graphs.pir.trace import TensorNames, can_learn, enter_mode
+from hubdesc.live.compat import tracing
+from hubdesc.live.compat.rewriting import recompute_inlined
 from hubdesc.live.models import open_model
 from hubdesc.programs.pir.program import Program, all_steps
 
-# For a dynamic first axis, and for other dynamic axes. The later ones serve models that refuse the earlier.
-_SIZES = ((2, 5), (3, 8), (2, 32), (3, 64), (2, 2), (1, 1), (2, 224))
-_SAMPLES_WANTED = 2
-_TOLERANCE = 1e-3
-_HALF_TOLERANCE = 5e-2
-_GRADIENT_TOLERANCE = 5e-2  # only a cut or a wrong path matters here; rounding grows on the way back
+_MOST_DIFFERENCES = 3
 _HINT = (
     "Paddle traced the method into something else. Usual causes: a dynamic size used as a Python number (fix "
     "that axis in input_spec), an in-place method such as tanh_() on an intermediate tensor, a write through "
     "a view, or a tensor that was computed from a parameter before the call."
 )
 _STATE_HINT = "The model keeps state between calls in Python. A graph keeps only buffers: register it as one."
-
-
-@dataclass
-class _Outcome:
-    outputs: list[np.ndarray]
-    written: dict[str, np.ndarray]
-    gradients: dict[str, np.ndarray] | None  # None where they were not taken
 
 
 @dataclass
@@ -52,57 +46,124 @@ class _Side:
 
 @dataclass
 class Checker:
-    """Compares programs with one model. What is doubtful, but not known to be wrong, goes to `doubts`."""
+    """Compares programs with one method in one mode. What may be wrong, or not, goes to `doubts`."""
 
     model: Any
+    entry: Entry
+    mode: str
     snapshot: Snapshot
     names: TensorNames
     doubts: list[str] = field(default_factory=list)
 
-    def check(self, entry: Entry, mode: str, program: Program) -> None:
-        subject = f"{type(self.model).__name__}.{entry.method}"
-        # Paddle's RNN keeps nothing for a backward pass when it is told that there will be none.
-        differentiable = not any(
-            s.operator == "rnn" and s.arguments["is_test"] for s in all_steps(program.body)
-        )
-        compared, refusal = 0, ""
-        for arrays in _samples(entry.inputs):
-            model = self._fresh_model(entry, mode, program)
-            try:
-                expected = [self._observe(model, entry, arrays, differentiable and not compared)]
-                if self.snapshot.has_new_state():  # it may matter from the second call on
-                    expected.append(self._observe(model, entry, arrays, False))
-            except Exception as error:  # the model may have demands that input_spec cannot express
-                refusal = f"{type(error).__name__}: {str(error).strip()}"
-                continue
-            self._note_python_state(subject)
-            graph = self._fresh_graph(program)
-            for call, wanted in enumerate(expected):
-                if differences := self._compare(wanted, graph, entry, arrays):
-                    shapes = ", ".join(str(list(array.shape)) for array in arrays)
-                    raise EncodeError(
-                        f"{subject} cannot be traced faithfully in {mode} mode. On random inputs {shapes}"
-                        f"{', in the second call' if call else ''}:{bullets(differences)}",
-                        hint=_STATE_HINT if call else _HINT,
-                    )
-            if (compared := compared + 1) == _SAMPLES_WANTED:
+    def check(self, program: Program) -> bool:
+        """Compare at two sizes, with 0 and 1 as integers and with more. False if the model never ran."""
+        specs = self.entry.inputs
+        narrow, wide = [2] * len(specs), integer_limits(specs, program, self.names.tensors)
+        compared, errors = 0, []
+        for attempt, shapes in enumerate(every := sample_shapes(specs)):
+            for limits in (narrow,) if wide == narrow else (narrow, wide):
+                arrays = draw(specs, shapes, limits, positive=attempt > 0)
+                if error := self._compare(program, arrays, gradients=not compared and limits is narrow):
+                    errors.append(error)
+                    break
+                compared += limits is narrow
+            if compared == min(2, len(every)):
                 break
         if not compared:
             self.doubts.append(
-                f"the {mode} graph of {subject} is unchecked: the model refuses random inputs ({refusal})"
+                f"the {self.mode} graph of {self.entry.subject} is unchecked: the model refuses random "
+                f"inputs ({in_brief(errors[-1])})"
             )
+        return compared > 0
 
-    def _fresh_model(self, entry: Entry, mode: str, program: Program) -> _Side:
+    def error_without_tracing(self) -> Exception | None:
+        """What the model raises by itself, if it does so on every sample."""
+        specs, errors = self.entry.inputs, []
+        for attempt, shapes in enumerate(sample_shapes(specs)):
+            try:
+                self._observe(self._fresh_model(()), draw(specs, shapes, [2] * len(specs), attempt > 0))
+                return None
+            except Exception as error:
+                errors.append(error)
+        return errors[-1]
+
+    def _compare(self, program: Program, arrays: list[np.ndarray], gradients: bool) -> Exception | None:
+        """Returns what the model raises, if anything: it may demand more than input_spec can state."""
+        # Paddle's RNN keeps nothing for a backward pass when it is told that there will be none.
+        gradients &= not any(s.operator == "rnn" and s.arguments["is_test"] for s in all_steps(program.body))
+        # Nor does a layer from jit.load in eval mode.
+        gradients &= self.mode == "train" or not any(map(tracing.is_from_jit_load, self.snapshot.layers))
+        model = self._fresh_model(program.updates)
+        try:
+            expected = [self._observe(model, arrays, gradients)]
+            if self.snapshot.has_new_state():  # it may matter from the second call on
+                expected.append(self._observe(model, arrays))
+        except Exception as error:
+            return error
+        self._note_python_state()
+        graph = self._fresh_graph(program)
+        actual = []
+        try:
+            for wanted in expected:
+                actual.append(self._observe(graph, arrays, wanted.gradients is not None))
+        except HubDescError as error:
+            raise self._unfaithful(arrays, len(actual), [in_brief(error).partition(": ")[2]]) from error
+        tolerance = outcomes.TOLERANCE
+        for call, pair in enumerate(zip(expected, actual, strict=True)):
+            if not call and any(outcomes.differences(*pair, tolerance)):
+                tolerance = self._tolerance(program, arrays, expected[0])
+            if found := list(outcomes.differences(*pair, tolerance)):
+                raise self._unfaithful(arrays, call, found)
+            if outcomes.lost_precision(*pair):
+                self.doubts.append(
+                    f"Paddle traced some Python numbers in {self.entry.method} with float32 precision"
+                )
+        return None
+
+    def _unfaithful(self, arrays: list[np.ndarray], call: int, found: list[str]) -> EncodeError:
+        shapes = ", ".join(str(list(array.shape)) for array in arrays)
+        if more := len(found[_MOST_DIFFERENCES:]):
+            found = [*found[:_MOST_DIFFERENCES], f"and {more} more"]
+        return EncodeError(
+            f"{self.entry.subject} cannot be traced faithfully in {self.mode} mode. On random inputs {shapes}"
+            f"{', in the second call' if call else ''}:{bullets(found)}{self._definition()}",
+            hint=_STATE_HINT if call else _HINT,
+        )
+
+    def _definition(self) -> str:
+        return defined_at(self.entry.target(self.model))
+
+    def _tolerance(self, program: Program, arrays: list[np.ndarray], expected: Outcome) -> float:
+        """A traced operator may round otherwise than the eager one, and some models magnify that."""
+        generator = np.random.default_rng(0)
+
+        def factors(shape: Sequence[int]) -> np.ndarray:
+            return np.asarray(1 + 2**-23 * generator.integers(-2, 3, shape), np.float32)
+
+        def disturb(name: str, result: Any) -> Any:
+            is_float = is_dense(result) and result.is_floating_point()
+            return result * paddle.to_tensor(factors(result.shape)).astype(result.dtype) if is_float else None
+
+        arrays = [array * factors(array.shape) if array.dtype.kind == "f" else array for array in arrays]
+        model = self._fresh_model(program.updates)
+        try:
+            with sublayers_watched(self.model, disturb):
+                return outcomes.tolerance_for(expected, self._observe(model, arrays))
+        except Exception:
+            return outcomes.TOLERANCE
+
+    def _fresh_model(self, updated: Sequence[str] | Mapping[str, int]) -> _Side:
         def run(inputs: list[Any]) -> list[Any]:
-            return [leaf for _, leaf in flatten_result(call_method(self.model, entry.method, inputs))]
+            with recompute_inlined():  # whose backward pass would add to the model's own gradients
+                return [leaf for _, leaf in split_result(self.entry.call(self.model, inputs))[0]]
 
         def tensors_now() -> dict[str, Any]:  # an assignment to a buffer replaces the tensor
             view = open_model(self.model)
             return {**view.parameters, **view.buffers}
 
         self.snapshot.restore()
-        updated = [self.names.tensors[name] for name in program.updates]
-        enter_mode(self.model, self.snapshot.layers, mode, keep_frozen=updated)
+        frozen = [self.names.tensors[name] for name in updated]
+        enter_mode(self.model, self.snapshot.layers, self.mode, keep_frozen=frozen)
         return _Side(run, self.names.tensors, tensors_now)
 
     def _fresh_graph(self, program: Program) -> _Side:
@@ -116,29 +177,20 @@ class Checker:
             tensors[name].stop_gradient = not (learns and original.is_leaf)
         return _Side(functools.partial(Replay(program), tensor=tensors.__getitem__), tensors, lambda: tensors)
 
-    def _compare(self, expected: _Outcome, graph: _Side, entry: Entry, arrays: list[np.ndarray]) -> list[str]:
-        try:
-            actual = self._observe(graph, entry, arrays, expected.gradients is not None)
-        except HubDescError as error:
-            return [error.problem]
-        differences = list(_differences(expected, actual))
-        if not differences and any(map(_lost_precision, expected.outputs, actual.outputs)):
-            self.doubts.append(f"Paddle traced some Python numbers in {entry.method} with float32 precision")
-        return differences
-
-    def _note_python_state(self, subject: str) -> None:
+    def _note_python_state(self) -> None:
+        subject = self.entry.subject
         if self.snapshot.python_generators_moved():
             raise EncodeError(
-                f"{subject} cannot be traced: it draws from Python's or NumPy's random generator, and a "
-                "graph would repeat one draw for ever",
+                f"{subject} cannot be traced in {self.mode} mode: it draws from Python's or NumPy's random "
+                f"generator, and a graph would repeat one draw for ever{self._definition()}",
                 hint="Draw with paddle.rand and its relatives.",
             )
         if changed := sorted(self.snapshot.changed_numbers()):
             self.doubts.append(f"{subject} changes {', '.join(changed)}, and its graph cannot: use a buffer")
 
-    def _observe(self, side: _Side, entry: Entry, arrays: list[np.ndarray], gradients: bool) -> _Outcome:
+    def _observe(self, side: _Side, arrays: list[np.ndarray], gradients: bool = False) -> Outcome:
         leaves = {}
-        for array, spec in zip(arrays, entry.inputs, strict=True):
+        for array, spec in zip(arrays, self.entry.inputs, strict=True):
             leaf = leaves[f"the input {spec.alias}"] = paddle.to_tensor(array).astype(spec.dtype)
             leaf.stop_gradient = not takes_gradient(spec)
         with paddle.set_grad_enabled(gradients):
@@ -150,33 +202,7 @@ class Checker:
             if self.snapshot.changed(original, now[name])
         }
         found = _gradients(outputs, {**leaves, **side.tensors}) if gradients else None
-        return _Outcome(list(map(_array, outputs)), written, found)
-
-
-def _samples(specs: tuple[TensorSpec, ...]) -> Iterator[list[np.ndarray]]:
-    generator = np.random.default_rng(0)
-    seen = []
-    for first, other in _SIZES:
-        shapes = [
-            tuple(size if size != -1 else other if axis else first for axis, size in enumerate(spec.shape))
-            for spec in specs
-        ]
-        if shapes not in seen:
-            seen.append(shapes)
-            yield [
-                _sample(shape, spec, generator, len(seen) > 1)
-                for shape, spec in zip(shapes, specs, strict=True)
-            ]
-
-
-def _sample(shape: tuple[int, ...], spec: TensorSpec, generator: np.random.Generator, positive: bool) -> Any:
-    if takes_gradient(spec):
-        return np.asarray(generator.uniform(0.05 if positive else -1, 1, shape), np.float32)
-    # 0 and 1 are valid ids, labels and masks. A vector may hold lengths, and a mask must leave something.
-    values = np.asarray(generator.integers(0 if len(shape) > 1 else 1, 2, shape))
-    if len(shape) > 1:
-        values[..., :1] = 1
-    return values
+        return Outcome(list(map(_array, outputs)), written, found)
 
 
 def _gradients(outputs: list[Any], sources: dict[str, Any]) -> dict[str, np.ndarray] | None:
@@ -206,59 +232,3 @@ def _array(value: Any) -> np.ndarray:
         return np.asarray(value)
     array: np.ndarray = value.numpy()
     return array.view(numpy_dtype("bfloat16")) if value.dtype == paddle.bfloat16 else array
-
-
-def _differences(expected: _Outcome, actual: _Outcome) -> Iterator[str]:
-    if len(expected.outputs) != len(actual.outputs):
-        yield f"the model returns {len(expected.outputs)} tensors and the graph {len(actual.outputs)}"
-        return
-    for i, (wanted, got) in enumerate(zip(expected.outputs, actual.outputs, strict=True)):
-        if difference := _difference(wanted, got):
-            yield f"output {i} {difference}"
-    for name in {**expected.written, **actual.written}:
-        if name not in expected.written or name not in actual.written:
-            yield f"only the {'model' if name in expected.written else 'graph'} updates {name}"
-        elif difference := _difference(expected.written[name], actual.written[name]):
-            yield f"the update of {name} {difference}"
-    if expected.gradients is not None and actual.gradients is None:
-        yield "only the model can be differentiated"
-    elif expected.gradients is not None and actual.gradients is not None:
-        # A gradient that should be zero is rounding noise, which need not match.
-        noise = 1e-4 * max(map(_largest, expected.gradients.values()), default=0)
-        for name in {**expected.gradients, **actual.gradients}:
-            wanted, got = (
-                _wide(side.get(name, np.zeros(()))) for side in (expected.gradients, actual.gradients)
-            )
-            with np.errstate(invalid="ignore"):
-                if _largest(wanted - got) > _GRADIENT_TOLERANCE * _largest(wanted) + noise:
-                    yield f"the gradient of {name} differs"
-
-
-def _difference(wanted: np.ndarray, got: np.ndarray) -> str | None:
-    if wanted.shape != got.shape:
-        return f"has shape {list(wanted.shape)} in the model and {list(got.shape)} in the graph"
-    if wanted.dtype != got.dtype and not (wanted.ndim == 0 and wanted.dtype.kind == got.dtype.kind == "i"):
-        return f"is {wanted.dtype} in the model and {got.dtype} in the graph"
-    if wanted.dtype.kind in "biu":
-        return None if np.array_equal(wanted, got) else "differs"
-    tolerance = _HALF_TOLERANCE if wanted.itemsize == 2 else _TOLERANCE
-    return None if _close(_wide(wanted), _wide(got), tolerance) else "differs"
-
-
-def _lost_precision(wanted: np.ndarray, got: np.ndarray) -> bool:
-    return wanted.dtype == np.float64 and not _close(wanted, got, 1e-11)
-
-
-def _close(wanted: np.ndarray, got: np.ndarray, tolerance: float) -> bool:
-    sizes = np.abs(wanted[np.isfinite(wanted) & (wanted != 0)])
-    typical = float(np.median(sizes)) if sizes.size else 1e-6  # not the largest, which may be a mask's -1e9
-    return bool(np.allclose(got, wanted, rtol=tolerance, atol=tolerance * typical, equal_nan=True))
-
-
-def _wide(array: np.ndarray) -> np.ndarray:
-    return array.astype(np.float32) if array.itemsize == 2 else array
-
-
-def _largest(array: np.ndarray) -> float:
-    sizes = np.abs(_wide(array))
-    return float(np.max(sizes, initial=0, where=np.isfinite(sizes)))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 import warnings
 from dataclasses import replace
 from typing import Any
@@ -9,18 +10,24 @@ from typing import Any
 import paddle
 
 from hubdesc.descriptor.graph import StoredGraph
-from hubdesc.descriptor.specs import ModuleDesc, Signature, VarSpec
+from hubdesc.descriptor.specs import ModuleDesc, VarSpec
 from hubdesc.errors import UnsupportedError, UsageError, warn
-from hubdesc.graphs.pir.check import Checker
-from hubdesc.graphs.pir.entries import Entry, read_input_spec
+from hubdesc.graphs.pir.attempts import Attempts
+from hubdesc.graphs.pir.entries import read_input_spec
+from hubdesc.graphs.pir.interrupts import Interrupts
 from hubdesc.graphs.pir.snapshot import Snapshot
-from hubdesc.graphs.pir.trace import TensorNames, enter_mode, trace
+from hubdesc.graphs.pir.trace import TensorNames
 from hubdesc.live import compat
+from hubdesc.live.compat.tracing import mixed_precision_off
 from hubdesc.live.models import open_model
 from hubdesc.live.stored_layer import StoredLayer
 from hubdesc.live.tensors import dtype_name
-from hubdesc.programs.pir.codec import read_programs, write_programs
-from hubdesc.programs.pir.program import MODES, Program, Programs
+from hubdesc.programs.pir.codec import write_programs
+from hubdesc.programs.pir.program import Programs
+
+_TRACING = (
+    threading.RLock()
+)  # a trace changes what the whole process shares: Paddle's classes and its program
 
 
 def export_graph(
@@ -30,6 +37,13 @@ def export_graph(
 
     The model, its gradients and the random generators are left as they were, on failure too.
     """
+    with _TRACING:
+        return _export(model, input_spec, desc)
+
+
+def _export(
+    model: Any, input_spec: object, desc: ModuleDesc
+) -> tuple[ModuleDesc, StoredGraph, dict[str, Any]]:
     if not isinstance(model, paddle.nn.Layer) or not paddle.in_dynamic_mode():
         raise UsageError("input_spec needs a paddle.nn.Layer, in Paddle's dynamic mode")
     if not paddle.get_flags("FLAGS_enable_pir_api")["FLAGS_enable_pir_api"]:
@@ -45,22 +59,23 @@ def export_graph(
     owned = {name: tensor for name, tensor in {**state, **view.buffers}.items() if name not in view.ties}
     names = TensorNames(owned, taken={name.partition(".")[0] for name in (*desc.params, *desc.variables)})
     snapshot = Snapshot(model)
-    checker = Checker(model, snapshot, names)
-    with compat.global_mode_kept(), paddle.enable_grad(), paddle.amp.auto_cast(enable=False):
+    signatures, programs = {}, {}
+    with Interrupts() as interrupts, compat.global_mode_kept(), paddle.enable_grad(), mixed_precision_off():
+        attempts = Attempts(model, snapshot, names, interrupts)
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")  # Paddle's, about runs that the user did not ask for
-                signatures, programs = _trace_entries(model, entries, snapshot, names)
-                graph = write_programs(programs)
-                programs = read_programs(graph)  # what is checked is what a reader will get
                 for entry in entries:
-                    for mode in MODES:
-                        checker.check(entry, mode, programs[entry.method][mode])
-                doubts = [*checker.doubts, *_unkept_modes(model, snapshot)]
+                    signatures[entry.method], programs[entry.method] = attempts.signature(entry)
+                doubts = [*attempts.doubts, *_unkept_modes(model, snapshot)]
         finally:
+            interrupts.postpone()
             snapshot.restore()
     for doubt in dict.fromkeys(doubts):
         warn(doubt)
+    graph = write_programs(
+        programs, internal_names={name: view.parameters[name].name for name in desc.params}
+    )
     further = _further_tensors(programs, names, view)
     variables = dict(desc.variables)
     for name, tensor in further.items():
@@ -72,22 +87,6 @@ def export_graph(
         graph,
         further,
     )
-
-
-def _trace_entries(
-    model: Any, entries: list[Entry], snapshot: Snapshot, names: TensorNames
-) -> tuple[dict[str, Signature], Programs]:
-    signatures: dict[str, Signature] = {}
-    programs: dict[str, dict[str, Program]] = {}
-    for entry in entries:
-        for mode in MODES:
-            snapshot.restore()
-            enter_mode(model, snapshot.layers, mode)
-            program, outputs = trace(model, entry, mode, names)
-            programs.setdefault(entry.method, {})[mode] = program
-            if mode == "eval":
-                signatures[entry.method] = Signature(inputs=entry.inputs, outputs=outputs)
-    return signatures, programs
 
 
 def _unkept_modes(model: Any, snapshot: Snapshot) -> list[str]:

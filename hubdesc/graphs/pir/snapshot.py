@@ -12,6 +12,7 @@ import numpy as np
 import paddle
 
 from hubdesc.live import compat
+from hubdesc.live.compat.tracing import LAYER_FLAGS
 from hubdesc.live.tensors import to_array
 
 _NUMBERS = (bool, int, float)
@@ -63,7 +64,7 @@ class Snapshot:
             for owner, before in self._attributes
             for name, old in before.items()
             if type(old) in _NUMBERS and type(new := vars(owner).get(name)) in _NUMBERS and new is not old
-            if new != old and name not in ("training", "_built")
+            if new != old and name not in LAYER_FLAGS
         }
 
     def has_new_state(self) -> bool:

@@ -2,17 +2,23 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Collection, Iterable
+from contextlib import nullcontext
+from dataclasses import replace
 from typing import Any
 
 import paddle
 
 from hubdesc.descriptor.specs import TensorSpec
-from hubdesc.errors import EncodeError, HubDescError
-from hubdesc.graphs.pir.entries import Entry, call_method, flatten_result
-from hubdesc.live.compat import tracing
+from hubdesc.errors import EncodeError, UnsupportedError
+from hubdesc.graphs.pir.entries import Entry, takes_gradient
+from hubdesc.graphs.pir.reading import RefusedOperatorsError, lower_traced
+from hubdesc.graphs.pir.refusals import called_at, defined_at, refusal
+from hubdesc.graphs.pir.results import alias_of, is_dense, results_copied, split_result
+from hubdesc.live.compat import operators, tracing
+from hubdesc.live.compat.rewriting import Rewriter, recompute_inlined
 from hubdesc.live.tensors import dtype_name
-from hubdesc.programs.pir.lower import lower_program
 from hubdesc.programs.pir.program import Program
 
 
@@ -21,32 +27,21 @@ class TensorNames:
 
     def __init__(self, owned: dict[str, Any], taken: Collection[str]) -> None:
         self.tensors = dict(owned)
-        self._taken = taken
         self._names = {id(tensor): name for name, tensor in reversed(owned.items())}
+        names = (f"_constant_{i}" for i in itertools.count())
+        self._unused = (name for name in names if name not in owned and name not in taken)
 
     def name_of(self, tensor: Any) -> str:
         if id(tensor) not in self._names:
-            candidates = (f"_constant_{i}" for i in range(len(self.tensors) + len(self._taken) + 1))
-            name = next(name for name in candidates if name not in self.tensors and name not in self._taken)
+            name = next(self._unused)
             self._names[id(tensor)], self.tensors[name] = name, tensor
         return self._names[id(tensor)]
-
-
-class _Caller(paddle.nn.Layer):
-    """Takes the place of the model in `to_static`, which would otherwise keep the model's own method."""
-
-    def __init__(self, model: Any, method: str) -> None:
-        super().__init__()
-        self.model, self.method = model, method
-
-    def forward(self, inputs: list[Any]) -> dict[str, Any]:
-        return {"result": call_method(self.model, self.method, inputs)}
 
 
 def enter_mode(model: Any, layers: Iterable[Any], mode: str, keep_frozen: Iterable[Any] = ()) -> None:
     """Switch as the user would, then unfreeze, so that only the model's own code cuts gradients."""
     for layer in layers:
-        _unwrap_static_methods(layer)
+        tracing.hide_static_methods(layer)
     kept = set(map(id, keep_frozen))
     frozen = [p for p in model.parameters() if can_learn(p) and p.stop_gradient and id(p) not in kept]
     model.train() if mode == "train" else model.eval()
@@ -60,61 +55,64 @@ def can_learn(tensor: Any) -> bool:
     return is_parameter or not tensor.stop_gradient
 
 
-def _unwrap_static_methods(layer: Any) -> None:
-    """A method under `to_static` has its own input_spec and cache, and may not trace at all."""
-    for owner in (layer, *type(layer).__mro__):
-        for name, method in list(vars(owner).items()):
-            if tracing.eager_method(method) and (eager := tracing.eager_method(getattr(layer, name))):
-                vars(layer)[name] = eager
+def trace(
+    model: Any, layers: list[Any], entry: Entry, mode: str, names: TensorNames, rewriter: Rewriter | None
+) -> tuple[Program, tuple[TensorSpec, ...]]:
+    """The program and its outputs. The model is in `mode` already, and is left for the caller to restore.
 
-
-def trace(model: Any, entry: Entry, mode: str, names: TensorNames) -> tuple[Program, tuple[TensorSpec, ...]]:
-    """The program and its outputs. The model is in `mode` already, and is left for the caller to restore."""
-    subject = f"{type(model).__name__}.{entry.method}"
-    specs = [
-        paddle.static.InputSpec(spec.shape, spec.dtype, f"input_{i}", stop_gradient=not takes_gradient(spec))
-        for i, spec in enumerate(entry.inputs)
-    ]
+    Only a `rewriter` keeps branches and loops on tensors.
+    """
+    recording, method = tracing.Recording(), entry.target(model)
     try:
-        traced = tracing.trace_to_pir(_Caller(model, entry.method), specs)
-    except (HubDescError, MemoryError):
+        with (
+            recording.active(layers),
+            rewriter.active() if rewriter else nullcontext(),
+            recompute_inlined(rewriter),
+            results_copied(model) as points,
+        ):
+            inputs = [
+                recording.new_input(
+                    spec.shape, operators.operator_dtype(spec.dtype), not takes_gradient(spec)
+                )
+                for spec in entry.inputs
+            ]
+            leaves, returns = split_result(entry.call(model, inputs, rewriter))
+            outputs = [recording.value_of(leaf) for _, leaf in leaves]
+    except (MemoryError, UnsupportedError):
         raise
     except Exception as error:
+        raise refusal(entry.subject, mode, method, error) from error
+    aliases = [alias_of(path) for path, _ in leaves]
+    if problem := _why_no_outputs(aliases, outputs):
         raise EncodeError(
-            f"{subject} cannot be traced in {mode} mode: {type(error).__name__}: {str(error).strip()}",
-            hint="A graph holds Paddle operators only: Python and NumPy see neither a tensor's values nor "
-            "its dynamic sizes. Without input_spec, the model is saved without a graph.",
-        ) from error
-    outputs = list(flatten_result(traced.result))
-    for i, (alias, value) in enumerate(outputs or [("", traced.result)]):
-        if isinstance(value, paddle.Tensor | paddle.pir.Value) and not _is_dense_value(value):
-            kind = "a tensor that no operator computes, or a list of varying length"
-        else:
-            kind = "" if _is_dense_value(value) else type(value).__name__
-        if kind:
-            raise EncodeError(
-                f"{subject} cannot be traced in {mode} mode: its output {alias or i} is {kind}",
-                hint="A signature returns tensors only. Save a method that leaves out the rest.",
-            )
-    # Paddle lists the tensors by names that depend on the process; their place in the program does not.
-    places = {
-        op.result(0).id: i for i, op in enumerate(traced.program.global_block().ops) if op.num_results()
+            f"{entry.subject} cannot be traced in {mode} mode: {problem}{defined_at(method)}",
+            hint="A signature returns tensors only. Save a method that leaves out the rest.",
+        )
+    sources = [(value, takes_gradient(spec)) for value, spec in zip(inputs, entry.inputs, strict=True)]
+    stored = {
+        names.name_of(tensor): (value, can_learn(tensor)) for tensor, value in recording.tensors.values()
     }
-    used = sorted(traced.tensors, key=lambda pair: -places[pair[1].id])
-    stored = {names.name_of(tensor): (value, can_learn(tensor)) for tensor, value in used}
-    inputs = [(value, takes_gradient(spec)) for value, spec in zip(traced.inputs, entry.inputs, strict=True)]
-    program = lower_program(traced.program, inputs, [value for _, value in outputs], stored)
-    return program, tuple(
+    try:
+        program = lower_traced(recording.program, sources, outputs, stored, points, recording.corrections)
+    except RefusedOperatorsError as error:
+        place = called_at(error.callstack) or defined_at(method)
+        raise UnsupportedError(
+            f"{entry.subject} cannot be traced in {mode} mode: {error.problem}{place}",
+            features=error.features,
+            hint=error.hint,
+        ) from None
+    specs = (
         TensorSpec(
             f"output_{i}", alias, tuple(max(size, -1) for size in value.shape), dtype_name(value.dtype)
         )
-        for i, (alias, value) in enumerate(outputs)
+        for i, (alias, value) in enumerate(zip(aliases, outputs, strict=True))
     )
+    return replace(program, takes=entry.takes, returns=returns), tuple(specs)
 
 
-def takes_gradient(spec: TensorSpec) -> bool:
-    return spec.dtype.startswith(("float", "bfloat", "complex"))
-
-
-def _is_dense_value(value: Any) -> bool:
-    return isinstance(value, paddle.pir.Value) and value.is_dense_tensor_type()
+def _why_no_outputs(aliases: list[str], outputs: list[Any]) -> str | None:
+    for i, (alias, value) in enumerate(zip(aliases, outputs, strict=True)):
+        if not is_dense(value):
+            kind = "a list of varying length" if isinstance(value, paddle.pir.Value) else type(value).__name__
+            return f"its output {alias or i} is {kind}"
+    return None if outputs else "it returns no tensor"

@@ -1,0 +1,102 @@
+"""Finds a program for each mode of a method. Of the ways to trace it, the check decides which is right."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from hubdesc.descriptor.specs import Signature, TensorSpec
+from hubdesc.errors import EncodeError, UnsupportedError
+from hubdesc.graphs.pir.check import Checker
+from hubdesc.graphs.pir.entries import Entry
+from hubdesc.graphs.pir.interrupts import Interrupts
+from hubdesc.graphs.pir.refusals import in_brief, raised_at
+from hubdesc.graphs.pir.snapshot import Snapshot
+from hubdesc.graphs.pir.trace import TensorNames, enter_mode, trace
+from hubdesc.live.compat.rewriting import Rewriter
+from hubdesc.live.compat.traced_values import EndlessIteration
+from hubdesc.programs.pir.codec import read_programs, write_programs
+from hubdesc.programs.pir.program import MODES, Block, Program
+
+_MOST_SPARED = 2
+
+
+@dataclass
+class Attempts:
+    model: Any
+    snapshot: Snapshot
+    names: TensorNames
+    interrupts: Interrupts
+    doubts: list[str] = field(default_factory=list)
+
+    def signature(self, entry: Entry) -> tuple[Signature, dict[str, Program]]:
+        try:
+            evaluating, outputs, checked = self._program(entry, "eval")
+        except EncodeError as error:
+            if (own := self._models_error(entry, "eval")) is None or in_brief(own) not in error.problem:
+                raise
+            raise EncodeError(
+                f"{entry.subject} fails on the inputs of input_spec, traced or not: {in_brief(own)}"
+                + raised_at(own),
+                hint="Check their number, shapes and dtypes.",
+            ) from own
+        try:
+            training = self._program(entry, "train")[0]
+        except (EncodeError, UnsupportedError):
+            if not checked or (own := self._models_error(entry, "train")) is None:
+                raise
+            training = self._without_training(entry, own)
+        return Signature(inputs=entry.inputs, outputs=outputs), {"eval": evaluating, "train": training}
+
+    def _program(self, entry: Entry, mode: str) -> tuple[Program, tuple[TensorSpec, ...], bool]:
+        """The program, its outputs, and whether it could be compared with the model."""
+        errors: list[EncodeError] = []
+        rewriter: Rewriter | None = Rewriter()
+        while True:
+            try:
+                return self._attempt(entry, mode, rewriter)
+            except EncodeError as error:
+                errors.append(error)
+            except UnsupportedError:
+                if not errors:
+                    raise
+                break
+            cause = errors[-1].__cause__
+            if rewriter is None or isinstance(cause, EndlessIteration):
+                break
+            # The rewriting may be at fault: spare the function that failed, and at last all of them.
+            suspect = rewriter.suspect(cause) if len(errors) <= _MOST_SPARED else None
+            rewriter = Rewriter({*rewriter.spared, suspect}) if suspect else None
+        raise errors[0]
+
+    def _attempt(
+        self, entry: Entry, mode: str, rewriter: Rewriter | None
+    ) -> tuple[Program, tuple[TensorSpec, ...], bool]:
+        self.interrupts.check()
+        self.snapshot.restore()
+        enter_mode(self.model, self.snapshot.layers, mode)
+        program, outputs = trace(self.model, self.snapshot.layers, entry, mode, self.names, rewriter)
+        self.interrupts.check()
+        checker = Checker(self.model, entry, mode, self.snapshot, self.names)
+        stored = write_programs({entry.method: dict.fromkeys(MODES, program)})
+        checked = checker.check(read_programs(stored)[entry.method][mode])  # as a reader will get it
+        self.doubts += checker.doubts
+        return program, outputs, checked
+
+    def _models_error(self, entry: Entry, mode: str) -> Exception | None:
+        self.interrupts.check()
+        return Checker(self.model, entry, mode, self.snapshot, self.names).error_without_tracing()
+
+    def _without_training(self, entry: Entry, error: Exception) -> Program:
+        """A detector, say, needs labels in train mode. What runs before it raises can still be cut out."""
+        self.doubts.append(
+            f"{entry.subject} does not run in train mode on the inputs of input_spec, so neither will the "
+            f"loaded layer ({in_brief(error)})"
+        )
+        try:
+            program = self._program(replace(entry, until_error=True), "train")[0]
+        except (EncodeError, UnsupportedError):
+            program = Program(Block(tuple(range(len(entry.inputs))), (), ()), {}, {})
+        reason = f"{type(error).__name__}: {error}" if isinstance(error, KeyError) else type(error).__name__
+        body = replace(program.body, outputs=())
+        return replace(program, body=body, takes=entry.takes, returns=None, refusal=reason)

@@ -1,0 +1,98 @@
+"""Random inputs for the check of a traced program."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from hubdesc.descriptor.specs import TensorSpec
+from hubdesc.graphs.pir.entries import takes_gradient
+from hubdesc.programs.pir.program import Program, Slot, all_steps, slots_in
+
+# For a dynamic first axis, and for other dynamic axes. The later ones serve models that refuse the earlier.
+_SIZES = ((2, 5), (3, 8), (2, 32), (3, 64), (2, 2), (1, 1), (2, 224))
+_LARGE = 2**40
+
+# Operators that take any integer without harm: these keep its value, compute with it, or reduce it to a flag.
+_KEEPING = frozenset(
+    {"assign", "cast", "concat", "detach", "flatten", "reshape", "slice", "squeeze", "stack", "transpose"}
+    | {"unsqueeze"}
+)
+_COMPUTING = frozenset(
+    {"abs", "add", "bitwise_and", "bitwise_or", "bitwise_xor", "clip", "cumsum", "floor_divide", "max"}
+    | {"maximum", "min", "minimum", "multiply", "remainder", "scale", "subtract", "sum", "where"}
+)
+_ENDING = frozenset(
+    {"equal", "greater_equal", "greater_than", "less_equal", "less_than", "not_equal"}
+    | {"full_batch_size_like", "full_like", "shape", "shape64"}
+)
+_OPERANDS = ("x", "y", "input")  # any other argument may be a size or an axis
+
+
+def sample_shapes(specs: Sequence[TensorSpec]) -> list[list[tuple[int, ...]]]:
+    shapes = (
+        tuple(
+            tuple(size if size != -1 else other if axis else first for axis, size in enumerate(spec.shape))
+            for spec in specs
+        )
+        for first, other in _SIZES
+    )
+    return list(map(list, dict.fromkeys(shapes)))
+
+
+def draw(
+    specs: Sequence[TensorSpec], shapes: Sequence[tuple[int, ...]], limits: Sequence[int], positive: bool
+) -> list[np.ndarray]:
+    """Each integer is below its input's limit. The same arguments give the same arrays."""
+    generator = np.random.default_rng(0)
+    arrays = []
+    for spec, shape, limit in zip(specs, shapes, limits, strict=True):
+        if takes_gradient(spec):
+            arrays.append(np.asarray(generator.uniform(0.05 if positive else -1, 1, shape), np.float32))
+        elif limit > 2:
+            small = generator.integers(0, min(limit, 100), shape)
+            large = generator.integers(limit // 2, limit, shape)
+            arrays.append(np.where(np.arange(np.size(small)).reshape(shape) % 2, small, large))
+        else:
+            # 0 and 1 are valid ids, labels and masks. A vector may hold lengths; a mask must leave some.
+            arrays.append(np.asarray(generator.integers(0 if len(shape) > 1 else 1, 2, shape)))
+            if len(shape) > 1:
+                arrays[-1][..., :1] = 1
+    return arrays
+
+
+def integer_limits(specs: Sequence[TensorSpec], program: Program, tensors: Mapping[str, Any]) -> list[int]:
+    """How large each input's integers may be drawn. As an index or a size, one could crash Paddle."""
+    rows = {slot: tensors[name].shape[0] for name, slot in program.tensors.items() if tensors[name].shape}
+    return [
+        min(_LARGE, int(np.iinfo(spec.dtype).max), *_limits(program, slot, rows))
+        if "int" in spec.dtype and "mask" not in f"{spec.name} {spec.alias}".lower()
+        else 2
+        for spec, slot in zip(specs, program.body.inputs, strict=True)
+    ]
+
+
+def _limits(program: Program, source: int, rows: Mapping[int, int]) -> Iterator[int]:
+    """A limit for each step that cannot take every integer from `source`."""
+    kept, computed, floats = {source}, set[int](), set[int]()
+    for step in all_steps(program.body):
+        read = set(slots_in(step.arguments.values()))
+        dtype = str(step.arguments.get("dtype")) if step.operator == "cast" else ""
+        if step.blocks or (read & floats and "int" in dtype):
+            yield 2
+        if read & floats:
+            floats.update(step.results)
+        integers = (read & kept) | (read & computed)
+        if not integers or step.operator in _ENDING or dtype == "bool":
+            continue
+        others = slots_in(argument for name, argument in step.arguments.items() if name not in _OPERANDS)
+        if step.operator == "embedding" and isinstance(table := step.arguments["weight"], Slot):
+            yield rows.get(table.index, 2) if integers <= kept else 2
+        elif integers.intersection(others) or step.operator not in _KEEPING | _COMPUTING:
+            yield 2
+        elif dtype and "int" not in dtype:
+            floats.update(step.results)
+        else:
+            (kept if step.operator in _KEEPING and integers <= kept else computed).update(step.results)

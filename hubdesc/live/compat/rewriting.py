@@ -1,0 +1,123 @@
+"""Paddle's rewriting of Python source, which turns branches and loops on tensors into operators."""
+
+from __future__ import annotations
+
+import dis
+import inspect
+import sys
+import threading
+import traceback
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
+from types import CodeType
+from typing import Any
+
+import paddle
+from paddle.distributed.auto_parallel import interface
+from paddle.jit import dy2static
+from paddle.jit.dy2static import convert_call_func
+from paddle.jit.dy2static.convert_operators import convert_assert, convert_ifelse
+from paddle.jit.dy2static.program_translator import convert_to_static
+from paddle.jit.dy2static.utils import is_paddle_func
+
+from hubdesc.live.compat.patching import patched
+from hubdesc.live.compat.traced_operators import local_response_norm
+from hubdesc.live.compat.traced_values import is_value, sizes_of
+
+_RECOMPUTE_OPTIONS = ("preserve_rng_state", "use_reentrant", "offload_indices")
+_OWNER = "__class__"
+
+
+class Rewriter:
+    """Rewrites a function or layer, and in turn whatever it calls, except the functions that are `spared`."""
+
+    def __init__(self, spared: Collection[CodeType] = ()) -> None:
+        self.spared = frozenset(spared)
+        self._sources: dict[str, CodeType] = {}  # by the file of the rewritten copy
+
+    def __call__(self, function: Any) -> Any:
+        if function is paddle.nn.functional.norm.local_response_norm:
+            return local_response_norm
+        if function is print or _is_never_rewritten(function):
+            return function
+        return convert_call_func.convert_call(function)
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        # Rewritten code looks these up at each use.
+        helpers = {"Call": self, "IfElse": _branch, "Shape": sizes_of, "WrapSuper": _super}
+        with patched(dy2static, helpers), patched(convert_call_func, {"convert_to_static": self._rewrite}):
+            yield
+
+    def suspect(self, error: BaseException | None) -> CodeType | None:
+        """The innermost function whose rewritten copy `error` passed through."""
+        frames = traceback.walk_tb(error.__traceback__ if error else None)
+        files = [frame.f_code.co_filename for frame, _ in frames]
+        return next((self._sources[file] for file in reversed(files) if file in self._sources), None)
+
+    def _rewrite(self, method: Any) -> Any:
+        function = getattr(method, "__func__", method)
+        source = inspect.unwrap(function)
+        if not inspect.isfunction(source):
+            return convert_to_static(method)
+        try:
+            copy = function if source.__code__ in self.spared else convert_to_static(method)
+        except Exception:  # it has no source, or syntax that Paddle does not know
+            return function
+        if copy is not function and inspect.isfunction(inner := inspect.unwrap(copy)):
+            self._sources[inner.__code__.co_filename] = source.__code__
+            if _OWNER in source.__code__.co_freevars:
+                inner.__globals__[_OWNER] = inspect.getclosurevars(source).nonlocals[_OWNER]
+        return copy
+
+
+def _is_never_rewritten(function: Any) -> bool:
+    """Paddle takes milliseconds to find this out for its own layers and functions, at every call."""
+    if isinstance(function, paddle.nn.Layer):
+        function = function.forward
+    module = str(getattr(function, "__module__", ""))
+    return module.startswith("hubdesc.") or (module.startswith("paddle.") and is_paddle_func(function))
+
+
+def _super(function: Any) -> Any:
+    """Paddle rewrites `super()` to start at the object's class, which in a subclass recurses for ever."""
+    owner = sys._getframe(1).f_globals.get(_OWNER)
+    if function is not super:
+        return lambda cls, instance: function()
+    return lambda cls, instance: super(owner or cls, instance)
+
+
+def _branch(
+    condition: Any, then: Callable[[], Any], otherwise: Callable[[], Any], *rest: Any, **named: Any
+) -> Any:
+    """`if wrong: raise ...` on a tensor or a dynamic size is an assert statement. Paddle would just raise."""
+    if is_value(condition) and _always_raises(then) != _always_raises(otherwise):
+        holds = _always_raises(otherwise)
+        convert_assert(condition if holds else paddle.logical_not(condition.astype("bool")))
+        condition = holds
+    return convert_ifelse(condition, then, otherwise, *rest, **named)
+
+
+def _always_raises(branch: Callable[[], Any]) -> bool:
+    return not any(instruction.opname.startswith("RETURN") for instruction in dis.get_instructions(branch))
+
+
+@contextmanager
+def recompute_inlined(prepare: Callable[[Any], Any] | None = None) -> Iterator[None]:
+    """In this thread, `recompute(function, x)` is `function(x)`, eager or traced. It only saves memory."""
+    module = sys.modules["paddle.distributed.fleet.recompute.recompute"]
+    thread, in_dynamic_mode, original = threading.get_ident(), module.in_dynamic_mode, interface.recompute
+
+    def inlined(function: Any) -> Any:
+        def call(*arguments: Any, **named: Any) -> Any:
+            named = {name: item for name, item in named.items() if name not in _RECOMPUTE_OPTIONS}
+            return (prepare(function) if prepare else function)(*arguments, **named)
+
+        return call if threading.get_ident() == thread else original(function)
+
+    # Outside dynamic mode, Paddle's function hands over to the one in `interface`.
+    with (
+        patched(module, {"in_dynamic_mode": lambda: threading.get_ident() != thread and in_dynamic_mode()}),
+        patched(interface, {"recompute": inlined}),
+    ):
+        yield

@@ -75,10 +75,14 @@ class _Reader:
             marked = op.operand_source(0)
             self.value(marked).shape = tuple(marked.shape) if marked.is_dense_tensor_type() else None
             return Operation(POINT, operands[:1], {"name": self._points[key]})
+        try:
+            name, attributes = op.name(), op.attrs()
+        except NotImplementedError:  # Paddle cannot hand this attribute to Python
+            name, attributes = f"{op.name()} with a complex constant", {}
         return Operation(
-            op.name(),
+            name,
             operands,
-            {name: self._plain(item) for name, item in op.attrs().items()},
+            {name: self._plain(item) for name, item in attributes.items()},
             list(map(self.value, results)),
             list(map(self.region, op.blocks())),
             {name: self._plain(item) for name, item in self._corrections.get(key, {}).items()},

@@ -57,6 +57,8 @@ def _with_points(region: Region, inputs: Sequence[Value]) -> Iterator[Operation]
     """Names each result that is computed from an input: conv2d_3, and topk_0:1 for a further result."""
     computed, counts = set(inputs), Counter[str]()
     for op in region.operations:
+        if op.name == "pd_op.sync_batch_norm_":  # the same on one device, and it has no kernel for a CPU
+            op = replace(op, name="pd_op.batch_norm_")
         yield op
         operator = forms.stored_name(op)
         if operator in ("shape", "shape64", "fetch") or (computed.isdisjoint(op.operands) and not op.regions):

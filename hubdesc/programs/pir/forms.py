@@ -18,6 +18,7 @@ _RENAMED = {
     "builtin.slice": "slice_array_dense",
     "builtin.split": "unpack",
     "pd_op.assign_out_": "assign",
+    "pd_op.memcpy": "assign",  # a graph runs on one device
     "pd_op.share_data": "detach",
     "pd_op.share_data_": "detach",
 }

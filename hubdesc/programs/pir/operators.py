@@ -72,7 +72,8 @@ OPERATORS = MappingProxyType({**SET_1, **_read(set_2.WIDENED_OPERATORS, set_2.TE
 WITH_EFFECTS = frozenset(
     {"assert", "batch_norm", "bernoulli", "binomial", "dropout", "exponential_", "gaussian", "gumbel_softmax"}
     | {"multinomial", "poisson", "randint", "randperm", "rnn", "rrelu", "truncated_gaussian_random"}
-    | {"uniform"}
+    | {"uniform", "dirichlet", "gaussian_inplace", "standard_gamma", "uniform_inplace"}
+    | {"uniform_random_batch_size_like"}
 )
 
 

@@ -1,0 +1,103 @@
+"""Each operator still gives the result that it gave when its set was released."""
+
+import functools
+import json
+
+import numpy as np
+import paddle
+import pytest
+
+import hubdesc
+from hubdesc.graphs.pir import adapter
+from hubdesc.graphs.pir.stand_ins import STAND_INS
+from hubdesc.programs.pir.codec import read_programs
+from hubdesc.programs.pir.operators import OPERATORS, SET_1, is_in_set_1
+from hubdesc.programs.pir.program import all_steps, operators_used
+from tests.examples import FORMAT_1
+from tests.graphs.pir.operator_sets.running import as_rows, run
+
+SAMPLES = {1: FORMAT_1 / "operators", 2: FORMAT_1.parent / "operator-set-2"}
+RESULTS = {n: json.loads((folder / "results.json").read_text("utf-8")) for n, folder in SAMPLES.items()}
+# The sign of a vector in these factorizations is the linear algebra library's choice.
+UP_TO_SIGN = ("eig", "eigh", "qr", "svd")
+
+
+def _softmax(x):
+    return np.exp(x) / np.exp(x).sum(-1, keepdims=True)
+
+
+def _depthwise(image, weight, bias):
+    padded = np.pad(image[0], [(0, 0), (1, 1), (0, 0)])
+    windows = np.lib.stride_tricks.sliding_window_view(padded, (2, 3), axis=(1, 2))[:, ::2, :, :, ::2]
+    return [np.einsum("chwij,cij->chw", windows, weight[:, 0])[None] + bias[:, None, None]]
+
+
+# Release 1 could run these only on a GPU, so its sample has no result for them.
+BY_DEFINITION = {
+    "depthwise_conv2d_bias": _depthwise,
+    "fused_softmax_mask_upper_triangle": lambda x: [_softmax(np.where(np.tri(3), x, -np.inf))],
+    "max_with_index": lambda x: [x.max(1, keepdims=True), x.argmax(1, keepdims=True)],
+    "min_with_index": lambda x: [x.min(1, keepdims=True), x.argmin(1, keepdims=True)],
+    "rms_norm": lambda x, scale: [x / np.sqrt((x * x).mean(1, keepdims=True) + 1e-3) * scale],
+}
+
+
+@functools.cache
+def sample(number):
+    with np.load(SAMPLES[number] / "inputs.npz") as inputs:
+        return hubdesc.load(SAMPLES[number] / "module").to_layer(), dict(inputs)
+
+
+def assert_gives_its_result(layer, number, name):
+    signature = layer.origin.signatures[name]
+    arrays = run(layer, name, signature.inputs, sample(number)[1])
+    assert [(a.shape, a.dtype.name) for a in arrays] == [(s.shape, s.dtype) for s in signature.outputs]
+    for got, wanted in zip(as_rows(arrays), RESULTS[number][name], strict=True):
+        pair = np.abs([got, wanted]) if name in UP_TO_SIGN else (got, wanted)
+        np.testing.assert_allclose(*pair, rtol=1e-5, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("number", "name"), [(n, name) for n, results in RESULTS.items() for name in results]
+)
+def test_an_operator_gives_its_stored_result(number, name):
+    if paddle.__version__.startswith("3.0.") and name.startswith(("round", "matrix_rank")):
+        pytest.skip("Paddle 3.0 rounds ties away from zero, and gives ranks as int32")
+    assert_gives_its_result(sample(number)[0], number, name)
+
+
+@pytest.mark.parametrize("name", BY_DEFINITION)
+def test_an_operator_that_needed_a_gpu(name):
+    layer, inputs = sample(1)
+    specs = layer.origin.signatures[name].inputs
+    expected = BY_DEFINITION[name](*(inputs[spec.name] for spec in specs))
+    for got, wanted in zip(run(layer, name, specs, inputs), expected, strict=True):
+        assert got.shape == wanted.shape
+        np.testing.assert_allclose(got, wanted, rtol=1e-5, atol=1e-6)
+
+
+def test_no_operator_lacks_a_result():
+    first, second = (read_programs(sample(number)[0].origin_graph) for number in SAMPLES)
+    assert first.keys() == {*RESULTS[1], *BY_DEFINITION}
+    assert second.keys() == RESULTS[2].keys()
+    assert operators_used(first) == SET_1.keys()
+    assert len(SET_1) == 337
+    added = {
+        s.operator for modes in second.values() for s in all_steps(modes["eval"].body) if not is_in_set_1(s)
+    }
+    assert added == {name for name, operator in OPERATORS.items() if operator != SET_1.get(name)}
+
+
+def test_the_stand_ins_for_an_older_paddle_give_the_same_results(monkeypatch):
+    installed = adapter.operator_function
+    monkeypatch.setattr(
+        adapter, "operator_function", lambda name: None if name in STAND_INS else installed(name)
+    )
+    adapter.function_for.cache_clear()
+    try:
+        layers = {number: hubdesc.load(folder / "module").to_layer() for number, folder in SAMPLES.items()}
+    finally:
+        adapter.function_for.cache_clear()
+    for number, layer in layers.items():
+        for name in STAND_INS.keys() & RESULTS[number].keys():
+            assert_gives_its_result(layer, number, name)

@@ -69,8 +69,7 @@ def plan_state(contents: Contents, state: Any, registry: Registry | None) -> Cal
                 warn(f"{path} differs from the saved one, and will not go on as that did:{bullets(changed)}")
             continue
         new, old = with_tensors(value, arrays, _builder(registry, path)), _state_of(entry, path)
-        if isinstance(entry, paddle.nn.Layer):
-            _require_same_tensors(new, old, path)
+        _require_same_layers(new, old, path, isinstance(entry, paddle.nn.Layer))
         changes.append(_Change(path, setter_of(entry), new, copied(old)))
 
     def fill() -> None:
@@ -130,21 +129,30 @@ def copied(state: Any) -> Any:
     )
 
 
-def _require_same_tensors(stored: Mapping[str, Any], own: Mapping[str, Any], path: str) -> None:
-    """A Layer's setter skips what does not fit, and only warns."""
-
-    def layout(state: Mapping[str, Any], key: str) -> str:
-        if not isinstance(value := state.get(key), paddle.Tensor):
-            return "a value" if key in state else "nothing"
-        return f"{dtype_name(value.dtype)}{list(value.shape)}"
-
-    layouts = {key: (layout(stored, key), layout(own, key)) for key in {**stored, **own}}
-    if problems := {
-        key: f"{has} stored, {needs} here" for key, (has, needs) in layouts.items() if has != needs
-    }:
+def _require_same_layers(stored: Any, own: Any, path: str, is_layer: bool = False) -> None:
+    """A Layer's setter skips what does not fit, and only warns. Other tensors may well change their size."""
+    if not isinstance(stored, Mapping) or not isinstance(own, Mapping):
+        return
+    has_parameters = any(isinstance(v, paddle.Tensor) and hasattr(v, "trainable") for v in own.values())
+    if not is_layer and not has_parameters:
+        for key, value in own.items():
+            _require_same_layers(stored.get(key), value, f"{path}[{key!r}]")
+        return
+    layouts = {key: (_layout(stored, key), _layout(own, key)) for key in {**stored, **own}}
+    problems = {
+        str(key): f"{has} stored, {needs} here" for key, (has, needs) in layouts.items() if has != needs
+    }
+    if problems:
         raise MismatchError(
             "the stored state does not fit:" + bullets(problems), path=path, mismatched=problems
         )
+
+
+def _layout(state: Mapping[Any, Any], key: Any) -> str:
+    value: Any = state.get(key)
+    return (
+        f"{dtype_name(value.dtype)}{list(value.shape)}" if isinstance(value, paddle.Tensor) else "no tensor"
+    )
 
 
 def _apply(changes: list[_Change]) -> None:

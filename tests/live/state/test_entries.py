@@ -140,7 +140,8 @@ def test_a_setter_that_raises_leaves_everything_as_it_was(saved):
         ({}, "'ema': stored, but not passed"),
         ({"ema": nn.Linear(2, 2), "more": Box()}, "'more': passed, but not stored"),
         ({"ema": nn.Linear(2, 3)}, r"weight: float32\[2, 2\] stored, float32\[2, 3\] here"),
-        ({"ema": nn.Linear(2, 2, bias_attr=False)}, "bias: .* stored, nothing here"),
+        ({"ema": nn.Linear(2, 2, bias_attr=False)}, "bias: .* stored, no tensor here"),
+        ({"ema": Box(**nn.Linear(3, 2).state_dict())}, r"weight: .* float32\[3, 2\] here"),
         ({"ema": lr.StepDecay(0.1, 2)}, "this is a StepDecay"),
     ],
 )

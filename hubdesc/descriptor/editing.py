@@ -56,11 +56,7 @@ def is_frozen(desc: ModuleDesc, name: str) -> bool:
 def edit(
     desc: ModuleDesc, /, *patterns: Pattern, exclude: Pattern | None = None, **settings: Any
 ) -> ModuleDesc:
-    """A copy with these attributes on the parameters that match any pattern; with no pattern, on all.
-
-    It takes the patterns and attributes of `select(...).set`. A norm's statistics are told by their
-    names: they are never made trainable, and `use_global_stats` goes to them alone.
-    """
+    """`ModuleDesc.edit`. Statistics, told by their names, alone take a hold and are never made trainable."""
     values = _checked(settings)
     chosen = set(match_names(desc.params, patterns, exclude=exclude, ties=desc.ties))
     moving = {desc.ties.get(name, name) for name in statistics(desc.params)}

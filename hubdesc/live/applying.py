@@ -14,13 +14,9 @@ from hubdesc.live import compat, norms
 from hubdesc.live.attributes import check_kind, set_attributes
 from hubdesc.live.fitting import Fit
 from hubdesc.live.interrupts import uninterrupted
-from hubdesc.live.models import GraphFlags, ModelView, open_model
+from hubdesc.live.models import GraphFlags, ModelView
 from hubdesc.values.objects import build_objects, refuse_unknown
 from hubdesc.values.registry import Registry
-
-
-def apply(desc: ModuleDesc, model: Any, *, strict: bool = True, registry: Registry | None = None) -> Report:
-    return apply_to_view(desc, open_model(model), strict, registry)
 
 
 def apply_to_view(desc: ModuleDesc, view: ModelView, strict: bool, registry: Registry | None) -> Report:

@@ -11,16 +11,11 @@ from hubdesc.descriptor.specs import ModuleDesc, ParamSpec, VarSpec
 from hubdesc.errors import EncodeError, UsageError
 from hubdesc.live import norms
 from hubdesc.live.compat import Tensor
-from hubdesc.live.models import ModelView, open_model
+from hubdesc.live.models import ModelView
 from hubdesc.live.stored_layer import StoredLayer
 from hubdesc.live.tensors import dtype_name
 from hubdesc.values.objects import to_inert
 from hubdesc.values.registry import Registry
-
-
-def describe(model: Any, *, registry: Registry | None = None) -> ModuleDesc:
-    """The descriptor of a Layer, a PIR Program or an old-IR Program."""
-    return describe_view(open_model(model), registry)
 
 
 def describe_view(view: ModelView, registry: Registry | None) -> ModuleDesc:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from typing import TypeVar
 
 from hubdesc.descriptor.adaptation import Adaptation, Rename, renamed
@@ -38,7 +38,7 @@ class Naming:
 
         targets = renamed(self._stored, self._lenient(adaptation.rename))
         if view.additions.other_names:
-            targets = _under_slot_names(targets, view.additions.other_names)
+            targets = _under_slot_names(targets, view.additions.other_names, desc.ties)
         if adaptation.layout == "torch":
             targets = self._from_torch(targets)
         if adaptation.match == "internal":
@@ -161,14 +161,19 @@ def _with_aliases(specs: Mapping[str, S], ties: Mapping[str, str]) -> dict[str, 
     return dict(specs.items()) | {alias: specs[first] for alias, first in ties.items() if first in specs}
 
 
-def _under_slot_names(targets: Mapping[str, str], other_names: Mapping[str, str]) -> dict[str, str]:
+def _under_slot_names(
+    targets: Mapping[str, str], other_names: Mapping[str, str], ties: Mapping[str, str]
+) -> dict[str, str]:
     """A file of the model's own `state_dict()` has the names that its override gave."""
-    taken: Collection[str] = set(targets.values())
-    slots = {slot: name for name, slot in other_names.items() if name in taken and slot not in taken}
-    chosen = {name: slot for slot, name in slots.items()}
-    return {
-        old: chosen.get(new, new) for old, new in targets.items() if new in chosen or new not in other_names
-    }
+    holders = {new: old for old, new in targets.items()}
+    result = {}
+    for old, new in targets.items():
+        holder = holders.setdefault(other_names[new], old) if new in other_names else old
+        if holder == old:
+            result[old] = other_names.get(new, new)
+        elif ties.get(holder, holder) != ties.get(old, old):  # else the same values twice
+            result[old] = new
+    return result
 
 
 def _renamed_ties(ties: Mapping[str, str], sources: Mapping[str, str]) -> dict[str, str]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import math
-import sys
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -34,15 +33,7 @@ from hubdesc.values.registry import Registry
 _SHOWN = 3
 
 
-def restore(*arguments: Any, **options: Any) -> Report:
-    if len(arguments) == 2:
-        return _restore(*arguments, **options)
-    contents = sys._getframe(1).f_locals["self"]._contents
-    del options["plan_optimizer"]
-    return _restore(contents, arguments[2], state=None, adaptation=Adaptation(), **options)
-
-
-def _restore(
+def restore(
     contents: Contents,
     model: Any,
     *,

@@ -30,15 +30,10 @@ def new_model() -> paddle.nn.Layer:
 def load_imagenet_weights(model: paddle.nn.Layer) -> None:
     """All but the head, from timm's ResNet-18. Needs `pip install huggingface_hub`."""
     from huggingface_hub import hf_hub_download
-    from safetensors.numpy import load_file
 
     logging.disable(logging.INFO)  # Paddle turns on every library's request log
-    weights = load_file(hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors"))
-    for name, tensor in model.state_dict().items():
-        if not name.startswith("fc."):
-            tensor.set_value(
-                weights[name.replace("._mean", ".running_mean").replace("._variance", ".running_var")]
-            )
+    weights = hubdesc.load(hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors"))
+    weights.restore(model, layout="torch", exclude="fc")
 
 
 def prepare(model: paddle.nn.Layer) -> None:

@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import operator
-import os
-import threading
 import weakref
 from collections.abc import Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any, Literal, SupportsFloat
 
 from hubdesc.api.module import Module
@@ -19,10 +17,9 @@ from hubdesc.store.locations import Location, Place, StorageOptions
 from hubdesc.values.registry import Registry
 
 if TYPE_CHECKING:
-    from hubdesc.api.hints import Model, Optimizers, State
-    from hubdesc.formats.native.runs import Run
+    from paddle.callbacks import Callback
 
-_THREAD = "hubdesc-checkpoints"
+    from hubdesc.api.hints import Model, Optimizers, State
 
 
 class Checkpoints:
@@ -45,6 +42,7 @@ class Checkpoints:
         registry: Registry | None = None,
         storage_options: StorageOptions = None,
     ) -> None:
+        from hubdesc.api.background import Background
         from hubdesc.formats.native.runs import Run
         from hubdesc.live.models import open_model
 
@@ -58,7 +56,7 @@ class Checkpoints:
         self._parts: dict[str, Any] = {"optimizer": optimizer, "state": self._state, "registry": registry}
         self._run = Run(Place.of(path, storage_options), ReadOptions(registry), keep, best)
         self._is_another_runs = bool(self._run.metrics or self._run.damaged)
-        self._writer = _Writer(self._run)
+        self._writer = Background(on_close=self._run.close)
         self._close = weakref.finalize(self, self._writer.close)
 
     def resume(self) -> int:
@@ -86,7 +84,9 @@ class Checkpoints:
         draft = capture(self._model, **self._parts)
         extra_info = {**draft.desc.extra_info, "step": step, "metric": number}
         draft = dataclasses.replace(draft, desc=dataclasses.replace(draft.desc, extra_info=extra_info))
-        self._writer.start(step, number, self._run.increments.snapshot(draft))
+        self._writer.start(
+            functools.partial(self._run.write, step, number, self._run.increments.snapshot(draft))
+        )
 
     def wait(self) -> None:
         """Return once the last step is durable, or raise what kept it from that."""
@@ -112,6 +112,15 @@ class Checkpoints:
             )
         return Module(self._run.read(step))
 
+    def callback(self, *, every: int | None = None, monitor: str = "loss") -> Callback:
+        """A callback that makes `paddle.Model.fit` resume this run, and save it after each epoch.
+
+        It also saves once in `every` batches. The evaluation's result named `monitor` is an epoch's metric.
+        """
+        from hubdesc.api.callback import FitCallback
+
+        return FitCallback(self, self._state, self._parts["optimizer"], every, monitor)
+
     def _require_open(self) -> None:
         if not self._close.alive:
             raise UsageError(
@@ -124,36 +133,6 @@ class Checkpoints:
 
     def __exit__(self, *_: object) -> None:
         self._close()
-
-
-class _Writer:
-    """One write at a time. It outlives a Checkpoints that is dropped, to finish and to report."""
-
-    def __init__(self, run: Run) -> None:
-        self._run = run
-        self._thread = ThreadPoolExecutor(1, _THREAD)
-        self._pending: Future[None] | None = None
-        self._process = os.getpid()
-
-    def start(self, *step: Any) -> None:
-        self._pending = self._thread.submit(self._run.write, *step)
-
-    def wait(self) -> None:
-        if self._pending:
-            error = self._pending.exception()  # an interrupt here leaves the write pending
-            self._pending = None
-            if error:
-                raise error
-
-    def close(self) -> None:
-        if threading.current_thread().name.startswith(_THREAD):  # the garbage collector ran there
-            self._thread.submit(self._run.close)
-        elif os.getpid() == self._process:  # not in a loader's forked worker
-            try:
-                self.wait()
-            finally:
-                self._thread.shutdown()
-                self._run.close()
 
 
 def _with_random(state: State | None) -> State:

@@ -13,8 +13,10 @@ _LARGEST_TEXT = 2**28
 
 
 def is_lfs_pointer(file: Path) -> bool:
+    from hubdesc.formats import kinds
+
     with file.open("rb") as opened:
-        return opened.read(64).startswith(b"version https://git-lfs.")
+        return kinds.kind_of(opened.read(256)) == kinds.LFS_POINTER
 
 
 def why_another_size(file: Path, entry: FileEntry) -> str:

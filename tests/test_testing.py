@@ -1,0 +1,78 @@
+import collections
+import dataclasses
+import re
+
+import numpy as np
+import paddle
+import pytest
+
+import hubdesc
+from hubdesc.testing import assert_round_trip, assert_same
+from tests.building import write
+
+Point = collections.namedtuple("Point", "x y")
+NAN = float("nan")
+
+
+@dataclasses.dataclass
+class Config:
+    sizes: list
+
+
+class Plain:
+    def __init__(self, rate):
+        self.rate = rate
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "message"),
+    [
+        ({"a": [1, {"b": 0.0}]}, {"a": [1, {"b": -0.0}]}, 'value["a"][1]["b"]: 0.0 is not -0.0'),
+        ([1], [True], "value[0]: int 1 is not bool True"),
+        ([1], [1, 2], "value[1] is only in the second"),
+        ({"a": 1, 2: 3}, {"a": 1}, "value[2] is only in the first"),
+        ({"a": 1, "b": 2}, {"b": 2, "a": 1}, "list(value)[0]: 'a' is not 'b'"),
+        ({1: 0}, {1.0: 0}, "list(value)[0]: int 1 is not float 1.0"),
+        ({float("nan"): 1}, {float("nan"): 2}, "value.values()[0]: 1 is not 2"),
+        (Point(1, 2), Point(1, 3), "value.y: 2 is not 3"),
+        (Config([1]), Config([2]), "value.sizes[0]: 1 is not 2"),
+        (Plain(1), Plain(2), "value.rate: 1 is not 2"),
+        ({1, 2}, {1, 3}, "value: {1, 2} is not {1, 3}"),
+        (np.eye(2), np.asfortranarray([[1.0, 0], [5, 1]]), "value[1, 0]: 0.0 is not 5.0"),
+        (np.ones(2), np.ones(2, "float32"), "value: float64 [2] is not float32 [2]"),
+        ([paddle.to_tensor([1, 2])], [paddle.to_tensor([1, 3])], "value[0][1]: 2 is not 3"),
+    ],
+)
+def test_the_first_difference_has_its_path(a, b, message):
+    with pytest.raises(AssertionError, match=f"^{re.escape(message)}$"):
+        assert_same(a, b)
+
+
+def test_models_and_modules_are_compared_by_attributes_and_weights(tmp_path):
+    model = paddle.nn.Linear(2, 2)
+    hubdesc.save(model, tmp_path / "m", info={"name": "m"})
+    module = hubdesc.load(tmp_path / "m")
+    assert_same(model, module)
+    model.bias.set_value(np.array([0, 3], "float32"))
+    with pytest.raises(AssertionError, match=re.escape('weights["bias"][1]: 3.0 is not 0.0')):
+        assert_same(model, module)
+    model.weight.stop_gradient = True
+    with pytest.raises(AssertionError, match=re.escape('desc.params["weight"].trainable: False is not True')):
+        assert_same(model, module)
+
+
+def test_two_modules_are_compared_by_their_files_too(tmp_path):
+    a, b = (hubdesc.load(write(tmp_path / name, {}, assets={"x": name.encode()})) for name in "ab")
+    with pytest.raises(AssertionError, match=re.escape('assets["x"]')):
+        assert_same(a, b)
+
+
+def test_a_round_trip_finds_a_lossy_registration():
+    model, registry = paddle.nn.Linear(2, 2), hubdesc.Registry()
+    for value in ({"a": [NAN, {float("nan"): 1}, np.eye(2)]}, model, hubdesc.describe(model)):
+        assert_round_trip(value)
+    registry.register(Plain, name="plain", to_fields=lambda p: {"rate": round(p.rate)}, from_fields=Plain)
+    with pytest.raises(AssertionError, match=re.escape("value[0].rate")):
+        assert_round_trip([Plain(0.25)], registry=registry)
+    with pytest.raises(hubdesc.EncodeError):
+        assert_round_trip(object())

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 
 _LOADED = "loaded"
 _ADDED = re.compile(rf"^{_LOADED}_\d+\.|_deepcopy_\d+")
-_NAME = re.compile(r"(.*)_(\d+)(\.[wb]_\d+)?", re.DOTALL)
+_NAME = re.compile(r"(.*?)_(\d+)(\.[wb]_\d+)?", re.DOTALL)
 
 
 def renumbered(names: Mapping[str, str], fresh: Callable[[str], str] | None = None) -> dict[str, str]:

@@ -35,10 +35,6 @@ def unsupported_features(graph: StoredGraph) -> list[str]:
     """What the graph needs that hubdesc cannot run. A malformed graph is a `DecodeError`."""
     if graph.format not in _KINDS:
         return [f"the graph format {graph.format!r}"]
-    if graph.format == "fluid":
-        from hubdesc.programs.fluid import support
-
-        return support.unsupported_features(graph)
     return _kind(graph).unsupported_features(graph)
 
 

@@ -30,10 +30,9 @@ def lower_export(
     region: Region, inputs: Sequence[Value], outputs: Sequence[Value], stored: Mapping[str, Value]
 ) -> StoredGraph:
     """An operator outside the sets stays in the graph, as a step that `to_layer` and `verify` name."""
-    computed = (op for op in region.operations if op.name not in forms.BOUNDARIES)
-    if all(value.stop_gradient for op in computed for value in op.results if is_float(value)):
-        for value in (*inputs, *stored.values()):  # all of it ran under no_grad, which says nothing
-            value.stop_gradient = True
+    if not _records_gradients(region):
+        for value in (*inputs, *stored.values(), *(v for op in region.operations for v in op.results)):
+            value.stop_gradient = True  # only a step that reads a learning value is ever cut off
     program, _ = lower(
         Region(region.arguments, list(_with_points(region, inputs))),
         [(value, False) for value in inputs],
@@ -47,6 +46,14 @@ def lower_export(
 def statistics(graph: StoredGraph) -> set[str]:
     """The stored names of the batch norms' running means and variances."""
     return statistic_names(read_programs(graph))
+
+
+def _records_gradients(region: Region) -> bool:
+    """Whether its flags show the author's `no_grad`, and not the exporter's or that of Paddle's quantizer."""
+    computed = [op for op in region.operations if op.name not in forms.BOUNDARIES]
+    if any(op.name.endswith("quantize_linear") for op in computed):
+        return False
+    return not all(value.stop_gradient for op in computed for value in op.results if is_float(value))
 
 
 def _in_training(step: Step) -> Mapping[str, Argument]:

@@ -34,11 +34,14 @@ Sign = Callable[[bytes], bytes]
 _REPOSITORY_MARKS = {".git", ".git/", ".gitattributes"}
 
 
-def write(store: Store, layout: Layout, stage: Stage, overwrite: bool) -> None:
+def write(
+    store: Store, layout: Layout, stage: Stage, *, overwrite: bool, mending: bool, reuse: Store | None
+) -> None:
     with _writing(store, layout) as writer:
-        _check_replaceable(layout, writer.old, writer.foreign_names(), overwrite, store.commits_at_once)
+        if not mending:
+            _check_replaceable(layout, writer.old, writer.foreign_names(), overwrite, store.commits_at_once)
         staged = stage(writer.work)
-        writer.commit(staged, kept=staged)
+        writer.commit(staged, kept=staged, mending=mending, reuse=reuse)
 
 
 def edit(store: Store, layout: Layout, change: Change, sign: Sign | None) -> None:
@@ -130,11 +133,18 @@ class _Writer:
             return {entry.path: entry for entry in (self._layout.listed_in(index) if index else ()) or ()}
         return None
 
-    def commit(self, staged: Sequence[FileEntry], *, kept: Sequence[FileEntry]) -> None:
+    def commit(
+        self,
+        staged: Sequence[FileEntry],
+        *,
+        kept: Sequence[FileEntry],
+        mending: bool = False,
+        reuse: Store | None = None,
+    ) -> None:
         """The new index, and a signature if there is one, lie in the workspace with the staged files."""
         layout, new = self._layout, (self.work / self._layout.index).read_bytes()
         listed = self._listed_in(self.old)
-        lacking = [entry for entry in staged if not self._is_in_place(entry, listed)]
+        lacking = [entry for entry in staged if mending or not self._is_in_place(entry, listed)]
         signs = (self.work / layout.signature).exists()
         freed = (self._left | set(listed or ())) - {entry.path for entry in kept} - {layout.signature}
         unsigns = self._is_signed() and not signs and new != self.old
@@ -145,7 +155,7 @@ class _Writer:
                 self._store.commit({path: self.work / path for path in puts}, freed)
         else:
             added = {entry.path for entry in lacking} - set(listed or ())
-            self._add(lacking, added, freed)
+            self._add(lacking, added, freed, reuse)
             self._replace_index(new, added)
             if self._lock.is_held() or self._is_ours_after_a_stall(new, kept):
                 if signs:
@@ -194,13 +204,16 @@ class _Writer:
             self._records.append(name)
             self._store.put(self.work / "record", name)
 
-    def _add(self, lacking: Sequence[FileEntry], added: set[str], freed: set[str]) -> None:
+    def _add(
+        self, lacking: Sequence[FileEntry], added: set[str], freed: set[str], reuse: Store | None
+    ) -> None:
         try:
             self._record({*(entry.path for entry in lacking), *freed})
             progress.begin("Storing", sum(entry.size for entry in lacking))
             for entry in lacking:
                 self._lock.confirm()
-                self._store.put(self.work / entry.path, entry.path, digest=entry.digest)
+                if not (reuse and self._store.copy_from(reuse, entry)):
+                    self._store.put(self.work / entry.path, entry.path, digest=entry.digest)
             self._store.flush()
             self._lock.confirm()
         except BaseException:
@@ -254,15 +267,27 @@ class _Writer:
 
     def _sweep(self, freed: Collection[str]) -> None:
         """What cannot be removed now stays on record, and goes with the next write."""
+        if not self._lock.is_held():
+            return
         is_done = True
         for path in sorted(freed):
             try:
-                self._lock.confirm()
                 self._store.remove(path)
-            except Overtaken:
-                return
             except OSError:
                 is_done = False
+            if not self._lock.is_held():
+                self._check_unneeded(path)
+                return
         with contextlib.suppress(OSError):
             for record in self._records if is_done else ():
                 self._store.remove(record)
+
+    def _check_unneeded(self, removed: str) -> None:
+        """No store removes a file on a condition of another, so this can be told and not prevented."""
+        needed = self._listed_in(self._store.read(self._layout.index)) or {}
+        if removed in needed and self._store.size_of(removed) is None:
+            raise IntegrityError(
+                f"this writer stalled, and then removed {removed}, which a newer module needs",
+                missing=[removed],
+                hint="Save that module again.",
+            )

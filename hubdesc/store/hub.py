@@ -20,6 +20,13 @@ _MESSAGE = "Save with hubdesc"
 
 class HubFiles(RemoteFiles):
     commits_at_once = True
+    _is_up_to_date = False
+
+    def _forget_listings(self, store: Any) -> None:
+        """Once for each look, because a hub counts requests."""
+        if not self._is_up_to_date:
+            self._is_up_to_date = True
+            store.invalidate_cache()
 
     def is_top(self) -> bool:
         return not self.attempt("", self._repository)[2]
@@ -47,7 +54,7 @@ class HubFiles(RemoteFiles):
     def _look(self) -> tuple[str | None, list[tuple[str, object]]]:
         """The branch's last commit, and what the folder holds at that commit or a later one."""
         client, branch, _ = self._repository()
-        head = client.repo_info(**branch).sha
+        head, self._is_up_to_date = client.repo_info(**branch).sha, False
         files = (entry for entry in self._listing("") if entry["type"] == "file")
         return head, sorted((entry["name"], entry.get("blob_id")) for entry in files)
 

@@ -100,8 +100,20 @@ class Place:
             )
         return tree
 
-    def write(self, layout: Layout, stage: Stage, overwrite: bool) -> None:
-        """The stage may leave a signature beside the index, which is then stored with it."""
+    def write(
+        self,
+        layout: Layout,
+        stage: Stage,
+        overwrite: bool,
+        *,
+        mending: bool = False,
+        reuse: Place | None = None,
+    ) -> None:
+        """The stage may leave a signature beside the index, which is then stored with it.
+
+        `mending` says that the folder is a module's, however damaged. `reuse` is a module in the same
+        store, whose files the store may copy in place of an upload.
+        """
         _check_flag(overwrite)
         with naming(self.label):
             if archives.has_archive_name(self._name()) and not self._is_folder():
@@ -109,7 +121,8 @@ class Place:
             elif self._is_file():
                 raise ExistsError("a file that is not a module is here", hint="Choose another path.")
             else:
-                committing.write(self._store(), layout, stage, overwrite)
+                store, other = self._store(), reuse._store() if reuse else None
+                committing.write(store, layout, stage, overwrite=overwrite, mending=mending, reuse=other)
 
     def write_file(self, fill: Callable[[Path], None], overwrite: bool) -> None:
         """Store the one file that `fill` makes at the path that it is given."""
@@ -149,11 +162,14 @@ class Place:
 
         return dataclasses.replace(self, label=label, url=urls.join(self.url, name))
 
+    def names(self) -> list[str]:
+        """What lies directly in it, but for a writer's own files. A folder's name ends in "/"."""
+        with naming(self.label):
+            return [name for name in self._store().names() if not name.startswith(RESERVED)]
+
     def children(self) -> list[str]:
         """The names of the folders in it."""
-        with naming(self.label):
-            names = self._store().names()
-        return [name[:-1] for name in names if name.endswith("/") and not name.startswith(RESERVED)]
+        return [name[:-1] for name in self.names() if name.endswith("/")]
 
     def has(self, name: str) -> bool:
         """Whether a file of this name is in it."""

@@ -90,6 +90,9 @@ class Lease(Lock):
             heart.start()
             try:
                 yield self
+            except FileNotFoundError:
+                self.confirm()  # a successor removes what this writer was preparing
+                raise
             finally:
                 released.set()
                 heart.join()

@@ -42,8 +42,11 @@ class RemoteFiles(UrlReader, Store):
         import fsspec
 
         store, base = fsspec.core.url_to_fs(self.url, **self.options)
-        store.invalidate_cache()
+        self._forget_listings(store)
         return store, base
+
+    def _forget_listings(self, store: Any) -> None:
+        store.invalidate_cache()
 
     def _at(self, path: str) -> tuple[Any, str]:
         store, base = self._open_store()

@@ -8,15 +8,16 @@ from pathlib import Path
 from typing import Any
 
 from hubdesc.descriptor.manifest import FileEntry
-from hubdesc.errors import NotFoundError
+from hubdesc.errors import NotFoundError, StorageError
 from hubdesc.store import progress
 from hubdesc.store.files import digest_of
 from hubdesc.store.remote_files import RemoteFiles
-from hubdesc.store.stores import Guard, Overtaken
+from hubdesc.store.stores import Guard, Overtaken, Store
 from hubdesc.store.transfers import PIECE, Forbidden, Reply
 
 PART_BYTES = 32 * 2**20
 _MOST_PARTS = 10_000
+_LARGEST_COPY = 5 * 10**9
 _DIGEST = "blake3"  # in an object's metadata, which goes when anything else writes the object
 _CONDITION_FAILED = ("PreconditionFailed", "ConditionalRequestConflict", "NoSuchKey", "NoSuchUpload", "412")
 
@@ -77,6 +78,19 @@ class S3Files(RemoteFiles):
     def _has(self, path: str, digest: bytes) -> bool:
         metadata = {name.lower(): value for name, value in self._head(path).get("Metadata", {}).items()}
         return metadata.get(_DIGEST) == digest.hex()
+
+    def copy_from(self, other: Store, entry: FileEntry) -> bool:
+        if not isinstance(other, S3Files) or entry.size > _LARGEST_COPY or not other.holds(entry, ""):
+            return False
+
+        def copy() -> None:
+            store, place = other._at(entry.path)
+            bucket, key, _ = store.split_path(place)
+            self._call("copy_object", entry.path, CopySource={"Bucket": bucket, "Key": key})
+
+        with contextlib.suppress(StorageError):  # uploading may still work
+            self.attempt(entry.path, copy)
+        return self.holds(entry, "")
 
     def put(self, source: Path, path: str, *, digest: bytes = b"", guard: Guard | None = None) -> None:
         with progress.watched_by(None):

@@ -83,6 +83,10 @@ class Store(abc.ABC):
     def put(self, source: Path, path: str, *, digest: bytes = b"", guard: Guard | None = None) -> None:
         """Have the file appear whole or not at all. The source is flushed, and may be moved."""
 
+    def copy_from(self, other: Store, entry: FileEntry) -> bool:
+        """Have the store copy the file by itself, if it can tell that the other folder's is the same."""
+        return False
+
     @abc.abstractmethod
     def swap(self, path: str, old: bytes | None, new: bytes) -> bool:
         """Write a lock's few bytes if the file holds `old`, or for None, if it is not there."""

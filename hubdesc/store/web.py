@@ -70,7 +70,7 @@ class WebFiles(UrlReader):
 
         response = sync(client.loop, request, start > 0 or end is not None)
         try:
-            pieces = iter(lambda: sync(client.loop, response.content.read, PIECE), b"")
+            pieces = iter(lambda: sync(client.loop, _next_piece, response.content), b"")
             if _is_encoded(response):  # its length is that of other bytes
                 yield Reply(pieces, 0)
             elif response.status != 206:
@@ -90,6 +90,19 @@ class WebFiles(UrlReader):
         broken = aiohttp.ClientConnectionError | aiohttp.ClientPayloadError | asyncio.TimeoutError
         is_lasting = isinstance(error, aiohttp.ClientSSLError | HubDescError)
         return not is_lasting and (isinstance(error, broken) or super()._passes(error))
+
+
+async def _next_piece(body: Any) -> bytes:
+    """aiohttp raises a fault ahead of the bytes that came before it, and a resumed download needs those."""
+    try:
+        return bytes(await body.read(PIECE))
+    except Exception as error:
+        body.set_exception(None)
+        rest = bytes(body.read_nowait())
+        body.set_exception(error)
+        if not rest:
+            raise
+        return rest
 
 
 def _is_encoded(response: Any) -> bool:

@@ -1,3 +1,5 @@
+import gc
+import hashlib
 import io
 import shutil
 import stat
@@ -8,10 +10,11 @@ import numpy as np
 import pytest
 
 import hubdesc
+from hubdesc.store import archives, packing
 from tests.building import files_in, flip, sample, version_of, write, write_version
 from tests.examples import PADDLEHUB
 
-KINDS = pytest.mark.parametrize(("kind", "suffix"), [("gztar", ".tar.gz"), ("zip", ".zip")])
+KINDS = pytest.mark.parametrize(("kind", "suffix"), [("gztar", ".tar.gz"), ("zip", ".zip"), ("tar", ".tar")])
 
 
 @KINDS
@@ -67,7 +70,7 @@ def archive_with(path, entries):
                 entry.external_attr = stat.S_IFLNK << 16 if is_link else 0
                 packed.writestr(entry, content, zipfile.ZIP_DEFLATED)
         return path
-    with tarfile.open(path, "w:gz") as packed:
+    with tarfile.open(path, "w:gz" if path.suffix == ".gz" else "w") as packed:
         for name, content, is_link in entries:
             entry = tarfile.TarInfo(name)
             if is_link:
@@ -93,6 +96,8 @@ def archive_with(path, entries):
     ],
 )
 def test_dangerous_entries_are_refused(tmp_path, kind, suffix, name, size, is_link, message):
+    if name == "zeros" and kind == "tar":
+        pytest.skip("a plain tar archive is as large as its files")
     entries = [(name, content, False) for name, content in files_in(write_version(tmp_path / "a", 1)).items()]
     archive = archive_with(
         tmp_path / f"bad{suffix}", [*entries, (name.format(tmp_path), b"0" * size, is_link)]
@@ -114,7 +119,7 @@ def test_a_model_of_zeros_is_no_bomb(tmp_path, kind, suffix):
     assert hubdesc.load(archive).weights["w"].shape == (5_000_000,)
 
 
-@KINDS
+@pytest.mark.parametrize(("kind", "suffix"), [("gztar", ".tar.gz"), ("zip", ".zip")])
 def test_a_damaged_archive_is_found_even_where_the_module_has_no_digests(tmp_path, kind, suffix):
     archive = tmp_path / f"old{suffix}"
     shutil.make_archive(tmp_path / "old", kind, sample("word2vec", tmp_path))
@@ -131,3 +136,63 @@ def test_a_damaged_archive_is_found_even_where_the_module_has_no_digests(tmp_pat
         except hubdesc.HubDescError:
             refused += 1
     assert refused > 30
+
+
+def test_a_plain_tar_that_is_cut_anywhere_is_refused(tmp_path):
+    whole = write_version(tmp_path / "m.tar", 1).read_bytes()
+    for end in range(512, len(whole.rstrip(b"\0")) + 512, 256):
+        (tmp_path / "cut.tar").write_bytes(whole[:end])
+        with pytest.raises(hubdesc.IntegrityError, match="cut or damaged"):
+            hubdesc.load(tmp_path / "cut.tar")
+
+
+def test_first_bytes_that_an_archive_has_by_chance():
+    assert archives.kind_of((0x4B50).to_bytes(8, "little") + b"{") == ""
+    assert archives.kind_of(b"x" * 257 + b"ustar\0" + b"x" * 249) == ""
+
+
+# In GBK the first is no UTF-8, the second is other UTF-8, and the third ends in a backslash's byte.
+@pytest.mark.parametrize("name", ["词表/标签.txt", "目录/目录", "運\u5c5e乗.txt"])
+@pytest.mark.parametrize("suffix", [".zip", ".tar"])
+def test_names_in_gbk(tmp_path, name, suffix):
+    class InGbk(zipfile.ZipInfo):
+        def _encodeFilenameFlags(self):
+            return self.filename.encode("gbk"), self.flag_bits
+
+    folder = write(tmp_path / "m", {"w": np.zeros(1)}, assets={name: b"text"})
+    if suffix == ".tar":
+        with tarfile.open(tmp_path / "m.tar", "w", format=tarfile.GNU_FORMAT, encoding="gbk") as packed:
+            packed.add(folder, "模型")
+    else:
+        with zipfile.ZipFile(tmp_path / "m.zip", "w") as packed:
+            for path, content in files_in(folder).items():
+                packed.writestr(InGbk(f"模型/{path}"), content)
+    assert hubdesc.load(tmp_path / f"m{suffix}").assets[name].read_bytes() == b"text"
+
+
+@pytest.mark.parametrize(
+    ("kind", "digest"),
+    [("zip", "ed52cfffad5723c0"), ("tar", "0887c284f2475ca5"), ("tar.gz", "9a717082dc8e0be1")],
+)
+def test_the_same_files_give_the_same_bytes_on_every_system(tmp_path, kind, digest):
+    for name, content in {"B": bytes(range(256)) * 600, "a/词 1": b"line\n", "index": b""}.items():
+        (tmp_path / "m" / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "m" / name).write_bytes(content)
+    packing.pack(tmp_path / "m", tmp_path / "packed", kind, first=["index"])
+    assert hashlib.sha256((tmp_path / "packed").read_bytes()).hexdigest()[:16] == digest
+
+
+@pytest.mark.parametrize("source", [lambda path: path, lambda path: io.BytesIO(path.read_bytes())])
+def test_scratch_space_goes_with_the_module_and_what_was_taken_from_it(tmp_path, scratch, source):
+    archive = write_version(tmp_path / "m.zip", 1)
+    gc.disable()
+    try:
+        weights = hubdesc.load(source(archive)).weights
+        assert weights["a.weight"][0] == 1
+        del weights
+        assert files_in(scratch) == {}
+        assets = [str(*hubdesc.load(source(archive)).assets.values()) for _ in range(5)]
+        assert list(files_in(scratch).values()) == [b"1"]
+        assert {(tmp_path / path).read_bytes() for path in assets} == {b"1"}
+    finally:
+        gc.enable()

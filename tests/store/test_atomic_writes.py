@@ -101,7 +101,7 @@ KILLER = """
 import os, signal, sys, time
 from hubdesc.cli.edit import edit
 from tests.building import write_version
-path = sys.argv[1]
+path = write_version(sys.argv[1], 1)  # which imports all that a write needs
 for line in sys.stdin:
     action, delay = line.split()
     child = os.fork()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import TypeVar
@@ -51,7 +51,10 @@ def split(tensors: Mapping[K, TensorSource], max_shard_size: int) -> list[dict[K
 
 
 def write_shard(
-    path: Path, tensors: Mapping[str, TensorSource], metadata: Mapping[str, str] | None = None
+    path: Path,
+    tensors: Mapping[str, TensorSource],
+    metadata: Mapping[str, str] | None = None,
+    hash_file: Callable[[Path], bytes] = digest_of,
 ) -> bytes:
     """Write and flush the file, and return its digest.
 
@@ -76,7 +79,7 @@ def write_shard(
             del values
         file.flush()
         flushes.append(disk.submit(system.flush_descriptor, file.fileno()))
-        digest = digest_of(path)
+        digest = hash_file(path)
         for done in flushes:
             done.result()
     return digest

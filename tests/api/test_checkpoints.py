@@ -110,7 +110,7 @@ def test_the_last_steps_and_the_best_are_kept_across_runs(place, options, steps,
 
 def test_a_step_is_the_moment_of_the_call(tmp_path, monkeypatch):
     model, go, write_shard = make_model(), threading.Event(), shards.write_shard
-    monkeypatch.setattr(shards, "write_shard", lambda *given: go.wait(60) and write_shard(*given))
+    monkeypatch.setattr(shards, "write_shard", lambda *a, **k: go.wait(60) and write_shard(*a, **k))
     with hubdesc.Checkpoints(tmp_path, model) as run:
         for step in (1, 2, 3):
             go.clear()
@@ -198,7 +198,7 @@ def test_resume_goes_back_from_a_damaged_step_and_never_to_the_start(tmp_path, d
 
 @pytest.mark.parametrize("when", ["save", "wait", "exit"])
 def test_a_failed_write_raises_and_costs_no_step(tmp_path, monkeypatch, when):
-    def full(*_):
+    def full(*_, **__):
         raise OSError(errno.ENOSPC, "No space left on device")
 
     model = make_model()
@@ -224,7 +224,7 @@ def test_a_run_goes_on_after_a_failed_write(tmp_path, monkeypatch):
         run.wait()
         fill(model.body.bias, 7)
         with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-            patch.setattr(shards, "write_shard", lambda *_: 1 / 0)
+            patch.setattr(shards, "write_shard", lambda *_, **__: 1 / 0)
             run.save(2)
             run.wait()
         run.save(3)

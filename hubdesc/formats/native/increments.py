@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from blake3 import blake3
 
 from hubdesc.descriptor.editing import is_frozen
 from hubdesc.descriptor.manifest import TENSOR_ROLES, WEIGHTS, FileEntry, Role
@@ -21,7 +22,7 @@ from hubdesc.formats.contents import Contents
 from hubdesc.formats.native.writing import Draft, put, stage_shard
 from hubdesc.formats.shards import tensor_digest
 from hubdesc.formats.weights import Array, TensorSource, Weights
-from hubdesc.store.files import THREADS, digest_of
+from hubdesc.store.files import THREADS
 from hubdesc.store.locations import Place
 
 Key = tuple[Role, str]
@@ -136,7 +137,9 @@ class Increments:
                         del rest[name]
             for is_still in (True, False):  # apart, so that the still ones can be taken over next time
                 group = {name: t for name, t in rest.items() if ((role, name) in self._still) == is_still}
-                entries += [stage_shard(folder, role, shard) for shard in shards.split(group, limit)]
+                entries += [
+                    stage_shard(folder, role, shard, _hash_lightly) for shard in shards.split(group, limit)
+                ]
             return entries
 
         draft.write(place, True, stage_shards)
@@ -167,7 +170,7 @@ class Increments:
                 os.link(source, target)
             except OSError:  # another device, or a file system without links
                 put(target, source)
-            if digest_of(target) == entry.digest:
+            if _hash_lightly(target) == entry.digest:
                 return True
         target.unlink(missing_ok=True)
         return False
@@ -176,6 +179,15 @@ class Increments:
 def _tensors_of(contents: Contents | None, role: Role) -> Weights:
     tensors: Weights = getattr(contents, role.field)
     return tensors
+
+
+def _hash_lightly(path: Path) -> bytes:
+    """On one core and in little memory, as training goes on meanwhile."""
+    hasher = blake3()
+    with path.open("rb", buffering=0) as file:
+        while piece := file.read(2**17):
+            hasher.update(piece)
+    return hasher.digest()
 
 
 def _copy_all(pieces: list[tuple[Array, Array]]) -> None:

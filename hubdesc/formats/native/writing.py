@@ -96,9 +96,11 @@ def write_module(place: Place, stage: Stage, overwrite: bool) -> None:
         )
 
 
-def stage_shard(folder: Path, role: Role, tensors: Tensors) -> FileEntry:
+def stage_shard(
+    folder: Path, role: Role, tensors: Tensors, hash_file: Callable[[Path], bytes] = digest_of
+) -> FileEntry:
     unnamed = folder / role.stem
-    digest = shards.write_shard(unnamed, tensors)
+    digest = shards.write_shard(unnamed, tensors, hash_file=hash_file)
     entry = FileEntry(layout.path_for(role, digest), unnamed.stat().st_size, digest)
     if (folder / entry.path).exists():
         raise UsageError("two shards would have one name", hint="Choose another max_shard_size.")

@@ -23,9 +23,11 @@ from hubdesc.programs.fluid import graph as fluid_graph
 from hubdesc.programs.fluid import plan, support
 from hubdesc.store import archives
 from hubdesc.store.files import naming
+from hubdesc.store.trees import Landing
 from hubdesc.values.sameness import same
 from hubdesc.wire import envelope_pb2, fluid_pb2, paddlehub_pb2
 from tests import examples
+from tests.fuzz import foreign
 
 REGISTRY = examples.registry()
 MODULES = sorted(examples.PADDLEHUB.glob("*/module"))
@@ -124,15 +126,15 @@ def read_fluid_graph(data):
 def graph_seeds():
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        return [hubdesc.load(module)._folder.graph().parts["program.pb"] for module in MODULES]
+        return [hubdesc.load(module)._contents.graph().parts["program.pb"] for module in MODULES]
 
 
 def read_archive(data):
     with tempfile.TemporaryDirectory() as folder, naming("archive"):
-        Path(folder, "archive").write_bytes(data)
-        Path(folder, "out").mkdir()
-        archives.ArchiveTree(Path(folder, "archive"), Path(folder, "out"), "archive", lazily=False)
-        assert sorted(path.name for path in Path(folder).iterdir()) == ["archive", "out"]
+        tree = archives.ArchiveTree(io.BytesIO(data), Landing(Path(folder, "out")), "archive", lazily=False)
+        for path in tree.paths():
+            tree.fetch(path)
+        assert [path.name for path in Path(folder).iterdir()] == ["out"]
 
 
 def archive_seeds():
@@ -180,4 +182,12 @@ TARGETS = {
     "attribute_paths": Target(walk_path, lambda: [b"layers[0].w[-1]", b'heads["en"][0]', b"layers.1.0"]),
     "settings": Target(parse_setting, lambda: [text.encode() for text in SETTINGS]),
     "archives": Target(read_archive, archive_seeds),
+    "pickles": Target(functools.partial(foreign.open_file, "model.pdparams"), foreign.pickle_seeds),
+    "safetensors": Target(
+        functools.partial(foreign.open_file, "model.safetensors"), foreign.safetensors_seeds
+    ),
+    **{
+        name: Target(file.open_folder, file.seeds, (fluid_pb2.ProgramDesc,) * (name == "export_programs"))
+        for name, file in foreign.FILES_OF_FOLDERS.items()
+    },
 }

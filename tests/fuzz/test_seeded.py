@@ -2,8 +2,12 @@ import random
 
 import pytest
 
+from tests.fuzz.foreign import FILES_OF_FOLDERS
 from tests.fuzz.mutation import mutate_bytes, mutate_message
 from tests.fuzz.targets import TARGETS
+
+ROUNDS = dict.fromkeys(["fluid_graphs", "paddlehub", "archives", "pickles", "safetensors"], 300)
+ROUNDS |= dict.fromkeys(FILES_OF_FOLDERS, 150)
 
 
 @pytest.mark.parametrize("name", TARGETS)
@@ -12,7 +16,7 @@ def test_any_input_gives_a_result_or_a_hubdesc_error(name):
     seeds = target.seeds()
     assert any(map(target, seeds))
     accepted = set()
-    for _ in range(300 if name in ("fluid_graphs", "paddlehub", "archives") else 1500):
+    for _ in range(ROUNDS.get(name, 1500)):
         seed = rng.choice(seeds)
         by_field = target.schemas and rng.random() < 0.7
         accepted.add(

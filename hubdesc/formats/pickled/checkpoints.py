@@ -13,6 +13,7 @@ from hubdesc.formats.pickled.optimizer import is_optimizer_state
 Steps = tuple[Any, ...]
 
 _LEFT_OUT = object()
+_USUAL_KEYS = [(key,) for key in ("optimizer", "optimizer_state_dict", "optim", "opt")]
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,10 @@ def take_apart(root: Any, key: str | None, fallback_name: str) -> Checkpoint:
     """`fallback_name` is for a file that is one array, without any name."""
     entries = dict(_entries(root, ()))
     optimizers = {steps: value for steps, value in entries.items() if _is_optimizer(value)}
+    # Plain SGD has no state, and so nothing but its key to be known by.
+    optimizers |= {
+        steps: {} for steps in _USUAL_KEYS if type(entries.get(steps)) is dict and not entries[steps]
+    }
     models = [steps for steps, value in entries.items() if steps not in optimizers and _is_model(value)]
     chosen = () if key is None else _named(entries, key)
     if key is None or chosen not in models:
@@ -86,7 +91,8 @@ def _is_model(value: Any) -> bool:
     large = [array for _, array in _arrays(value) if max(array.location.shape, default=0) > 1]
     if any(array.name is not None for array in large):
         return True
-    return bool(large) and type(value) is dict and all(map(is_array, value.values()))
+    is_flat = type(value) is dict and dict not in map(type, value.values())
+    return bool(large) and is_flat and 2 * len(_arrays(value)) > len(value)
 
 
 def _as_key(steps: Steps) -> str:

@@ -75,7 +75,8 @@ class _Builder:
         if self._spent > self._limit:
             raise DecodeError(
                 f"the pickle's plain values come to more than {self._limit:,} bytes, "
-                "with each shared one counted wherever it is used"
+                "with each shared one counted wherever it is used",
+                hint="If the file is large, pass a larger max_bytes=.",
             )
 
     def _reach(self, depth: int) -> None:

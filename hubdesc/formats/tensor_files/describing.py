@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from typing import Any
 
 from hubdesc.descriptor.dtypes import SAFETENSORS_CODES
 from hubdesc.descriptor.specs import ATTRIBUTES, ParamSpec
 from hubdesc.errors import UnsupportedError
 from hubdesc.formats.pickled.arrays import StoredArray
-from hubdesc.formats.weights import Opener, Reader, TensorLocation, Weights
+from hubdesc.formats.weights import Opener, Reader, Weights
 from hubdesc.values.limits import key_step
 
 _TORCH_NAMES = ("running_mean", "running_var", "num_batches_tracked")
-_MOST_NAMESAKES = 8
 _LARGEST_VALUE = 2**20
 _ALL_VALUES = 16 * 2**20
 
@@ -38,24 +37,23 @@ def has_torch_names(tensors: Mapping[str, StoredArray]) -> bool:
 def ties_among(tensors: Mapping[str, StoredArray], opener: Opener) -> dict[str, str]:
     """Paddle stores a tied tensor under each of its keys, with one internal name.
 
-    That name alone is no proof: weights that two processes made, merged in one file, have the same
-    names and other values. So namesakes are compared.
+    Weights from two processes have the same names too. If any namesakes differ, the file is such a
+    mixture, where equal ones are no proof either: new biases are all zero. Then only one stored array
+    under several keys is a tie.
     """
-    reader = Reader({name: array.location for name, array in tensors.items()}, {}, opener)
-    namesakes: dict[str, list[str]] = {}
-    firsts: dict[tuple[str, TensorLocation], str] = {}
-    ties = {}
-    for name, array in tensors.items():
-        if not array.name:
-            continue
-        key, earlier = (array.name, array.location), namesakes.setdefault(array.name, [])
-        if key not in firsts:
-            firsts[key] = next((n for n in earlier[-_MOST_NAMESAKES:] if reader.are_copies(name, n)), name)
-        if firsts[key] == name:
-            earlier.append(name)
-        else:
-            ties[name] = firsts[key]
-    return ties
+    by_name = _repeats({name: array.name for name, array in tensors.items() if array.name})
+    locations = {name: array.location for name, array in tensors.items()}
+    reader = Reader(locations, {}, opener)
+    distinct = {(first, locations[name]): name for name, first in by_name.items()}
+    if all(reader.are_copies(name, first) for (first, _), name in distinct.items()):
+        return by_name
+    return _repeats({name: (array.name, array.location) for name, array in tensors.items() if array.name})
+
+
+def _repeats(marks: Mapping[str, Hashable]) -> dict[str, str]:
+    """For each name whose mark an earlier one has, that one."""
+    firsts = {mark: name for name, mark in reversed(list(marks.items()))}
+    return {name: firsts[mark] for name, mark in marks.items() if firsts[mark] != name}
 
 
 class PlainValues:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import posixpath
 import re
 from collections.abc import Callable, Mapping
@@ -29,10 +30,9 @@ def read_json(data: bytes, what: str) -> dict[str, Any]:
 
 
 def weight_map(file: IO[bytes], max_bytes: int = MAX_BYTES) -> dict[str, str]:
-    data = file.read(max_bytes + 1)
-    if len(data) > max_bytes:
+    if os.fstat(file.fileno()).st_size > max_bytes:
         raise DecodeError(too_large(max_bytes))
-    shards = read_json(data, "the index").get("weight_map")
+    shards = read_json(file.read(), "the index").get("weight_map")
     if not isinstance(shards, dict) or not shards or any(type(name) is not str for name in shards.values()):
         raise DecodeError("the index has no weight_map from each tensor's name to its file")
     return shards

@@ -153,11 +153,8 @@ class TensorFiles(ForeignContents):
             return read_optimizers(checkpoint.optimizers, names, is_array)
         for beside in self._optimizer_paths(path):
             try:
-                if self.tree.size(beside) is not None and (value := self._read_pickle(beside)) not in (
-                    {},
-                    None,
-                ):
-                    return read_optimizers(value, names, is_array)
+                if self.tree.size(beside) is not None:
+                    return read_optimizers(self._read_pickle(beside), names, is_array)
             except StorageError:  # a server may refuse a name that it does not have
                 if not self.tree.entry:
                     raise

@@ -21,7 +21,7 @@ def folder(tmp_path):
     return shutil.copytree(FOLDERS / "plain", tmp_path / "plain")
 
 
-@pytest.mark.parametrize("name", ["plain", "replicas", "safetensors", "plain/0.metadata"])
+@pytest.mark.parametrize("name", ["plain", "replicas", "safetensors", "paddle-3.0", "plain/0.metadata"])
 def test_slices_and_replicas_read_as_whole_tensors(name, tmp_path):
     module = hubdesc.load(FOLDERS / name)
     assert_holds(module, EXPECTED)

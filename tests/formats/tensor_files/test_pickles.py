@@ -129,6 +129,7 @@ LOSS = ("tmp_0", np.array(0.5, "float32"))
             ["w"],
             {"LR_Scheduler": {"last_epoch": 1}},
         ),
+        ({"model": state("w"), "optimizer": {}, "options": {}}, ["w"], {"options": {}}),
         ({"w": ones(2), "epoch": 1}, ["w"], {"epoch": 1}),
         ({"scale": LOSS}, ["scale"], {}),
         ({0: ones(2), 1: ones(2)}, ["0", "1"], {}),
@@ -153,14 +154,15 @@ def test_a_large_array_among_plain_values_is_left_out_with_a_warning(tmp_path):
 
 
 @pytest.mark.parametrize("protocol", [2, 4])
-def test_a_tie_needs_one_name_and_the_same_bytes(tmp_path, protocol):
-    last_differs, shared = ones(400, 400), ones(2)
-    last_differs[-1, -1] = 4
-    arrays = {"a": ones(400, 400), "b": last_differs, "c": last_differs.copy(), "d": ones(400, 400)}
-    arrays |= {"flat": ones(160_000), "e": shared, "f": shared}
-    table = dict.fromkeys(["a", "b", "c", "d", "flat"], "linear_0.w_0") | {"e": "e_0", "f": "f_0"}
+@pytest.mark.parametrize("other", [None, "last value", "shape"])
+def test_namesakes_are_tied_unless_some_differ(tmp_path, protocol, other):
+    second, shared = ones(160_000) if other == "shape" else ones(400, 400), ones(2)
+    second.flat[-1] = 4 if other == "last value" else 1
+    arrays = {"a.w": ones(400, 400), "a.b": ones(4), "b.w": second, "b.b": ones(4)}
+    arrays |= dict.fromkeys("efg", shared)
+    table = {"a.w": "w_0", "b.w": "w_0", "a.b": "b_0", "b.b": "b_0", "e": "e_0", "f": "f_0", "g": "e_0"}
     module = hubdesc.load(dump(tmp_path / "m.pdparams", {**arrays, TABLE: table}, protocol))
-    assert module.desc.ties == {"c": "b", "d": "a"}
+    assert module.desc.ties == ({} if other else {"b.w": "a.w", "b.b": "a.b"}) | {"g": "e"}
     assert_holds(module, arrays)
 
 
@@ -182,6 +184,7 @@ def test_split_arrays_are_joined(tmp_path, protocol):
     ("value", "problem"),
     [
         ({"epoch": 3}, "holds no tensors"),
+        (np.array(["a", "b"]), "holds no tensors"),
         ({"w": np.ones(2, "complex128")}, "w: .* dtype complex128"),
         ({1: ones(2), "1": ones(2)}, "keys that read the same"),
         (dict.fromkeys(map(str, range(1000)), ones(2**16)), "bytes of files stand for"),

@@ -82,3 +82,26 @@ def test_weights_of_two_modules_joined():
         np.testing.assert_equal(
             [reader.read("a"), reader.read("b")], [ranks["columns"], single["first.weight"]]
         )
+
+
+@pytest.mark.parametrize("kind", [paddle.optimizer.SGD, paddle.optimizer.AdamW])
+@pytest.mark.parametrize("is_nested", [False, True])
+def test_training_goes_on_bit_for_bit(tmp_path, kind, is_nested):
+    def step(model, optimizer):
+        (model(paddle.ones([2, 4])) ** 2).sum().backward()
+        optimizer.step()
+        optimizer.clear_grad()
+
+    models = [nn.Sequential(nn.Linear(4, 4), nn.Linear(4, 4)) for _ in range(2)]
+    (model, optimizer), resumed = [(each, kind(0.01, parameters=each.parameters())) for each in models]
+    step(model, optimizer)
+    if is_nested:
+        paddle.save(
+            {"model": model.state_dict(), "opt": optimizer.state_dict()}, str(tmp_path / "m.pdparams")
+        )
+    else:
+        paddle.save(model.state_dict(), str(tmp_path / "m.pdparams"))
+        paddle.save(optimizer.state_dict(), str(tmp_path / "m.pdopt"))
+    hubdesc.load(tmp_path).restore(resumed[0], optimizer=resumed[1])
+    step(model, optimizer), step(*resumed)
+    np.testing.assert_equal(values(resumed[0]), values(model))

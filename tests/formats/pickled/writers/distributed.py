@@ -1,6 +1,8 @@
 """Write tests/data/weights/distributed on two CPU ranks:
 
 python -m paddle.distributed.launch --master 127.0.0.1:PORT --nproc_per_node 2 distributed.py TARGET
+
+The folder paddle-3.0 is "plain" as Paddle 3.0.0 writes it, without the whole shapes.
 """
 
 import sys

@@ -13,7 +13,7 @@ import paddle
 from hubdesc.errors import DecodeError, HubDescError, UnsupportedError, UsageError
 from hubdesc.graphs.fluid.kernels import KERNELS
 from hubdesc.graphs.fluid.kernels.common import Settings, Tensor, dense, known_sizes, on_host, require
-from hubdesc.graphs.fluid.kernels.creation import literal
+from hubdesc.graphs.fluid.literals import numbers_in
 from hubdesc.programs.fluid.operators import OPERATORS
 from hubdesc.programs.fluid.plan import Names, Place, Step
 from hubdesc.programs.fluid.schema import Slot
@@ -36,8 +36,7 @@ class Run:
     training: bool
     dropouts: Mapping[Place, Callable[[Tensor], Tensor]]
     holds_statistics: Callable[[str], bool | None]
-    # While Paddle traces the layer: the numbers in each constant, so that a size made of them stays known.
-    literals: dict[str, list[Any]] = field(default_factory=dict)
+    literals: dict[str, list[Any]] = field(default_factory=dict)  # only while Paddle traces the layer
 
     def execute(self, steps: Sequence[Step]) -> None:
         for step in steps:
@@ -82,6 +81,7 @@ class Run:
         schema = OPERATORS[step.type]
         op = self._settings(step) if step.computed else step.settings
         result = self._result(step, op, list(map(self._argument, schema.inputs, step.inputs)))
+        numbers = [] if paddle.in_dynamic_mode() else numbers_in(step, op, self.values, self.literals)
 
         first = self.values[step.inputs[0][0]] if step.inputs and step.inputs[0] else None
         results = result if len(schema.outputs) > 1 else (result,)
@@ -98,7 +98,7 @@ class Run:
                 if schema.passes_lod and isinstance(first, Ragged) and _has_rows_of(value, first):
                     value = Ragged(value, first.lengths)
                 self._write(name, value)
-        if not paddle.in_dynamic_mode() and not step.reads and (numbers := literal(step.type, op)):
+        if numbers:
             self.literals[step.outputs[0][0]] = numbers
 
     def _result(self, step: Step, op: Settings, arguments: list[Any]) -> Any:
@@ -135,11 +135,10 @@ class Run:
         tensor = dense(self.read(name))
         if paddle.in_dynamic_mode():
             return list(on_host(tensor).ravel().tolist())
-        if name in self.literals:
-            return self.literals[name]
-        if math.prod(known_sizes(tensor.shape)) == 1:
+        known = self.literals.get(name) or [None] * math.prod(known_sizes(tensor.shape))
+        if known == [None]:
             return [paddle.reshape(tensor, [])]
-        return [tensor[index] for index in range(tensor.shape[0])]
+        return [paddle.flatten(tensor)[at] if number is None else number for at, number in enumerate(known)]
 
     def _argument(self, slot: Slot, names: Names) -> Any:
         values = [self.read(name) for name in names]

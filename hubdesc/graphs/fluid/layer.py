@@ -16,6 +16,7 @@ from hubdesc.errors import EncodeError, UnsupportedError, UsageError, bullets, w
 from hubdesc.graphs.fluid.executor import Run, detached
 from hubdesc.graphs.fluid.kernels.common import dense
 from hubdesc.graphs.layer import GraphLayer
+from hubdesc.live.compat.fluid import as_traced
 from hubdesc.live.compat.operators import set_plainly
 from hubdesc.live.tensors import Array
 from hubdesc.programs.fluid.graph import with_attributes
@@ -109,6 +110,8 @@ class FluidLayer(GraphLayer):
         specs = self.origin.signatures[signature]
         plan = self._plan(signature)
         values = {name: self.tensor(name) for name in plan.stored}
+        if not paddle.in_dynamic_mode():
+            values = {name: as_traced(tensor) for name, tensor in values.items()}
         for spec, value in zip(specs.inputs, inputs, strict=True):
             values[spec.name] = (
                 self._stopped(spec.name, value) if self.stop_gradients.get(spec.name) else value

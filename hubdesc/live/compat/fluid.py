@@ -85,3 +85,8 @@ def multiclass_nms(boxes: Any, scores: Any, counts: Any, *settings: float) -> tu
     """The rows, their indices, and their number for each image."""
     rows, indices, found = paddle._C_ops.multiclass_nms3(boxes, scores, counts, *settings)
     return rows, indices, found
+
+
+def as_traced(tensor: Any) -> Any:
+    """A stored tensor as a value of the trace. Its own methods would compute at once, or crash the trace."""
+    return paddle.pir.core._convert_into_value(tensor)

@@ -1,4 +1,4 @@
-"""The cases that recorder/record.py ran on Paddle 1.8.5."""
+"""The cases that the scripts in recorder/ ran on Paddle 1.8.5 and 2.6.2."""
 
 import base64
 import gzip
@@ -12,6 +12,7 @@ from hubdesc.descriptor.graph import StoredGraph
 from hubdesc.descriptor.specs import ModuleDesc, ParamSpec, Signature, TensorSpec
 from hubdesc.graphs.fluid.kernels.common import dense
 from hubdesc.graphs.fluid.layer import FluidLayer
+from hubdesc.programs.fluid.exports import stored_export
 from hubdesc.programs.fluid.graph import parse_graph
 from hubdesc.ragged import Ragged
 from hubdesc.wire import fluid_pb2
@@ -28,6 +29,7 @@ class Recording:
     outputs: dict
     gradients: dict
     lod_passed_on: list | None
+    is_export: bool = False  # of Paddle 2
 
     @property
     def operators(self):
@@ -51,9 +53,11 @@ class Recording:
             params={name: ParamSpec(shape=w.shape, dtype=w.dtype.name) for name, w in weights.items()},
             signatures={"default": Signature(inputs=inputs, outputs=list(map(TensorSpec, self.outputs)))},
         )
-        layer = FluidLayer(
-            desc, weights, StoredGraph("fluid", {"program.pb": program or self.program}), {}, None
+        program = program or self.program
+        graph = (
+            stored_export(program, {}) if self.is_export else StoredGraph("fluid", {"program.pb": program})
         )
+        layer = FluidLayer(desc, weights, graph, {}, None)
         layer.train() if self.train else layer.eval()
         return layer, fed
 
@@ -85,7 +89,7 @@ def assert_matches(found, expected, tolerance=1e-5):
     """The same shape, dtype and LoD; equal integers, and close floats."""
     assert lengths_of(found) == lengths_of(expected)
     found, expected = np.asarray(dense(found)), dense(expected)
-    if not expected.size:  # Fluid loses the shape of an empty result
+    if expected.shape == (0,):  # Paddle 1.8 loses the shape of an empty result
         assert found.shape[0] == 0
     elif expected.dtype.kind == "f":
         np.testing.assert_allclose(found, expected, rtol=tolerance, atol=tolerance, strict=True)

@@ -11,6 +11,7 @@ from paddle.static import InputSpec
 import hubdesc
 from benchmarks.fluid_graphs import GraphBuilder
 from hubdesc.graphs.fluid.kernels.common import dense
+from hubdesc.programs.fluid.graph import parse_graph
 from hubdesc.programs.fluid.support import CONTROL_FLOW
 from tests.graphs.fluid.recorded import RECORDINGS, as_tuple, assert_matches
 from tests.graphs.fluid.samples import EXPECTED, arrays, load
@@ -116,8 +117,10 @@ def is_dense(case):
 
 
 def is_refused(case):
-    """Viterbi runs in NumPy, and whether the batch axis is squeezed depends on its size."""
-    return case.name == "crf_decoding" or (case.name == "squeeze2" and not case.given)
+    """These run in NumPy, or depend on a value or a size that a trace does not know."""
+    return case.name in ("crf_decoding", "distribute", "resize_by_tensor") or (
+        case.name == "squeeze2" and not case.given
+    )
 
 
 def each(condition):
@@ -125,7 +128,10 @@ def each(condition):
     return pytest.mark.parametrize("case", cases, ids=lambda case: case.id)
 
 
-def input_specs(fed):
+def input_specs(case, fed):
+    if case.is_export:
+        declared = parse_graph(case.program).blocks[0].variables
+        return [InputSpec(declared[name].shape, array.dtype.name, name) for name, array in fed.items()]
     return [
         dynamic_batch(array, name) if name in BATCHED else InputSpec.from_numpy(array, name)
         for name, array in fed.items()
@@ -134,7 +140,7 @@ def input_specs(fed):
 
 def run_traced(case):
     layer, fed = case.layer()
-    traced = paddle.jit.to_static(layer, input_spec=input_specs(fed), full_graph=True, backend=None)
+    traced = paddle.jit.to_static(layer, input_spec=input_specs(case, fed), full_graph=True, backend=None)
     with paddle.no_grad():
         return as_tuple(traced(*map(paddle.to_tensor, fed.values())))
 
@@ -148,7 +154,7 @@ def test_an_operator_traced_with_a_dynamic_batch_gives_the_recorded_values(case)
 
 @each(is_refused)
 def test_an_operator_that_cannot_be_traced_says_so(case):
-    with pytest.raises(hubdesc.UnsupportedError, match=f"(?s){case.name}.*cannot be exported"):
+    with pytest.raises(hubdesc.UnsupportedError, match="(?s)the operator .*cannot be exported"):
         run_traced(case)
 
 
@@ -156,6 +162,6 @@ def test_an_operator_that_cannot_be_traced_says_so(case):
 @each(lambda case: case.name in ("increment", "split", "mul"))
 def test_known_faults_of_the_predictor_are_avoided(case, tmp_path):
     layer, fed = case.layer()
-    outputs = predictor_of(layer, input_specs(fed), tmp_path)(*fed.values())
+    outputs = predictor_of(layer, input_specs(case, fed), tmp_path)(*fed.values())
     for found, expected in zip(outputs, case.outputs.values(), strict=True):
         assert_matches(found, expected)

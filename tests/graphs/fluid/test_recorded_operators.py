@@ -1,4 +1,4 @@
-"""Each operator against what Paddle 1.8.5 computed."""
+"""Each operator against what Paddle 1.8.5 or 2.6.2 computed."""
 
 import numpy as np
 import paddle

@@ -22,7 +22,8 @@ def test_every_listed_operator_has_a_kernel_or_is_run_by_the_executor():
 
 
 def test_every_listed_operator_has_a_recorded_case():
-    assert set().union(*(case.operators for case in RECORDINGS)) == OPERATORS.keys()
+    recorded = set().union(*(case.operators for case in RECORDINGS)) - {"feed", "fetch"}
+    assert recorded == OPERATORS.keys() - {"sync_batch_norm"}  # which only a GPU runs
 
 
 def test_the_manual_lists_the_operators():

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+import numpy as np
 import paddle
 from paddle.nn import functional
 
@@ -13,11 +14,13 @@ from hubdesc.graphs.fluid.kernels.common import (
     Tensor,
     along,
     channels_first,
+    constant,
     is_float,
     kernel,
     plain,
     require,
 )
+from hubdesc.live.tensors import dtype_name
 
 _ROUNDS_TO_EVEN = 3_001_000  # the first release whose `round` does
 
@@ -65,8 +68,14 @@ def round_to_whole(op: Settings, x: Tensor) -> Tensor:
 
 @kernel("clip")
 def clip(op: Settings, x: Tensor) -> Tensor:
-    if op.paddle2 or not isinstance(op.min, int | float) or not isinstance(op.max, int | float):
+    if not isinstance(op.min, int | float) or not isinstance(op.max, int | float):
         return paddle.clip(x, op.min, op.max)
+    if not is_float(x):
+        limits = np.iinfo(dtype_name(x.dtype))
+        least, most = (
+            constant(np.array(int(min(max(n, limits.min), limits.max))), x) for n in (op.min, op.max)
+        )
+        return paddle.minimum(paddle.maximum(x, least), most)
     # Unlike paddle.clip, this has no gradient at the bounds, as in Fluid.
     return functional.hardtanh(x, op.min, op.max)
 

@@ -57,6 +57,9 @@ _BROADCASTING = {
     "elementwise_div": divide,
     "elementwise_mod": paddle.remainder,
     "elementwise_pow": paddle.pow,
+    # On a tie, the whole gradient goes to Y, which Paddle 3's own functions would share.
+    "elementwise_max": lambda x, y: paddle.where(x > y, x, y),
+    "elementwise_min": lambda x, y: paddle.where(x < y, x, y),
     "elementwise_fmax": paddle.fmax,
     "elementwise_fmin": paddle.fmin,
     "less_than": paddle.less_than,
@@ -76,17 +79,6 @@ plain({name: getattr(paddle, name) for name in ("atan2", "bmm", "dot", "equal_al
 def floor_divide(op: Settings, x: Tensor, y: Tensor) -> Tensor:
     rounds_down = op.release >= _DIVIDES_DOWNWARDS or is_float(x)
     return _binary(paddle.floor_divide if rounds_down else divide)(op, x, y)
-
-
-@kernel("elementwise_max")
-def maximum(op: Settings, x: Tensor, y: Tensor) -> Tensor:
-    # On a tie, Fluid sends the whole gradient to Y.
-    return _binary(paddle.maximum if op.paddle2 else lambda a, b: paddle.where(a > b, a, b))(op, x, y)
-
-
-@kernel("elementwise_min")
-def minimum(op: Settings, x: Tensor, y: Tensor) -> Tensor:
-    return _binary(paddle.minimum if op.paddle2 else lambda a, b: paddle.where(a < b, a, b))(op, x, y)
 
 
 def _affine(x: Tensor, factor: float, bias: float, bias_last: bool) -> Tensor:

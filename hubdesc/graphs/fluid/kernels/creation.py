@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from decimal import Decimal
 from typing import Any
@@ -15,6 +14,7 @@ from hubdesc.graphs.fluid.kernels.common import (
     KERNELS,
     Settings,
     Tensor,
+    along,
     constant,
     dense,
     kernel,
@@ -31,15 +31,6 @@ def listed_values(op: Settings) -> list[Any]:
     return [value for name, values in vars(op).items() if name.endswith("values") for value in values]
 
 
-def literal(kind: str, op: Settings) -> list[Any]:
-    """The numbers in the result of an operator without inputs, if the graph spells out a few."""
-    if kind == "assign_value" and math.prod(op.shape) < 10:
-        return list(np.array(listed_values(op), DTYPES[op.dtype]).tolist())
-    if kind == "fill_constant" and math.prod(op.shape) < 10:
-        return [_value(op)] * math.prod(op.shape)
-    return []
-
-
 @kernel("assign_value")
 def assign_value(op: Settings) -> Tensor:
     dtype = DTYPES[op.dtype]
@@ -47,7 +38,7 @@ def assign_value(op: Settings) -> Tensor:
     return constant(np.array(listed_values(op), wide).reshape(op.shape)).astype(dtype)
 
 
-def _value(op: Settings) -> Any:
+def fill_value(op: Settings) -> Any:
     value = Decimal(op.str_value) if op.str_value else op.value
     if not isinstance(value, Decimal | int | float):
         return value
@@ -65,7 +56,7 @@ def _filled(shape: Sequence[Any], value: Any, dtype: str) -> Tensor:
 
 @kernel("fill_constant")
 def fill_constant(op: Settings) -> Tensor:
-    return _filled(op.shape, _value(op), DTYPES[op.dtype])
+    return _filled(op.shape, fill_value(op), DTYPES[op.dtype])
 
 
 @kernel("fill_constant_batch_size_like")
@@ -75,7 +66,7 @@ def fill_like(op: Settings, x: Tensor | Ragged) -> Tensor:
         shape[op.output_dim_idx] = len(x.lengths)
     else:
         shape[op.output_dim_idx] = size(dense(x), op.input_dim_idx)
-    return _filled(shape, _value(op), DTYPES[op.dtype])
+    return _filled(shape, fill_value(op), DTYPES[op.dtype])
 
 
 @kernel("shape")
@@ -103,7 +94,10 @@ def linspace(op: Settings, start: Tensor, stop: Tensor, count: Tensor) -> Tensor
 
 @kernel("meshgrid")
 def meshgrid(op: Settings, axes: list[Tensor]) -> list[Tensor]:
-    return list(paddle.meshgrid(axes))
+    # Paddle's own crashes in backward when one of the grids is not used.
+    lines = list(map(paddle.flatten, axes))
+    shape = [size(line, 0) for line in lines]
+    return [paddle.expand(along(line, axis, len(lines)), shape) for axis, line in enumerate(lines)]
 
 
 @kernel("one_hot_v2")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import paddle
@@ -56,7 +57,7 @@ def convolve_transposed(op: Settings, x: Tensor, weight: Tensor) -> Tensor:
         output_padding=list(op.output_padding) if any(op.output_padding) else 0,
         dilation=list(op.dilations),
         groups=op.groups,
-        output_size=list(op.output_size) or None,
+        output_size=packed(op.output_size) if op.output_size else None,
     )
 
 
@@ -68,13 +69,18 @@ def deformable_conv(op: Settings, x: Tensor, offsets: Tensor, weight: Tensor, ma
     )
 
 
+def _vectors(sizes: Sequence[Any]) -> list[Any]:
+    """Paddle's pooling joins traced sizes with constants of shape [1]."""
+    return [n if type(n) is int else paddle.reshape(n.astype("int64"), [1]) for n in sizes]
+
+
 @kernel("pool2d", "pool3d")
 @channels_first
 def pool(op: Settings, x: Tensor) -> Tensor:
     rank = len(op.ksize)
     require(x.ndim == rank + 2, f"the input must have {rank + 2} axes")
     if op.global_pooling or op.adaptive:
-        return _ADAPTIVE_POOLS[op.pooling_type, rank](x, list(op.ksize) if op.adaptive else 1)
+        return _ADAPTIVE_POOLS[op.pooling_type, rank](x, _vectors(op.ksize) if op.adaptive else 1)
     if op.paddle2:
         more = {"exclusive": op.exclusive} if op.pooling_type == "avg" else {}
         window = list(op.ksize), list(op.strides), _padding(op)

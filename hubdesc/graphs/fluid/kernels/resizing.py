@@ -6,6 +6,7 @@ import numpy as np
 import paddle
 from paddle.nn import functional
 
+from hubdesc.errors import UnsupportedError
 from hubdesc.graphs.fluid.kernels.common import (
     Settings,
     Tensor,
@@ -88,9 +89,8 @@ def resize_v2(op: Settings, x: Tensor) -> Tensor:
     require(rank in ranks, f"the input has the wrong number of axes for {op.interp_method} resizing")
     sizes, scales = op.sizes or (op.out_d, op.out_h, op.out_w)[-rank:], []
     if op.scale and not op.sizes:
-        require(
-            all(isinstance(scale, int | float) for scale in op.scale), "a computed scale cannot be exported"
-        )
+        if not all(isinstance(scale, int | float) for scale in op.scale):
+            raise UnsupportedError("it cannot be exported with a factor that the graph computes")
         given = zip(x.shape[2:], op.scale * rank if len(op.scale) == 1 else op.scale, strict=True)
         sizes, scales = (), [_equal_in_double(op, length, scale) for length, scale in given]
     require(all(n > 0 for n in (*sizes, *scales) if isinstance(n, int | float)), "a size is not positive")

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+
 import numpy as np
 import paddle
 from paddle.nn import functional
@@ -25,7 +27,6 @@ from hubdesc.programs.fluid.graph import DTYPES
 from hubdesc.ragged import Ragged
 
 plain({"assign": lambda x: x, "memcpy": lambda x: x, "share_data": lambda x: x.detach()})
-plain({"broadcast_tensors": paddle.broadcast_tensors})
 KERNELS.update(
     cast=lambda op, x: paddle.cast(x, DTYPES[op.out_dtype]),
     diag_v2=lambda op, x: paddle.diag(x, op.offset, op.padding_value),
@@ -91,6 +92,13 @@ def expand(op: Settings, x: Tensor) -> Tensor:
 def expand_as(op: Settings, x: Tensor, like: Tensor | None) -> Tensor:
     shape = op.target_shape if like is None else [size(like, axis) for axis in range(like.ndim)]
     return paddle.expand(x, list(shape))
+
+
+@kernel("broadcast_tensors")
+def broadcast(op: Settings, parts: list[Tensor]) -> list[Tensor]:
+    # Paddle's own crashes in backward when one of the results is not used.
+    like = functools.reduce(paddle.logical_or, (paddle.zeros_like(part, "bool") for part in parts))
+    return [expand_as(op, part, like) for part in parts]
 
 
 @kernel("repeat_interleave")

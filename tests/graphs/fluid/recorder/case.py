@@ -21,6 +21,21 @@ class Case:
         self.parts, self.train = parts, train
 
 
+class Call:
+    """A function or a Layer to export. `dynamic` lists the first input's axes without a declared size."""
+
+    def __init__(self, name, function, *inputs, dynamic=(0,), grad=True, train=False):
+        self.name, self.function, self.inputs = name, function, inputs
+        self.dynamic, self.grad, self.train = dynamic, grad, train
+
+
+def to_json(value):
+    data = value.data if isinstance(value, Lod) else value
+    flat = [float(str(x)) for x in data.flat] if data.dtype.kind == "f" else data.ravel().tolist()
+    lengths = value.lengths if isinstance(value, Lod) else None
+    return {"dtype": data.dtype.name, "shape": data.shape, "values": flat, "lengths": lengths}
+
+
 def normal(*shape, scale=1.0):
     return np.round(RNG.normal(0, scale, shape), 3).astype("float32")
 

@@ -19,7 +19,7 @@ import detection_cases
 import image_cases
 import numpy as np
 import sequence_cases
-from case import RNG, Case, Lod
+from case import RNG, Case, Lod, to_json
 from paddle import fluid
 
 PLACE = fluid.CPUPlace()
@@ -77,13 +77,6 @@ def from_tensor(tensor):
     levels = tensor.recursive_sequence_lengths()
     # Some operators copy a LoD that no longer describes their rows.
     return Lod(data, levels[0]) if levels and data.ndim and sum(levels[0]) == len(data) else data
-
-
-def to_json(value):
-    data = value.data if isinstance(value, Lod) else value
-    flat = [float(str(x)) for x in data.flat] if data.dtype.kind == "f" else data.ravel().tolist()
-    lengths = value.lengths if isinstance(value, Lod) else None
-    return {"dtype": data.dtype.name, "shape": data.shape, "values": flat, "lengths": lengths}
 
 
 def gradients(program, feed, output, value, wanted):

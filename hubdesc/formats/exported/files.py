@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
+import itertools
 import posixpath
 import re
 from collections.abc import Iterable
 
+from hubdesc.errors import DecodeError
 from hubdesc.formats import kinds
+from hubdesc.formats.weight_files import read_records
 from hubdesc.programs.pir.paddle_json import is_paddle_json
+from hubdesc.store.files import naming
 from hubdesc.store.trees import Tree
 
 PARAMS = ".pdiparams"
@@ -88,8 +93,16 @@ def _stands_for_a_graph(tree: Tree, path: str) -> bool:
 
 
 def weights_without_a_graph(tree: Tree) -> list[str]:
+    if tree.entry and has_records(tree, tree.entry) and _has_several_records(tree, tree.entry):
+        return [tree.entry]
     names = [tree.entry, tree.entry + PARAMS] if tree.entry else tree.names()
     return [name for name in names if name.endswith((PARAMS, "__params__")) and has_records(tree, name)]
+
+
+def _has_several_records(tree: Tree, path: str) -> bool:
+    with naming(tree.name_of(path)), tree.fetch(path).open("rb") as file, contextlib.suppress(DecodeError):
+        return len(list(itertools.islice(read_records(file), 2))) == 2
+    return False
 
 
 def has_records(tree: Tree, path: str) -> bool:

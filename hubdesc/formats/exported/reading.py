@@ -29,7 +29,9 @@ _FETCH_AGAIN = "Fetch or export the model again, with all its files."
 def find(tree: Tree) -> list[str]:
     """A lone export is the folder's model, also beside the checkpoint that it was made from."""
     models = _models(tree)
-    return [""] if len(models) == 1 else list(models) or files.weights_without_a_graph(tree)
+    if not models:
+        return files.weights_without_a_graph(tree)
+    return [""] if len(models) == 1 else list(models)
 
 
 def read(tree: Tree, found: str, options: ReadOptions) -> ExportContents:
@@ -57,7 +59,8 @@ def _models(tree: Tree) -> dict[str, str]:
 def by_name(graphs: list[str]) -> dict[str, str]:
     """Each graph under its prefix, unless another has the same."""
     counts = Counter(map(files.prefix_of, graphs))
-    return {path if counts[files.prefix_of(path)] > 1 else files.prefix_of(path): path for path in graphs}
+    named = ((path if counts[files.prefix_of(path)] > 1 else files.prefix_of(path), path) for path in graphs)
+    return dict(sorted(named))
 
 
 class ExportContents(ForeignContents):

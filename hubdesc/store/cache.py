@@ -61,7 +61,10 @@ class Cache:
         folder = Folder(self.root / "downloads" / _hash_of(url), str(self.root))
         begun = folder.root / "begun"
         try:
-            with folder.locked(LOCK, is_quiet=True), folder.workspace("work") as work:
+            with contextlib.ExitStack() as stack:
+                with naming(self.root):
+                    stack.enter_context(folder.locked(LOCK, is_quiet=True))
+                    work = stack.enter_context(folder.workspace("work"))
                 try:
                     yield _Download(work, begun, self._modules)
                 except BaseException as error:

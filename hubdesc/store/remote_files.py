@@ -24,7 +24,7 @@ from hubdesc.store.transfers import PIECE, Reply, UrlReader
 
 _TAGS = ("ETag", "etag", "blob_id")  # what stores call a mark that changes with a file's bytes
 # Most stores look and create in two steps, and this keeps at least one process's threads apart.
-_SWAPPING = threading.Lock()
+_SWAPPING = threading.RLock()
 
 
 class RemoteFiles(UrlReader, Store):

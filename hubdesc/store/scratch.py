@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import os
 import re
 import shutil
@@ -36,7 +35,6 @@ def _remove(path: Path, owner: int) -> None:
         shutil.rmtree(path, ignore_errors=True)
 
 
-@functools.cache
 def _remove_abandoned(parent: str) -> None:
     with contextlib.suppress(OSError):
         for name in os.listdir(parent):

@@ -3,23 +3,28 @@
 from __future__ import annotations
 
 import contextlib
+import os
+import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from hubdesc.errors import DecodeError, ExistsError, NotFoundError, UsageError
 from hubdesc.store import archives, committing, packing, progress, system
 from hubdesc.store.committing import Sign
+from hubdesc.store.files import remove
+from hubdesc.store.folders import Folder
 from hubdesc.store.layout import LOCK, STAGING, Change, Layout, Stage
+from hubdesc.store.locks import file_lock
 from hubdesc.store.stores import Guard, Store
 from hubdesc.store.trees import Landing
-
-_LONGEST_NAME = 48
 
 
 @contextlib.contextmanager
 def _replacing(store: Store, name: str) -> Iterator[tuple[Path, bool]]:
     """Gives the path at which to make the new file, and whether there is an old one."""
-    mark = name[-_LONGEST_NAME:]
+    mark = f"{zlib.crc32(os.fsencode(name.casefold())):08x}"
+    if isinstance(store, Folder):
+        _clear_abandoned(store)
     with store.locked(f"{LOCK}-{mark}") as lock, store.workspace(f"{STAGING}-{mark}") as work:
         if lock.was_abandoned:
             store.discard_unfinished([name])
@@ -34,6 +39,16 @@ def _replacing(store: Store, name: str) -> Iterator[tuple[Path, bool]]:
             system.flush(new)
             store.put(new, name, guard=guard)
             store.flush()
+
+
+def _clear_abandoned(folder: Folder) -> None:
+    """The file that a killed writer was making may never be written again."""
+    with contextlib.suppress(OSError, system.NoLocks):
+        for name in folder.names():
+            if name.startswith(f"{STAGING}-"):
+                lock = LOCK + name.removeprefix(STAGING).rstrip("/")
+                with contextlib.suppress(OSError), file_lock(folder.root / lock, folder.label, wait=False):
+                    remove(folder.root / name)
 
 
 def write_file(store: Store, name: str, fill: Callable[[Path], None], overwrite: bool) -> None:

@@ -159,15 +159,14 @@ class UrlReader(abc.ABC):
         def look() -> Glimpse:
             with self._get(path, 0, _GLIMPSE, None) as reply:
                 head = _take(reply.pieces, _GLIMPSE)
-            if reply.size is None:
+            size = reply.size if reply.size is not None and reply.size >= len(head) else None
+            if size is None:
                 is_whole = len(head) < _GLIMPSE
-            elif len(head) < min(reply.size, _GLIMPSE):
-                raise ConnectionError(f"only {len(head):,} of {reply.size:,} bytes came")
+            elif len(head) < min(size, _GLIMPSE):
+                raise ConnectionError(f"only {len(head):,} of {size:,} bytes came")
             else:
-                is_whole = len(head) == reply.size
-            return Glimpse(
-                head, is_whole, len(head) if is_whole else reply.size, reply.version, reply.is_part
-            )
+                is_whole = len(head) == size
+            return Glimpse(head, is_whole, len(head) if is_whole else size, reply.version, reply.is_part)
 
         return self.attempt(path, look)
 

@@ -180,3 +180,17 @@ def test_a_fingerprint_shows_a_change_that_keeps_the_size_and_the_time(tmp_path)
     os.utime(file, ns=(status.st_atime_ns, status.st_mtime_ns))
     time.sleep(0.05)
     assert before is not None and system.fingerprint(file) not in (before, None)
+
+
+def test_what_a_killed_writer_of_an_archive_left_goes_with_the_next_one_beside_it(tmp_path, start_python):
+    code = """
+import sys
+from hubdesc.store.locations import Place
+Place.of(sys.argv[1]).write_file(lambda path: (path.write_bytes(b"x"), print(flush=True), input()), False)
+"""
+    killed, living = (start_python(code, tmp_path / name) for name in ("a.zip", "b.zip"))
+    assert killed.stdout.readline() == living.stdout.readline() == "\n"
+    killed.kill(), killed.wait()
+    write_version(tmp_path / "c.zip", 1)
+    living.communicate("\n")
+    assert sorted(os.listdir(tmp_path)) == ["b.zip", "c.zip"]

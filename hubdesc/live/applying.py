@@ -96,10 +96,10 @@ def _set_all(fit: Fit, live_values: Mapping[int, dict[str, Any]]) -> None:
             set_attributes(param, values)
         else:
             compat.set_all_attributes(param, values)
-        if "trainable" in values and (name in flags or not view.is_program):
-            stopped = flags[name].stop_gradient if view.is_program else is_stored_frozen(fit, name)
-            if param.stop_gradient != stopped:
-                param.stop_gradient = stopped
+        if name in flags and "trainable" in values:
+            param.stop_gradient = (
+                flags[name].stop_gradient if view.is_program else is_stored_frozen(fit, name)
+            )
         if spec.use_global_stats is not None:
             holds[id(param)] = spec.use_global_stats
     for name, variable in fit.variables.items():

@@ -137,19 +137,15 @@ def _parts_if_overwritten(target: Target, memory: Array, reader: Reader) -> bool
 def _overlapping(memory: dict[str, Array]) -> set[str]:
     """The arrays whose extent meets another's, or that may repeat an element."""
     shared = {name for name, array in memory.items() if not array.flags.c_contiguous}
-    extents = sorted((_extent(array), name) for name, array in memory.items())
+    blocks: dict[str, Any] = {name: array.base for name, array in memory.items()}
+    starts = {name: ctypes.addressof(block) for name, block in blocks.items()}
     reach, reaching = 0, ""
-    for (start, end), name in extents:
-        if start < reach:
+    for name in sorted(starts, key=starts.__getitem__):
+        if starts[name] < reach:
             shared |= {name, reaching}
-        if end > reach:
+        if (end := starts[name] + len(blocks[name])) > reach:
             reach, reaching = end, name
     return shared
-
-
-def _extent(array: Array) -> tuple[int, int]:
-    start = ctypes.addressof(array.base)  # type: ignore[arg-type]
-    return start, start + len(array.base)  # type: ignore[arg-type]
 
 
 def scope_values(name: str) -> Tensor | None:

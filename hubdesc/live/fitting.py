@@ -96,11 +96,11 @@ class Fit:
             self.variables[name] = spec
 
     def _take_values(self, name: str, layout: tuple[tuple[int, ...], str], spec: ParamSpec | VarSpec) -> bool:
-        transposed = name in self.naming.transposed and len(layout[0]) == 2
-        if layout == (spec.shape, spec.dtype) and not transposed:
+        shape, dtype = layout
+        transposed = name in self.naming.transposed and len(shape) == 2
+        if shape == spec.shape and dtype == spec.dtype and not transposed:
             self.values[name] = AS_STORED
             return True
-        shape, dtype = layout
         stored_shape, stored_dtype = (spec.shape or ())[:: -1 if transposed else 1], spec.dtype or ""
         may_resize = name in self.naming.resizable and len(shape) == len(stored_shape)
         may_cast = self.adaptation.cast and is_floating(dtype) and is_floating(stored_dtype)

@@ -59,7 +59,7 @@ class ModelView:
 
     def with_tied(self, names: Iterable[str]) -> set[str]:
         """The names, and all that are tied to one of them."""
-        firsts = {self.ties.get(name, name) for name in names}
+        firsts = {self.ties.get(name, name) for name in names} if self.ties else set(names)
         return firsts | {alias for alias, first in self.ties.items() if first in firsts}
 
     def variable_spec(self, name: str) -> VarSpec:

@@ -51,7 +51,12 @@ class Naming:
         self.excluded = view.with_tied(excluded)
         for name in self.excluded:
             self.sources.pop(name, None)
-        self.leaves_out = any(map(self.is_needed, set(self._stored).difference(self.sources.values())))
+        unused = (
+            set(self._stored).difference(self.sources.values())
+            if len(self.sources) < len(self._stored)
+            else ()
+        )
+        self.leaves_out = any(map(self.is_needed, unused))
 
         self.params = {new: self._params[old] for new, old in self.sources.items() if old in self._params}
         self.variables = {n: self._variables[o] for n, o in self.sources.items() if o in self._variables}
@@ -105,11 +110,11 @@ class Naming:
             for name in targets
             if name in layouts and name not in placed and name not in desc.ties
         ]
+        needed = set(view.names_with_values())
         live = [
-            Entry(name, tensor.name, tuple(tensor.shape), name in free, name in view.stored or is_parameter)
-            for name in (view.names_with_values() if view.is_program else view.parameters | view.variables)
-            if name not in view.ties and name not in taken
-            for tensor, is_parameter in [(view.tensor(name), name in view.parameters)]
+            Entry(name, tensor.name, tuple(tensor.shape), name in free, name in needed)
+            for name, tensor in (view.parameters | view.variables).items()
+            if name not in view.ties and name not in taken and (name in needed or not view.is_program)
         ]
         pairs = pair_by_internal_names(stored, live)
         if not pairs and not placed and not desc.internal_names and any(map(self._has, layouts)):

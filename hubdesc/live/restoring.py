@@ -21,7 +21,7 @@ from hubdesc.live.advice import advise
 from hubdesc.live.applying import is_stored_frozen, plan_attributes
 from hubdesc.live.compat import Tensor
 from hubdesc.live.describing import describe_view
-from hubdesc.live.filling import Target
+from hubdesc.live.filling import AS_STORED, Target
 from hubdesc.live.fitting import Fit
 from hubdesc.live.interrupts import uninterrupted
 from hubdesc.live.models import LayerView, ModelView, open_model
@@ -93,23 +93,22 @@ def _require_known_layout(contents: Contents, adaptation: Adaptation) -> None:
 
 def _targets(fit: Fit, weights: Weights) -> dict[str, Target]:
     """A PaddleHub descriptor also lists parameters that were pruned, and have no values."""
-    targets = {}
-    for name, conversion in fit.values.items():
-        source = fit.naming.sources[name]
-        if (source := fit.desc.ties.get(source, source)) in weights:
-            targets[name] = Target(name, fit.view.tensor(name), source, conversion)
-    return targets
+    ties, sources, stored = dict(fit.desc.ties), fit.naming.sources, set(weights)
+    tensors = fit.view.variables | fit.view.parameters
+    return {
+        name: Target(name, tensors[name], source, conversion)
+        for name, conversion in fit.values.items()
+        if (source := ties.get(sources[name], sources[name])) in stored
+    }
 
 
 def _require_finite_casts(targets: Mapping[str, Target], weights: Weights, reader: Reader) -> None:
     problems = {}
     for name, target in targets.items():
-        stored = weights.locations[target.source].dtype
-        if (
-            target.conversion.dtype
-            and (value := filling.overflowing_value(target, reader, stored)) is not None
-        ):
-            problems[name] = f"{value:g} overflows {target.conversion.dtype}"
+        if target.conversion.dtype:
+            value = filling.overflowing_value(target, reader, weights.locations[target.source].dtype)
+            if value is not None:
+                problems[name] = f"{value:g} overflows {target.conversion.dtype}"
     if problems:
         raise MismatchError(
             "the cast would make finite values infinite, so the model was not changed:"
@@ -120,7 +119,7 @@ def _require_finite_casts(targets: Mapping[str, Target], weights: Weights, reade
 
 
 def _pairing(fit: Fit) -> Pairing:
-    conversions = fit.values.items()
+    conversions = [(name, conversion) for name, conversion in fit.values.items() if conversion != AS_STORED]
     return Pairing(
         names={fit.naming.sources[name]: name for name in fit.values},
         skipped=frozenset(fit.view.names_with_values()) - fit.view.with_tied(fit.values),

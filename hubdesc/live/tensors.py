@@ -34,7 +34,10 @@ def dtype_name(dtype: Any) -> str:
 
 
 def memory_of(tensor: Tensor, *, strided: bool = False) -> Array | None:
-    """A writable view of the tensor's own memory, if that is on the CPU, and one block unless `strided`."""
+    """A writable view of the tensor's own memory, if that is on the CPU, and one block unless `strided`.
+
+    Its `base` is a ctypes array of the bytes that it spans.
+    """
     shape, dtype = tuple(tensor.shape), dtype_name(tensor.dtype)
     if 0 in shape or not compat.has_values(tensor) or not tensor.is_dense() or tensor.is_dist():
         return None

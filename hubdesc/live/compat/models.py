@@ -62,6 +62,8 @@ def derive_again(layer: Layer, hook: Any) -> None:
 
 def set_all_attributes(param: Tensor, values: Mapping[str, Any]) -> None:
     """For a Layer's parameter, around Tensor.__setattr__, which costs more than all the rest of `apply`."""
+    if param.stop_gradient == values["trainable"]:
+        param.stop_gradient = not values["trainable"]
     state = param.__dict__
     state["optimize_attr"] = {"learning_rate": values["learning_rate"], **values["optimize_attr"]}
     state["regularizer"] = values["regularizer"]

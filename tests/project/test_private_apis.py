@@ -2,6 +2,7 @@
 
 import ast
 import re
+import sys
 
 import pytest
 
@@ -14,7 +15,7 @@ PRIVATE_MODULE = re.compile(
 )
 PRIVATE_NAME = re.compile(r"_(?!_)\w+")
 NAMED_TUPLE_METHODS = {"_replace", "_asdict", "_fields", "_make"}
-STANDARD_LIBRARY = {"sys._getframe", "os._exit", "_is_protocol"}
+TYPINGS_NAMES = {"_is_protocol"}
 # Reading vars() is plain reflection. Writing to it goes around the checks in Paddle's __setattr__.
 WRITES_TO_VARS = re.compile(r"vars\(.*\)\.(update|setdefault|pop)")
 # hubdesc may give its own attributes these names too, but then reads them only on self.
@@ -55,7 +56,8 @@ def private_uses(tree, own_names, handles_paddle):
             text = ast.unparse(node)
             root, _, rest = text.partition(".")
             is_own = node.attr in own_names and (is_self(node.value) or node.attr not in PADDLES_SLOTS)
-            is_foreign = PRIVATE_NAME.fullmatch(node.attr) and not is_own and text not in STANDARD_LIBRARY
+            is_standard = rest == node.attr and paths.get(root) in sys.stdlib_module_names
+            is_foreign = PRIVATE_NAME.fullmatch(node.attr) and not is_own and not is_standard
             is_internal = PRIVATE_MODULE.match(f"{paths.get(root)}.{rest}")
             is_dict_trick = node.attr == "__dict__" or WRITES_TO_VARS.fullmatch(text)
             if is_internal or (handles_paddle and (is_foreign or is_dict_trick)):
@@ -71,7 +73,7 @@ def private_uses(tree, own_names, handles_paddle):
 
 def spelled_names(nodes):
     texts = {node.value for node in nodes if isinstance(node, ast.Constant) and isinstance(node.value, str)}
-    return {text for text in texts if PRIVATE_NAME.fullmatch(text) and text[-1] != "_"} - STANDARD_LIBRARY
+    return {text for text in texts if PRIVATE_NAME.fullmatch(text) and text[-1] != "_"} - TYPINGS_NAMES
 
 
 def test_no_private_api_is_used_outside_compat():

@@ -121,6 +121,7 @@ def round_trips() -> None:
     separate, shared = descriptor(10_000), descriptor(10_000, shared=True)
     distinct = descriptor(10_000, distinct=True)
     records, shared_records = (tables(rows, (ParamRecord, VarRecord), share) for share in (False, True))
+    distinct_records = tables(workloads.descriptor(10_000, distinct=True), (ParamRecord, VarRecord))
     specs = tables(rows, (param_spec, var_spec))
     structs = tables(rows, (ParamStruct, VarStruct))
     decoder = msgspec.msgpack.Decoder(tuple[dict[str, ParamStruct], dict[str, VarStruct]])
@@ -138,6 +139,7 @@ def round_trips() -> None:
             "distinct": lambda: round_trip(distinct),
             "the keyed layout": lambda: read_keyed(pb.FlexibleData.FromString(keyed_bytes(keyed))),
             "pickle": lambda: pickle.loads(pickle.dumps(records)),  # noqa: S301
+            "distinct pickle": lambda: pickle.loads(pickle.dumps(distinct_records)),  # noqa: S301
             "shared pickle": lambda: pickle.loads(pickle.dumps(shared_records)),  # noqa: S301
             "typed msgspec": lambda: decoder.decode(msgspec.msgpack.encode(structs)),
         }
@@ -152,7 +154,12 @@ def round_trips() -> None:
     )
     # A ModuleDesc finds its distinct specs as it checks them, which is when it is made.
     report("Descriptor, made anew each time", "speed over pickle", times["pickle"] / times["built"])
-    report("Descriptor, no two params alike", "speed over pickle", times["pickle"] / times["distinct"])
+    report(
+        "Descriptor, no two params alike",
+        "speed over pickle",
+        times["distinct pickle"] / times["distinct"],
+        at_least=1,
+    )
     size = len(separate.to_bytes()) / len(keyed_bytes(keyed))
     report("Descriptor", "size over the keyed layout", size, at_most=0.333)
 

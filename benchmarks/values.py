@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import msgspec
+import numpy as np
 from google.protobuf import json_format, struct_pb2
 
 import hubdesc
@@ -45,6 +46,9 @@ def main() -> None:
             report(f"Values: {name}", f"speed over {peer}", speed, at_least=targets.get(peer, 0))
         size = len(hubdesc.dumps(value)) / len(msgspec.msgpack.encode(value))
         report(f"Values: {name}", "size over msgpack", size, at_most=1.1 if regular else 0)
+    array = np.random.default_rng(0).random(2**23)
+    times = race({peer: lambda peer=peer: ROUND_TRIPS[peer](array) for peer in ("hubdesc", "pickle")})
+    report("Values: a 64 MiB array", "speed over pickle", times["pickle"] / times["hubdesc"], at_least=0.7)
 
 
 if __name__ == "__main__":

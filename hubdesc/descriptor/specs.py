@@ -45,6 +45,7 @@ class _Spec:
 
     _key: str | bytes
     _objects: tuple[bytes, ...]  # a parameter's regularizer, clip and optimize_attr, as they are stored
+    _kind: bytes  # a parameter's key, less its shape and learning rate
 
     def __eq__(self, other: object) -> bool:
         return self._key == other._key if isinstance(other, type(self)) else NotImplemented
@@ -102,10 +103,19 @@ class ParamSpec(_Spec):
         if self.unrecorded or type(self.unrecorded) is not frozenset:
             _normalize(self, unrecorded=self._still_unrecorded())
         switches = self.trainable, self.need_clip, self.do_model_average, self.use_global_stats
-        flags = self.shape, self.dtype, switches, sorted(self.unrecorded)
         objects = _stored(self.regularizer), _stored(self.clip), _stored(self.optimize_attr)
-        head = repr((flags, *map(len, objects))).encode() + struct.pack("d", self.learning_rate)
-        _normalize(self, _objects=objects, _key=b"".join((head, *objects)))
+        head = repr((self.dtype, switches, sorted(self.unrecorded), *map(len, objects))).encode()
+        kind = b"".join((head, *objects))
+        _normalize(self, _objects=objects, _kind=kind, _key=_param_key(kind, self.learning_rate, self.shape))
+
+    def _variant(self, shape: tuple[int, ...], learning_rate: float) -> ParamSpec:
+        """As `dataclasses.replace` for 64-bit ints and a float, in a fifth of its time."""
+        if shape and min(shape) < -1:
+            _shape(shape)  # says what is wrong
+        spec = object.__new__(ParamSpec)
+        key = _param_key(self._kind, learning_rate, shape)
+        vars(spec).update(vars(self), shape=shape, learning_rate=learning_rate, _key=key)
+        return spec
 
     def _still_unrecorded(self) -> frozenset[str]:
         """An attribute that was given a value, as by `dataclasses.replace`, must not be ignored."""
@@ -266,6 +276,10 @@ def checked_info(info: Any) -> FrozenMap[str]:
         if not is_text(value):
             raise _wrong(f'info["{key}"]', "text", value)
     return FrozenMap({key: info[key] for key in INFO_KEYS if key in info})
+
+
+def _param_key(kind: bytes, learning_rate: float, shape: tuple[int, ...]) -> bytes:
+    return kind + struct.pack(f"d{len(shape)}q", learning_rate, *shape)
 
 
 def _normalize(spec: object, **values: Any) -> None:

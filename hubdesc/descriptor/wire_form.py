@@ -61,7 +61,7 @@ def write(desc: ModuleDesc, manifest: Manifest | None, registry: Registry | None
             regularizer=regularizer,
             clip=clip,
             optimize_attr=optimize_attr,
-            unrecorded=sorted(param.unrecorded),
+            unrecorded=sorted(param.unrecorded) or None,
             use_global_stats=param.use_global_stats,
         )
     for variable in _write_column(desc.variables, message.variable_names):
@@ -85,7 +85,9 @@ def write(desc: ModuleDesc, manifest: Manifest | None, registry: Registry | None
             getattr(message, name).CopyFrom(FlexibleData(**encoder.encode(value, name)))
     if manifest is not None:
         message.manifest.CopyFrom(_write_manifest(manifest))
-    return envelope.seal(envelope.DESCRIPTOR, body, limit, _version_needed(desc, manifest or Manifest()))
+    return envelope.seal(
+        envelope.DESCRIPTOR, [body.SerializeToString()], limit, _version_needed(desc, manifest or Manifest())
+    )
 
 
 def _version_needed(desc: ModuleDesc, manifest: Manifest) -> int:
@@ -211,29 +213,38 @@ def _read_params(message: pb.Descriptor, size: int, objects: list[Any]) -> list[
     sizes = [0, *(item.ByteSize() for item in message.objects)]
     budget = 256 * size + 2**24
     specs = []
+    kinds: dict[bytes, ParamSpec] = {}
     for item in message.params:
-        places = item.regularizer, item.clip, item.optimize_attr
-        if max(places) >= len(objects):
-            raise UsageError("a parameter refers to an attribute that is not stored")
-        budget -= 64 * sizes[item.optimize_attr] + sizes[item.regularizer] + sizes[item.clip]
+        shape, learning_rate = tuple(item.shape[:]), item.learning_rate
+        # Specs mostly differ in these two alone, so all the rest is checked once.
+        item.ClearField("shape")
+        item.ClearField("learning_rate")
+        rest = item.SerializeToString()
+        if rest not in kinds:
+            if max(item.regularizer, item.clip, item.optimize_attr) >= len(objects):
+                raise UsageError("a parameter refers to an attribute that is not stored")
+            budget -= 64 * sizes[item.optimize_attr]
+            kinds[rest] = _read_param(item, objects)
+        budget -= len(kinds[rest]._kind)
         if budget < 0:
             raise UsageError("its parameters' attributes expand far beyond its size")
-        regularizer, clip, optimize_attr = (objects[place] for place in places)
-        spec = ParamSpec(
-            shape=tuple(item.shape),
-            dtype=item.dtype,
-            trainable=item.trainable,
-            learning_rate=item.learning_rate,
-            regularizer=regularizer,
-            clip=clip,
-            need_clip=item.need_clip,
-            do_model_average=item.do_model_average if item.HasField("do_model_average") else None,
-            optimize_attr={} if optimize_attr is None else optimize_attr,
-            use_global_stats=item.use_global_stats if item.HasField("use_global_stats") else None,
-            unrecorded=frozenset(item.unrecorded),
-        )
-        specs.append(spec)
+        specs.append(kinds[rest]._variant(shape, learning_rate))
     return specs
+
+
+def _read_param(item: pb.Param, objects: list[Any]) -> ParamSpec:
+    optimize_attr = objects[item.optimize_attr]
+    return ParamSpec(
+        dtype=item.dtype,
+        trainable=item.trainable,
+        regularizer=objects[item.regularizer],
+        clip=objects[item.clip],
+        need_clip=item.need_clip,
+        do_model_average=item.do_model_average if item.HasField("do_model_average") else None,
+        optimize_attr={} if optimize_attr is None else optimize_attr,
+        use_global_stats=item.use_global_stats if item.HasField("use_global_stats") else None,
+        unrecorded=frozenset(item.unrecorded),
+    )
 
 
 def _read_tensors(tensors: Sequence[pb.Tensor]) -> tuple[TensorSpec, ...]:

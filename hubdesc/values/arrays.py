@@ -65,6 +65,13 @@ def raw_values(value: Any) -> bytes:
     return clean.tobytes()
 
 
+def lent_values(array: np.ndarray[Any, Any]) -> bytes | memoryview:
+    """As `raw_values`, but without a copy where the array's own memory will do."""
+    if array.dtype.names or array.dtype.kind == "U":
+        return raw_values(array)
+    return np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
+
+
 def _copy_fields(source: Any, target: Any) -> None:
     for name in source.dtype.names:
         if target[name].dtype.names:
@@ -125,11 +132,13 @@ def _is_count(number: Any) -> bool:
     return type(number) is int and 0 <= number < 2**31
 
 
-def read_array(description: Any, shape: Sequence[int], raw: bytes) -> np.ndarray[Any, Any]:
+def read_array(description: Any, shape: Sequence[int], raw: bytes | memoryview) -> np.ndarray[Any, Any]:
     dtype = _read_dtype(description)
     if len(shape) > _MAX_AXES or min(shape, default=0) < 0 or math.prod(shape) * dtype.itemsize != len(raw):
         raise DecodeError(f"{len(raw)} bytes are no {dtype} array of shape {list(shape[:_MAX_AXES])}")
-    array: np.ndarray[Any, Any] = np.ndarray(shape, dtype, bytearray(raw))
+    # NumPy's own allocator asks for huge pages, which fill five times as fast.
+    own = np.frombuffer(raw, np.uint8).copy() if isinstance(raw, memoryview) else bytearray(raw)
+    array: np.ndarray[Any, Any] = np.ndarray(shape, dtype, own)
     if not _has_valid_text(array):
         raise DecodeError(_NO_TEXT)
     return array

@@ -6,7 +6,7 @@ from typing import Any
 
 from hubdesc.errors import DecodeError, EncodeError, UsageError
 from hubdesc.module_desc_pb2 import FlexibleData
-from hubdesc.values import envelope
+from hubdesc.values import envelope, splicing
 from hubdesc.values.decoder import Decoder
 from hubdesc.values.encoder import Encoder
 from hubdesc.values.limits import MAX_BYTES, RAISE_THE_LIMIT, byte_limit, too_large
@@ -14,18 +14,29 @@ from hubdesc.values.objects import build_objects
 from hubdesc.values.registry import Registry
 from hubdesc.wire.envelope_pb2 import Envelope
 
+_VALUE = Envelope.VALUE_FIELD_NUMBER
+
 
 def dumps(obj: Any, *, registry: Registry | None = None, max_bytes: int = MAX_BYTES) -> bytes:
     """The value's bytes, with a checksum. The same value always gives the same bytes."""
     limit = byte_limit(max_bytes)
-    return envelope.seal(envelope.VALUE, Envelope(value=Encoder(registry, limit).encode(obj)), limit)
+    encoder = Encoder(registry, limit, lends_arrays=True)
+    node = encoder.encode(obj)
+    if encoder.has_lent:
+        return envelope.seal(envelope.VALUE, splicing.framed(_VALUE, splicing.serialize(node)), limit)
+    return envelope.seal(envelope.VALUE, [Envelope(value=node).SerializeToString()], limit)
 
 
 def loads(
     data: bytes, *, registry: Registry | None = None, build: bool = True, max_bytes: int = MAX_BYTES
 ) -> Any:
     """The value that `dumps` stored. With `build=False`, objects stay ObjectSpecs."""
-    return _read(envelope.unseal(envelope.VALUE, data, byte_limit(max_bytes)).value, registry, build)
+    payload = envelope.payload_of(envelope.VALUE, data, byte_limit(max_bytes))
+    lifted = splicing.lift_arrays(payload, _VALUE) if len(payload) > splicing.LARGE else None
+    message, arrays = lifted or (payload.obj, {})
+    decoder = Decoder(arrays)
+    value = decoder.decode(envelope.open_message(envelope.VALUE, message).value)  # type: ignore[arg-type]
+    return build_objects(value, registry) if build and decoder.met_objects else value
 
 
 def encode(obj: Any, *, registry: Registry | None = None, max_bytes: int = MAX_BYTES) -> FlexibleData:
@@ -52,9 +63,3 @@ def decode(
 def check_message(message: object) -> None:
     if not isinstance(message, FlexibleData):
         raise UsageError(f"expected a hubdesc.module_desc_pb2.FlexibleData, not {type(message).__name__}")
-
-
-def _read(message: FlexibleData, registry: Registry | None, build: bool) -> Any:
-    decoder = Decoder()
-    value = decoder.decode(message)
-    return build_objects(value, registry) if build and decoder.met_objects else value

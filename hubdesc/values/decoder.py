@@ -30,7 +30,8 @@ _KEY_PARSERS: dict[int, Callable[[str], Any]] = {
 class Decoder:
     """Also reads PaddleHub's other value messages, which have the keyed layout's field names."""
 
-    def __init__(self) -> None:
+    def __init__(self, lifted: dict[int, memoryview] | None = None) -> None:
+        self._lifted = lifted or {}  # large arrays' values, by ticket
         self.met_objects = False
 
     def decode(self, message: Any, root: str = "value") -> Any:
@@ -65,7 +66,8 @@ class Decoder:
                 raise ValueError("it has no dtype")
             dtype = self._value(layout, depth)
         if message.type == pb.ARRAY:
-            return arrays.read_array(dtype, message.ints[:], message.raw)
+            raw = message.raw or self._lifted.pop(message.i, b"")
+            return arrays.read_array(dtype, message.ints[:], raw)
         return arrays.read_scalar(dtype, message.raw)
 
     def _run(self, message: Any, depth: int, keys: Sequence[Any] = ()) -> list[Any]:

@@ -30,6 +30,7 @@ from hubdesc.values.limits import (
 from hubdesc.values.object_spec import ObjectSpec, is_text
 from hubdesc.values.records import LONG, are_records, as_lines
 from hubdesc.values.registry import Registry, or_built_in, spec_of
+from hubdesc.values.splicing import LARGE
 
 # After this many bytes, a value with shared references is measured before it is expanded further.
 _UNMEASURED_BYTES = 50_000
@@ -41,7 +42,10 @@ _KEY_FIELDS: dict[object, str] = {str: "keys", "lines": "key_lines", int: "int_k
 class Encoder:
     """Turns values into nodes, within one byte limit."""
 
-    def __init__(self, registry: Registry | None, limit: int) -> None:
+    def __init__(self, registry: Registry | None, limit: int, lends_arrays: bool = False) -> None:
+        """With `lends_arrays` a large array's node has a view of it, and only `splicing` can write that."""
+        self._lends_arrays = lends_arrays
+        self.has_lent = False
         self._registry = or_built_in(registry)
         self._limit = limit
         self._counted = 0  # a lower bound of the bytes so far
@@ -113,7 +117,12 @@ class Encoder:
         self._count(value.nbytes + value.ndim + 4)
         node: Node = {"type": pb.ARRAY if type(value) is np.ndarray else pb.NUMPY_SCALAR}
         node |= {"name": dtype} if isinstance(dtype, str) else {"items": [self._node(dtype, depth)]}
-        return node | {"ints": value.shape, "raw": arrays.raw_values(value)}
+        lends = self._lends_arrays and value.nbytes >= LARGE and type(value) is np.ndarray
+        self.has_lent |= lends
+        return node | {
+            "ints": value.shape,
+            "raw": (arrays.lent_values if lends else arrays.raw_values)(value),
+        }
 
     def _run(self, node: Node, values: Sequence[Any], depth: int, keys: Sequence[Any] | None = None) -> Node:
         if len(values) >= LONG and (uniform := self._uniform(values, _VALUE_FIELDS)):
@@ -224,12 +233,14 @@ class Encoder:
     def _members(self, members: Sequence[Any], depth: int) -> list[Node]:
         """The nodes of dict keys or set members, which must stay apart when read as inert data."""
         nodes, inert = [], []
+        lends_arrays, self._lends_arrays = self._lends_arrays, False
         for member in members:
             objects = self._objects
             nodes.append(self._node(member, depth))
             inert.append(
                 Decoder().decode(pb.FlexibleData(**nodes[-1])) if self._objects > objects else member
             )
+        self._lends_arrays = lends_arrays
         if are_crowded(inert):
             raise EncodeError(CROWDED)
         if len(set(inert)) < len(inert):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import struct
 import zlib
+from collections.abc import Sequence
 from typing import Any
 
 from google.protobuf.message import DecodeError as ProtobufDecodeError
@@ -32,15 +33,24 @@ def is_sealed(data: bytes) -> bool:
     return data.startswith(_SIGNATURE)
 
 
-def seal(kind: Envelope.Kind, body: Envelope, limit: int, version: int = 1) -> bytes:
-    """`body` has the payload alone; concatenated messages parse as one."""
-    payload, opening = body.SerializeToString(), _OPENINGS[kind, version]
-    if _HEADER.size + len(payload) > limit:
+def seal(kind: Envelope.Kind, payload: Sequence[bytes | memoryview], limit: int, version: int = 1) -> bytes:
+    """`payload` is an Envelope without a header, in pieces; concatenated messages parse as one."""
+    opening = _OPENINGS[kind, version]
+    if _HEADER.size + sum(map(len, payload)) > limit:
         raise EncodeError(too_large(limit), hint=RAISE_THE_LIMIT)
-    return b"".join((opening, zlib.crc32(payload, zlib.crc32(opening)).to_bytes(4, "little"), payload))
+    checksum = zlib.crc32(opening)
+    for piece in payload:
+        checksum = zlib.crc32(piece, checksum)
+    return b"".join((opening, checksum.to_bytes(4, "little"), *payload))
 
 
 def unseal(kind: Envelope.Kind, data: Any, limit: int) -> Envelope:
+    payload_of(kind, data, limit)
+    return open_message(kind, bytes(data))
+
+
+def payload_of(kind: Envelope.Kind, data: Any, limit: int) -> memoryview:
+    """What follows the header, once that and the checksum are found right."""
     if not isinstance(data, bytes | bytearray | memoryview):
         raise UsageError(f"expected bytes, not {type(data).__name__}")
     if memoryview(data).nbytes > limit:
@@ -59,9 +69,14 @@ def unseal(kind: Envelope.Kind, data: Any, limit: int) -> Envelope:
     if stored_kind != kind and stored_kind in _KINDS:
         holds, reader = _KINDS[stored_kind]
         raise DecodeError(f"this is {holds}, not {_KINDS[kind][0]}", hint=f"Read it with {reader}.")
+    if data[:_CHECKSUM_AT] != _OPENINGS.get((kind, version)):
+        raise DecodeError(f"the header does not lead to {_KINDS[kind][0]}")
+    return memoryview(data)[_HEADER.size :]
+
+
+def open_message(kind: Envelope.Kind, data: bytes) -> Envelope:
     envelope: Envelope = parse(Envelope(), data)
-    opening = _OPENINGS.get((kind, version))
-    if data[:_CHECKSUM_AT] != opening or not envelope.HasField("value" if kind == VALUE else "desc"):
+    if not envelope.HasField("value" if kind == VALUE else "desc"):
         raise DecodeError(f"the header does not lead to {_KINDS[kind][0]}")
     return envelope
 

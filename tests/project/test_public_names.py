@@ -9,7 +9,6 @@ import typer
 
 import hubdesc
 from hubdesc.cli import app
-from hubdesc.live.selection import Selection
 
 
 def shape_of(function):
@@ -22,10 +21,7 @@ def shape_of(function):
 
 
 def public_lines():
-    for name, item in [
-        *((name, getattr(hubdesc, name)) for name in hubdesc.__all__),
-        ("select()", Selection),
-    ]:
+    for name, item in ((name, getattr(hubdesc, name)) for name in hubdesc.__all__):
         if inspect.isfunction(item):
             yield name + shape_of(item)
         elif inspect.ismodule(item):

@@ -6,7 +6,6 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import paddle
 
-from hubdesc.api.selection import Selection  # noqa: F401
 from hubdesc.errors import UsageError, warn
 from hubdesc.live import norms
 from hubdesc.live.attributes import check_attributes, set_attributes

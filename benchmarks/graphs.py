@@ -1,5 +1,6 @@
 """A loaded graph against the class that it was saved from: a training step and a prediction."""
 
+import functools
 import tempfile
 import time
 import warnings
@@ -80,6 +81,19 @@ def compare(name: str, model: Any, specs: list[Any], inputs: list[Any], labels: 
     report(f"{name}: save with graph", "seconds", saving)
 
 
+def scaling() -> None:
+    """Loading and cutting a graph ten times as deep."""
+    work: dict[str, Callable[[], Any]] = {}
+    with tempfile.TemporaryDirectory() as folder:
+        for depth in (100, 1000):
+            model, path = nn.Sequential(*(nn.Linear(4, 4) for _ in range(depth))), Path(folder, str(depth))
+            hubdesc.save(model, path, input_spec=[InputSpec([None, 4])])
+            work[str(depth)] = functools.partial(hubdesc.load(path).to_layer, outputs=str(depth - 2))
+        times = race(work, 5)
+    peer = f"time / that of 100 layers, {times['100'] * 1e3:.0f} ms"
+    report("Cut and load 1,000 layers", peer, times["1000"] / times["100"], at_most=12)
+
+
 def main() -> None:
     warnings.filterwarnings("ignore", "When training, we now always track")
     paddle.seed(0)
@@ -97,6 +111,7 @@ def main() -> None:
     compare(
         "LSTM tagger", Tagger(), [id_spec, InputSpec([None], "int64")], [ids, lengths], ids % TAGS, calls=3
     )
+    scaling()
 
 
 if __name__ == "__main__":

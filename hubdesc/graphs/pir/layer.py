@@ -18,7 +18,7 @@ from hubdesc.live.compat.operators import set_plainly
 from hubdesc.live.tensors import Array
 from hubdesc.programs.pir.codec import PART, read_graph, write_graph
 from hubdesc.programs.pir.dropouts import Rate, rates, with_rates
-from hubdesc.programs.pir.norms import norm_tensors, statistic_names, with_statistics_held
+from hubdesc.programs.pir.norms import moved_in_training, norm_tensors, statistic_names, with_statistics_held
 from hubdesc.programs.pir.program import Graph, Structure
 from hubdesc.programs.pir.support import check_fit, unlisted_operators
 from hubdesc.values.registry import Registry
@@ -56,6 +56,7 @@ class PirLayer(GraphLayer):
         super().__init__(desc, weights, graph, assets, registry, names)
         self.norm_tensors = norms
         self.statistic_names |= statistic_names(parsed.programs)
+        self.statistic_names |= moved_in_training(parsed.programs) - desc.params.keys()
         stored_rates = rates(parsed)
         set_plainly(self, _graph=parsed, _stored_rates=stored_rates, _replays={})
         if parsed.is_export:

@@ -33,7 +33,9 @@ def _array_to_tensor(array: list[Any], axis: int, use_stack: bool) -> Any:
 
 
 def _assert(condition: Any) -> tuple[()]:
-    if not condition:
+    if not paddle.in_dynamic_mode():
+        paddle.static.nn.control_flow.Assert(condition)
+    elif not condition:
         raise UsageError("the inputs fail an assert statement of the model that was saved")
     return ()
 

@@ -35,9 +35,7 @@ class Replay:
                 features=lacking,
                 hint="Use the Paddle release that saved the module, or a later one.",
             )
-        self._has_control_flow = any(
-            o.startswith(("if", "while", "create_array", "assert")) for o in operators
-        )
+        self._has_growing_list = "create_array" in operators
         body = program.body
         self._body = _Runner(Block(body.inputs, body.steps, (*body.outputs, *program.updates.values())))
 
@@ -50,11 +48,11 @@ class Replay:
     def __call__(self, inputs: Sequence[Any], tensor: Callable[[str], Any]) -> list[Any]:
         """`tensor` gives a stored tensor by name."""
         program, eager = self.program, paddle.in_dynamic_mode()
-        if self._has_control_flow and not eager:
+        if self._has_growing_list and not eager:
             raise UnsupportedError(
-                "a loaded graph with branches, loops or asserts on tensors cannot be traced again",
-                features=["control flow"],
-                hint="Export the original model instead.",
+                "a loaded graph that collects tensors in a list of varying length cannot be traced again",
+                features=["tensor arrays"],
+                hint="Export the original model instead, or cut the graph before the list.",
             )
         values: _Values = {slot: tensor(name) for name, slot in program.tensors.items()}
         for name in program.updates:  # backward may still need the value from before the update
@@ -177,10 +175,18 @@ def _prepare(step: Step, released: tuple[int, ...]) -> _Call:
 
 
 def _branch(values: _Values, then: _Runner, otherwise: _Runner, condition: Any) -> tuple[Any, ...]:
-    return tuple((then if condition else otherwise)(values, ()))
+    if paddle.in_dynamic_mode():
+        return tuple((then if condition else otherwise)(values, ()))
+    chosen = paddle.static.nn.cond(condition, lambda: then(values, ()), lambda: otherwise(values, ()))
+    return tuple(paddle.utils.flatten(chosen)) if chosen is not None else ()
 
 
 def _loop(values: _Values, body: _Runner, condition: Any, carried: list[Any]) -> tuple[Any, ...]:
+    if not paddle.in_dynamic_mode():
+        # Copies, because Paddle's loop writes to the values that it carries.
+        state = [paddle.assign(value) for value in (condition, *carried)]
+        ended = paddle.static.nn.while_loop(lambda *now: now[0], lambda *now: body(values, now[1:]), state)
+        return tuple(ended[1:])
     while condition:
         condition, *carried = body(values, carried)
     return tuple(carried)

@@ -44,7 +44,7 @@ def lower_export(
 
 
 def statistics(graph: StoredGraph) -> set[str]:
-    """The stored names of the batch norms' running means and variances."""
+    """The stored names of the batch norms' and the quantizers' running values."""
     return statistic_names(read_programs(graph))
 
 

@@ -9,12 +9,14 @@ import paddle
 import pytest
 from paddle import nn
 from paddle.amp.auto_cast import amp_initialize
+from paddle.quantization import QAT, QuantConfig
+from paddle.quantization.quanters import FakeQuanterWithAbsMaxObserver
 
 import hubdesc
 from hubdesc.errors import HubDescWarning, UsageError
 from tests.examples import FORMAT_1, registry
 from tests.graphs.fluid import samples
-from tests.graphs.pir.helpers import ROWS, assert_close, random_tensor
+from tests.graphs.pir.helpers import ROWS, assert_close, random_tensor, reloaded
 
 pytestmark = pytest.mark.filterwarnings("ignore:When training")
 
@@ -143,3 +145,19 @@ def test_the_dropouts_of_an_export_can_be_changed_and_saved(module, tmp_path):
     layer.dropouts[0] = nn.Dropout2D()
     with pytest.raises(UsageError, match="set its p to 0"):
         layer(X)
+
+
+def quantized():
+    quanter = FakeQuanterWithAbsMaxObserver()
+    return QAT(QuantConfig(activation=quanter, weight=quanter)).quantize(nn.Sequential(nn.Linear(4, 4)))
+
+
+@pytest.mark.parametrize("make", [quantized, lambda: nn.Sequential(nn.utils.spectral_norm(nn.Linear(4, 4)))])
+def test_freezing_holds_other_running_values_too(tmp_path, make):
+    layer = reloaded(make(), tmp_path / "m")
+    moving = moved_by_a_training_call(layer)
+    assert moving
+    hubdesc.select(layer).freeze()
+    assert not moved_by_a_training_call(layer)
+    hubdesc.select(layer).unfreeze()
+    assert moved_by_a_training_call(layer) >= {name for name in moving if "scale" not in name}

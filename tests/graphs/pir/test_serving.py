@@ -59,7 +59,32 @@ def magnitude(x):
     return x
 
 
-def test_control_flow_is_refused(tmp_path):
-    layer = reloaded(Function(magnitude), tmp_path / "m")
+def doubling(x):
+    assert x.shape[0] < 9
+    while x.abs().sum() < 50:
+        x = magnitude(x) * 2
+    return x
+
+
+@pytest.mark.parametrize("function", [magnitude, doubling])
+def test_branches_and_loops_are_served_and_saved_under_a_new_head(tmp_path, function):
+    model = nn.Sequential(reloaded(Function(function), tmp_path / "m"), nn.Linear(4, 2))
+    model.eval()
+    again = reloaded(model, tmp_path / "tuned")
+    paddle.jit.save(model, str(tmp_path / "served"), input_spec=ROWS)
+    for x in (random_tensor(3, 4), -random_tensor(3, 4), random_tensor(1, 4) * 99):
+        np.testing.assert_allclose(served(tmp_path / "served", [x]), model(x).numpy(), rtol=1e-5, atol=1e-5)
+        assert_close(again(x), model(x))
+
+
+def row_by_row(x):
+    rows = []
+    for i in range(x.shape[0]):
+        rows.append(x[i] * 2)
+    return paddle.stack(rows)
+
+
+def test_a_list_of_varying_length_is_refused(tmp_path):
+    layer = reloaded(Function(row_by_row), tmp_path / "m")
     with pytest.raises(Exception, match="cannot be traced again"):
         paddle.jit.save(layer, str(tmp_path / "served"), input_spec=ROWS)

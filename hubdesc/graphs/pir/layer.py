@@ -48,7 +48,7 @@ class PirLayer(GraphLayer):
                 f"the graph uses operators that hubdesc does not run:{bullets(refused)}",
                 features=refused,
                 file=PART,
-                hint="restore() loads the weights into a class of your own without running the graph.",
+                hint="to_layer(outputs=) runs a part before them, and restore() needs no graph.",
             )
         check_fit(parsed.programs, desc)
         norms = norm_tensors(parsed.programs)

@@ -117,7 +117,8 @@ def _selected(x: Tensor, index: Tensor, axis: int) -> Tensor:
     _require_inside(index, x.shape[axis])
     if index.shape[0] == 0:
         return paddle.zeros([0 if at == axis % x.ndim else n for at, n in enumerate(x.shape)], x.dtype)
-    return paddle.gather(x, index, axis % x.ndim)
+    # In Paddle 3.0 the gradient of a gather along another axis is wrong.
+    return paddle.index_select(x, index, axis % x.ndim) if axis % x.ndim else paddle.gather(x, index)
 
 
 def _require_inside(index: Tensor, length: Any, negative: bool = False) -> None:

@@ -41,7 +41,7 @@ def _limits_conflict(op: SimpleNamespace) -> str | bool:
 
 ACTIVATIONS = {
     **each(
-        "abs ceil exp expm1 floor log log10 log1p log2 reciprocal round rsqrt sign sqrt square trunc",
+        "abs ceil exp expm1 floor log log10 log1p log2 reciprocal rsqrt sign sqrt square trunc",
         Schema(),
     ),
     **each("acos acosh asin asinh atan atanh cos cosh erf sin sinh tan tanh", Schema()),
@@ -67,13 +67,14 @@ ACTIVATIONS = {
     "pow": Schema(factor=number(1.0).fed("FactorTensor")),
     "prelu": Schema("X Alpha", mode=one_of("all", "channel", "element"), data_format=one_of("NCHW", "NHWC")),
     "relu6": Schema(threshold=number(6.0, positive)),
+    "round": Schema(decimals=one_of(0)),
     "selu": Schema(scale=number(1.0507009873554805), alpha=number(1.6732632423543772)),
     "softmax": Schema(axis=integer(-1), data_format=IGNORED),
     "softplus": Schema(beta=number(1.0), threshold=number(20.0)),
     "softshrink": Schema("X", "Out", {"lambda": number(0.5)}),
     "stanh": Schema(scale_a=number(0.67), scale_b=number(1.7159)),
     "swish": Schema(beta=number(1.0)),
-    "thresholded_relu": Schema(threshold=number(1.0)),
+    "thresholded_relu": Schema(threshold=number(1.0), value=one_of(0.0)),
 }
 
 _ELEMENTWISE = ("add", "sub", "mul", "div", "floordiv", "mod", "pow", "max", "min", "fmax", "fmin")

@@ -27,6 +27,7 @@ class Attempts:
     snapshot: Snapshot
     names: TensorNames
     interrupts: Interrupts
+    rewriter: Rewriter = field(default_factory=Rewriter)
     doubts: list[str] = field(default_factory=list)
 
     def signature(self, entry: Entry) -> tuple[Signature, dict[str, Program]]:
@@ -51,7 +52,7 @@ class Attempts:
     def _program(self, entry: Entry, mode: str) -> tuple[Program, tuple[TensorSpec, ...], bool]:
         """The program, its outputs, and whether it could be compared with the model."""
         errors: list[EncodeError] = []
-        rewriter: Rewriter | None = Rewriter()
+        rewriter: Rewriter | None = self.rewriter
         while True:
             try:
                 return self._attempt(entry, mode, rewriter)
@@ -65,8 +66,7 @@ class Attempts:
             if rewriter is None or isinstance(cause, EndlessIteration):
                 break
             # The rewriting may be at fault: spare the function that failed, and at last all of them.
-            suspect = rewriter.suspect(cause) if len(errors) <= _MOST_SPARED else None
-            rewriter = Rewriter({*rewriter.spared, suspect}) if suspect else None
+            rewriter = rewriter.sparing_suspect(cause) if len(errors) <= _MOST_SPARED else None
         raise errors[0]
 
     def _attempt(

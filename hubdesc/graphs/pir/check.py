@@ -18,7 +18,7 @@ from hubdesc.graphs.pir.outcomes import Outcome
 from hubdesc.graphs.pir.refusals import defined_at, in_brief
 from hubdesc.graphs.pir.replay import Replay
 from hubdesc.graphs.pir.results import is_dense, split_result, sublayers_watched
-from hubdesc.graphs.pir.samples import draw, integer_limits, sample_shapes
+from hubdesc.graphs.pir.samples import draw, integer_limits, sample_shapes, shapes_at
 from hubdesc.graphs.pir.snapshot import Snapshot
 from hubdesc.graphs.pir.trace import TensorNames, can_learn, enter_mode
 from hubdesc.live.compat import tracing
@@ -69,6 +69,11 @@ class Checker:
                 compared += limits is narrow
             if compared == min(2, len(every)):
                 break
+        if any(step.operator == "if" for step in all_steps(program.body)):
+            # `if length > 1` is the usual branch on a size, and the other samples take only one side of it.
+            self._compare(
+                program, draw(specs, shapes_at(specs, 1, 1), narrow, positive=True), gradients=False
+            )
         if not compared:
             self.doubts.append(
                 f"the {self.mode} graph of {self.entry.subject} is unchecked: the model refuses random "

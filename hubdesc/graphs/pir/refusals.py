@@ -26,16 +26,21 @@ _WIDTH = 240
 _BRANCH = (
     "Python needs the truth of a tensor or of a dynamic size",
     "A graph holds only the `if` and `while` statements of functions in a source file, not those in a "
-    "lambda, a comprehension or min(). Write one, use paddle.where, or fix that axis in input_spec.",
+    "lambda or a comprehension. Write one, use paddle.where, or fix that axis in input_spec.",
 )
 _VALUES = (
     "Python or NumPy needs the values of a tensor, or a dynamic size",
     "Compute with Paddle's operators, or fix that axis in input_spec.",
 )
+_UNDEFINED = (
+    "a variable is a tensor on only one side of a branch on a tensor or a dynamic size",
+    "Give it a tensor on both sides, or fix that axis in input_spec.",
+)
 # By what Paddle says.
 _CAUSES = {
     r"bool\(Tensor\) is not supported": _BRANCH,
     r"(int|float|complex)\(Tensor\) is not supported|'(numpy|tolist)' only can be called": _VALUES,
+    r"UndefinedVar": _UNDEFINED,
     r"Value' object cannot be interpreted as an integer|must be real number, not [\w.]*Value": _VALUES,
 }
 _LOOP_HINT = "Use a for statement, or an operator that takes the whole axis, or fix that axis in input_spec."

@@ -14,6 +14,7 @@ from hubdesc.programs.pir.program import Program, Slot, all_steps, slots_in
 # For a dynamic first axis, and for other dynamic axes. The later ones serve models that refuse the earlier.
 _SIZES = ((2, 5), (3, 8), (2, 32), (3, 64), (2, 2), (1, 1), (2, 224))
 _LARGE = 2**40
+_Shapes = tuple[tuple[int, ...], ...]
 
 # Operators that take any integer without harm: these keep its value, compute with it, or reduce it to a flag.
 _KEEPING = frozenset(
@@ -31,19 +32,19 @@ _ENDING = frozenset(
 _OPERANDS = ("x", "y", "input")  # any other argument may be a size or an axis
 
 
-def sample_shapes(specs: Sequence[TensorSpec]) -> list[list[tuple[int, ...]]]:
-    shapes = (
-        tuple(
-            tuple(size if size != -1 else other if axis else first for axis, size in enumerate(spec.shape))
-            for spec in specs
-        )
-        for first, other in _SIZES
+def shapes_at(specs: Sequence[TensorSpec], first: int, other: int) -> _Shapes:
+    return tuple(
+        tuple(size if size != -1 else other if axis else first for axis, size in enumerate(spec.shape))
+        for spec in specs
     )
-    return list(map(list, dict.fromkeys(shapes)))
+
+
+def sample_shapes(specs: Sequence[TensorSpec]) -> list[_Shapes]:
+    return list(dict.fromkeys(shapes_at(specs, *sizes) for sizes in _SIZES))
 
 
 def draw(
-    specs: Sequence[TensorSpec], shapes: Sequence[tuple[int, ...]], limits: Sequence[int], positive: bool
+    specs: Sequence[TensorSpec], shapes: _Shapes, limits: Sequence[int], positive: bool
 ) -> list[np.ndarray]:
     """Each integer is below its input's limit. The same arguments give the same arrays."""
     generator = np.random.default_rng(0)

@@ -7,8 +7,9 @@ import inspect
 import sys
 import threading
 import traceback
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from types import CodeType
 from typing import Any
 
@@ -16,67 +17,81 @@ import paddle
 from paddle.distributed.auto_parallel import interface
 from paddle.jit import dy2static
 from paddle.jit.dy2static import convert_call_func
-from paddle.jit.dy2static.convert_operators import convert_assert, convert_ifelse
+from paddle.jit.dy2static.convert_call_func import is_unsupported
+from paddle.jit.dy2static.convert_operators import convert_assert, convert_ifelse, convert_load
 from paddle.jit.dy2static.program_translator import convert_to_static
 from paddle.jit.dy2static.utils import is_paddle_func
 
 from hubdesc.live.compat.patching import patched
-from hubdesc.live.compat.traced_operators import local_response_norm
+from hubdesc.live.compat.traced_builtins import stand_in
 from hubdesc.live.compat.traced_values import is_value, sizes_of
 
 _RECOMPUTE_OPTIONS = ("preserve_rng_state", "use_reentrant", "offload_indices")
 _OWNER = "__class__"
 
 
+@dataclass(frozen=True)
 class Rewriter:
     """Rewrites a function or layer, and in turn whatever it calls, except the functions that are `spared`."""
 
-    def __init__(self, spared: Collection[CodeType] = ()) -> None:
-        self.spared = frozenset(spared)
-        self._sources: dict[str, CodeType] = {}  # by the file of the rewritten copy
+    spared: frozenset[CodeType] = frozenset()
+    # Paddle would find these out again at each call of a method, which takes milliseconds.
+    _copies: dict[Any, Any] = field(default_factory=dict)
+    _is_library: dict[Any, bool] = field(default_factory=dict)
+    _sources: dict[str, CodeType] = field(default_factory=dict)  # by the file of the rewritten copy
 
     def __call__(self, function: Any) -> Any:
-        if function is paddle.nn.functional.norm.local_response_norm:
-            return local_response_norm
-        if function is print or _is_never_rewritten(function):
+        function = stand_in(function)
+        if function is print or str(getattr(function, "__module__", "")).startswith("hubdesc."):
             return function
         return convert_call_func.convert_call(function)
 
     @contextmanager
     def active(self) -> Iterator[None]:
         # Rewritten code looks these up at each use.
-        helpers = {"Call": self, "IfElse": _branch, "Shape": sizes_of, "WrapSuper": _super}
-        with patched(dy2static, helpers), patched(convert_call_func, {"convert_to_static": self._rewrite}):
+        helpers = {"Call": self, "IfElse": _branch, "Ld": _load, "Shape": sizes_of, "WrapSuper": _super}
+        converters = {"convert_to_static": self._rewrite, "is_unsupported": self._belongs_to_library}
+        with patched(dy2static, helpers), patched(convert_call_func, converters):
             yield
 
-    def suspect(self, error: BaseException | None) -> CodeType | None:
-        """The innermost function whose rewritten copy `error` passed through."""
+    def sparing_suspect(self, error: BaseException | None) -> Rewriter | None:
+        """One that also spares the innermost function whose rewritten copy `error` passed through."""
         frames = traceback.walk_tb(error.__traceback__ if error else None)
-        files = [frame.f_code.co_filename for frame, _ in frames]
-        return next((self._sources[file] for file in reversed(files) if file in self._sources), None)
+        suspects = [self._sources.get(frame.f_code.co_filename) for frame, _ in frames]
+        suspect = next(filter(None, reversed(suspects)), None)
+        return replace(self, spared=self.spared | {suspect}) if suspect else None
+
+    def _belongs_to_library(self, target: Any) -> bool:
+        if isinstance(target, paddle.nn.Layer):
+            return bool(is_paddle_func(target))
+        if not inspect.isfunction(function := getattr(target, "__func__", target)):
+            return bool(is_unsupported(target))
+        if function not in self._is_library:
+            self._is_library[function] = is_unsupported(target)
+        return self._is_library[function]
 
     def _rewrite(self, method: Any) -> Any:
         function = getattr(method, "__func__", method)
         source = inspect.unwrap(function)
         if not inspect.isfunction(source):
             return convert_to_static(method)
-        try:
-            copy = function if source.__code__ in self.spared else convert_to_static(method)
-        except Exception:  # it has no source, or syntax that Paddle does not know
+        if source.__code__ in self.spared:
             return function
-        if copy is not function and inspect.isfunction(inner := inspect.unwrap(copy)):
-            self._sources[inner.__code__.co_filename] = source.__code__
-            if _OWNER in source.__code__.co_freevars:
-                inner.__globals__[_OWNER] = inspect.getclosurevars(source).nonlocals[_OWNER]
-        return copy
+        if function not in self._copies:
+            try:
+                copy = convert_to_static(method)
+            except Exception:  # it has no source, or syntax that Paddle does not know
+                copy = function
+            if copy is not function and inspect.isfunction(inner := inspect.unwrap(copy)):
+                self._sources[inner.__code__.co_filename] = source.__code__
+                if _OWNER in source.__code__.co_freevars:
+                    inner.__globals__[_OWNER] = inspect.getclosurevars(source).nonlocals[_OWNER]
+            self._copies[function] = copy
+        return self._copies[function]
 
 
-def _is_never_rewritten(function: Any) -> bool:
-    """Paddle takes milliseconds to find this out for its own layers and functions, at every call."""
-    if isinstance(function, paddle.nn.Layer):
-        function = function.forward
-    module = str(getattr(function, "__module__", ""))
-    return module.startswith("hubdesc.") or (module.startswith("paddle.") and is_paddle_func(function))
+def _load(item: Any) -> Any:
+    return convert_load(stand_in(item))
 
 
 def _super(function: Any) -> Any:

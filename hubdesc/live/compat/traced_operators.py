@@ -32,23 +32,16 @@ _NUMBERS = {
     "scale": {1: "scale", 2: "bias"},
     "set_value_": {8: "values"},
 }
-# Lists of sizes that a trace wants fixed, and the position of the data format if there is one.
-_WINDOW = {1: "kernel_size", 2: "strides"}
-_SIZES: dict[str, tuple[dict[int, str], int | None]] = {
-    "fold": ({1: "output_sizes"}, None),
-    "lp_pool2d": (_WINDOW, 6),
-    "max_pool2d_with_index": (_WINDOW, None),
-    "max_pool3d_with_index": (_WINDOW, None),
-    "pool2d": (_WINDOW, 6),
-    "pool3d": (_WINDOW, 6),
-}
+# Operators whose window a trace wants fixed, and the position of the data format if there is one.
+_POOLS = {"lp_pool2d": 6, "max_pool2d_with_index": 0, "max_pool3d_with_index": 0, "pool2d": 6, "pool3d": 6}
 
 
 @contextmanager
 def operators_mended(corrections: Corrections) -> Iterator[None]:
     operators = {
         **{name: _exact(name, corrections) for name in _NUMBERS},
-        **{name: _on_dynamic_sizes(name, corrections) for name in _SIZES},
+        **{name: _pool(name, corrections) for name in _POOLS},
+        "fold": _fold(corrections),
     }
     with (
         patched(paddle._C_ops, operators),
@@ -82,22 +75,20 @@ def _is_large(number: object) -> bool:
     return type(number) in (int, float) and 2**24 < abs(number) < 2**63  # type: ignore[arg-type]
 
 
-def _on_dynamic_sizes(name: str, corrections: Corrections) -> Callable[..., Any]:
+def _pool(name: str, corrections: Corrections) -> Callable[..., Any]:
     original = getattr(paddle._C_ops, name)
-    lists, format_position = _SIZES[name]
 
     def operator(*arguments: Any) -> Any:
-        dynamic = [at for at in lists if is_value(arguments[at]) or any(map(is_value, arguments[at]))]
-        if not dynamic or is_value(arguments[1]):
+        x, kernel, strides, *rest = arguments
+        if is_value(kernel) or not any(map(is_value, [*kernel, *strides])):
             return original(*arguments)
-        stand_ins = list(arguments)
-        for at in dynamic:
-            stand_ins[at] = [_STAND_INS[name == "fold"] if is_value(size) else size for size in arguments[at]]
-        returned = original(*stand_ins)
-        results = [returned] if is_value(returned) else list(returned)
-        corrections[results[0].id] = {lists[at]: list(arguments[at]) for at in dynamic}
-        first = 1 if format_position and arguments[format_position].endswith("C") else 2
-        unknown = {first + i for at in dynamic for i, size in enumerate(arguments[at]) if is_value(size)}
+        returned = original(
+            x, *([1 if is_value(size) else size for size in s] for s in (kernel, strides)), *rest
+        )
+        results = [returned] if is_value(returned) else returned
+        corrections[results[0].id] = {"kernel_size": list(kernel), "strides": list(strides)}
+        first = 1 if _POOLS[name] and arguments[_POOLS[name]].endswith("C") else 2
+        unknown = {first + i for sizes in (kernel, strides) for i, size in enumerate(sizes) if is_value(size)}
         for result in results:
             result.set_shape([-1 if axis in unknown else size for axis, size in enumerate(result.shape)])
         return returned
@@ -105,7 +96,19 @@ def _on_dynamic_sizes(name: str, corrections: Corrections) -> Callable[..., Any]
     return operator
 
 
-_STAND_INS = (1, 4096)
+def _fold(corrections: Corrections) -> Callable[..., Any]:
+    original = paddle._C_ops.fold
+
+    def operator(x: Any, sizes: Any, kernel: Any, strides: Any, paddings: Any, dilations: Any) -> Any:
+        if not is_value(x) or (x.shape[-1] >= 0 and not any(map(is_value, sizes))):
+            return original(x, sizes, kernel, strides, paddings, dilations)
+        result = original(x.sum(-1, keepdim=True), kernel, kernel, [1, 1], [0, 0, 0, 0], [1, 1])  # one block
+        real = {"output_sizes": sizes, "strides": strides, "paddings": paddings, "dilations": dilations}
+        corrections[result.id] = {"x": x, **real}
+        result.set_shape([*result.shape[:2], *(-1 if is_value(size) else size for size in sizes)])
+        return result
+
+    return operator
 
 
 def _listing_values(original: Callable[..., Any]) -> Callable[..., Any]:

@@ -18,7 +18,7 @@ _MOST_ROWS = 128  # taken one after another from an axis of unknown size, before
 # Paddle's functions expect -1 for a dynamic size, but these would compute with it.
 _NEED_REAL_SIZES = frozenset(
     {"kl_div", "_feature_alpha_dropout_impl", "adaptive_avg_pool2d", "adaptive_avg_pool3d"}
-    | {"adaptive_max_pool2d", "adaptive_max_pool3d"}
+    | {"adaptive_max_pool2d", "adaptive_max_pool3d", "cross_entropy", "_unpool_output_size"}
 )
 
 # The in-place methods that keep shape and dtype, as functions that return the new value.

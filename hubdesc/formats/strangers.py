@@ -46,7 +46,7 @@ def explain_file(head: bytes) -> HubDescError | None:
 def _explain_folder(tree: Tree) -> HubDescError | None:
     names = tree.names()
     if tree.size("module.py") is not None:
-        return _code_module()
+        return code_module()
     if "data.pkl" in names:  # torch.save writes a zip archive
         return _of_another_framework(kinds.PYTORCH)
     for name in [name for name in names if not name.endswith(("/", ".html", ".xml"))][:_MOST_LOOKED_AT]:
@@ -72,9 +72,10 @@ def _of_another_framework(kind: str) -> HubDescError:
     )
 
 
-def _code_module() -> HubDescError:
+def code_module() -> HubDescError:
     return UnsupportedError(
-        "this is a code-based PaddleHub module: its module.py is a program, which hubdesc never runs",
+        "this is a code-based PaddleHub module without an export or weights in its folder: "
+        "its module.py is a program, which hubdesc never runs",
         features=["module.py"],
         hint="Build its model with PaddleHub, if you trust it, and store that with hubdesc.save.",
     )

@@ -56,9 +56,10 @@ def safetensors_seeds():
 class FileOfFolder:
     folder: str
     name: str
+    seed: bytes = b""  # for a file that the folder lacks
 
     def seeds(self):
-        return [(DATA / self.folder / self.name).read_bytes()]
+        return [self.seed or (DATA / self.folder / self.name).read_bytes()]
 
     def open_folder(self, data):
         with tempfile.TemporaryDirectory() as folder:
@@ -68,7 +69,12 @@ class FileOfFolder:
 
 
 _NO_PARTS = shutil.ignore_patterns("*.npz", "source.pdparams", "names.json", "static.*")
+_MODULE_CODE = b"""import paddlehub as hub
+@moduleinfo(name="net", version="1.0", summary="a" "b", author=AUTHOR, meta=(1, {"x": -2}))
+class Net(hub.Module): pass
+"""
 FILES_OF_FOLDERS = {
+    "module_code": FileOfFolder("exports/2.6/control", "module.py", _MODULE_CODE),
     "optimizer_states": FileOfFolder("weights/1.8", "dynamic.pdopt"),
     "shard_indexes": FileOfFolder("weights/sharded", "model.safetensors.index.json"),
     "rank_metadata": FileOfFolder("weights/distributed/replicas", "0.metadata"),

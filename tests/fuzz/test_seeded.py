@@ -22,4 +22,5 @@ def test_any_input_gives_a_result_or_a_hubdesc_error(name):
         accepted.add(
             target(mutate_message(seed, target.schemas, rng) if by_field else mutate_bytes(seed, rng))
         )
-    assert accepted == {True, False}
+    # A module.py gives only `info`, so the model opens whatever is in it.
+    assert accepted == ({True} if name == "module_code" else {True, False})

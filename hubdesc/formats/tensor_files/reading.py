@@ -13,7 +13,6 @@ from hubdesc.errors import (
     DecodeError,
     HubDescError,
     IntegrityError,
-    StorageError,
     UsageError,
     bullets,
 )
@@ -155,9 +154,6 @@ class TensorFiles(ForeignContents):
             try:
                 if self.tree.size(beside) is not None:
                     return read_optimizers(self._read_pickle(beside), names, is_array)
-            except StorageError:  # a server may refuse a name that it does not have
-                if not self.tree.entry:
-                    raise
             except HubDescError as error:
                 problem = f"the optimizer's state is left out, as {beside} cannot be read: {error.problem}"
                 self.unchecked = (*self.unchecked, problem)

@@ -199,11 +199,14 @@ def test_a_file_of_another_kind_is_named(tmp_path, cause, content, in_folder):
     assert cause in caught.value.problem
 
 
-@pytest.fixture
-def served(tmp_path):
+@pytest.fixture(params=[404, 403])  # a bucket may give either for a missing file
+def served(tmp_path, request):
     class Handler(http.server.SimpleHTTPRequestHandler):
         def list_directory(self, _):
             self.send_error(404)
+
+        def send_error(self, *_):
+            super().send_error(request.param)
 
         def log_message(self, *_):
             pass

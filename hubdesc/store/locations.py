@@ -219,7 +219,7 @@ class Place:
         return self._store().size_of("") is not None
 
     def _is_folder(self) -> bool:
-        return self.path.is_dir() if self.path else bool(self._store().names())
+        return self.path.is_dir() if self.path else not self._is_file() and bool(self._store().names())
 
 
 def label_of(location: str) -> str:

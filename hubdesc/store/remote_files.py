@@ -197,17 +197,20 @@ class RemoteFiles(UrlReader, Store):
             store, place = self._at(path)
             with contextlib.suppress(FileNotFoundError):
                 store.rm_file(place)
-            for _ in range(0 if store.async_impl else path.count("/")):
-                place = posixpath.dirname(place)
-                with contextlib.suppress(Exception):  # it is not empty, or the store has no folders
-                    store.rmdir(place)
 
         self.attempt(path, remove)
+        while path := posixpath.dirname(path):
+            self._remove_folder(path)
 
     def remove_if_empty(self) -> None:
-        with contextlib.suppress(Exception):  # it is not empty, or the store has no folders
-            store, place = self._at("")
-            if not store.async_impl and not self.is_top():
+        if not self.is_top():
+            self._remove_folder("")
+
+    def _remove_folder(self, path: str) -> None:
+        """If it is empty: on HDFS, rmdir takes a folder with all that is in it."""
+        with contextlib.suppress(Exception):  # it is gone already, or the store has no folders
+            store, place = self._at(path)
+            if not store.async_impl and not self._listing(path):
                 store.rmdir(place)
 
     def discard_unfinished(self, paths: Collection[str]) -> None:

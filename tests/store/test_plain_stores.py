@@ -1,6 +1,7 @@
 """A store as poor as FTP: no transactions, writes in place, remembered listings, files without a size."""
 
 import io
+import shutil
 
 import fsspec
 import pytest
@@ -41,8 +42,8 @@ class Plain(fsspec.AbstractFileSystem):
         assert autocommit
         return File(path, mode)
 
-    makedirs, rm_file, rmdir = LocalFileSystem().makedirs, LocalFileSystem().rm_file, LocalFileSystem().rmdir
-    mv = LocalFileSystem().mv
+    makedirs, rm_file, mv = LocalFileSystem().makedirs, LocalFileSystem().rm_file, LocalFileSystem().mv
+    rmdir = staticmethod(shutil.rmtree)  # as on HDFS
 
     @classmethod
     def _strip_protocol(cls, path):
@@ -85,6 +86,12 @@ def test_a_write_that_breaks_off_leaves_the_old_module(tmp_path, url, monkeypatc
     monkeypatch.undo()
     write_version(f"{url}/{name}", 1)
     assert files_in(tmp_path) == before
+
+
+def test_a_folder_goes_only_when_it_is_empty(tmp_path, url):
+    (mine := next(write_version(tmp_path, 1).glob("assets-*")) / "mine.txt").write_text("mine")
+    write_version(url, 2)
+    assert list(mine.parent.iterdir()) == [mine]
 
 
 def test_a_download_goes_on_after_a_lost_connection(tmp_path, url, monkeypatch):

@@ -96,9 +96,8 @@ class Checker:
         """Returns what the model raises, if anything: it may demand more than input_spec can state."""
         # Paddle's RNN keeps nothing for a backward pass when it is told that there will be none.
         gradients &= not any(s.operator == "rnn" and s.arguments["is_test"] for s in all_steps(program.body))
-        # Nor does a layer from jit.load in eval mode.
-        gradients &= self.mode == "train" or not any(map(tracing.is_from_jit_load, self.snapshot.layers))
         model = self._fresh_model(program.updates)
+        gradients &= not any(map(tracing.cuts_gradients, self.snapshot.layers))
         try:
             expected = [self._observe(model, arrays, gradients)]
             if self.snapshot.has_new_state():  # it may matter from the second call on

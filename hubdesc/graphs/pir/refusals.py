@@ -12,14 +12,16 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import paddle
 
 import hubdesc
 from hubdesc.errors import EncodeError, HubDescError
 from hubdesc.live.compat import tracing
+from hubdesc.live.compat.rewriting import source_line
 from hubdesc.live.compat.traced_values import EndlessIteration
 
-_PADDLE, _HUBDESC = (Path(inspect.getfile(package)).parent for package in (paddle, hubdesc))
+_PADDLE, _HUBDESC, _NUMPY = (Path(inspect.getfile(package)).parent for package in (paddle, hubdesc, np))
 _PYTHON = Path(inspect.__file__).parent
 _WIDTH = 240
 
@@ -56,6 +58,8 @@ def refusal(subject: str, mode: str, method: Any, error: Exception) -> EncodeErr
         cause, hint = str(error), _LOOP_HINT
     elif isinstance(error, HubDescError) and error.hint:
         hint = error.hint
+    elif any(Path(file).is_relative_to(_NUMPY) for file, _ in _frames(error)):
+        cause, hint = _VALUES
     for pattern, known in _CAUSES.items():
         if re.search(pattern, str(error)):
             cause, hint = known
@@ -73,9 +77,11 @@ def in_brief(error: Exception) -> str:
 
 
 def raised_at(error: BaseException) -> str:
-    return users_line(
-        (frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__)
-    )
+    return users_line(_frames(error))
+
+
+def _frames(error: BaseException) -> list[tuple[str, int]]:
+    return [(frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__)]
 
 
 def called_at(callstack: Sequence[str]) -> str:
@@ -93,7 +99,7 @@ def defined_at(method: Any) -> str:
 
 def users_line(stack: Iterable[tuple[str, int]]) -> str:
     """The innermost line of the model's own code, as a further line of a message."""
-    for file, line in reversed([tracing.source_line(*frame) for frame in stack]):
+    for file, line in reversed([source_line(*frame) for frame in stack]):
         if _is_users(Path(file)):
             source = textwrap.shorten(linecache.getline(file, line), _WIDTH, placeholder="...")
             return f"\n  {file}:{line}: {source}".rstrip(": ")
@@ -104,6 +110,5 @@ def _is_users(file: Path) -> bool:
     if file.is_relative_to(_PADDLE):
         return file.is_relative_to(_PADDLE / "vision" / "models")
     is_pythons = file.is_relative_to(_PYTHON) and "site-packages" not in file.parts
-    return not (
-        is_pythons or file.is_relative_to(_HUBDESC) or file.name.startswith(("<frozen", "<decorator"))
-    )
+    is_library = is_pythons or file.is_relative_to(_HUBDESC) or file.is_relative_to(_NUMPY)
+    return not is_library and not file.name.startswith(("<frozen", "<decorator"))

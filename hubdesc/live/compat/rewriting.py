@@ -19,8 +19,9 @@ from paddle.jit import dy2static
 from paddle.jit.dy2static import convert_call_func
 from paddle.jit.dy2static.convert_call_func import is_unsupported
 from paddle.jit.dy2static.convert_operators import convert_assert, convert_ifelse, convert_load
+from paddle.jit.dy2static.origin_info import global_origin_info_map
 from paddle.jit.dy2static.program_translator import convert_to_static
-from paddle.jit.dy2static.utils import is_paddle_func
+from paddle.jit.dy2static.utils import UndefinedVar, is_paddle_func
 
 from hubdesc.live.compat.patching import patched
 from hubdesc.live.compat.traced_builtins import stand_in
@@ -28,6 +29,7 @@ from hubdesc.live.compat.traced_values import is_value, sizes_of
 
 _RECOMPUTE_OPTIONS = ("preserve_rng_state", "use_reentrant", "offload_indices")
 _OWNER = "__class__"
+_SOURCES: dict[str, CodeType] = {}  # the function behind the file of each rewritten copy
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,6 @@ class Rewriter:
     # Paddle would find these out again at each call of a method, which takes milliseconds.
     _copies: dict[Any, Any] = field(default_factory=dict)
     _is_library: dict[Any, bool] = field(default_factory=dict)
-    _sources: dict[str, CodeType] = field(default_factory=dict)  # by the file of the rewritten copy
 
     def __call__(self, function: Any) -> Any:
         function = stand_in(function)
@@ -57,7 +58,7 @@ class Rewriter:
     def sparing_suspect(self, error: BaseException | None) -> Rewriter | None:
         """One that also spares the innermost function whose rewritten copy `error` passed through."""
         frames = traceback.walk_tb(error.__traceback__ if error else None)
-        suspects = [self._sources.get(frame.f_code.co_filename) for frame, _ in frames]
+        suspects = [_SOURCES.get(frame.f_code.co_filename) for frame, _ in frames]
         suspect = next(filter(None, reversed(suspects)), None)
         return replace(self, spared=self.spared | {suspect}) if suspect else None
 
@@ -83,14 +84,28 @@ class Rewriter:
             except Exception:  # it has no source, or syntax that Paddle does not know
                 copy = function
             if copy is not function and inspect.isfunction(inner := inspect.unwrap(copy)):
-                self._sources[inner.__code__.co_filename] = source.__code__
+                _SOURCES[inner.__code__.co_filename] = source.__code__
                 if _OWNER in source.__code__.co_freevars:
                     inner.__globals__[_OWNER] = inspect.getclosurevars(source).nonlocals[_OWNER]
             self._copies[function] = copy
         return self._copies[function]
 
 
+def source_line(file: str, line: int) -> tuple[str, int]:
+    """Where a line stands in the user's source, if it is one of a rewritten copy."""
+    earlier = (global_origin_info_map.get((file, number)) for number in range(line, 0, -1))
+    if origin := next(filter(None, earlier), None):  # the lines that Paddle adds have none
+        return origin.location.filepath, origin.location.lineno
+    return (_SOURCES[file].co_filename, _SOURCES[file].co_firstlineno) if file in _SOURCES else (file, line)
+
+
+class _NoneOrTensor(UndefinedVar):
+    """After `if x.sum() > 0: mask = x`. Paddle's own marker would pass for a tensor in `mask is not None`."""
+
+
 def _load(item: Any) -> Any:
+    if isinstance(item, _NoneOrTensor) and not sys._getframe(1).f_code.co_name.startswith("get_args"):
+        raise TypeError(f"{item.name} is an UndefinedVar")
     return convert_load(stand_in(item))
 
 
@@ -103,14 +118,29 @@ def _super(function: Any) -> Any:
 
 
 def _branch(
-    condition: Any, then: Callable[[], Any], otherwise: Callable[[], Any], *rest: Any, **named: Any
+    condition: Any,
+    then: Callable[[], Any],
+    otherwise: Callable[[], Any],
+    get_args: Callable[[], Any],
+    set_args: Callable[[Any], None],
+    *rest: Any,
+    **named: Any,
 ) -> Any:
-    """`if wrong: raise ...` on a tensor or a dynamic size is an assert statement. Paddle would just raise."""
     if is_value(condition) and _always_raises(then) != _always_raises(otherwise):
+        # `if wrong: raise ...` is an assert statement. Paddle would trace both sides, and so raise.
         holds = _always_raises(otherwise)
         convert_assert(condition if holds else paddle.logical_not(condition.astype("bool")))
         condition = holds
-    return convert_ifelse(condition, then, otherwise, *rest, **named)
+    before = get_args() if is_value(condition) else None
+    result = convert_ifelse(condition, then, otherwise, get_args, set_args, *rest, **named)
+    if before:
+        set_args(tuple(map(_marked, before, get_args())))
+    return result
+
+
+def _marked(before: Any, after: Any) -> Any:
+    is_lost = before is None and isinstance(after, UndefinedVar) and not after.name.startswith("__")
+    return _NoneOrTensor(after.name) if is_lost else after
 
 
 def _always_raises(branch: Callable[[], Any]) -> bool:

@@ -59,11 +59,15 @@ def _exact(name: str, corrections: Corrections) -> Callable[..., Any]:
             arguments = (arguments[0], float(arguments[1]), *arguments[2:])  # such as "-inf"
         result = original(*arguments, **named)
         if is_value(result) and result.dtype in (paddle.int32, paddle.int64):
-            source = result.get_defining_op()
-            target = source.operand_source(0) if source.name() == "pd_op.full_with_tensor" else result
-            for position, argument in _NUMBERS[name].items():
-                if _is_large(arguments[position]):
-                    corrections.setdefault(target.id, {})[argument] = arguments[position]
+            large = {key: arguments[at] for at, key in _NUMBERS[name].items() if _is_large(arguments[at])}
+            if name == "assign_value_" and (rounded := [n for n in large.get("values", ()) if float(n) != n]):
+                raise ValueError(
+                    f"a graph would round {rounded[0]}, which is above 2**53: keep it in a buffer"
+                )
+            if large and (source := result.get_defining_op()).name() == "pd_op.full_with_tensor":
+                corrections[source.operand_source(0).id] = {**large, "dtype": result.dtype}
+            elif large:
+                corrections[result.id] = large
         return result
 
     return operator

@@ -42,7 +42,7 @@ _BINARY = frozenset(
     | {f"__{name}__" for name in ("eq", "ne", "lt", "le", "gt", "ge")}
 )
 _OPERATORS = _BINARY | {"__abs__", "__neg__", "__invert__", "__getitem__", "__setitem__"}
-_ROUNDING = ("mul__", "truediv__", "pow__")  # take a Python integer as a float in eager mode too
+_ROUNDING = ("add__", "sub__", "mul__", "truediv__", "pow__")  # round a Python integer in eager mode too
 _QUERIES = ("_", "is_", "dim", "ndimension", "element_size", "item", "numpy", "tolist")
 
 

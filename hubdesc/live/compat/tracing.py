@@ -16,7 +16,6 @@ import paddle
 from paddle.base import core, framework
 from paddle.base.dygraph.base import to_static_mode_guard
 from paddle.jit import pir_translated_layer
-from paddle.jit.dy2static.origin_info import global_origin_info_map
 from paddle.jit.dy2static.program_translator import StaticFunction, check_view_api_used_by_inplace
 from paddle.nn.layer import layers as layer_module
 from paddle.pir.core import static_op_arg_cast_guard, vartype_to_datatype
@@ -31,7 +30,7 @@ try:
 except ImportError:  # its place in Paddle 3.0
     from paddle.jit.pir_dy2static import parameter_recorder
 
-LAYER_FLAGS = ("training", "_built")  # what Paddle itself changes in a layer
+LAYER_FLAGS = ("training", "_built", "_is_test")  # what Paddle itself changes in a layer
 _FAILED_PROGRAMS: list[Any] = []  # held only so that no new program gets one of their addresses
 
 
@@ -40,7 +39,12 @@ def eager_method(method: object) -> Callable[..., Any] | None:
     return method.dygraph_function if isinstance(method, StaticFunction) else None
 
 
-def is_from_jit_load(layer: Any) -> bool:
+def cuts_gradients(layer: Any) -> bool:
+    """A layer from `jit.load` passes none until its own `train()` is called. Its graph always does."""
+    return _is_from_jit_load(layer) and bool(layer._is_test)
+
+
+def _is_from_jit_load(layer: Any) -> bool:
     return isinstance(layer, pir_translated_layer.PirTranslatedLayer)
 
 
@@ -52,12 +56,6 @@ def hide_static_methods(layer: Any) -> None:
         for name, method in list(vars(owner).items()):
             if eager_method(method) and (eager := eager_method(getattr(layer, name))):
                 vars(layer)[name] = eager
-
-
-def source_line(file: str, line: int) -> tuple[str, int]:
-    """Where a line stands in the user's source, if it is one of a rewritten copy."""
-    origin = global_origin_info_map.get((file, line))
-    return (origin.location.filepath, origin.location.lineno) if origin else (file, line)
 
 
 class Recording:
@@ -118,7 +116,7 @@ class Recording:
     def _inline(self, layers: Sequence[Any], inputs: Sequence[Any], holder: Any, program: Any) -> Any:
         """Copy the program of a layer from `jit.load`, which Paddle would cut off from its parameters."""
         layer = next(
-            one for one in filter(is_from_jit_load, layers) if holder in one._program_holder_dict.values()
+            one for one in filter(_is_from_jit_load, layers) if holder in one._program_holder_dict.values()
         )
         mapping = paddle.pir.IrMapping()
         for value, name in zip(holder.persistable_vars, holder.persistable_names, strict=True):

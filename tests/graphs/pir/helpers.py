@@ -22,6 +22,17 @@ class Function(paddle.nn.Layer):
         return self.function(self.linear(x))
 
 
+class Bare(paddle.nn.Layer):
+    """A function alone."""
+
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, x):
+        return self.function(x)
+
+
 def reloaded(model, path, input_spec=ROWS):
     hubdesc.save(model, path, input_spec=input_spec)
     return hubdesc.load(path).to_layer()

@@ -7,12 +7,16 @@ USUAL = (
     "descriptors",
     "values",
     "modules",
+    "weight_files",
+    "checkpoints",
+    "transfers",
     "scaling",
     "refusals",
     "start_up",
     "zero_grad",
     "graphs",
     "fluid",
+    "exports",
 )
 
 for name in sys.argv[1:] or USUAL:

@@ -16,7 +16,7 @@ from tests.examples import ROOT
 
 FORMAT_2 = ROOT / "tests/data/format-2"
 EXPORTS = ROOT / "tests/data/exports"
-NOT_THE_MODEL = ["expected.npz", "names.json"]
+NOT_THE_MODEL = ["expected.npz", "names.json", "source.pdparams"]
 ROWS = np.linspace(-1, 1, 48, dtype="float32").reshape(12, 4)
 
 

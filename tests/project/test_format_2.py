@@ -38,9 +38,12 @@ def test_an_adapter_with_a_graph_of_nested_inputs():
 
 @pytest.mark.parametrize("release", ["2.6", "3.3"])
 def test_a_converted_export(release):
-    module, recorded = hubdesc.load(FORMAT_2 / f"export-{release}"), np.load(EXPORTS / release / "classifier/expected.npz")
+    module, recorded = (
+        hubdesc.load(FORMAT_2 / f"export-{release}"),
+        np.load(EXPORTS / release / "classifier/expected.npz"),
+    )
     assert module.desc == hubdesc.load(EXPORTS / release / "classifier").desc
-    np.testing.assert_allclose(module.to_layer()(recorded["in_0"])[0], recorded["out_0"], atol=1e-5)
+    np.testing.assert_allclose(module.to_layer()(recorded["in_image"])[0], recorded["out_0"], atol=1e-5)
 
 
 def test_converted_weights_without_attributes():

@@ -102,7 +102,7 @@ def _is_close(first: Any, second: Any) -> bool:
 def _is_function_of_step(schedule: Any) -> bool:
     """Not if it is told a metric, or declares more state than its position."""
     return all(
-        inspect.signature(member.step).parameters.keys() <= {"epoch", "step"}
+        all("epoch" in name or "step" in name for name in inspect.signature(member.step).parameters)
         and member.state_dict().keys() <= _POSITION_KEYS
         for member in family(schedule)
     )

@@ -20,8 +20,6 @@ pytestmark = pytest.mark.filterwarnings(
     "ignore:To copy construct",
 )
 BUILDS = SCENARIOS | {name: build for name, (build, _) in UNDESCRIBED.items()}
-# The file has the best loss as a double, where the run has a float32 tensor.
-del BUILDS["ReduceOnPlateau"]
 
 
 def write(folder, model, state):
@@ -58,7 +56,7 @@ def adam(rate=lambda: lr.CosineAnnealingDecay(0.1, 9), cls=optim.Adam, **setting
     return lambda model: cls(rate(), parameters=model.parameters(), **settings)
 
 
-@pytest.mark.parametrize("name", [name for name in BUILDS if "SGD" not in name])
+@pytest.mark.parametrize("name", BUILDS)
 def test_training_goes_on_bit_for_bit(name, tmp_path):
     module, expected = trained(tmp_path, BUILDS[name])
     model, optimizer = resumed(module, BUILDS[name])

@@ -1,14 +1,17 @@
-"""Prepare a ResNet-18 for transfer learning, store it, and train it on in a new process.
+"""Fine-tune a ResNet-18 with dropout and shuffling, kill the run while it saves, and resume it.
 
-Prints how far each way of storing it ends from a run that was never interrupted.
+Prints how far each way of resuming ends from a run that was never interrupted.
 """
 
 import argparse
 import logging
+import os
+import signal
 import subprocess
 import sys
 import tempfile
 import warnings
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -19,12 +22,18 @@ warnings.filterwarnings("ignore", "No ccache found|When training, we now always 
 
 import paddle  # noqa: E402
 
-CLASSES, STEPS = 10, 10
+CLASSES, STEPS, KILLED_AT = 10, 10, 4
 ROUTES = ("hubdesc", "state dict")
 
 
-def new_model() -> paddle.nn.Layer:
-    return paddle.vision.models.resnet18(num_classes=CLASSES)
+class Images(paddle.io.Dataset):
+    """Noise, which stands in for pictures."""
+
+    def __len__(self) -> int:
+        return 40
+
+    def __getitem__(self, index: int) -> tuple[np.ndarray, int]:
+        return np.random.default_rng(index).standard_normal((3, 64, 64), np.float32), index % CLASSES
 
 
 def load_imagenet_weights(model: paddle.nn.Layer) -> None:
@@ -36,56 +45,88 @@ def load_imagenet_weights(model: paddle.nn.Layer) -> None:
     weights.restore(model, layout="torch", exclude="fc")
 
 
-def prepare(model: paddle.nn.Layer) -> None:
-    hubdesc.select(model, "conv1", "bn1", "layer1").set(trainable=False)
-    hubdesc.select(model, "layer2", "layer3").set(learning_rate=0.1)
-    hubdesc.select(model, "*.conv?.weight", "fc.weight").set(regularizer=paddle.regularizer.L2Decay(1e-4))
-    hubdesc.select(model, "fc").set(learning_rate=2.0, need_clip=False)
+class Training:
+    """What every process builds. A resuming one knows nothing of `prepare`, and has another seed."""
+
+    def __init__(self, seed: int) -> None:
+        paddle.seed(seed)
+        np.random.seed(seed)
+        self.model = paddle.vision.models.resnet18(num_classes=CLASSES)
+        self.model.fc = paddle.nn.Sequential(paddle.nn.Dropout(0.2), self.model.fc)
+        clip = paddle.nn.ClipGradByGlobalNorm(1.0)
+        self.optimizer = paddle.optimizer.Momentum(0.01, parameters=self.model.parameters(), grad_clip=clip)
+        self.batches = hubdesc.ResumableLoader(paddle.io.DataLoader(Images(), batch_size=8, shuffle=True))
+
+    def prepare(self, pretrained: bool) -> None:
+        model = self.model
+        if pretrained:
+            load_imagenet_weights(model)
+        hubdesc.select(model, "conv1", "bn1", "layer1").freeze()
+        hubdesc.select(model, "layer2", "layer3").set(learning_rate=0.1)
+        hubdesc.select(model, "*.conv?.weight").set(regularizer=paddle.regularizer.L2Decay(1e-4))
+        hubdesc.select(model, "fc").set(learning_rate=2.0, need_clip=False)
+
+    def checkpoints(self, folder: Path) -> hubdesc.Checkpoints:
+        state = {"data": self.batches}
+        return hubdesc.Checkpoints(folder / "run", self.model, optimizer=self.optimizer, state=state, keep=2)
+
+    def steps(self, step: int) -> Iterator[int]:
+        """Train on from this step, and give the number of each that is done."""
+        while step < STEPS:
+            for images, labels in self.batches:
+                paddle.nn.functional.cross_entropy(self.model(images), labels).backward()
+                self.optimizer.step()
+                self.optimizer.clear_grad()
+                step += 1
+                yield step
+                if step == STEPS:
+                    return
+
+    def finish(self, step: int) -> np.ndarray:
+        for _ in self.steps(step):
+            pass
+        return self.weights()
+
+    def weights(self) -> np.ndarray:
+        """Without the batch-norm statistics, which no optimizer moves."""
+        named = self.model.named_parameters()
+        return np.concatenate(
+            [p.numpy().ravel() for name, p in named if not name.endswith(("_mean", "_variance"))]
+        )
 
 
-def weights_of(model: paddle.nn.Layer) -> np.ndarray:
-    """Without the batch-norm statistics, which move in every run."""
-    named = model.named_parameters()
-    return np.concatenate(
-        [p.numpy().ravel() for name, p in named if not name.endswith(("_mean", "_variance"))]
-    )
-
-
-def train(model: paddle.nn.Layer) -> np.ndarray:
-    clip = paddle.nn.ClipGradByGlobalNorm(1.0)
-    optimizer = paddle.optimizer.Momentum(0.01, parameters=model.parameters(), grad_clip=clip)
-    rng = np.random.default_rng(0)
-    for _ in range(STEPS):
-        images = paddle.to_tensor(rng.standard_normal((8, 3, 64, 64), np.float32))
-        labels = paddle.to_tensor(rng.integers(0, CLASSES, 8))
-        paddle.nn.functional.cross_entropy(model(images), labels).backward()
-        optimizer.step()
-        optimizer.clear_grad()
-    return weights_of(model)
+def start_and_die(folder: Path, pretrained: bool) -> None:
+    training = Training(seed=0)
+    training.prepare(pretrained)
+    with training.checkpoints(folder) as run:
+        for step in training.steps(run.resume()):
+            if step == KILLED_AT:
+                paddle.save(training.model.state_dict(), str(folder / "state.pdparams"))
+            if step % 2 == 0:
+                run.save(step)
+            if step == KILLED_AT:  # while that checkpoint is being written in the background
+                os.kill(os.getpid(), getattr(signal, "SIGKILL", signal.SIGTERM))
 
 
 def resume(folder: Path) -> None:
-    """Runs in the new process, which knows nothing of `prepare`."""
-    for route in ROUTES:
-        model = new_model()
-        if route == "hubdesc":
-            hubdesc.load(folder / "module").restore(model)
-        else:
-            model.set_state_dict(paddle.load(str(folder / "state.pdparams")))
-        np.save(folder / f"{route}.npy", train(model))
+    training = Training(seed=1)
+    with training.checkpoints(folder) as run:
+        step = run.resume()
+    print(f"Killed while saving step {KILLED_AT}, and resumed from step {step}.")
+    np.save(folder / "hubdesc.npy", training.finish(step))
+
+    training = Training(seed=1)
+    training.model.set_state_dict(paddle.load(str(folder / "state.pdparams")))
+    np.save(folder / "state dict.npy", training.finish(KILLED_AT))
 
 
 def compare(folder: Path, pretrained: bool) -> dict[str, float]:
-    paddle.seed(0)
-    model = new_model()
-    if pretrained:
-        load_imagenet_weights(model)
-    prepare(model)
-    hubdesc.save(model, folder / "module", info={"name": "resnet18-transfer", "version": "1.0"})
-    paddle.save(model.state_dict(), str(folder / "state.pdparams"))
-    start = weights_of(model)
-    end = train(model)
-    subprocess.run([sys.executable, __file__, "--resume", str(folder)], check=True)
+    training = Training(seed=0)
+    training.prepare(pretrained)
+    start, end = training.weights(), training.finish(0)
+    command = [sys.executable, __file__, *sys.argv[1:]]
+    subprocess.run([*command, "--start", str(folder)], check=False)
+    subprocess.run([*command, "--resume", str(folder)], check=True)
     moved = np.linalg.norm(end - start)
     return {route: float(np.linalg.norm(np.load(folder / f"{route}.npy") - end) / moved) for route in ROUTES}
 
@@ -93,19 +134,22 @@ def compare(folder: Path, pretrained: bool) -> dict[str, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--pretrained", action="store_true", help="start from timm/resnet18.a1_in1k")
+    parser.add_argument("--start", type=Path, help=argparse.SUPPRESS)
     parser.add_argument("--resume", type=Path, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     paddle.set_device("cpu")  # GPU kernels do not repeat bit for bit
-    if arguments.resume:
+    if arguments.start:
+        start_and_die(arguments.start, arguments.pretrained)
+    elif arguments.resume:
         resume(arguments.resume)
-        return
-    with tempfile.TemporaryDirectory() as folder:
-        distances = compare(Path(folder), arguments.pretrained)
-    print(f"Distance from the uninterrupted run after {STEPS} steps (1 = as far as that run moved):")
-    for route, distance in distances.items():
-        print(f"  {route:<12}{distance:.3g}")
-    if distances["hubdesc"] != 0:
-        raise SystemExit("The restored model did not train as the original did.")
+    else:
+        with tempfile.TemporaryDirectory() as folder:
+            distances = compare(Path(folder), arguments.pretrained)
+        print(f"Distance from the uninterrupted run after {STEPS} steps (1 = as far as that run moved):")
+        for route, distance in distances.items():
+            print(f"  {route:<12}{distance:.3g}")
+        if distances["hubdesc"] != 0:
+            raise SystemExit("The resumed run did not end where the uninterrupted one did.")
 
 
 if __name__ == "__main__":

@@ -47,8 +47,13 @@ def graphs_at_top(tree: Tree) -> list[str]:
         return _graphs_named(tree, tree.entry)
     if names := tree.names():
         return graphs_among(tree, names)
-    usual = [prefix + suffix for prefix in _USUAL_PREFIXES for suffix in _GRAPH_SUFFIXES]
-    return _graphs(tree, [*usual, *_OLD_GRAPHS])
+    return usual_graphs(tree, [""])
+
+
+def usual_graphs(tree: Tree, folders: Iterable[str]) -> list[str]:
+    """For a web server, which lists nothing."""
+    names = [*(prefix + suffix for prefix in _USUAL_PREFIXES for suffix in _GRAPH_SUFFIXES), *_OLD_GRAPHS]
+    return _graphs(tree, (posixpath.join(folder, name) for folder in folders for name in names))
 
 
 def graphs_among(tree: Tree, paths: list[str]) -> list[str]:

@@ -29,7 +29,7 @@ class ExportedGraph:
 
 
 def parse_export(data: bytes) -> ExportedGraph:
-    return _from_json(data) if is_paddle_json(data[:256]) else _from_protobuf(data)
+    return _from_json(data) if data.startswith(b"{") or is_paddle_json(data) else _from_protobuf(data)
 
 
 def _from_protobuf(data: bytes) -> ExportedGraph:

@@ -150,12 +150,15 @@ class ExportContents(ForeignContents):
         return {name: locations[name] for name in self._graph.tensors}
 
     def _add_assets(self) -> None:
-        beside = files.beside(self.tree, self._graph_path)
+        folder, beside = posixpath.dirname(self._graph_path), files.beside(self.tree, self._graph_path)
         other_graphs = files.graphs_among(self.tree, beside)
         other_weights = [files.weights_of(self.tree, graph) or graph for graph in other_graphs]
-        self.add_files_beside(posixpath.dirname(self._graph_path), skipped={*other_graphs, *other_weights})
+        self.add_files_beside(folder, skipped={*other_graphs, *other_weights})
         if not beside:  # a web server lists nothing
-            self.asset_paths = {name: name for name in _USUAL_ASSETS if self.tree.size(name) is not None}
+            usual = {name: posixpath.join(folder, name) for name in _USUAL_ASSETS}
+            self.asset_paths = {
+                name: path for name, path in usual.items() if self.tree.size(path) is not None
+            }
 
 
 def _fitting(found: TensorLocation, declared: TensorSpec) -> TensorLocation:

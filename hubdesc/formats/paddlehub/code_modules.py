@@ -9,7 +9,8 @@ import warnings
 from collections.abc import Mapping
 
 from hubdesc.descriptor.manifest import is_inner_path
-from hubdesc.errors import UnsupportedError, UsageError, bullets
+from hubdesc.errors import UsageError, bullets
+from hubdesc.formats import strangers
 from hubdesc.formats.contents import ReadOptions
 from hubdesc.formats.exported import files
 from hubdesc.formats.exported.reading import ExportContents, by_name
@@ -22,6 +23,7 @@ from hubdesc.store.trees import Tree
 
 CODE = "module.py"
 _LONGEST_CODE = 2**20
+_USUAL_FOLDERS = ("", "model", "inference_model", "infer_model", "assets/infer_model")
 _DECORATOR = "moduleinfo"
 _DECORATOR_ARGUMENTS = ("name", "version", "author", "author_email", "summary", "type")
 
@@ -33,7 +35,7 @@ def is_code_module(tree: Tree) -> bool:
 def models_inside(tree: Tree) -> dict[str, str]:
     """The exports at any depth or, without one, the weight files. Each has its file under its name."""
     paths = _visible_paths(tree)
-    graphs = files.graphs_among(tree, paths) if paths else files.graphs_at_top(tree)
+    graphs = files.graphs_among(tree, paths) if paths else files.usual_graphs(tree, _USUAL_FOLDERS)
     return by_name(graphs) or {path: path for path in paths if path.endswith(".pdparams")}
 
 
@@ -42,12 +44,7 @@ def read(tree: Tree, options: ReadOptions, info: Mapping[str, str]) -> ForeignCo
     models = models_inside(tree)
     is_chosen = options.key in models
     if not models:
-        raise UnsupportedError(
-            "this is a code-based PaddleHub module without an export or weights in its folder: "
-            "its Python code is a program, which hubdesc never runs",
-            features=[CODE],
-            hint="Build its model with PaddleHub, if you trust it, and store that with hubdesc.save.",
-        )
+        raise strangers.code_module()
     if len(models) > 1 and not is_chosen:
         raise UsageError("several models are here:" + bullets(list(models)), hint="Choose one by key=.")
     path = models.get(options.key or "") or next(iter(models.values()))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import math
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -43,6 +44,7 @@ _PLAIN_ATTRIBUTES: Mapping[str, type] = {
     "1.a_layout": str,
 }
 _NON_FINITE = {"INF": math.inf, "-INF": -math.inf, "NaN": math.nan}
+_START = re.compile(rb'(\xef\xbb\xbf)?\s*\{\s*("base_code"|"program"\s*:\s*\{\s*"regions")')
 _FEEDS = ("pd_op.data", "pd_op.feed")
 _T = TypeVar("_T")
 
@@ -63,8 +65,8 @@ class JsonGraph:
 
 
 def is_paddle_json(start: bytes) -> bool:
-    """Whether a file's first bytes are those of such a graph, however it is indented."""
-    return b"".join(start.split()).startswith(b'{"base_code":')
+    """Whether a file's first bytes are those of such a graph, also after an editor has formatted it."""
+    return bool(_START.match(start))
 
 
 def parse_json(data: bytes) -> JsonGraph:
@@ -226,7 +228,7 @@ def _attribute(attribute: object, in_list: bool = False) -> Any:
         # A tool that rewrites JSON may drop the ".0".
         return float(_typed(data, int)) if expected is float and type(data) is int else _typed(data, expected)
     if tag == "1.a_dtype":
-        return _typed(data, str)
+        return "undefined" if data == "Undefined(ALL_DTYPE)" else _typed(data, str)
     if tag == "1.a_intarray" and not in_list:
         return tuple(_typed(item, int) for item in _typed(data, list))
     if tag == "0.a_array" and not in_list:

@@ -67,6 +67,13 @@ def test_it_opens_through_the_export_inside(tmp_path, folder, place):
     assert hubdesc.load(tmp_path / "converted").desc == module.desc
 
 
+def test_on_a_web_server_the_usual_folders_are_tried(tmp_path, folder):
+    (copy_export("2.6", "unet", folder / "inference_model") / "infer_cfg.yml").write_text("arch: unet")
+    with serving(tmp_path) as url:
+        module = hubdesc.load(f"{url}/tiny_ocr")
+    assert (module.desc.info, len(module.weights), list(module.assets)) == (INFO, 15, ["infer_cfg.yml"])
+
+
 def test_it_opens_through_the_weights_inside(folder):
     shutil.copyfile(EXPORTS / "2.6/unet/source.pdparams", folder / "unet.pdparams")
     module = hubdesc.load(folder)

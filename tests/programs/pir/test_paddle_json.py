@@ -43,6 +43,13 @@ def test_version_1_has_narrower_attributes_and_gives_the_same_graph(tmp_path):
     assert hubdesc.load(tmp_path / "a").digest == hubdesc.load(tmp_path / "b").digest
 
 
+def test_a_graph_that_an_editor_has_saved(tmp_path):
+    wanted = hubdesc.load(copy_export("3.3", "control", tmp_path)).cut_points
+    text = json.dumps(dict(reversed(document_of("control").items())), indent=2)
+    (tmp_path / "model.json").write_text(text, "utf-8-sig", newline="\r\n")
+    assert hubdesc.load(tmp_path).cut_points == wanted
+
+
 def test_a_later_version_is_refused():
     document = document_of("control")
     document["base_code"]["version"] = 5
@@ -58,6 +65,13 @@ def test_a_number_that_is_not_finite(spelling, number):
     value["VD"] = spelling
     full = next(op for op in parsed(document).region.operations if op.name == "pd_op.full")
     assert repr(full.attributes["value"]) == repr(number)
+
+
+def test_a_dtype_that_is_left_open():
+    document = document_of("control")
+    attribute(ops_of(document, "1.full")[0], "dtype")["D"] = "Undefined(ALL_DTYPE)"
+    full = next(op for op in parsed(document).region.operations if op.name == "pd_op.full")
+    assert full.attributes["dtype"] == "undefined"
 
 
 def test_outputs_come_in_the_order_of_their_columns():

@@ -17,7 +17,7 @@ from hubdesc.store.stores import Replaced
 from hubdesc.store.trees import Landing, Tree
 
 if TYPE_CHECKING:
-    from hubdesc.store.remote_trees import Visit
+    from hubdesc.store.remote.trees import Visit
 
 _LONGEST_SIGNATURE = 4096
 _MOST_REPLACEMENTS = 10
@@ -62,7 +62,7 @@ def _latest(open_anew: Callable[[], Contents], complete: Callable[[Contents], Co
     while True:
         try:
             return complete(contents)
-        except (IntegrityError, NotFoundError):
+        except (IntegrityError, FileNotFoundError):
             if not contents.has_digests:
                 raise
             stale, contents = contents, open_anew()
@@ -89,7 +89,7 @@ class _Download:
         # A key that chose one of several models has nothing to choose where only that one was kept.
         for options in {self._options.key: self._options, None: self._options.without_key()}.values():
             with contextlib.suppress(
-                IntegrityError, DecodeError, NotFoundError, UsageError, table.Unrecognized
+                IntegrityError, DecodeError, FileNotFoundError, UsageError, table.Unrecognized
             ):
                 return _checked(table.read(self._cache.tree(digest, self._place.label), options), digest)
         return None

@@ -157,7 +157,7 @@ class _Writer:
             added = {entry.path for entry in lacking} - set(listed or ())
             self._add(lacking, added, freed, reuse)
             self._replace_index(new, added)
-            if self._lock.is_held() or self._is_ours_after_a_stall(new, kept):
+            if self._is_still_ours(new) if self._lock.is_held() else self._is_ours_after_a_stall(new, kept):
                 if signs:
                     self._store.put(self.work / layout.signature, layout.signature)
                     self._store.flush()
@@ -248,6 +248,10 @@ class _Writer:
             elif (listed := self._listed_in(self._store.read(self._layout.index))) is not None:
                 self._records = [name for name in self._records if name not in self._names]
                 self._sweep(added - self._names - self._left - set(listed))
+
+    def _is_still_ours(self, new: bytes) -> bool:
+        """The commit of the writer whose lock this one took may have been on its way."""
+        return not self._lock.was_abandoned or self._store.read(self._layout.index) == new
 
     def _is_ours_after_a_stall(self, new: bytes, kept: Sequence[FileEntry]) -> bool:
         """The commit may have arrived after another writer had removed its files."""

@@ -23,7 +23,7 @@ from hubdesc.store.stores import Store
 from hubdesc.store.trees import FilledTree, Landing, Tree
 
 if TYPE_CHECKING:
-    from hubdesc.store.remote_trees import Visit
+    from hubdesc.store.remote.trees import Visit
 
 Location = str | os.PathLike[str]
 Source = Location | BinaryIO
@@ -69,7 +69,7 @@ class Place:
 
     def visit(self, limits: Mapping[str, int]) -> Visit:
         """Of a file with one of these names, little more than its limit is downloaded."""
-        from hubdesc.store.remote_trees import Visit
+        from hubdesc.store.remote.trees import Visit
 
         return Visit(self.url, self.storage_options, limits)
 
@@ -158,7 +158,7 @@ class Place:
         label = f"{self.label.rstrip('/')}/{name}"
         if self.path:
             return Place(label, path=self.path / name)
-        from hubdesc.store import urls
+        from hubdesc.store.remote import urls
 
         return dataclasses.replace(self, label=label, url=urls.join(self.url, name))
 
@@ -194,7 +194,7 @@ class Place:
     def _store(self) -> Store:
         if self.path:
             return Folder(Path(os.path.realpath(self.path)), self.label)
-        from hubdesc.store import urls
+        from hubdesc.store.remote import urls
 
         return urls.store_for(self.url, self.storage_options)
 
@@ -202,7 +202,7 @@ class Place:
         """The folder that holds it. If it is a link to a file, that link is what a write replaces."""
         if self.path:
             return dataclasses.replace(self, path=self.path.parent)._store()
-        from hubdesc.store import urls
+        from hubdesc.store.remote import urls
 
         store = urls.store_for(urls.split(self.url)[0], self.storage_options)
         store.label = self.label
@@ -211,7 +211,7 @@ class Place:
     def _name(self) -> str:
         if self.path:
             return self.path.name
-        from hubdesc.store import urls
+        from hubdesc.store.remote import urls
 
         return urls.split(self.url)[1]
 
@@ -226,7 +226,7 @@ def label_of(location: str) -> str:
     """A location as a message may show it."""
     if "://" not in location:
         return location
-    from hubdesc.store.redaction import redacted
+    from hubdesc.store.remote.redaction import redacted
 
     return redacted(location)
 

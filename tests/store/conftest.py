@@ -3,7 +3,7 @@ import tempfile
 
 import pytest
 
-from hubdesc.store import transfers
+from hubdesc.store.remote import transfers
 from tests.store.servers import only_loopback, serving_files
 
 

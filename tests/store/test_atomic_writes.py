@@ -10,6 +10,7 @@ import time
 import pytest
 
 import hubdesc
+from hubdesc.store import system
 from tests.building import files_in, sample, version_of, write_version
 
 PLACES = pytest.mark.parametrize("name", ["module", "module.zip"])
@@ -135,6 +136,19 @@ def test_kills_at_random_moments_leave_a_whole_module(tmp_path, start_python, na
             write_version(path, 1)
             assert files_in(tmp_path) == clean
     assert len(seen) > 1
+
+
+def test_a_load_that_an_overwrite_overtakes_between_two_looks_at_a_file(tmp_path, monkeypatch):
+    fingerprint = system.fingerprint
+
+    def overwrite_first(path):
+        monkeypatch.undo()
+        write_version(tmp_path, 2)
+        return fingerprint(path)
+
+    write_version(tmp_path, 1)
+    monkeypatch.setattr(system, "fingerprint", overwrite_first)
+    assert version_of(hubdesc.load(tmp_path)) == 2
 
 
 WRITER = """

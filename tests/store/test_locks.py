@@ -10,7 +10,7 @@ import hubdesc
 from hubdesc.store import locks, system
 from hubdesc.store.folders import Folder
 from hubdesc.store.locations import Place
-from hubdesc.store.remote_files import RemoteFiles
+from hubdesc.store.remote.files import RemoteFiles
 from tests.building import files_in, version_of, write_version
 from tests.store.shards import values_of, write_shards
 

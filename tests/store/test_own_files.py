@@ -13,7 +13,7 @@ from hubdesc.descriptor import wire_form
 from hubdesc.formats.native.layout import LAYOUT
 from hubdesc.store.folders import Folder
 from hubdesc.store.locations import Place
-from hubdesc.store.remote_files import RemoteFiles
+from hubdesc.store.remote.files import RemoteFiles
 from tests.building import files_in, flip, version_of, write_version
 from tests.store.shards import stage_of
 

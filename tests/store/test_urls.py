@@ -9,7 +9,8 @@ import fsspec
 import pytest
 
 import hubdesc
-from hubdesc.store import locks, remote_files
+from hubdesc.store import locks
+from hubdesc.store.remote.files import RemoteFiles
 from tests.building import files_in, flip, sample, version_of, write_version
 
 
@@ -63,7 +64,7 @@ def test_in_a_store_only_a_module_is_overwritten(tmp_path):
 
 
 def test_an_upload_that_fails_leaves_the_old_module(tmp_path, monkeypatch):
-    url, upload = write_version(f"memory://{tmp_path}", 1), remote_files.RemoteFiles.put
+    url, upload = write_version(f"memory://{tmp_path}", 1), RemoteFiles.put
 
     def fail_at_the_asset(self, source, path, **details):
         if path.startswith("assets-"):
@@ -71,7 +72,7 @@ def test_an_upload_that_fails_leaves_the_old_module(tmp_path, monkeypatch):
         upload(self, source, path, **details)
 
     with monkeypatch.context() as patch, pytest.raises(hubdesc.StorageError, match="lost"):
-        patch.setattr(remote_files.RemoteFiles, "put", fail_at_the_asset)
+        patch.setattr(RemoteFiles, "put", fail_at_the_asset)
         write_version(url, 2)
     assert version_of(hubdesc.load(url)) == 1
     write_version(url, 3)

@@ -10,9 +10,9 @@ import pytest
 import hubdesc
 from hubdesc.formats.contents import ReadOptions
 from hubdesc.formats.opening import open_unchecked
-from hubdesc.store import web as web_files
 from hubdesc.store.locations import Place
-from hubdesc.store.redaction import redacted
+from hubdesc.store.remote import web as web_files
+from hubdesc.store.remote.redaction import redacted
 from tests.building import version_of, write_version
 from tests.store.servers import Handler, serving
 from tests.store.shards import SHARD, values_of, write_shards

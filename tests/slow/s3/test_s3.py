@@ -7,8 +7,8 @@ import hubdesc
 from hubdesc.formats.contents import ReadOptions
 from hubdesc.formats.native.layout import LAYOUT
 from hubdesc.formats.opening import open_unchecked
-from hubdesc.store import s3 as s3_files
 from hubdesc.store.locations import Place
+from hubdesc.store.remote import s3 as s3_files
 from tests.building import files_in, version_of, write, write_version
 from tests.store.shards import SHARD, stage_of, values_of, write_shards
 

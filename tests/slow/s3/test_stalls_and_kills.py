@@ -17,7 +17,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:waiting for another")
 WRITER = """
 import sys, fsspec, numpy as np, hubdesc
 from hubdesc.formats.native.layout import LAYOUT
-from hubdesc.store import s3
+from hubdesc.store.remote import s3
 from hubdesc.store.locations import Place
 from tests.building import write
 from tests.store.shards import write_shards
@@ -125,6 +125,24 @@ def test_a_late_commit_puts_back_what_was_swept_meanwhile(s3, writer, impatient)
     with writer.frozen_at(is_the_commit, "save", s3.url):
         write_shards(s3.url, [1, 2])  # the descriptor keeps its tag, so the condition holds
     assert writer.outcome() == "done" and values_of(hubdesc.load(s3.url)) == [3, 4] and len(s3.objects()) == 3
+
+
+def test_a_killed_writers_commit_that_is_still_on_its_way_keeps_its_files(s3, writer):
+    write_shards(s3.url, [1, 2])
+    late = []
+
+    def remember(handler):
+        return is_the_commit(handler) and not late.append(handler)
+
+    def let_it_arrive(handler):
+        if handler.command == "HEAD" and "weights" in handler.path and late:
+            late.pop().forward()
+
+    with writer.held_at(remember, "save", s3.url):
+        writer.process.kill(), writer.process.wait()
+        s3.gate.before = let_it_arrive
+        write_shards(s3.url, [1, 2])
+    assert values_of(hubdesc.load(s3.url)) == [3, 4]
 
 
 @pytest.mark.parametrize(("action", "name"), [("edit", "m"), ("edit", "m.zip"), ("save", "m.zip")])

@@ -11,7 +11,7 @@ from typing import Any
 from hubdesc.descriptor.manifest import FileEntry
 from hubdesc.errors import UnsupportedError
 from hubdesc.store import progress
-from hubdesc.store.remote_files import RemoteFiles
+from hubdesc.store.remote.files import RemoteFiles
 from hubdesc.store.stores import Lock, Overtaken
 
 _TRIES = 10

@@ -18,9 +18,9 @@ from hubdesc.errors import NotFoundError
 from hubdesc.store import progress
 from hubdesc.store.layout import UNFINISHED
 from hubdesc.store.locks import Lease
+from hubdesc.store.remote.transfers import PIECE, Reply, UrlReader
 from hubdesc.store.scratch import Scratch
 from hubdesc.store.stores import Guard, Lock, Overtaken, Store
-from hubdesc.store.transfers import PIECE, Reply, UrlReader
 
 _TAGS = ("ETag", "etag", "blob_id")  # what stores call a mark that changes with a file's bytes
 # Most stores look and create in two steps, and this keeps at least one process's threads apart.

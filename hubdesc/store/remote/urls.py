@@ -8,11 +8,11 @@ from typing import Any
 from urllib.parse import quote, unquote
 
 from hubdesc.errors import UnsupportedError
-from hubdesc.store.hub import HubFiles
-from hubdesc.store.remote_files import RemoteFiles
-from hubdesc.store.s3 import S3Files
-from hubdesc.store.transfers import UrlReader
-from hubdesc.store.web import WebFiles
+from hubdesc.store.remote.files import RemoteFiles
+from hubdesc.store.remote.hub import HubFiles
+from hubdesc.store.remote.s3 import S3Files
+from hubdesc.store.remote.transfers import UrlReader
+from hubdesc.store.remote.web import WebFiles
 
 
 def is_web(url: str) -> bool:

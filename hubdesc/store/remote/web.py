@@ -10,7 +10,7 @@ from typing import Any
 from urllib.parse import quote, urlsplit, urlunsplit
 
 from hubdesc.errors import HubDescError, NotFoundError
-from hubdesc.store.transfers import PIECE, Reply, UrlReader
+from hubdesc.store.remote.transfers import PIECE, Reply, UrlReader
 
 # A download may take any time, as long as something comes.
 SILENCE_SECONDS = 60.0

@@ -11,9 +11,9 @@ from hubdesc.descriptor.manifest import FileEntry
 from hubdesc.errors import NotFoundError, StorageError
 from hubdesc.store import progress
 from hubdesc.store.files import digest_of
-from hubdesc.store.remote_files import RemoteFiles
+from hubdesc.store.remote.files import RemoteFiles
+from hubdesc.store.remote.transfers import PIECE, Forbidden, Reply
 from hubdesc.store.stores import Guard, Overtaken, Store
-from hubdesc.store.transfers import PIECE, Forbidden, Reply
 
 PART_BYTES = 32 * 2**20
 _MOST_PARTS = 10_000

@@ -14,10 +14,11 @@ from blake3 import blake3
 
 from hubdesc.descriptor.manifest import FileEntry, is_inner_path
 from hubdesc.errors import NotFoundError, StorageError
-from hubdesc.store import archives, progress, urls
+from hubdesc.store import archives, progress
 from hubdesc.store.files import digest_of, link_or_copy
 from hubdesc.store.layout import is_clutter
-from hubdesc.store.transfers import Forbidden, Glimpse, TooLong, UrlReader
+from hubdesc.store.remote import urls
+from hubdesc.store.remote.transfers import Forbidden, Glimpse, TooLong, UrlReader
 from hubdesc.store.trees import FilledTree, Landing, Tree
 
 _MOST_EXCESS = 2**24  # so much of a file that has grown is fetched, for the check to say so

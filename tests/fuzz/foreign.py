@@ -12,22 +12,32 @@ from safetensors.numpy import save
 
 import hubdesc
 from hubdesc.api.overview import overview_of
+from hubdesc.programs import kinds
 from tests.examples import ROOT
 
 DATA = ROOT / "tests" / "data"
 
 
-def use(path):
-    module = hubdesc.load(path)
+def use(path, **options):
+    module = hubdesc.load(path, **options)
     for name, spec in module.desc.params.items():
         array = module.weights[name]
         assert (array.shape, array.dtype.name) == (spec.shape, spec.dtype)
     dict(module._contents.optimizer_state)
     overview_of(module._contents)
     assert hubdesc.ModuleDesc.from_bytes(module.desc.to_bytes()) == module.desc
+    hubdesc.verify(path, **options)
     if module.desc.signatures:
-        hubdesc.verify(path)
-        dict(module.cut_points)
+        cut_somewhere(module._contents.graph(), module.desc)
+
+
+def cut_somewhere(graph, desc):
+    """A graph that can run can be cut, into one that can run."""
+    is_supported = not kinds.unsupported_features(graph)
+    points = list(kinds.cut_points(graph, desc))
+    if points:
+        smaller, _ = kinds.cut(graph, desc, points[len(points) // 2 :: 5])
+        assert not (is_supported and kinds.unsupported_features(smaller))
 
 
 def open_file(name, data):
@@ -79,6 +89,9 @@ FILES_OF_FOLDERS = {
     "shard_indexes": FileOfFolder("weights/sharded", "model.safetensors.index.json"),
     "rank_metadata": FileOfFolder("weights/distributed/replicas", "0.metadata"),
     "flat_rank_metadata": FileOfFolder("weights/distributed/flattened", "0.metadata"),
+    "rank_files": FileOfFolder("weights/distributed/nested", "1_0.distcp"),
+    "export_loops": FileOfFolder("exports/2.6/control", "model.pdmodel"),
+    "export_json_norms": FileOfFolder("exports/3.3/classifier", "model.json"),
     "export_programs": FileOfFolder("exports/2.6/classifier", "model.pdmodel"),
     "export_json": FileOfFolder("exports/3.3/control", "model.json"),
     "export_weights": FileOfFolder("exports/2.6/control", "model.pdiparams"),

@@ -5,9 +5,9 @@ import dataclasses
 import functools
 import io
 import shutil
+import tarfile
 import tempfile
 import warnings
-import zlib
 from collections.abc import Callable
 from pathlib import Path
 from types import SimpleNamespace
@@ -27,18 +27,18 @@ from hubdesc.store.trees import Landing
 from hubdesc.values.sameness import same
 from hubdesc.wire import envelope_pb2, fluid_pb2, paddlehub_pb2
 from tests import examples
-from tests.fuzz import foreign
+from tests.fuzz import foreign, modules, mutation
+from tests.fuzz.modules import HEADER, sealed
 
 REGISTRY = examples.registry()
 MODULES = sorted(examples.PADDLEHUB.glob("*/module"))
-HEADER = 14
 
 
 @dataclasses.dataclass
 class Target:
     read: Callable[[bytes], object]
     seeds: Callable[[], list[bytes]]
-    schemas: tuple = ()  # with these, a mutation can change one field and leave the rest parsable
+    mutate: Callable | None = None  # changes one part, and leaves the rest parsable
 
     def __call__(self, data):
         """Whether the input was accepted."""
@@ -49,10 +49,8 @@ class Target:
         return False
 
 
-def sealed(kind, payload):
-    """The payload behind a header with the right checksum."""
-    opening = b"\rHUBD\x10" + bytes([kind]) + b"\x18\x01%"
-    return opening + zlib.crc32(opening + payload).to_bytes(4, "little") + payload
+def by_field(*schemas):
+    return functools.partial(mutation.mutate_message, schemas)
 
 
 def read_value(payload):
@@ -145,6 +143,18 @@ def archive_seeds():
         return [Path(path).read_bytes() for path in made]
 
 
+def tar_seeds():
+    def packed(dialect):
+        with tarfile.open(fileobj=(file := io.BytesIO()), mode="w", format=dialect) as archive:
+            for name in ("m/a", "m/词表/" + "b" * 100):
+                entry = tarfile.TarInfo(name)
+                entry.size = 3
+                archive.addfile(entry, io.BytesIO(b"abc"))
+        return file.getvalue().rstrip(b"\0").ljust(8 * tarfile.BLOCKSIZE, b"\0")
+
+    return [packed(dialect) for dialect in (tarfile.USTAR_FORMAT, tarfile.GNU_FORMAT, tarfile.PAX_FORMAT)]
+
+
 def walk_path(data):
     path = data.decode(errors="surrogateescape")
     root = SimpleNamespace(layers=[SimpleNamespace(w=[1, 2]), (3, 4)], heads={"en": {0: "x"}}, name="abc")
@@ -166,28 +176,41 @@ SETTINGS = (
     *("trainable=no", "learning_rate=1E-7", "regularizer=L2Decay(1e-7)", "clip=none", "version=1.10"),
     *("clip=ClipGradByGlobalNorm(1, group_name='a', auto_skip_clip=true)", "clip=ClipGradByValue(5, -1)"),
 )
+_BY_SUFFIX = {
+    ".pdmodel": by_field(fluid_pb2.ProgramDesc),
+    ".json": mutation.mutate_json,
+    **dict.fromkeys((".pdopt", ".metadata", ".distcp", ".info"), mutation.mutate_pickle),
+}
 TARGETS = {
-    "values": Target(read_value, value_seeds, (envelope_pb2.Envelope,)),
-    "descriptors": Target(read_descriptor, descriptor_seeds, (envelope_pb2.Envelope,)),
+    "values": Target(read_value, value_seeds, by_field(envelope_pb2.Envelope)),
+    "descriptors": Target(read_descriptor, descriptor_seeds, by_field(envelope_pb2.Envelope)),
     "paddlehub": Target(
         read_paddlehub,
         lambda: [(examples.PADDLEHUB / n / "module" / "module_desc.pb").read_bytes() for n in GENERATIONS],
-        (paddlehub_pb2.AttrDesc, paddlehub_pb2.DoubleDesc, paddlehub_pb2.FloatDesc),
+        by_field(paddlehub_pb2.AttrDesc, paddlehub_pb2.DoubleDesc, paddlehub_pb2.FloatDesc),
     ),
     "weight_files": Target(
         lambda data: weight_files.read_header(io.BytesIO(data)),
         lambda: [path.read_bytes() for path in sorted(MODULES[3].glob("model/*.b_0"))],
     ),
-    "fluid_graphs": Target(read_fluid_graph, graph_seeds, (fluid_pb2.ProgramDesc,)),
+    "fluid_graphs": Target(read_fluid_graph, graph_seeds, by_field(fluid_pb2.ProgramDesc)),
     "attribute_paths": Target(walk_path, lambda: [b"layers[0].w[-1]", b'heads["en"][0]', b"layers.1.0"]),
     "settings": Target(parse_setting, lambda: [text.encode() for text in SETTINGS]),
     "archives": Target(read_archive, archive_seeds),
-    "pickles": Target(functools.partial(foreign.open_file, "model.pdparams"), foreign.pickle_seeds),
+    "tar_headers": Target(read_archive, tar_seeds, mutation.mutate_tar),
+    "runs": Target(modules.restore_run, modules.run_seeds, by_field(envelope_pb2.Envelope)),
+    "adapters": Target(modules.open_adapter, modules.adapter_seeds, by_field(envelope_pb2.Envelope)),
+    "stored_graphs": Target(modules.cut_stored_graph, modules.graph_seeds, mutation.mutate_json),
+    "pickles": Target(
+        functools.partial(foreign.open_file, "model.pdparams"), foreign.pickle_seeds, mutation.mutate_pickle
+    ),
     "safetensors": Target(
-        functools.partial(foreign.open_file, "model.safetensors"), foreign.safetensors_seeds
+        functools.partial(foreign.open_file, "model.safetensors"),
+        foreign.safetensors_seeds,
+        mutation.mutate_safetensors,
     ),
     **{
-        name: Target(file.open_folder, file.seeds, (fluid_pb2.ProgramDesc,) * (name == "export_programs"))
+        name: Target(file.open_folder, file.seeds, _BY_SUFFIX.get(Path(file.name).suffix))
         for name, file in foreign.FILES_OF_FOLDERS.items()
     },
 }

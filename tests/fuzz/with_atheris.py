@@ -7,25 +7,26 @@ from pathlib import Path
 import atheris
 
 with atheris.instrument_imports(include=["hubdesc"]):
-    from tests.fuzz.mutation import mutate_message
     from tests.fuzz.targets import TARGETS
 
 
 def main(name, corpus, *options):
     target = TARGETS[name]
     Path(corpus).mkdir(parents=True, exist_ok=True)
-    for index, seed in enumerate(target.seeds()):
-        Path(corpus, f"seed-{index}").write_bytes(seed)
+    with atheris.instrument_imports(include=["hubdesc"]):  # most readers are imported on first use
+        for index, seed in enumerate(target.seeds()):
+            Path(corpus, f"seed-{index}").write_bytes(seed)
+            target(seed)
 
     def mutate(data, max_size, seed):
-        if target.schemas and seed % 3:
-            return mutate_message(data, target.schemas, random.Random(seed))[:max_size]
+        if target.mutate and seed % 3:
+            return target.mutate(data, random.Random(seed))[:max_size]
         return atheris.Mutate(data, max_size)
 
     def run(data):
         target(data)
 
-    limits = ["-timeout=10", "-rss_limit_mb=1024", f"-artifact_prefix={corpus}-"]
+    limits = ["-timeout=10", "-rss_limit_mb=2048", f"-artifact_prefix={corpus}-"]
     atheris.Setup([sys.argv[0], corpus, *limits, *options], run, custom_mutator=mutate)
     atheris.Fuzz()
 

@@ -89,7 +89,7 @@ FILES_OF_FOLDERS = {
     "shard_indexes": FileOfFolder("weights/sharded", "model.safetensors.index.json"),
     "rank_metadata": FileOfFolder("weights/distributed/replicas", "0.metadata"),
     "flat_rank_metadata": FileOfFolder("weights/distributed/flattened", "0.metadata"),
-    "rank_files": FileOfFolder("weights/distributed/nested", "1_0.distcp"),
+    "rank_files": FileOfFolder("weights/distributed/replicas", "1_0.distcp"),
     "export_loops": FileOfFolder("exports/2.6/control", "model.pdmodel"),
     "export_json_norms": FileOfFolder("exports/3.3/classifier", "model.json"),
     "export_programs": FileOfFolder("exports/2.6/classifier", "model.pdmodel"),

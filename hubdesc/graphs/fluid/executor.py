@@ -84,20 +84,13 @@ class Run:
         numbers = [] if paddle.in_dynamic_mode() else numbers_in(step, op, self.values, self.literals)
 
         first = self.values[step.inputs[0][0]] if step.inputs and step.inputs[0] else None
-        results = result if len(schema.outputs) > 1 else (result,)
-        for slot, names, found in zip(schema.outputs, step.outputs, results, strict=True):
-            for name, value in zip(names, found if slot.many else (found,), strict=True) if names else ():
-                # Before Paddle 2.5, what has no axes today had one, of size 1. The declaration tells.
-                if (
-                    _is_0d(value)
-                    and name not in step.scalars
-                    and not _is_0d(first)
-                    and type(first) is not tuple
-                ):
-                    value = paddle.reshape(value, [1])
-                if schema.passes_lod and isinstance(first, Ragged) and _has_rows_of(value, first):
-                    value = Ragged(value, first.lengths)
-                self._write(name, value)
+        for name, value in _named(step, schema.outputs, result):
+            # Before Paddle 2.5, what has no axes today had one, of size 1. The declaration tells.
+            if _is_0d(value) and name not in step.scalars and not (_is_0d(first) or type(first) is tuple):
+                value = paddle.reshape(value, [1])
+            if type(first) is Ragged and schema.passes_lod and _has_rows_of(value, first):
+                value = Ragged(value, first.lengths)
+            self._write(name, value)
         if numbers:
             self.literals[step.outputs[0][0]] = numbers
 
@@ -141,6 +134,8 @@ class Run:
         return [paddle.flatten(tensor)[at] if number is None else number for at, number in enumerate(known)]
 
     def _argument(self, slot: Slot, names: Names) -> Any:
+        if names and not (slot.many or slot.sees_lod):
+            return dense(self.read(names[0]))
         values = [self.read(name) for name in names]
         if not slot.sees_lod:
             values = list(map(dense, values))
@@ -160,6 +155,15 @@ class Run:
     def _shapes(self, step: Step) -> str:
         present = (name for slot in step.inputs for name in slot if name in self.values)
         return ", ".join(f"{name} {_shape(self.values[name])}" for name in present) or "none"
+
+
+def _named(step: Step, slots: Sequence[Slot], result: Any) -> list[tuple[str, Any]]:
+    """A kernel's results under their variables' names. An optional output may have none."""
+    pairs: list[tuple[str, Any]] = []
+    for slot, names, found in zip(slots, step.outputs, result if len(slots) > 1 else (result,), strict=True):
+        if names:
+            pairs += zip(names, found, strict=True) if slot.many else [(names[0], found)]
+    return pairs
 
 
 def _shape(value: Any) -> list[Any]:

@@ -90,3 +90,14 @@ def multiclass_nms(boxes: Any, scores: Any, counts: Any, *settings: float) -> tu
 def as_traced(tensor: Any) -> Any:
     """A stored tensor as a value of the trace. Its own methods would compute at once, or crash the trace."""
     return paddle.pir.core._convert_into_value(tensor)
+
+
+def conv2d(
+    x: Any, weight: Any, strides: Any, paddings: Any, algorithm: str, dilations: Any, groups: int
+) -> Any:
+    """For checked arguments. On small maps, the checks of the public function take much of the time."""
+    if groups > 1 and groups == x.shape[1]:
+        return paddle._C_ops.depthwise_conv2d(
+            x, weight, strides, paddings, algorithm, groups, dilations, "NCHW"
+        )
+    return paddle._C_ops.conv2d(x, weight, strides, paddings, algorithm, dilations, groups, "NCHW")

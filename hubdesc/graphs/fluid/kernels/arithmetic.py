@@ -25,7 +25,7 @@ _DIVIDES_DOWNWARDS = 2_006_000  # the first release whose floor division does no
 def _aligned(short: Tensor, rank: int, axis: int) -> Tensor:
     """Fluid lines the operand of lower rank up from `axis`, and Paddle 3 from the last axis."""
     spare = rank - axis - short.ndim
-    if axis == -1 or spare == 0:
+    if spare == 0:
         return short
     if spare > 0:
         return paddle.unsqueeze(short, list(range(short.ndim, short.ndim + spare)))
@@ -36,11 +36,42 @@ def _aligned(short: Tensor, rank: int, axis: int) -> Tensor:
 
 def _binary(function: Callable[[Tensor, Tensor], Tensor]) -> Callable[..., Tensor]:
     def run(op: Settings, x: Tensor, y: Tensor) -> Tensor:
+        if op.axis == -1:
+            return function(x, y)
         if x.ndim >= y.ndim:
             return function(x, _aligned(y, x.ndim, op.axis))
         return function(_aligned(x, y.ndim, op.axis), y)
 
     return run
+
+
+def _is_number(y: Tensor, x: Tensor) -> bool:
+    """Whether `y` may be read as a number. On the CPU, scaling is five times as fast as broadcasting."""
+    return bool(
+        set(y.shape) <= {1}
+        and y.ndim <= x.ndim
+        and paddle.in_dynamic_mode()
+        and (y.stop_gradient or not paddle.is_grad_enabled())
+        and x.dtype == y.dtype == paddle.float32
+        and y.place.is_cpu_place()
+    )
+
+
+def _trimmed(y: Tensor, x: Tensor) -> Tensor:
+    """Without a batch axis of size 1, which sends a bias down the slowest path of Paddle's CPU kernels."""
+    is_bias = x.ndim == y.ndim > 1 and y.shape[0] == 1 < x.shape[0]
+    return paddle.squeeze(y, 0) if is_bias else y
+
+
+def _add(x: Tensor, y: Tensor) -> Tensor:
+    return paddle.scale(x, 1.0, y.item()) if _is_number(y, x) else paddle.add(x, _trimmed(y, x))
+
+
+def _multiply(x: Tensor, y: Tensor) -> Tensor:
+    for tensor, factor in ((x, y), (y, x)):
+        if _is_number(factor, tensor):
+            return paddle.scale(tensor, factor.item(), -0.0)  # adding -0.0 leaves a zero's sign alone
+    return paddle.multiply(x, _trimmed(y, x))
 
 
 def divide(x: Tensor, y: Tensor) -> Tensor:
@@ -51,9 +82,9 @@ def divide(x: Tensor, y: Tensor) -> Tensor:
 
 
 _BROADCASTING = {
-    "elementwise_add": paddle.add,
+    "elementwise_add": _add,
     "elementwise_sub": paddle.subtract,
-    "elementwise_mul": paddle.multiply,
+    "elementwise_mul": _multiply,
     "elementwise_div": divide,
     "elementwise_mod": paddle.remainder,
     "elementwise_pow": paddle.pow,

@@ -19,6 +19,7 @@ from hubdesc.graphs.fluid.kernels.common import (
     packed,
     require,
 )
+from hubdesc.live.compat import fluid as native
 
 _POOLS = {
     ("max", 2): functional.max_pool2d,
@@ -41,8 +42,11 @@ def _padding(op: Settings) -> Any:
 @kernel("conv2d", "depthwise_conv2d", "conv3d")
 @channels_first
 def convolve(op: Settings, x: Tensor, weight: Tensor) -> Tensor:
-    function = functional.conv2d if len(op.strides) == 2 else functional.conv3d
-    return function(x, weight, None, list(op.strides), _padding(op), list(op.dilations), op.groups)
+    if len(op.strides) == 2:
+        return native.conv2d(
+            x, weight, op.strides, op.paddings, op.padding_algorithm, op.dilations, op.groups
+        )
+    return functional.conv3d(x, weight, None, list(op.strides), _padding(op), list(op.dilations), op.groups)
 
 
 @kernel("conv2d_transpose", "depthwise_conv2d_transpose", "conv3d_transpose")

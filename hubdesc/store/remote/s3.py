@@ -12,10 +12,11 @@ from hubdesc.errors import NotFoundError, StorageError
 from hubdesc.store import progress
 from hubdesc.store.files import digest_of
 from hubdesc.store.remote.files import RemoteFiles
-from hubdesc.store.remote.transfers import PIECE, Forbidden, Reply
+from hubdesc.store.remote.transfers import Forbidden, Reply
 from hubdesc.store.stores import Guard, Overtaken, Store
 
 PART_BYTES = 32 * 2**20
+_PIECE = 2**18  # the client reads about twice this much ahead, and loses that when a reply is cut
 _MOST_PARTS = 10_000
 _LARGEST_COPY = 5 * 10**9
 _DIGEST = "blake3"  # in an object's metadata, which goes when anything else writes the object
@@ -52,7 +53,7 @@ class S3Files(RemoteFiles):
 
         def read() -> bytes:
             try:
-                return bytes(sync(store.loop, reply["Body"].read, PIECE))
+                return bytes(sync(store.loop, reply["Body"].read, _PIECE))
             except Exception as error:  # the client tries a request again, but not the reading of its reply
                 raise ConnectionError(error) from error
 

@@ -14,6 +14,20 @@ from paddle.io.dataloader.collate import default_convert_fn
 Callback = paddle.callbacks.Callback
 
 
+def rng_states() -> dict[str, list[Any]]:
+    """The states of the CPU's generator and of those of all devices of the current kind."""
+    current = paddle.get_device().partition(":")[0]
+    return {"cpu": [core.default_cpu_generator().get_state()], current: paddle.get_rng_state()}
+
+
+def set_rng_states(kind: str, states: Sequence[Any]) -> None:
+    # On Paddle 3.0, `set_rng_state` fails if it is told a device.
+    if kind == "cpu":
+        core.default_cpu_generator().set_state(states[0])
+    else:
+        paddle.set_rng_state(states)
+
+
 def generator_fields(state: Any) -> tuple[int, int, int, bytes]:
     """A generator's device, seed, offset and engine. The engine is the text that C++ prints for it."""
     device, seed, offset, engine = state.__getstate__()

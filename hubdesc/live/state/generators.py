@@ -7,33 +7,27 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import paddle
 
 from hubdesc.errors import warn
-from hubdesc.live.compat.training import generator_fields, generator_state
+from hubdesc.live.compat import training
 
 
 def global_state() -> dict[str, Any]:
-    return {
-        "python": plain_state(random),
-        "numpy": plain_state(np.random),
-        "paddle": {
-            kind: [generator_fields(state) for state in paddle.get_rng_state(device)]
-            for kind, device in _devices().items()
-        },
+    paddles = {
+        kind: [*map(training.generator_fields, states)] for kind, states in training.rng_states().items()
     }
+    return {"python": plain_state(random), "numpy": plain_state(np.random), "paddle": paddles}
 
 
 def set_global_state(state: Mapping[str, Any]) -> None:
     set_plain_state(random, state["python"])
     set_plain_state(np.random, state["numpy"])
     stored, counts = state["paddle"], {}
-    for kind, device in _devices().items():
-        states = paddle.get_rng_state(device)
+    for kind, states in training.rng_states().items():
         counts[kind] = len(states)
         for at, fields in enumerate(stored.get(kind, [])[: len(states)]):
-            states[at] = generator_state(*fields)
-        paddle.set_rng_state(states, device)
+            states[at] = training.generator_state(*fields)
+        training.set_rng_states(kind, states)
     saved = {kind: len(states) for kind, states in stored.items()}
     if saved != counts:
         warn(f"the saved process had the devices {saved} and this one has {counts}, so random numbers differ")
@@ -62,9 +56,3 @@ def _listed(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: _listed(item) for key, item in value.items()}
     return value.tolist() if isinstance(value, np.ndarray) else value
-
-
-def _devices() -> dict[str, str]:
-    """Paddle lists the generators of all devices of one kind together."""
-    current = paddle.get_device()
-    return {"cpu": "cpu", current.partition(":")[0]: current}

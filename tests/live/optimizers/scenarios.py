@@ -86,6 +86,12 @@ def saved_midway(build, path, *, steps=5, registry=None):
     return weights(model)
 
 
+def half_precision(dtype):
+    model = nn.Linear(3, 2)
+    model.to(dtype=dtype)
+    return model, optim.Adam(0.1, parameters=model.parameters(), multi_precision=True)
+
+
 def warm_cosine():
     return lr.LinearWarmup(lr.CosineAnnealingDecay(0.05, T_max=12), 3, 0.001, 0.05)
 

@@ -10,8 +10,9 @@ from paddle.optimizer import lr
 import hubdesc
 from hubdesc.errors import HubDescWarning, MismatchError, UnsupportedError
 from hubdesc.live import compat
+from tests.examples import ROOT
 from tests.live.optimizers.custom import UNDESCRIBED
-from tests.live.optimizers.scenarios import SCENARIOS, train, tuned_net, weights
+from tests.live.optimizers.scenarios import SCENARIOS, half_precision, train, tuned_net, weights
 
 pytestmark = pytest.mark.filterwarnings(
     "error::hubdesc.HubDescWarning",
@@ -90,6 +91,20 @@ def test_paddle_1_keeps_the_step_alone(step, tmp_path):
         tmp_path, build, lambda state: {k: v for k, v in state.items() if k != "LR_Scheduler"} | step
     )
     assert goes_on(module, build) == expected
+
+
+def test_a_run_of_paddle_1_8_goes_on():
+    """Paddle 1.8.5 took six of these steps, with `ExponentialDecay(0.1, 1, 0.5)`, and saved after three."""
+    folder, x = ROOT / "tests/data/pdopt-1.8", paddle.arange(12, dtype="float32").sin().reshape([4, 3])
+    model, schedule = nn.Linear(3, 2), lr.ExponentialDecay(0.1, 0.5)
+    optimizer = optim.Adam(schedule, parameters=model.parameters())
+    hubdesc.load(folder / "adam.pdparams").restore(model, optimizer=optimizer)
+    for _ in range(3):
+        model(x).square().mean().backward()
+        optimizer.step()
+        optimizer.clear_grad()
+        schedule.step()
+    np.testing.assert_allclose(model.weight, np.load(folder / "weight-after-6-steps.npy"), atol=1e-6)
 
 
 def test_the_rate_is_that_of_the_users_schedule(tmp_path):
@@ -171,16 +186,11 @@ def test_a_name_that_begins_another_and_a_sparse_gradient(tmp_path):
 def test_master_weights(dtype, tmp_path):
     """No CPU kernel updates a master weight, so the state itself is compared."""
 
-    def build():
-        model = nn.Linear(3, 2)
-        model.to(dtype=dtype)
-        return model, optim.AdamW(0.1, parameters=model.parameters(), multi_precision=True)
-
-    saved, first = build()
+    saved, first = half_precision(dtype)
     first._create_accumulators(paddle.base.default_main_program().global_block(), saved.parameters())
     for tensor in compat.state_of(first, saved.weight).values():
         tensor.set_value(paddle.rand(tensor.shape))
-    model, own = build()
+    model, own = half_precision(dtype)
     write(tmp_path, saved, first.state_dict()).restore(model, optimizer=own)
     found, expected = (
         {slot: tensor.tolist() for slot, tensor in compat.state_of(optimizer, each.weight).items()}

@@ -20,6 +20,7 @@ from tests.live.optimizers.scenarios import (
     OPTIMIZERS,
     SCENARIOS,
     Net,
+    half_precision,
     made,
     saved_midway,
     train,
@@ -137,24 +138,19 @@ def test_lr_ratio(tmp_path, monkeypatch):
 def test_master_weights(dtype, tmp_path):
     """No CPU kernel updates a master weight, so the state itself is compared."""
 
-    def build():
-        model = nn.Linear(3, 2)
-        model.to(dtype=dtype)
-        return model, optim.Adam(0.1, parameters=model.parameters(), multi_precision=True)
-
     def state(model, optimizer):
         tensors = dict(optimizer.state_dict())
         tensors |= tensors.pop("master_weights")
         stem = model.weight.name.partition(".")[0]
         return {name.removeprefix(stem): tensor.numpy().tobytes() for name, tensor in tensors.items()}
 
-    model, optimizer = build()
+    model, optimizer = half_precision(dtype)
     optimizer._create_accumulators(paddle.base.default_main_program().global_block(), model.parameters())
     tensors = dict(optimizer.state_dict())
     for tensor in [*tensors.pop("master_weights").values(), *tensors.values()]:
         tensor.set_value(paddle.rand(tensor.shape))
     hubdesc.save(model, tmp_path / "m", optimizer=optimizer)
-    module, (other, own) = hubdesc.load(tmp_path / "m"), build()
+    module, (other, own) = hubdesc.load(tmp_path / "m"), half_precision(dtype)
     module.restore(other, optimizer=own)
     assert state(other, own) == state(other, module.restore_optimizer(other)) == state(model, optimizer)
     with pytest.raises(MismatchError, match="master_weight"):

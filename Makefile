@@ -2,14 +2,30 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.installed
+S3 := build/s3
 
-.PHONY: demo test lint bench proto
+.PHONY: demo demo-export test test-published test-ranks test-s3 test-windows lint bench docs proto
 
 demo: $(READY)
 	$(BIN)/python examples/transfer_learning.py $(ARGS)
 
+demo-export: $(READY)
+	$(BIN)/python examples/finetune_ppocr.py $(ARGS)
+
 test: $(READY)
 	$(BIN)/python -m pytest -n 2 --dist loadfile $(ARGS)
+
+test-published: $(READY)
+	$(BIN)/python -m pytest tests/slow/published $(ARGS)
+
+test-ranks: $(READY)
+	$(BIN)/python -m pytest tests/slow/ranks $(ARGS)
+
+test-s3: $(READY) $(S3)/.installed
+	MOTO_SERVER=$(CURDIR)/$(S3)/bin/moto_server $(BIN)/python -m pytest -n 2 --dist loadfile tests/slow/s3 $(ARGS)
+
+test-windows:
+	.ci/windows $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check .
@@ -20,10 +36,19 @@ lint: $(READY)
 bench: $(READY)
 	$(BIN)/python -m benchmarks $(ARGS)
 
+docs: $(READY)
+	$(BIN)/python docs/api_reference.py
+
 proto: $(READY)
 	$(BIN)/python setup.py --quiet generate_proto
 
 $(READY): pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet --editable ".[paddle,remote,sign,dev]"
+	touch $@
+
+# The server has an environment of its own, because it and s3fs pin botocore apart.
+$(S3)/.installed:
+	$(PYTHON) -m venv $(S3)
+	$(S3)/bin/python -m pip install --quiet "moto[server,s3]>=5.2"
 	touch $@

@@ -16,6 +16,7 @@ from hubdesc.graphs.pir.own_steps import OWN_STEPS
 from hubdesc.graphs.pir.stand_ins import STAND_INS
 from hubdesc.live.compat.models import current_place
 from hubdesc.live.compat.operators import operator_function
+from hubdesc.live.compat.traced_operators import MENDED
 from hubdesc.live.tensors import dtype_name
 
 Function = Callable[..., Any]
@@ -43,6 +44,8 @@ def function_for(operator: str) -> Function | None:
         return STAND_INS[operator]
     if function is not None and operator in _ONLY_ON_A_GPU:
         return functools.partial(_by_device, function, STAND_INS[operator])
+    if function is not None and operator in MENDED:
+        function = functools.partial(_as_it_is_now, operator)
     if function is not None and operator in TAKE_A_PLACE:
         function = functools.partial(_on_this_device, function)
     if function is not None and operator.endswith("_"):
@@ -67,6 +70,11 @@ def _kernel(name: str) -> Function:
     return function
 
 
+def _as_it_is_now(name: str, *arguments: Any) -> Any:
+    """A trace replaces some of Paddle's functions, for a loaded layer inside the model too."""
+    return _kernel(name)(*arguments)
+
+
 def _on_this_device(function: Function, *arguments: Any) -> Any:
     return function(*arguments, current_place())
 
@@ -85,6 +93,11 @@ def _batch_norm(*arguments: Any) -> Any:
     return tuple(_kernel("batch_norm" if paddle.in_dynamic_mode() else "batch_norm_")(*arguments))
 
 
+def _unique(*arguments: Any) -> Any:
+    is_sorted = () if paddle.in_dynamic_mode() else (True,)  # only a traced program takes it
+    return tuple(_kernel("unique")(*arguments, *is_sorted))
+
+
 def _assign_value(shape: list[int], dtype: Any, values: list[float]) -> Any:
     return _kernel("assign_value_")(paddle.zeros(shape, dtype), shape, dtype, values, current_place())
 
@@ -96,12 +109,19 @@ def _moving_average(operator: str, x: Any, scale: Any, total: Any, count: Any, *
     return (results[0], scale, count, total) if is_test else tuple(results)
 
 
+def _quantize_by_channel(x: Any, bits: int, rounding: int, axis: int, is_test: bool) -> Any:
+    """Under `is_test` the kernel expects the scales in its result, where a step cannot put them."""
+    return tuple(_kernel("fake_channel_wise_quantize_abs_max")(x, bits, rounding, axis, False))
+
+
 _OWN: Mapping[str, Function] = {
     **OWN_STEPS,
     "argmax": functools.partial(_arg_extreme, paddle.argmax),
     "argmin": functools.partial(_arg_extreme, paddle.argmin),
     "assign_value": _assign_value,
     "batch_norm": _batch_norm,
+    "fake_channel_wise_quantize_abs_max": _quantize_by_channel,
+    "unique": _unique,
     **{
         operator: functools.partial(_moving_average, operator)
         for operator in (

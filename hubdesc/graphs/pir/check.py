@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import functools
+import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from hubdesc.graphs.pir.entries import Entry, takes_gradient
 from hubdesc.graphs.pir.outcomes import Outcome
 from hubdesc.graphs.pir.refusals import defined_at, in_brief
 from hubdesc.graphs.pir.replay import Replay
-from hubdesc.graphs.pir.results import is_dense, split_result, sublayers_watched
+from hubdesc.graphs.pir.results import is_dense, results_copied, split_result, sublayers_watched
 from hubdesc.graphs.pir.samples import draw, integer_limits, sample_shapes, shapes_at
 from hubdesc.graphs.pir.snapshot import Snapshot
 from hubdesc.graphs.pir.trace import TensorNames, can_learn, enter_mode
@@ -111,28 +112,50 @@ class Checker:
             for wanted in expected:
                 actual.append(self._observe(graph, arrays, wanted.gradients is not None))
         except HubDescError as error:
-            raise self._unfaithful(arrays, len(actual), [in_brief(error).partition(": ")[2]]) from error
+            found = [in_brief(error).partition(": ")[2]]
+            raise self._unfaithful(program, arrays, len(actual), found) from error
         tolerance = outcomes.TOLERANCE
         for call, pair in enumerate(zip(expected, actual, strict=True)):
             if not call and any(outcomes.differences(*pair, tolerance)):
                 tolerance = self._tolerance(program, arrays, expected[0])
             if found := list(outcomes.differences(*pair, tolerance)):
-                raise self._unfaithful(arrays, call, found)
+                raise self._unfaithful(program, arrays, call, found)
             if outcomes.lost_precision(*pair):
                 self.doubts.append(
                     f"Paddle traced some Python numbers in {self.entry.method} with float32 precision"
                 )
         return None
 
-    def _unfaithful(self, arrays: list[np.ndarray], call: int, found: list[str]) -> EncodeError:
+    def _unfaithful(
+        self, program: Program, arrays: list[np.ndarray], call: int, found: list[str]
+    ) -> EncodeError:
         shapes = ", ".join(str(list(array.shape)) for array in arrays)
         if more := len(found[_MOST_DIFFERENCES:]):
             found = [*found[:_MOST_DIFFERENCES], f"and {more} more"]
+        place = self._definition()
+        if sublayer := self._first_wrong_sublayer(program, arrays):
+            found.append(f"it starts in or before the sublayer {sublayer!r}")
+            place = defined_at(dict(self.model.named_sublayers()).get(sublayer)) or place
         return EncodeError(
             f"{self.entry.subject} cannot be traced faithfully in {self.mode} mode. On random inputs {shapes}"
-            f"{', in the second call' if call else ''}:{bullets(found)}{self._definition()}",
+            f"{', in the second call' if call else ''}:{bullets(found)}{place}",
             hint=_STATE_HINT if call else _HINT,
         )
+
+    def _first_wrong_sublayer(self, program: Program, arrays: list[np.ndarray]) -> str | None:
+        slots = tuple(point.slot for point in program.points.values())
+        try:
+            model = self._fresh_model(program.updates)
+            with results_copied(self.model) as results:
+                self._observe(model, arrays)
+            graph = self._fresh_graph(replace(program, body=replace(program.body, outputs=slots)))
+            traced = self._observe(graph, arrays).outputs
+        except Exception:  # the refusal stands without this detail
+            return None
+        for name, got in zip(program.points, traced, strict=True):
+            if name in results and outcomes.difference(_array(results[name]), got, outcomes.MOST_TOLERANCE):
+                return re.split("[@:]", name)[0]
+        return None
 
     def _definition(self) -> str:
         return defined_at(self.entry.target(self.model))

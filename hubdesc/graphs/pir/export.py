@@ -18,7 +18,7 @@ from hubdesc.graphs.pir.interrupts import Interrupts
 from hubdesc.graphs.pir.snapshot import Snapshot
 from hubdesc.graphs.pir.trace import TensorNames
 from hubdesc.live import compat
-from hubdesc.live.compat.tracing import mixed_precision_off
+from hubdesc.live.compat.tracing import is_from_jit_load, mixed_precision_off
 from hubdesc.live.models import open_model
 from hubdesc.live.stored_layer import StoredLayer
 from hubdesc.live.tensors import dtype_name
@@ -95,7 +95,10 @@ def _unkept_modes(model: Any, snapshot: Snapshot) -> list[str]:
     held = {name: layer for name, layer in model.named_sublayers() if model.training and not layer.training}
     model.train()
     # A loaded layer starts in eval mode, so there it shows no intent.
-    switched = [name for name, layer in held.items() if layer.training and not isinstance(layer, StoredLayer)]
+    loaded = {
+        name for name, layer in held.items() if isinstance(layer, StoredLayer) or is_from_jit_load(layer)
+    }
+    switched = [name for name, layer in held.items() if layer.training and name not in loaded]
     if not switched:
         return []
     subject = f"the sublayer {switched[0]!r} {'and others are' if switched[1:] else 'is'}"

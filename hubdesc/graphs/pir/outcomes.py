@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 TOLERANCE = 1e-5  # far below what one cast to float16 costs
-_MOST_TOLERANCE = 1e-3
+MOST_TOLERANCE = 1e-3
 _HALF_TOLERANCE = 5e-2
 _GRADIENT_TOLERANCE = 5e-2  # only a cut or a wrong path matters here; rounding grows on the way back
 
@@ -25,13 +25,13 @@ def differences(expected: Outcome, actual: Outcome, tolerance: float) -> Iterato
         yield f"the model returns {len(expected.outputs)} tensors and the graph {len(actual.outputs)}"
         return
     for i, (wanted, got) in enumerate(zip(expected.outputs, actual.outputs, strict=True)):
-        if difference := _difference(wanted, got, tolerance):
-            yield f"output {i} {difference}"
+        if problem := difference(wanted, got, tolerance):
+            yield f"output {i} {problem}"
     for name in {**expected.written, **actual.written}:
         if name not in expected.written or name not in actual.written:
             yield f"only the {'model' if name in expected.written else 'graph'} updates {name}"
-        elif difference := _difference(expected.written[name], actual.written[name], tolerance):
-            yield f"the update of {name} {difference}"
+        elif problem := difference(expected.written[name], actual.written[name], tolerance):
+            yield f"the update of {name} {problem}"
     if expected.gradients is not None and actual.gradients is None:
         yield "only the model can be differentiated"
     elif expected.gradients is not None and actual.gradients is not None:
@@ -53,7 +53,7 @@ def tolerance_for(expected: Outcome, disturbed: Outcome) -> float:
         *((array, disturbed.written.get(name, array)) for name, array in expected.written.items()),
     ]
     errors = (_error(a, b) for a, b in pairs if a.shape == b.shape and a.dtype.kind not in "biu")
-    return min(TOLERANCE + 8 * max(errors, default=0), _MOST_TOLERANCE)
+    return min(TOLERANCE + 8 * max(errors, default=0), MOST_TOLERANCE)
 
 
 def lost_precision(expected: Outcome, actual: Outcome) -> bool:
@@ -61,7 +61,7 @@ def lost_precision(expected: Outcome, actual: Outcome) -> bool:
     return any(wanted.dtype == np.float64 and _error(wanted, got) > 1e-11 for wanted, got in pairs)
 
 
-def _difference(wanted: np.ndarray, got: np.ndarray, tolerance: float) -> str | None:
+def difference(wanted: np.ndarray, got: np.ndarray, tolerance: float) -> str | None:
     if wanted.shape != got.shape:
         return f"has shape {list(wanted.shape)} in the model and {list(got.shape)} in the graph"
     if wanted.dtype != got.dtype and not (wanted.ndim == 0 and wanted.dtype.kind == got.dtype.kind == "i"):

@@ -15,14 +15,13 @@ from typing import Any
 import numpy as np
 import paddle
 
-import hubdesc
 from hubdesc.errors import EncodeError, HubDescError
 from hubdesc.live.compat import tracing
 from hubdesc.live.compat.rewriting import source_line
 from hubdesc.live.compat.traced_values import EndlessIteration
 
-_PADDLE, _HUBDESC, _NUMPY = (Path(inspect.getfile(package)).parent for package in (paddle, hubdesc, np))
-_PYTHON = Path(inspect.__file__).parent
+_HUBDESC = Path(__file__).parents[2]
+_PADDLE, _NUMPY, _PYTHON = (Path(inspect.getfile(module)).parent for module in (paddle, np, inspect))
 _WIDTH = 240
 
 _BRANCH = (
@@ -111,4 +110,5 @@ def _is_users(file: Path) -> bool:
         return file.is_relative_to(_PADDLE / "vision" / "models")
     is_pythons = file.is_relative_to(_PYTHON) and "site-packages" not in file.parts
     is_library = is_pythons or file.is_relative_to(_HUBDESC) or file.is_relative_to(_NUMPY)
-    return not is_library and not file.name.startswith(("<frozen", "<decorator"))
+    is_wrapper = "decorator" in (file.stem, file.parent.name)  # Paddle 3.0's functions pass through it
+    return not (is_library or is_wrapper or file.name.startswith(("<frozen", "<decorator")))

@@ -16,7 +16,7 @@ from typing import Any
 import paddle
 from paddle.distributed.auto_parallel import interface
 from paddle.jit import dy2static
-from paddle.jit.dy2static import convert_call_func
+from paddle.jit.dy2static import convert_call_func, program_translator
 from paddle.jit.dy2static.convert_call_func import is_unsupported
 from paddle.jit.dy2static.convert_operators import convert_assert, convert_ifelse, convert_load
 from paddle.jit.dy2static.origin_info import global_origin_info_map
@@ -52,7 +52,13 @@ class Rewriter:
         # Rewritten code looks these up at each use.
         helpers = {"Call": self, "IfElse": _branch, "Ld": _load, "Shape": sizes_of, "WrapSuper": _super}
         converters = {"convert_to_static": self._rewrite, "is_unsupported": self._belongs_to_library}
-        with patched(dy2static, helpers), patched(convert_call_func, converters):
+        # Paddle's caches would bring back the globals, or the file, of an earlier function with that source.
+        cache = {"_FUNCTION_CACHE": program_translator.FunctionCache()}
+        with (
+            patched(dy2static, helpers),
+            patched(convert_call_func, converters),
+            patched(program_translator, cache),
+        ):
             yield
 
     def sparing_suspect(self, error: BaseException | None) -> Rewriter | None:
@@ -83,7 +89,8 @@ class Rewriter:
                 copy = convert_to_static(method)
             except Exception:  # it has no source, or syntax that Paddle does not know
                 copy = function
-            if copy is not function and inspect.isfunction(inner := inspect.unwrap(copy)):
+            inner = inspect.unwrap(copy)
+            if inspect.isfunction(inner) and inner.__code__.co_filename != source.__code__.co_filename:
                 _SOURCES[inner.__code__.co_filename] = source.__code__
                 if _OWNER in source.__code__.co_freevars:
                     inner.__globals__[_OWNER] = inspect.getclosurevars(source).nonlocals[_OWNER]
@@ -95,8 +102,12 @@ def source_line(file: str, line: int) -> tuple[str, int]:
     """Where a line stands in the user's source, if it is one of a rewritten copy."""
     earlier = (global_origin_info_map.get((file, number)) for number in range(line, 0, -1))
     if origin := next(filter(None, earlier), None):  # the lines that Paddle adds have none
-        return origin.location.filepath, origin.location.lineno
-    return (_SOURCES[file].co_filename, _SOURCES[file].co_firstlineno) if file in _SOURCES else (file, line)
+        return source_line(origin.location.filepath, origin.location.lineno)  # a copy may have a copy
+    return (
+        source_line(_SOURCES[file].co_filename, _SOURCES[file].co_firstlineno)
+        if file in _SOURCES
+        else (file, line)
+    )
 
 
 class _NoneOrTensor(UndefinedVar):

@@ -34,6 +34,7 @@ _NUMBERS = {
 }
 # Operators whose window a trace wants fixed, and the position of the data format if there is one.
 _POOLS = {"lp_pool2d": 6, "max_pool2d_with_index": 0, "max_pool3d_with_index": 0, "pool2d": 6, "pool3d": 6}
+MENDED = frozenset({*_NUMBERS, *_POOLS, "fold"})
 
 
 @contextmanager

@@ -41,10 +41,10 @@ def eager_method(method: object) -> Callable[..., Any] | None:
 
 def cuts_gradients(layer: Any) -> bool:
     """A layer from `jit.load` passes none until its own `train()` is called. Its graph always does."""
-    return _is_from_jit_load(layer) and bool(layer._is_test)
+    return is_from_jit_load(layer) and bool(layer._is_test)
 
 
-def _is_from_jit_load(layer: Any) -> bool:
+def is_from_jit_load(layer: Any) -> bool:
     return isinstance(layer, pir_translated_layer.PirTranslatedLayer)
 
 
@@ -116,7 +116,7 @@ class Recording:
     def _inline(self, layers: Sequence[Any], inputs: Sequence[Any], holder: Any, program: Any) -> Any:
         """Copy the program of a layer from `jit.load`, which Paddle would cut off from its parameters."""
         layer = next(
-            one for one in filter(_is_from_jit_load, layers) if holder in one._program_holder_dict.values()
+            one for one in filter(is_from_jit_load, layers) if holder in one._program_holder_dict.values()
         )
         mapping = paddle.pir.IrMapping()
         for value, name in zip(holder.persistable_vars, holder.persistable_names, strict=True):

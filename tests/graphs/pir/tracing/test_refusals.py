@@ -71,8 +71,7 @@ def test_a_refusal_has_the_cause_the_line_and_a_hint(tmp_path, function, cause, 
         hubdesc.save(Function(function), tmp_path / "m", input_spec=ROWS)
     message, (source, first) = str(caught.value), inspect.getsourcelines(function)
     assert cause in message
-    line = 0 if function is recursing else 1  # Paddle loses the line of a conditional expression
-    assert f"{__file__}:{first + line}: {source[line].strip().rstrip(':')}\n" in message
+    assert f"{__file__}:{first + 1}: {source[1].strip()}\n" in message
     assert hint in message.splitlines()[-1]
     assert len(message) < 900
     assert len(message.splitlines()) <= 4
@@ -83,7 +82,19 @@ def test_a_refusal_lists_few_differences(tmp_path):
     model = nn.Sequential(*(Function(lambda x: x * (1 + paddle.in_dynamic_mode())) for _ in range(9)))
     with pytest.raises(EncodeError, match="and 17 more") as caught:
         hubdesc.save(model, tmp_path / "m", input_spec=ROWS)
-    assert len(str(caught.value).splitlines()) < 8
+    assert len(str(caught.value).splitlines()) < 9
+
+
+class Unfaithful(nn.Layer):
+    def forward(self, x):
+        return x * (1 + paddle.in_dynamic_mode())
+
+
+def test_a_difference_is_traced_to_its_sublayer(tmp_path):
+    model = Function(nn.Sequential(nn.Tanh(), Unfaithful(), nn.Tanh()))
+    with pytest.raises(EncodeError, match="the sublayer 'function.1'") as caught:
+        hubdesc.save(model, tmp_path / "m", input_spec=ROWS)
+    assert f"{__file__}:{Unfaithful.forward.__code__.co_firstlineno}: " in str(caught.value)
 
 
 def test_a_comprehension_over_a_long_fixed_axis_is_traced(tmp_path):

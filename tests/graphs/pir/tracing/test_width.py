@@ -15,7 +15,6 @@ from paddle.static import InputSpec
 import hubdesc
 from hubdesc.errors import UsageError
 from tests.graphs.pir.helpers import (
-    ROWS,
     SEQUENCES,
     Bare,
     Function,
@@ -83,6 +82,18 @@ def test_images_of_any_size(tmp_path, last):
 def test_paddles_own_models_see_dynamic_sizes(tmp_path):
     model = paddle.vision.models.shufflenetv2.InvertedResidual(4, 4, 1)
     assert_behaves_alike(reloaded(model, tmp_path / "m", IMAGES), model, random_tensor(3, 4, 10, 7))
+
+
+def distinct(x):
+    return paddle.unique(x.argmax(1) + 19_999_999)
+
+
+@pytest.mark.parametrize("function", [pooling, folding, distinct])
+def test_a_loaded_layer_is_traced_again(tmp_path, function):
+    model, x = Bare(function), random_tensor(3, 4, 10, 7)
+    again = reloaded(nn.Sequential(reloaded(model, tmp_path / "first", IMAGES)), tmp_path / "second", IMAGES)
+    for got, wanted in zip(*(paddle.utils.flatten(side(x)) for side in (again, model)), strict=True):
+        assert got.tolist() == wanted.tolist()
 
 
 class Config:
@@ -184,7 +195,7 @@ def test_quantization_aware_training(tmp_path):
 @pytest.mark.parametrize("learning", [True, False])
 def test_a_layer_from_jit_load_under_a_new_head(tmp_path, learning):
     base, x = nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1D(4), nn.Dropout()), random_tensor(3, 4)
-    paddle.jit.save(base, str(tmp_path / "export"), input_spec=ROWS)
+    paddle.jit.save(base, str(tmp_path / "export"), input_spec=[InputSpec([None, 4])])  # it names the spec
     model = nn.Sequential(paddle.jit.load(str(tmp_path / "export")), nn.Linear(4, 2))
     if learning:
         model[0].train()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from io import BufferedReader
 
 from blake3 import blake3
@@ -31,9 +31,27 @@ _MOST_ASSETS = 100
 _LARGEST_ASSET = 64 * 2**20
 
 
-def stamp(status: os.stat_result) -> tuple[int, ...]:
+Stamp = tuple[int, ...]
+
+
+def stamp(status: os.stat_result) -> Stamp:
     """Changes when the file is rewritten or replaced, but not when it is linked or moved."""
     return status.st_size, status.st_mtime_ns
+
+
+def report_on(tree: Tree, paths: Collection[str], check: Callable[[str, Stamp], None]) -> FileReport:
+    """`check` sees each file that is there, and raises a `DecodeError` for a changed one."""
+    report = FileReport()
+    for path in paths:
+        with naming(tree.name_of(path)):
+            if (status := regular_file_status(tree.fetch(path))) is None:
+                report.missing.append(path)
+                continue
+            try:
+                check(path, stamp(status))
+            except DecodeError as error:
+                report.changed[path] = error.problem
+    return report
 
 
 class ForeignContents(Contents):
@@ -46,7 +64,7 @@ class ForeignContents(Contents):
     def __init__(self, tree: Tree, options: ReadOptions) -> None:
         super().__init__(tree, options)
         self.asset_paths: dict[str, str] = {}
-        self._parsed: dict[str, tuple[int, ...]] = {}
+        self._parsed: dict[str, Stamp] = {}
 
     @contextlib.contextmanager
     def parsing(self, path: str) -> Iterator[BufferedReader]:
@@ -125,12 +143,8 @@ class ForeignContents(Contents):
         return hasher.hexdigest()
 
     def check(self, paths: Collection[str]) -> FileReport:
-        report = FileReport()
-        for path in paths:
-            with naming(self.name_of(path)):
-                status = regular_file_status(self.tree.fetch(path))
-            if status is None:
-                report.missing.append(path)
-            elif path in self._parsed and self._parsed[path] != stamp(status):
-                report.changed[path] = "the file has changed since it was loaded"
-        return report
+        return report_on(self.tree, paths, self._require_unchanged)
+
+    def _require_unchanged(self, path: str, current: Stamp) -> None:
+        if self._parsed.get(path, current) != current:
+            raise DecodeError("the file has changed since it was loaded")

@@ -14,6 +14,7 @@ ONNX = "ONNX"
 LFS_POINTER = "Git LFS pointer"
 WEB_PAGE = "web page"
 OTHER_WEIGHTS = ("HDF5", "GGUF", "TensorFlow Lite", "NumPy")
+OTHER_ARCHIVES = ("xz", "bzip2", "Zstandard", "7z", "RAR")
 
 # In this order: a safetensors file starts with a length, which can look like anything.
 _OPENINGS = {
@@ -28,6 +29,11 @@ _OPENINGS = {
     "GGUF": rb"GGUF",
     "TensorFlow Lite": rb".{4}TFL3",
     "NumPy": rb"\x93NUMPY",
+    "xz": rb"\xfd7zXZ\0",
+    "bzip2": rb"BZh[1-9]1AY&SY",
+    "Zstandard": rb"\x28\xb5\x2f\xfd",
+    "7z": rb"7z\xbc\xaf\x27\x1c",
+    "RAR": rb"Rar!\x1a\x07",
 }
 
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 from hubdesc.errors import ChecksumError, DecodeError, HubDescError, UnsupportedError
 from hubdesc.formats import kinds
 from hubdesc.store import archives
-from hubdesc.store.files import naming
 from hubdesc.store.trees import Tree
 
 _MOST_LOOKED_AT = 200
+_MOST_NAMED = 5
 
 
 def explain(tree: Tree) -> HubDescError | None:
@@ -40,6 +40,12 @@ def explain_file(head: bytes) -> HubDescError | None:
             "this is an HTML or XML page, not a model: a download has probably failed",
             hint="Open it to see what the server said, and use the link to the file itself.",
         )
+    if kind in kinds.OTHER_ARCHIVES:
+        return UnsupportedError(
+            f"this file is compressed with {kind}, and hubdesc unpacks only zip, tar and tar.gz",
+            features=[kind],
+            hint="Unpack it, and give the result.",
+        )
     return _of_another_framework(kind) if kind in (kinds.PYTORCH, kinds.ONNX, *kinds.OTHER_WEIGHTS) else None
 
 
@@ -49,15 +55,28 @@ def _explain_folder(tree: Tree) -> HubDescError | None:
         return code_module()
     if "data.pkl" in names:  # torch.save writes a zip archive
         return _of_another_framework(kinds.PYTORCH)
-    for name in [name for name in names if not name.endswith(("/", ".html", ".xml"))][:_MOST_LOOKED_AT]:
-        with naming(tree.name_of(name)):
-            head = tree.head(name, kinds.HEAD)
+    for name, head in _heads(tree).items():
         is_torch_zip = head.startswith(b"PK") and b"/data.pkl" in head
-        error = _of_another_framework(kinds.PYTORCH) if is_torch_zip else explain_file(head)
-        if head and error:
+        if error := _of_another_framework(kinds.PYTORCH) if is_torch_zip else explain_file(head):
             error.file = tree.name_of(name)
             return error
     return None
+
+
+def _heads(tree: Tree) -> dict[str, bytes]:
+    files = [name for name in tree.names() if not name.endswith(("/", ".html", ".xml"))][:_MOST_LOOKED_AT]
+    return {name: head for name in files if (head := tree.head(name, archives.HEAD))}
+
+
+def hint_for_folder(tree: Tree) -> str | None:
+    """Some files are opened, or explained, only when they are named."""
+    if tree.not_found_note and not tree.names():
+        return "A web server lists no files. If a model is there, name its file in the URL."
+    heads = _heads(tree)
+    near = [n for n, head in heads.items() if archives.kind_of(head) or kinds.kind_of(head) == kinds.PICKLE]
+    start = "Unpack this archive, and give" if tree.is_archive else "Give"
+    shown = ", ".join(near[:_MOST_NAMED])
+    return f"{start} the path of one of the pickles or archives in it: {shown}" if near else None
 
 
 def _of_another_framework(kind: str) -> HubDescError:

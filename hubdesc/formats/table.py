@@ -11,7 +11,7 @@ from hubdesc.formats.native import layout
 from hubdesc.formats.native import reading as native
 from hubdesc.store.trees import Tree
 
-_DEEPEST = 3
+_DEEPEST = 3  # for a hint. An archive may hold the whole path that its model had
 _MOST_FOLDERS = 100
 
 
@@ -84,7 +84,7 @@ def _models_below(tree: Tree) -> dict[str, tuple[Reader, Tree, str]]:
     models: dict[str, tuple[Reader, Tree, str]] = {}
     folders = [("", tree)]
     for path, parent in folders:
-        for name in parent.names() if path.count("/") < _DEEPEST else ():
+        for name in parent.names() if tree.is_archive or path.count("/") < _DEEPEST else ():
             if name.endswith("/") and not name.startswith(".") and len(folders) < _MOST_FOLDERS:
                 child = parent.below(name[:-1])
                 inside = _models(child)
@@ -103,5 +103,6 @@ def _why_not(tree: Tree, below: list[str]) -> HubDescError:
     return strangers.explain(tree) or native.NoDescriptorError(
         f"no model was found{tree.not_found_note}: {layout.DESCRIPTOR} is missing, "
         "and nothing here is a Paddle export, a weight file or a PaddleHub module",
+        hint=None if tree.entry else strangers.hint_for_folder(tree),
         missing=[layout.DESCRIPTOR],
     )

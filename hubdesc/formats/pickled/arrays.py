@@ -110,6 +110,8 @@ def undo_layout(entries: dict[Any, Any]) -> None:
 def _joined(parts: Sequence[Any], shape: Any) -> StoredArray:
     if not parts or any(type(part) is not StoredArray or len(part.location.shape) != 1 for part in parts):
         raise damaged("a part of a split array is missing")
+    if any(part.location.pieces for part in parts):
+        raise damaged("a part of a split array is split again")
     shape, pieces, start = checked_shape(shape), [], 0
     for part in parts:
         pieces.append(Piece(part.location, (0,) * len(shape), shape, start))

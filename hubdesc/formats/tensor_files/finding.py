@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Iterable
 
@@ -23,6 +24,9 @@ _USUAL_NAMES = (
     *("model_state.pdparams", "model.pdparams", "model.safetensors", "0.metadata"),
 )
 _OF_EXPORTS = (".pdiparams", "__params__")
+# An optimizer's state, also as PaddleNLP's unified checkpoints hold it, and PyTorch's index.
+_NO_MODELS = re.compile(r"\.pdopt$|^(optimizer|master_weights)\b.*\.safetensors|\.bin\.index\.json$")
+_PART = re.compile(rf"{indexes.SHARD.pattern}|^\d+(?=_\d+\.distcp$)")
 _CHEAP_TO_FETCH = 2**20
 _OPENING = 1024
 _DATACLASS = re.compile(rb"paddle\.distributed\.[a-z_.]+\.metadata")
@@ -32,11 +36,12 @@ def find(tree: Tree) -> list[str]:
     if tree.entry:
         return _named(tree)
     names = [name for name in tree.names() if not name.startswith(".") and not name.endswith("/")]
-    found = {name: kind for name in names or _USUAL_NAMES if (kind := kind_of(tree, name))}
+    candidates = [name for name in names or _USUAL_NAMES if not _NO_MODELS.search(name)]
+    found = {name: kind for name in candidates if (kind := kind_of(tree, name))}
     tables = [name for name, kind in found.items() if kind in (INDEX, METADATA)]
     shards = {shard for name in tables if found[name] == INDEX for shard in _listed_in(tree, name)}
     has_metadata = METADATA in found.values()
-    models = [name for name in tables if not name.endswith(".bin.index.json")]  # that one is PyTorch's
+    models = list(tables)
     for name, kind in found.items():
         if name in shards or (has_metadata and distributed.RANK_FILE.fullmatch(name)):
             continue
@@ -45,8 +50,8 @@ def find(tree: Tree) -> list[str]:
     records = [n for n, kind in found.items() if kind == kinds.RECORD and not n.endswith(_OF_EXPORTS)]
     if records and not models:
         return [""]
-    # Without their metadata, the ranks' files are one damaged model and not many.
-    return [*_first_rank_only(models), *records]
+    # Without their index or metadata, shards and the ranks' files are one damaged model and not many.
+    return [*sorted({_PART.sub("", name): name for name in reversed(models)}.values()), *records]
 
 
 def kind_of(tree: Tree, path: str) -> str | None:
@@ -54,9 +59,12 @@ def kind_of(tree: Tree, path: str) -> str | None:
     kind = kinds.kind_of(opening[: kinds.HEAD])
     if kind == kinds.PICKLE and _DATACLASS.search(opening[:100]):
         return METADATA
-    if kind is None and opening.lstrip().startswith(b"{"):
-        return INDEX if b'"weight_map"' in opening or path.endswith(".index.json") else None
-    return kind if kind in (kinds.PICKLE, kinds.SAFETENSORS, kinds.RECORD) else None
+    if kind in (kinds.PICKLE, kinds.SAFETENSORS, kinds.RECORD):
+        return kind
+    text = opening.decode(json.detect_encoding(opening), "replace")
+    is_index = text.lstrip().startswith("{") and '"weight_map"' in text
+    # Whatever has an index's name stands for one, so that reading it says what is wrong.
+    return INDEX if is_index or (path.endswith(".index.json") and tree.size(path) is not None) else None
 
 
 def _named(tree: Tree) -> list[str]:
@@ -75,9 +83,7 @@ def _listed_in(tree: Tree, path: str) -> Iterable[str]:
 
 
 def _holds_a_model(tree: Tree, path: str) -> bool:
-    """A run's folder has other pickles too: an optimizer's state, a schedule's, its arguments."""
-    if path.endswith(OPTIMIZER):
-        return False
+    """A run's folder has other pickles too: a schedule's state, its arguments."""
     if path.endswith(PARAMS) and (tree.size(path) or 0) > _CHEAP_TO_FETCH:
         return True
     try:
@@ -85,8 +91,3 @@ def _holds_a_model(tree: Tree, path: str) -> bool:
             return checkpoints.holds_a_model(parse(file, path), is_expected=path.endswith(PARAMS))
     except HubDescError:
         return path.endswith((PARAMS, ".distcp"))  # and reading it will say what is wrong
-
-
-def _first_rank_only(models: list[str]) -> list[str]:
-    ranks = [name for name in models if name.endswith(".distcp")]
-    return [name for name in models if name not in ranks[1:]]

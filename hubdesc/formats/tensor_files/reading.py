@@ -33,6 +33,8 @@ __all__ = ["find", "read"]
 
 _MOST_GROWTH = 16  # a pickle can name one array under any number of keys
 _WEIGHT_NAME = re.compile(r"\.[wb]_\d+$")
+# What PaddleNLP's trainer writes beside optimizer.pdopt.
+_OF_A_TRAINER = re.compile(r"(?<![^/])(lora_|prefix_)?model_state(?=\.[^/]*$)")
 _RANK_IN_NAME = re.compile(r"[._](tp|pp)\d\d\b")  # as PaddleNLP names them
 
 
@@ -100,14 +102,18 @@ class TensorFiles(ForeignContents):
         metadata = path.removesuffix(name) + re.sub(r"^\d+_|\.\w+$", "", name) + ".metadata"
         if distributed.RANK_FILE.fullmatch(name) and self.tree.size(metadata) is not None:
             raise UsageError("this file holds one rank's pieces of the tensors", hint="Load its folder.")
-        if name.endswith(".distcp"):
+        if distributed.RANK_FILE.fullmatch(name) and name.endswith(".distcp"):
             raise IntegrityError(
                 f"{name} holds one rank's pieces, and {metadata}, which places them, is missing",
                 missing=[metadata],
             )
+        if indexes.SHARD.search(name) and not self.tree.entry:
+            index = indexes.SHARD.sub("", path) + ".index.json"
+            problem = f"{name} is one shard of a model, and {index}, which lists them all, is missing"
+            raise IntegrityError(problem, missing=[index])
         if indexes.SHARD.search(name):
             self.notice(f"{name} is one shard of a model. Its index file opens the whole")
-        elif _RANK_IN_NAME.search(name):
+        elif _RANK_IN_NAME.search(name) or distributed.RANK_FILE.fullmatch(name):
             self.notice(f"by its name, {name} holds one rank's part of a model, whose tensors may be slices")
 
     def _read_pickle(self, path: str) -> Any:
@@ -161,11 +167,9 @@ class TensorFiles(ForeignContents):
         return {}, {}
 
     def _optimizer_paths(self, path: str) -> list[str]:
-        stem = posixpath.splitext(path)[0]
-        paths = [stem + finding.OPTIMIZER]
-        if posixpath.basename(stem) == "model_state":  # as PaddleNLP's trainer names the two
-            paths.append(stem.removesuffix("model_state") + "optimizer" + finding.OPTIMIZER)
-        return [] if self.format != "pdparams" or path in paths else paths
+        own = posixpath.splitext(path.removesuffix(".index.json"))[0] + finding.OPTIMIZER
+        paths = dict.fromkeys([own, _OF_A_TRAINER.sub("optimizer", own)])
+        return [] if self.format != "pdparams" or path in paths else list(paths)
 
     def _check_growth(self, tensors: list[StoredArray], state: Mapping[str, StoredArray]) -> None:
         needed = sum(array.location.size for array in (*tensors, *state.values()))

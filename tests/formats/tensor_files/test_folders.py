@@ -1,12 +1,15 @@
 """safetensors, shards, 1.x folders, and what lies beside a model."""
 
+import bz2
 import functools
 import http.server
 import io
 import json
+import lzma
 import os
 import pickle
 import shutil
+import tarfile
 import threading
 import zipfile
 
@@ -97,11 +100,63 @@ def test_shards(tmp_path, suffix):
     assert caught.value.missing == (first.name, second.name)
 
 
-def test_a_cut_index_is_reported_and_its_shards_are_no_models(tmp_path):
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b'{"metadata": {', "the index is cut"),
+        (b"", "empty"),
+        (b"<html>", "HTML"),
+        (None, "index.json, which"),
+    ],
+)
+def test_a_bad_index_is_reported_and_its_shards_are_no_models(tmp_path, content, cause):
     index, *_ = sharded(tmp_path, "safetensors")
-    index.write_bytes(index.read_bytes()[:20])
-    with pytest.raises(hubdesc.DecodeError, match="the index is cut"):
+    index.unlink() if content is None else index.write_bytes(content)
+    with pytest.raises(hubdesc.HubDescError, match=cause):
         hubdesc.load(tmp_path)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_an_index_that_windows_saved(tmp_path, encoding):
+    index, *_ = sharded(tmp_path, "safetensors")
+    (tmp_path / "index.json").write_text(index.read_text(), encoding, newline="\r\n")
+    index.unlink()
+    assert_holds(hubdesc.load(tmp_path), ARRAYS)
+
+
+def test_the_optimizer_of_a_unified_checkpoint_is_no_second_model(tmp_path):
+    sharded(tmp_path, "safetensors")
+    for stem in ("optimizer", "master_weights"):
+        save_file({"a.w/moment1_0": ones(2, 3)}, shard := tmp_path / f"{stem}-00001-of-00001.safetensors")
+        write_index(tmp_path / f"{stem}.safetensors.index.json", {shard.name: ["a.w/moment1_0"]})
+    assert_holds(hubdesc.load(tmp_path), ARRAYS)
+
+
+@pytest.mark.parametrize("name", ["lora_model_state.pdparams", "model_state-00001-of-00001.pdparams"])
+def test_a_trainers_optimizer_is_found_beside_an_adapter_or_shards(tmp_path, name):
+    shutil.copy(SAMPLES / "3.3" / "adamw.pdparams", tmp_path / name)
+    shutil.copy(SAMPLES / "3.3" / "adamw.pdopt", tmp_path / "optimizer.pdopt")
+    alone = hubdesc.load(SAMPLES / "3.3" / "adamw.pdparams").desc
+    if "-of-" in name:
+        write_index(tmp_path / "model_state.pdparams.index.json", {name: list(alone.params)})
+    assert alone.optimizer and hubdesc.load(tmp_path).desc.optimizer == alone.optimizer
+
+
+def test_an_archive_may_hold_its_models_whole_path(tmp_path):
+    sharded(tmp_path / "m", "safetensors")
+    with tarfile.open(tmp_path / "m.tar", "w") as archive:
+        archive.add(tmp_path / "m", "home/me/project/output/rec/best")
+    assert_holds(hubdesc.load(tmp_path / "m.tar"), ARRAYS)
+
+
+def test_files_that_open_only_by_their_path_are_pointed_to(tmp_path):
+    dump(tmp_path / "m" / "last.pd", {"w": ones(2), "args": functools.partial(int)})
+    (tmp_path / "m" / "vocab.txt").write_text("a")
+    shutil.make_archive(tmp_path / "m" / "inner", "gztar", SAMPLES / "sharded")
+    with pytest.raises(hubdesc.HubDescError, match="Give the path of .*: inner.tar.gz, last.pd$"):
+        hubdesc.load(tmp_path / "m")
+    with pytest.raises(hubdesc.HubDescError, match="Unpack this archive"):
+        hubdesc.load(shutil.make_archive(tmp_path / "outer", "zip", tmp_path / "m"))
 
 
 @pytest.mark.parametrize("shard", ["../outside.safetensors", "{}/outside.safetensors"])
@@ -188,6 +243,8 @@ def torch_zip():
         ("ONNX", b"\x08\x08\x12\x07pytorch\x1a\x032.1:\x00"),
         ("PyTorch", torch_zip()),
         ("PyTorch", pickle.dumps(0x1950A86A20F9469CFC6C, 2) + pickle.dumps(1001, 2)),
+        ("xz", lzma.compress(b"a")),
+        ("bzip2", bz2.compress(b"a")),
         ("HDF5", b"\x89HDF\r\n\x1a\n"),
     ],
     ids=lambda case: case if isinstance(case, str) else "",
@@ -224,6 +281,8 @@ def test_on_a_web_server(tmp_path, served):
     shutil.copytree(SAMPLES / "3.3", tmp_path / "run")
     shutil.copytree(SAMPLES / "distributed" / "plain", tmp_path / "ranks")
     assert_holds(hubdesc.load(f"{served}/sharded"), ARRAYS)
+    with pytest.raises(hubdesc.HubDescError, match="A web server lists no files"):
+        hubdesc.load(f"{served}/run")
     assert_holds(hubdesc.load(f"{served}/ranks/"), np.load(SAMPLES / "distributed" / "expected.npz"))
     for name in ("adamw.pdparams", "fp32.pdparams", "adamw"):
         assert hubdesc.load(f"{served}/run/{name}").desc == hubdesc.load(tmp_path / "run" / name).desc

@@ -166,6 +166,12 @@ def test_namesakes_are_tied_unless_some_differ(tmp_path, protocol, other):
     assert_holds(module, arrays)
 
 
+def test_a_split_array_is_no_part_of_another(tmp_path):
+    chain = {str(n + 1): {"OriginShape": (2,), "slices": [str(n)]} for n in range(2000)}
+    with pytest.raises(hubdesc.DecodeError, match="split again"):
+        hubdesc.load(dump(tmp_path / "m.pdparams", {"0": ones(2), "UnpackBigParamInfor@@": chain}))
+
+
 @pytest.mark.parametrize("protocol", [2, 3])
 def test_split_arrays_are_joined(tmp_path, protocol):
     whole = np.arange(24, dtype="float32").reshape(2, 3, 4)

@@ -22,7 +22,7 @@ from benchmarks.timing import race, report
 
 # A page as PaddleOCR scales it, and a batch of its text lines.
 INPUTS = {"ppocr_v4_det": (1, 640, 640), "ppocr_v4_rec": (6, 48, 320)}
-BLOCKS = (100, 1000)
+BLOCKS = (30, 300)  # the time that Paddle takes to export them is quadratic
 EXPORT = """
 import sys, paddle
 from paddle import nn

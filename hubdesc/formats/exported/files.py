@@ -33,7 +33,9 @@ def is_graph(start: bytes) -> bool:
 
 
 def is_old_graph(path: str) -> bool:
-    return posixpath.basename(path) in _OLD_GRAPHS
+    """Paddle 1.x let its user name the two files."""
+    name = posixpath.basename(path)
+    return name in _OLD_GRAPHS or "." not in name
 
 
 def prefix_of(path: str) -> str:
@@ -125,6 +127,11 @@ def weights_of(tree: Tree, graph: str) -> str | None:
     found = next((path for path in candidates if tree.size(path) is not None), None)
     # Some authors gave the records the suffix of paddle.save's files.
     return found or (prefix + ".pdparams" if has_records(tree, prefix + ".pdparams") else None)
+
+
+def only_weights_beside(tree: Tree, graph: str) -> str | None:
+    found = [path for path in beside(tree, graph) if not path.endswith(PARAMS) and has_records(tree, path)]
+    return found[0] if len(found) == 1 else None
 
 
 def methods_share_weights(tree: Tree, prefix: str) -> bool:

@@ -23,7 +23,6 @@ from hubdesc.store.trees import Tree
 
 # What PaddleOCR, PaddleClas, PaddleDetection and PaddleSeg write beside a model.
 _USUAL_ASSETS = ("inference.yml", "infer_cfg.yml", "deploy.yaml")
-_FETCH_AGAIN = "Fetch or export the model again, with all its files."
 
 
 def find(tree: Tree) -> list[str]:
@@ -110,21 +109,22 @@ class ExportContents(ForeignContents):
             return self._locate_in_one_file(path)
         folder, is_old = posixpath.dirname(self._graph_path), files.is_old_graph(self._graph_path)
         paths = {name: posixpath.join(folder, name) for name in self._graph.tensors}
-        if not (is_old and any(is_inner_path(path) and self.tree.size(path) for path in paths.values())):
-            prefix = files.prefix_of(self._graph_path)
-            wanted = posixpath.join(folder, "__params__") if is_old else prefix + files.PARAMS
-            raise IntegrityError(
-                f"the file is missing, and the graph needs its {len(paths):,} tensors",
-                file=self.name_of(wanted),
-                missing=[wanted],
-                hint=_FETCH_AGAIN,
-            )
-        locations = {}
-        for name, path in paths.items():
-            with self.parsing(path) as file:
-                location = TensorLocation(path, *weight_files.read_header(file))
-                locations[name] = _fitting(location, self._graph.tensors[name])
-        return locations
+        if is_old and any(is_inner_path(path) and self.tree.size(path) for path in paths.values()):
+            return {name: self._locate_alone(path, self._graph.tensors[name]) for name, path in paths.items()}
+        if is_old and (path := files.only_weights_beside(self.tree, self._graph_path)):
+            return self._locate_in_one_file(path)
+        prefix = files.prefix_of(self._graph_path)
+        wanted = posixpath.join(folder, "__params__") if is_old else prefix + files.PARAMS
+        raise IntegrityError(
+            f"the file is missing, and the graph needs its {len(paths):,} tensors",
+            file=self.name_of(wanted),
+            missing=[wanted],
+            hint="Fetch or export the model again, with all its files.",
+        )
+
+    def _locate_alone(self, path: str, declared: TensorSpec) -> TensorLocation:
+        with self.parsing(path) as file:
+            return _fitting(TensorLocation(path, *weight_files.read_header(file)), declared)
 
     def _locate_in_one_file(self, path: str) -> dict[str, TensorLocation]:
         declared = dict(self._graph.tensors)

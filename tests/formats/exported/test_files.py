@@ -124,6 +124,13 @@ def test_the_layouts_of_paddle_1(tmp_path, graph, weights):
         hubdesc.load(folder)
 
 
+def test_a_1_x_export_whose_author_named_its_files(tmp_path):
+    wanted = content(hubdesc.load(copy_export("2.6", "classifier", tmp_path)))
+    (tmp_path / "model.pdmodel").rename(tmp_path / "net")
+    (tmp_path / "model.pdiparams").rename(tmp_path / "weights")
+    assert content(hubdesc.load(tmp_path)) == content(hubdesc.load(tmp_path / "net")) == wanted
+
+
 @each_release
 def test_what_is_no_asset(tmp_path, export):
     for name in ("best.pdparams", "best.pdopt", "det_infer.tar", ".env", "model.onnx"):

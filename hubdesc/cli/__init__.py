@@ -49,7 +49,8 @@ def main() -> None:
         warnings.simplefilter("default", HubDescWarning)
         warnings.showwarning = lambda message, *_: output.complain("warning", str(message))
         try:
-            app(prog_name="hubdesc")
+            # On Windows typer would turn a pattern such as "*.bias" into the names of files.
+            app(prog_name="hubdesc", windows_expand_args=False)
         except (HubDescError, OSError) as error:
             output.complain("error", _with_flags(str(error)))
             sys.exit(2)

@@ -36,7 +36,10 @@ BaseOption = Annotated[str | None, typer.Option("--base", metavar="PATH", help="
 def say(line: str, *, bold: int = 0) -> None:
     """`bold` is a number of leading characters."""
     line = printable(line)
-    _print(typer.style(line[:bold], bold=True) + line[bold:] if bold and sys.stdout.isatty() else line)
+    if bold and sys.stdout.isatty():  # echo translates the style for Windows' older console
+        typer.echo(typer.style(line[:bold], bold=True) + line[bold:], sys.stdout)
+    else:
+        _print(line)
 
 
 def _print(text: str, end: str = "\n", flush: bool = False) -> None:

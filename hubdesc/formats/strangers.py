@@ -9,6 +9,7 @@ from hubdesc.store.trees import Tree
 
 _MOST_LOOKED_AT = 200
 _MOST_NAMED = 5
+_OF_WEIGHTS = (".pdparams", ".safetensors")
 
 
 def explain(tree: Tree) -> HubDescError | None:
@@ -16,12 +17,20 @@ def explain(tree: Tree) -> HubDescError | None:
         return _explain_folder(tree)
     if tree.size(tree.entry) is None:
         return None
-    if error := explain_file(tree.head(tree.entry, kinds.HEAD)):
+    return _explain_unread(tree, tree.entry)
+
+
+def _explain_unread(tree: Tree, path: str) -> HubDescError:
+    head = tree.head(path, kinds.HEAD)
+    if error := explain_file(head):
         return error
-    if archives.has_archive_name(tree.entry):
-        return DecodeError("this is no zip or tar archive, or its first bytes are cut or damaged")
+    text = " ".join(head.decode("latin1").split())
+    is_text = text.isascii() and text.isprintable()
+    hint = f"It holds text, from {text!r} on. Has a download failed?" if is_text else None
+    if archives.has_archive_name(path):
+        return DecodeError("this is no zip or tar archive, or its first bytes are cut or damaged", hint=hint)
     return ChecksumError(
-        "this is not hubdesc's format, nor one of Paddle's, or its first bytes are cut or damaged"
+        "this is not hubdesc's format, nor one of Paddle's, or its first bytes are cut or damaged", hint=hint
     )
 
 
@@ -57,7 +66,9 @@ def _explain_folder(tree: Tree) -> HubDescError | None:
         return _of_another_framework(kinds.PYTORCH)
     for name, head in _heads(tree).items():
         is_torch_zip = head.startswith(b"PK") and b"/data.pkl" in head
-        if error := _of_another_framework(kinds.PYTORCH) if is_torch_zip else explain_file(head):
+        is_unknown = name.endswith(_OF_WEIGHTS) and not kinds.kind_of(head)
+        if is_torch_zip or is_unknown or (head and explain_file(head)):
+            error = _of_another_framework(kinds.PYTORCH) if is_torch_zip else _explain_unread(tree, name)
             error.file = tree.name_of(name)
             return error
     return None
@@ -65,7 +76,7 @@ def _explain_folder(tree: Tree) -> HubDescError | None:
 
 def _heads(tree: Tree) -> dict[str, bytes]:
     files = [name for name in tree.names() if not name.endswith(("/", ".html", ".xml"))][:_MOST_LOOKED_AT]
-    return {name: head for name in files if (head := tree.head(name, archives.HEAD))}
+    return {name: tree.head(name, archives.HEAD) for name in files}
 
 
 def hint_for_folder(tree: Tree) -> str | None:

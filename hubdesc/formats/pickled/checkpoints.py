@@ -88,11 +88,19 @@ def _arrays(value: Any) -> list[tuple[Any, StoredArray]]:
 
 def _is_model(value: Any) -> bool:
     """A loss that was saved as a tensor is none, nor is an array among other metrics."""
-    large = [array for _, array in _arrays(value) if max(array.location.shape, default=0) > 1]
-    if any(array.name is not None for array in large):
+    if _has_tensors(value):
         return True
-    is_flat = type(value) is dict and dict not in map(type, value.values())
-    return bool(large) and is_flat and 2 * len(_arrays(value)) > len(value)
+    is_mostly_arrays = type(value) is dict and 2 * len(_arrays(value)) > len(value)
+    return is_mostly_arrays and bool(_large(value)) and not any(map(_has_tensors, value.values()))
+
+
+def _large(value: Any) -> list[StoredArray]:
+    return [array for _, array in _arrays(value) if max(array.location.shape, default=0) > 1]
+
+
+def _has_tensors(value: Any) -> bool:
+    """Paddle's own, as opposed to NumPy's arrays."""
+    return any(array.name is not None for array in _large(value))
 
 
 def _as_key(steps: Steps) -> str:

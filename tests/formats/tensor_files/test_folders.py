@@ -256,6 +256,23 @@ def test_a_file_of_another_kind_is_named(tmp_path, cause, content, in_folder):
     assert cause in caught.value.problem
 
 
+@pytest.mark.parametrize("in_folder", [False, True])
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b"", "empty"),
+        (b"\xff" * 99, "damaged$"),
+        (b'{"code":"NoSuchKey"}\n', "(?s)text.*NoSuchKey.*download"),
+    ],
+)
+def test_what_a_failed_download_left_in_a_models_place(tmp_path, content, cause, in_folder):
+    (tmp_path / "model.safetensors").write_bytes(content)
+    (tmp_path / "empty.txt").touch()
+    with pytest.raises(hubdesc.IntegrityError, match=cause) as caught:
+        hubdesc.load(tmp_path if in_folder else tmp_path / "model.safetensors")
+    assert caught.value.file.endswith("model.safetensors")
+
+
 @pytest.fixture(params=[404, 403])  # a bucket may give either for a missing file
 def served(tmp_path, request):
     class Handler(http.server.SimpleHTTPRequestHandler):
@@ -281,7 +298,7 @@ def test_on_a_web_server(tmp_path, served):
     shutil.copytree(SAMPLES / "3.3", tmp_path / "run")
     shutil.copytree(SAMPLES / "distributed" / "plain", tmp_path / "ranks")
     assert_holds(hubdesc.load(f"{served}/sharded"), ARRAYS)
-    with pytest.raises(hubdesc.HubDescError, match="A web server lists no files"):
+    with pytest.raises(hubdesc.HubDescError, match=r"A web server lists no files|access was refused"):
         hubdesc.load(f"{served}/run")
     assert_holds(hubdesc.load(f"{served}/ranks/"), np.load(SAMPLES / "distributed" / "expected.npz"))
     for name in ("adamw.pdparams", "fp32.pdparams", "adamw"):

@@ -166,6 +166,13 @@ def test_namesakes_are_tied_unless_some_differ(tmp_path, protocol, other):
     assert_holds(module, arrays)
 
 
+def test_arrays_beside_a_dict_of_arrays_are_a_second_candidate(tmp_path):
+    path = dump(tmp_path / "m.pdparams", {"w": ones(2, 2), "b": ones(2), "config": {"mean": ones(3)}})
+    with pytest.raises(hubdesc.UsageError, match="several sets"):
+        hubdesc.load(path)
+    assert list(hubdesc.load(path, key="").weights) == ["w", "b"]
+
+
 def test_a_split_array_is_no_part_of_another(tmp_path):
     chain = {str(n + 1): {"OriginShape": (2,), "slices": [str(n)]} for n in range(2000)}
     with pytest.raises(hubdesc.DecodeError, match="split again"):

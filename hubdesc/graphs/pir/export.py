@@ -25,9 +25,8 @@ from hubdesc.live.tensors import dtype_name
 from hubdesc.programs.pir.codec import write_programs
 from hubdesc.programs.pir.program import Programs
 
-_TRACING = (
-    threading.RLock()
-)  # a trace changes what the whole process shares: Paddle's classes and its program
+# A trace changes what the whole process shares: Paddle's classes, and its current program.
+TRACING = threading.RLock()
 
 
 def export_graph(
@@ -37,7 +36,7 @@ def export_graph(
 
     The model, its gradients and the random generators are left as they were, on failure too.
     """
-    with _TRACING:
+    with TRACING:
         return _export(model, input_spec, desc)
 
 

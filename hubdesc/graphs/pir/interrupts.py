@@ -1,22 +1,32 @@
-"""Keeps Ctrl-C from getting lost: Paddle's tracer swallows an exception in places, or raises another."""
+"""Delivers Ctrl-C safely during a trace.
+
+Paddle's traced operators call back into Python, and an exception there becomes another or aborts the process.
+"""
 
 from __future__ import annotations
 
 import functools
 import signal
+import sys
 import threading
 from collections.abc import Callable
+from pathlib import Path
 from types import FrameType
 from typing import Any
 
+import paddle
+
+from hubdesc.graphs.pir.refusals import is_users
+
 
 class Interrupts:
-    """Remembers what a signal's handler raised inside the `with` block, and raises it at the end."""
+    """Raises what a signal's handler raised once the model's own code runs, or at the end of the block."""
 
     def __init__(self) -> None:
         self._handlers: dict[int, Any] = {}
         self._raised: BaseException | None = None
         self._postponing = False
+        self._profiler = sys.getprofile()
 
     def __enter__(self) -> Interrupts:
         if threading.current_thread() is threading.main_thread():  # only there do handlers run
@@ -34,6 +44,8 @@ class Interrupts:
 
     def check(self) -> None:
         if self._raised is not None:
+            if sys.getprofile() == self._wait:
+                sys.setprofile(self._profiler if callable(self._profiler) else None)
             raise self._raised from None
 
     def postpone(self) -> None:
@@ -45,5 +57,18 @@ class Interrupts:
             handler(number, frame)
         except BaseException as error:
             self._raised = error
-            if not self._postponing:
+            if self._postponing:
+                return
+            if paddle.in_dynamic_mode() or _is_models(frame):
                 raise
+            sys.setprofile(self._wait)
+
+    def _wait(self, frame: FrameType, event: str, argument: object) -> None:
+        if not self._postponing and _is_models(frame):
+            self.check()
+
+
+def _is_models(frame: FrameType | None) -> bool:
+    return frame is not None and (
+        frame.f_code.co_name == "forward" or is_users(Path(frame.f_code.co_filename))
+    )

@@ -99,13 +99,13 @@ def defined_at(method: Any) -> str:
 def users_line(stack: Iterable[tuple[str, int]]) -> str:
     """The innermost line of the model's own code, as a further line of a message."""
     for file, line in reversed([source_line(*frame) for frame in stack]):
-        if _is_users(Path(file)):
+        if is_users(Path(file)):
             source = textwrap.shorten(linecache.getline(file, line), _WIDTH, placeholder="...")
             return f"\n  {file}:{line}: {source}".rstrip(": ")
     return ""
 
 
-def _is_users(file: Path) -> bool:
+def is_users(file: Path) -> bool:
     if file.is_relative_to(_PADDLE):
         return file.is_relative_to(_PADDLE / "vision" / "models")
     is_pythons = file.is_relative_to(_PYTHON) and "site-packages" not in file.parts

@@ -2,6 +2,7 @@
 
 import inspect
 import signal
+import sys
 import threading
 import traceback
 from concurrent.futures import ThreadPoolExecutor
@@ -102,25 +103,36 @@ def test_a_comprehension_over_a_long_fixed_axis_is_traced(tmp_path):
     assert_close(reloaded(model, tmp_path / "m", [paddle.static.InputSpec([130, 4])])(x), model(x))
 
 
-@pytest.mark.parametrize("at_operator", [1, 3])
-def test_ctrl_c_inside_an_operator(tmp_path, monkeypatch, at_operator):
+def endless(x):
+    while not paddle.in_dynamic_mode():
+        x = paddle.tanh(x)
+    return x
+
+
+@pytest.mark.parametrize("function", [paddle.tanh, endless])
+@pytest.mark.parametrize("at_operator", [1, 5])
+def test_ctrl_c_inside_an_operator(tmp_path, function, at_operator):
     # Paddle spends most of a trace in this function, and turns what it raises into another error.
     extract, calls = traceback.extract_stack, []
 
-    def interrupted(*arguments, **named):
-        calls.append(None)
-        if len(calls) == at_operator:
-            signal.raise_signal(signal.SIGINT)
-        return extract(*arguments, **named)
+    def interrupted(frame, event, argument):
+        if frame.f_code is extract.__code__ and not calls.append(None) and len(calls) == at_operator:
+            signal.getsignal(signal.SIGINT)(signal.SIGINT, frame)
 
-    model, handler = Function(paddle.tanh), signal.signal(signal.SIGINT, signal.default_int_handler)
-    monkeypatch.setattr(traceback, "extract_stack", interrupted)
-    with pytest.raises(KeyboardInterrupt):
-        hubdesc.save(model, tmp_path / "m", input_spec=ROWS)
+    model, handler = Function(function), signal.signal(signal.SIGINT, signal.default_int_handler)
+    tracer = sys.gettrace()
+    sys.settrace(interrupted)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            hubdesc.save(model, tmp_path / "m", input_spec=ROWS)
+    finally:
+        sys.settrace(tracer)
     assert signal.signal(signal.SIGINT, handler) is signal.default_int_handler
-    assert len(calls) == at_operator
+    assert sys.getprofile() is None
+    assert len(calls) < at_operator + 5
     assert model.training
     assert not (tmp_path / "m").exists()
+    model.function = paddle.tanh
     assert_close(reloaded(model, tmp_path / "m")(random_tensor(3, 4)), model(random_tensor(3, 4)))
 
 

@@ -12,7 +12,7 @@ from hubdesc.formats.native import reading as native
 from hubdesc.store.trees import Tree
 
 _DEEPEST = 3  # for a hint. An archive may hold the whole path that its model had
-_MOST_FOLDERS = 100
+_MOST_FOLDERS = 300
 
 
 class Reader(Protocol):
@@ -82,10 +82,11 @@ def _models(tree: Tree) -> dict[str, tuple[Reader, Tree, str]]:
 
 def _models_below(tree: Tree) -> dict[str, tuple[Reader, Tree, str]]:
     models: dict[str, tuple[Reader, Tree, str]] = {}
-    folders = [("", tree)]
+    folders, seen = [("", tree)], 0
     for path, parent in folders:
         for name in parent.names() if tree.is_archive or path.count("/") < _DEEPEST else ():
-            if name.endswith("/") and not name.startswith(".") and len(folders) < _MOST_FOLDERS:
+            if name.endswith("/") and not name.startswith(".") and seen < _MOST_FOLDERS:
+                seen += 1
                 child = parent.below(name[:-1])
                 inside = _models(child)
                 alone = len(inside) == 1

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import posixpath
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable
 from typing import Any
 
 from hubdesc.descriptor.specs import ModuleDesc
@@ -48,13 +48,16 @@ class TensorFiles(ForeignContents):
         self._metadata: dict[str, str] = {}
         checkpoint = self._read_model(path) if path else self._read_records()
         tensors = checkpoint.tensors
-        params, ties = describing.params_of(tensors), describing.ties_among(tensors, self.opened)
+        params = describing.params_of(tensors)
+        self._check_growth({array.location for array in tensors.values()})  # before any are compared
+        ties = describing.ties_among(tensors, self.opened)
         self._weights = Weights(
             {name: tensors[ties.get(name, name)].location for name in tensors}, self.opened
         )
         optimizers, state = self._read_optimizers(path, checkpoint)
         self._optimizer_state = Weights({key: array.location for key, array in state.items()}, self.opened)
-        self._check_growth([array for name, array in tensors.items() if name not in ties], state)
+        untied = [array for name, array in tensors.items() if name not in ties]
+        self._check_growth([array.location for array in (*untied, *state.values())])
         is_torch = self._metadata.pop(safetensors.FORMAT, None) == safetensors.TORCH
         self.desc = ModuleDesc(
             params=params,
@@ -171,8 +174,8 @@ class TensorFiles(ForeignContents):
         paths = dict.fromkeys([own, _OF_A_TRAINER.sub("optimizer", own)])
         return [] if self.format != "pdparams" or path in paths else list(paths)
 
-    def _check_growth(self, tensors: list[StoredArray], state: Mapping[str, StoredArray]) -> None:
-        needed = sum(array.location.size for array in (*tensors, *state.values()))
+    def _check_growth(self, tensors: Iterable[TensorLocation]) -> None:
+        needed = sum(location.size for location in tensors)
         present = sum(self.tree.size(path) or 0 for path in self.listed)
         if needed > _MOST_GROWTH * present + self.options.max_bytes:
             raise DecodeError(f"{present:,} bytes of files stand for {needed:,} bytes of tensors")

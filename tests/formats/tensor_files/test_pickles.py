@@ -173,6 +173,18 @@ def test_arrays_beside_a_dict_of_arrays_are_a_second_candidate(tmp_path):
     assert list(hubdesc.load(path, key="").weights) == ["w", "b"]
 
 
+def test_tensors_far_larger_than_their_file_are_refused_unread(tmp_path, monkeypatch):
+    parts = dict.fromkeys([f"{key}{n}" for key in "ab" for n in range(1000)], ones(2**18))
+    parts["b999"] = ones(2**18)
+    splits = {key: {"OriginShape": (1000, 2**18), "slices": [k for k in parts if key in k]} for key in "ab"}
+    path = dump(
+        tmp_path / "m.pdparams", {**parts, "UnpackBigParamInfor@@": splits, TABLE: {"a": "n", "b": "n"}}
+    )
+    monkeypatch.delattr("hubdesc.formats.weights.read_at")
+    with pytest.raises(hubdesc.DecodeError, match="stand for 2,097,152,000 bytes"):
+        hubdesc.load(path)
+
+
 def test_a_split_array_is_no_part_of_another(tmp_path):
     chain = {str(n + 1): {"OriginShape": (2,), "slices": [str(n)]} for n in range(2000)}
     with pytest.raises(hubdesc.DecodeError, match="split again"):

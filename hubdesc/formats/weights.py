@@ -31,6 +31,7 @@ _Request = tuple[str, int, memoryview]
 
 _BLOCK = 4 * 2**20
 _SMALL_BLOCK = 2**18  # it fits in the processor's cache
+_SAMPLES, _SAMPLE_LENGTH = 4, 1024
 _MOST_OPEN = 64  # a process may have as few as 256 files open
 
 
@@ -176,15 +177,16 @@ class Reader:
         """Fill C-ordered arrays of the right shapes and dtypes, on several cores."""
         self._serve([r for name, array in targets.items() for r in self._fill(self._locations[name], array)])
 
-    def are_copies(self, name: str, other: str) -> bool:
+    def are_copies(self, name: str, other: str, *, by_sample: bool) -> bool:
         """Whether two tensors are stored as the same bytes. It stops at the first block that differs."""
+        blocks = self._sample if by_sample else self._blocks
         mine, theirs = self._locations[name], self._locations[other]
         return mine == theirs or (
             _without_places(mine) == _without_places(theirs)
             and all(
                 np.array_equal(a, b)
                 for parts in zip(mine.parts(), theirs.parts(), strict=True)
-                for a, b in zip(*map(self._blocks, parts), strict=True)
+                for a, b in zip(*map(blocks, parts), strict=True)
             )
         )
 
@@ -257,14 +259,17 @@ class Reader:
                     shares = [batch[first::THREADS] for first in range(THREADS)]
                     list(pool.map(functools.partial(_read_all, files), shares))
 
-    def _blocks(self, at: TensorLocation) -> Iterator[Array]:
+    def _blocks(self, at: TensorLocation, length: int = _SMALL_BLOCK, gap: int = 0) -> Iterator[Array]:
         """The bytes as they are stored."""
         size = at.size if at.text_size is None else at.text_size
         with self._opened([at.path]) as files:
-            for start in range(0, size, _SMALL_BLOCK):
-                block = np.empty(min(_SMALL_BLOCK, size - start), np.uint8)
+            for start in range(0, size, length + gap):
+                block = np.empty(min(length, size - start), np.uint8)
                 _read_all(files, [(at.path, at.offset + start, block.data)])
                 yield block
+
+    def _sample(self, at: TensorLocation) -> Iterator[Array]:
+        return self._blocks(at, _SAMPLE_LENGTH, gap=at.size // _SAMPLES)
 
     def _decode_text(self, at: TensorLocation, memory: memoryview) -> None:
         decoder, filled = codecs.getincrementaldecoder("utf-8")(), 0

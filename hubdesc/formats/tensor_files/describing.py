@@ -34,7 +34,7 @@ def has_torch_names(tensors: Mapping[str, StoredArray]) -> bool:
     return any(not array.name and name.rpartition(".")[2] in _TORCH_NAMES for name, array in tensors.items())
 
 
-def ties_among(tensors: Mapping[str, StoredArray], opener: Opener) -> dict[str, str]:
+def ties_among(tensors: Mapping[str, StoredArray], opener: Opener, *, by_sample: bool) -> dict[str, str]:
     """Paddle stores a tied tensor under each of its keys, with one internal name.
 
     Weights from two processes have the same names too. If any namesakes differ, the file is such a
@@ -45,7 +45,7 @@ def ties_among(tensors: Mapping[str, StoredArray], opener: Opener) -> dict[str, 
     locations = {name: array.location for name, array in tensors.items()}
     reader = Reader(locations, {}, opener)
     distinct = {(first, locations[name]): name for name, first in by_name.items()}
-    if all(reader.are_copies(name, first) for (first, _), name in distinct.items()):
+    if all(reader.are_copies(name, first, by_sample=by_sample) for (first, _), name in distinct.items()):
         return by_name
     return _repeats({name: (array.name, array.location) for name, array in tensors.items() if array.name})
 

@@ -50,7 +50,7 @@ class TensorFiles(ForeignContents):
         tensors = checkpoint.tensors
         params = describing.params_of(tensors)
         self._check_growth({array.location for array in tensors.values()})  # before any are compared
-        ties = describing.ties_among(tensors, self.opened)
+        ties = describing.ties_among(tensors, self.opened, by_sample=options.only_looks)
         self._weights = Weights(
             {name: tensors[ties.get(name, name)].location for name in tensors}, self.opened
         )

@@ -13,7 +13,7 @@ from hubdesc.programs.pir.program import Program, Slot, all_steps, slots_in
 
 # For a dynamic first axis, and for other dynamic axes. The later ones serve models that refuse the earlier.
 _SIZES = ((2, 5), (3, 8), (2, 32), (3, 64), (2, 2), (1, 1), (2, 224))
-_LARGE = 2**40
+_SMALL, _LARGE = 16, 2**40
 _Shapes = tuple[tuple[int, ...], ...]
 
 # Operators that take any integer without harm: these keep its value, compute with it, or reduce it to a flag.
@@ -53,7 +53,7 @@ def draw(
         if takes_gradient(spec):
             arrays.append(np.asarray(generator.uniform(0.05 if positive else -1, 1, shape), np.float32))
         elif limit > 2:
-            small = generator.integers(0, min(limit, 100), shape)
+            small = generator.integers(0, min(limit, _SMALL), shape)
             large = generator.integers(limit // 2, limit, shape)
             arrays.append(np.where(np.arange(np.size(small)).reshape(shape) % 2, small, large))
         else:
@@ -95,5 +95,6 @@ def _limits(program: Program, source: int, rows: Mapping[int, int]) -> Iterator[
             yield 2
         elif dtype and "int" not in dtype:
             floats.update(step.results)
+            yield _SMALL  # the sine of a large one would be all rounding
         else:
             (kept if step.operator in _KEEPING and integers <= kept else computed).update(step.results)

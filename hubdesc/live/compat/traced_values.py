@@ -43,6 +43,7 @@ _BINARY = frozenset(
 )
 _OPERATORS = _BINARY | {"__abs__", "__neg__", "__invert__", "__getitem__", "__setitem__"}
 _ROUNDING = ("add__", "sub__", "mul__", "truediv__", "pow__")  # round a Python integer in eager mode too
+_DIVIDES_EXACTLY = not paddle.__version__.startswith("3.0.")  # which multiplies by the reciprocal
 _QUERIES = ("_", "is_", "dim", "ndimension", "element_size", "item", "numpy", "tolist")
 
 
@@ -133,13 +134,26 @@ def _writing(
 
 
 def _binary(name: str, original: Callable[..., Any], value_of: Callable[[Any], Any]) -> Callable[..., Any]:
-    """Paddle turns an operand that is no value into a float, which rounds an integer above 2**53."""
+    """With a Python number, some of Paddle's traced operators round otherwise than the eager ones."""
 
     def method(value: Any, other: Any) -> Any:
-        is_long = type(other) is int and float(other) != other
-        if is_long and value.dtype == paddle.int64 and not name.endswith(_ROUNDING):
+        if type(other) not in (int, float) or not value.is_dense_tensor_type():
+            return original(value, value_of(other))
+        is_integer = value.dtype in (paddle.int32, paddle.int64)
+        is_float = value.dtype in (paddle.float32, paddle.float64)
+        if name == "__pow__" and value.dtype == paddle.float32:
+            return paddle.pow(value, other)
+        if name == "__truediv__" and (is_integer or (is_float and _DIVIDES_EXACTLY)):
+            dividend = value.astype("float32") if is_integer else value  # 21 * (1 / 7) is more than 3
+            return paddle.divide(dividend, paddle.full([], other, dividend.dtype))
+        if (
+            value.dtype == paddle.int64
+            and type(other) is int
+            and float(other) != other
+            and not name.endswith(_ROUNDING)
+        ):
             other = paddle.full([], other, "int64")
-        return original(value, value_of(other))
+        return original(value, other)
 
     return method
 

@@ -1,5 +1,7 @@
 """Mixed precision, large integers, and what the check notices."""
 
+import math
+
 import numpy as np
 import paddle
 import pytest
@@ -40,15 +42,33 @@ def test_a_small_error_is_refused(tmp_path, change):
         hubdesc.save(model, tmp_path / "m", input_spec=ROWS)
 
 
-def test_rounding_that_a_model_magnifies_is_allowed(tmp_path):
-    class Magnifying(Function):
-        def forward(self, x):
-            third = x / paddle.full([], 3.0) if paddle.in_dynamic_mode() else x * (1 / 3)
-            return paddle.sin(third * 3000)
+def magnifying(x):
+    return paddle.sin((x / paddle.full([], 3.0) if paddle.in_dynamic_mode() else x * (1 / 3)) * 3000)
 
-    model, x = Magnifying(None), random_tensor(50, 4).clip(-1, 1)
+
+def test_rounding_that_a_model_magnifies_is_allowed(tmp_path):
+    model, x = Bare(magnifying), random_tensor(50, 4).clip(-1, 1)
     error = (reloaded(model, tmp_path / "m")(x) - model(x)).abs().max().item()
     assert 2e-5 < error < 1e-3
+
+
+def sinusoids(steps):
+    rates = 1 / 10000 ** (paddle.arange(0, 50, 2, dtype="float32") / 50) * (paddle.arange(25) + 1.0) ** 0.3
+    return paddle.sin((steps.astype("float32")[:, None] + 4000) * rates)
+
+
+def test_python_numbers_round_as_in_eager_mode(tmp_path):
+    model, steps = Bare(sinusoids), paddle.arange(0, 1000, 37)
+    assert reloaded(model, tmp_path / "m", IDS)(steps).tolist() == model(steps).tolist()
+
+
+def windows(x):
+    return x[: math.ceil(x.shape[0] / 7)]
+
+
+def test_a_size_is_divided_exactly(tmp_path):
+    layer = reloaded(Bare(windows), tmp_path / "m")
+    assert [len(layer(paddle.ones([rows, 4]))) for rows in (21, 22, 49)] == [3, 4, 7]
 
 
 def with_constants(number):

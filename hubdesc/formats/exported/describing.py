@@ -51,12 +51,16 @@ def describe(
         internal_names[name] = internal
         trainable = known.trainable if known else graph.trainable.get(internal)
         is_buffer = trainable is None if known else not trainable and _BUFFER_NAME.fullmatch(internal)
-        if is_buffer or (trainable is None and not at.dtype.startswith(("float", "bfloat", "complex"))):
+        is_float = at.dtype.startswith(("float", "bfloat", "complex"))
+        if is_buffer or (trainable is None and not is_float):
             variables[name] = VarSpec(stop_gradient=True, persistable=True, shape=at.shape, dtype=at.dtype)
         else:
             unrecorded = ATTRIBUTES if trainable is None else ATTRIBUTES - {"trainable"}
             params[name] = ParamSpec(
-                shape=at.shape, dtype=at.dtype, trainable=trainable is not False, unrecorded=unrecorded
+                shape=at.shape,
+                dtype=at.dtype,
+                trainable=is_float and trainable is not False,
+                unrecorded=unrecorded,
             )
     return ModuleDesc(
         params=params,

@@ -167,7 +167,8 @@ def _fitting(found: TensorLocation, declared: TensorSpec) -> TensorLocation:
         fits = all(wanted in (size, -1) for size, wanted in zip(found.shape, declared.shape, strict=True))
     else:
         fits = {found.shape, declared.shape} == {(), (1,)}
-    if not fits or found.dtype != declared.dtype:
+    is_quantized = (found.dtype, declared.dtype) == ("int8", "float32")  # the tools leave the declaration
+    if not fits or (found.dtype != declared.dtype and not is_quantized):
         raise ChecksumError(
             f"the weight file holds {found.dtype} {list(found.shape)}, "
             f"but the graph declares {declared.dtype} {list(declared.shape)} for {declared.name!r}",

@@ -53,7 +53,10 @@ def read(tree: Tree, options: ReadOptions, info: Mapping[str, str]) -> ForeignCo
     contents: ForeignContents = reader(tree, path, options)
     if tree.size(CODE) is not None:
         with contents.parsing(CODE) as file:
-            info = {**info, **_literal_info(file.read(_LONGEST_CODE))}
+            try:
+                info = {**info, **_literal_info(file.read(_LONGEST_CODE))}
+            except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+                contents.notice(f"{CODE} cannot be parsed ({error}), so its @moduleinfo values are left out")
     if tree.size(OLD_DESCRIPTOR) is not None:
         with contents.parsing(OLD_DESCRIPTOR):
             pass  # `info` came from it, so it is one of the module's files
@@ -83,12 +86,9 @@ def _add_assets(contents: ForeignContents) -> None:
 
 def _literal_info(source: bytes) -> dict[str, str]:
     """The arguments of `@moduleinfo` that are written out. The text is parsed, and nothing is evaluated."""
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # about the author's escape sequences
-            classes = [node for node in ast.parse(source).body if isinstance(node, ast.ClassDef)]
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return {}
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # about the author's escape sequences
+        classes = [node for node in ast.parse(source, CODE).body if isinstance(node, ast.ClassDef)]
     for call in (decorator for node in classes for decorator in node.decorator_list):
         if isinstance(call, ast.Call) and _DECORATOR in (getattr(call.func, f, None) for f in ("id", "attr")):
             given = dict(zip(_DECORATOR_ARGUMENTS, call.args, strict=False))

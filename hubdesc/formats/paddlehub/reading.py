@@ -12,14 +12,14 @@ from hubdesc.descriptor.manifest import is_inner_path
 from hubdesc.errors import DecodeError, IntegrityError
 from hubdesc.formats import weight_files
 from hubdesc.formats.contents import Contents, FileReport, ReadOptions
-from hubdesc.formats.foreign import stamp
+from hubdesc.formats.foreign import Stamp, report_on
 from hubdesc.formats.native import layout
 from hubdesc.formats.paddlehub import code_modules, descriptors
 from hubdesc.formats.paddlehub.descriptors import CHECK_INFO
 from hubdesc.formats.weights import TensorLocation, Weights
 from hubdesc.programs.fluid.graph import parse_graph, strip_prefix
 from hubdesc.store import progress
-from hubdesc.store.files import digest_of, naming, read_message, regular_file_status
+from hubdesc.store.files import digest_of, naming, read_message
 from hubdesc.store.layout import is_clutter
 from hubdesc.store.trees import Tree
 
@@ -69,7 +69,7 @@ class PaddleHubContents(Contents):
             self._named = [self._inside(path) for path in descriptors.required_files(check_info)]
         # The processor is never run, so the module does without it.
         self._required = [path for path in self._named if not path.startswith("python/")]
-        self._headers: dict[str, tuple[tuple[int, ...], TensorLocation]] = {}
+        self._headers: dict[str, tuple[Stamp, TensorLocation]] = {}
         if any(path.startswith("python/") and path.endswith(".py") for path in self._paths):
             self.notices = [
                 f"{self.label!r} has a processor, Python code that was not run: "
@@ -128,22 +128,11 @@ class PaddleHubContents(Contents):
         return StoredGraph("fluid", {"program.pb": self._program})
 
     def check(self, paths: Collection[str]) -> FileReport:
-        report = FileReport()
-        for path in paths:
-            with naming(self.name_of(path)):
-                status = regular_file_status(self.tree.fetch(path))
-                if status is None:
-                    report.missing.append(path)
-                elif path in self._weight_names:
-                    try:
-                        self._check_weight(path, stamp(status))
-                    except DecodeError as error:
-                        report.changed[path] = error.problem
-        return report
+        return report_on(self.tree, paths, self._check_weight)
 
-    def _check_weight(self, path: str, current: tuple[int, ...]) -> None:
+    def _check_weight(self, path: str, current: Stamp) -> None:
         known = self._headers.get(path)
-        if known and known[0] == current:
+        if path not in self._weight_names or (known and known[0] == current):
             return
         with self.tree.fetch(path).open("rb") as file:
             location = TensorLocation(path, *weight_files.read_header(file))

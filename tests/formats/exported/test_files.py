@@ -214,6 +214,16 @@ def test_weights_of_another_graph(release, export):
         hubdesc.load(export)
 
 
+def test_a_weight_that_a_quantizing_tool_stored_as_int8(tmp_path):
+    file = copy_export("2.6", "control", tmp_path) / "model.pdiparams"
+    first, *others = records_of(file)
+    header = first[: -6 * 4].replace(b"\x08\x05", b"\x08\x15")  # the type numbers of float32 and int8
+    file.write_bytes(b"".join([header, bytes(range(6)), *others]))
+    module = hubdesc.load(tmp_path)
+    assert not module.desc.params["positive.bias"].trainable
+    np.testing.assert_array_equal(module.weights["positive.bias"], np.arange(6, dtype="int8"), strict=True)
+
+
 @each_release
 def test_a_graph_that_is_cut(release, tmp_path):
     file = copy_export(release, "control", tmp_path) / GRAPH[release]

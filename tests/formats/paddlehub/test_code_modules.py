@@ -97,7 +97,9 @@ def test_several_models_inside_are_listed(folder):
 )
 def test_code_that_does_not_parse_gives_no_info(folder, code):
     (copy_export("2.6", "unet", folder) / "module.py").write_bytes(code)
-    assert hubdesc.load(folder).desc.info == {}
+    with pytest.warns(hubdesc.HubDescWarning) as caught:
+        assert hubdesc.load(folder).desc.info == {}
+    assert "module.py cannot be parsed" in str(caught[0].message)
 
 
 def test_a_link_among_its_assets_does_not_lead_out(tmp_path, folder):

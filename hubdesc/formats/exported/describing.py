@@ -49,7 +49,8 @@ def describe(
         if name in graph.taken_names or name in internal_names:
             name = internal
         internal_names[name] = internal
-        trainable = known.trainable if known else graph.trainable.get(internal)
+        by_graph = graph.trainable.get(internal)  # it knows better of a quantizer's scales
+        trainable = known.trainable and by_graph is not False if known else by_graph
         is_buffer = trainable is None if known else not trainable and _BUFFER_NAME.fullmatch(internal)
         is_float = at.dtype.startswith(("float", "bfloat", "complex"))
         if is_buffer or (trainable is None and not is_float):

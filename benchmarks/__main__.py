@@ -15,6 +15,7 @@ USUAL = (
     "start_up",
     "zero_grad",
     "graphs",
+    "tracing",
     "fluid",
     "exports",
 )

@@ -1,6 +1,10 @@
 """Modules made, and damaged, without Paddle."""
 
+import io
 import shutil
+import stat
+import tarfile
+import zipfile
 
 import numpy as np
 
@@ -56,6 +60,26 @@ def files_in(folder):
     return {
         path.relative_to(folder).as_posix(): path.read_bytes() for path in folder.rglob("*") if path.is_file()
     }
+
+
+def archive_with(path, entries):
+    """Each entry is a name, its bytes, and whether it is a link."""
+    if path.suffix == ".zip":
+        with zipfile.ZipFile(path, "w") as packed:
+            for name, content, is_link in entries:
+                entry = zipfile.ZipInfo(name)
+                entry.external_attr = stat.S_IFLNK << 16 if is_link else 0
+                packed.writestr(entry, content, zipfile.ZIP_DEFLATED)
+        return path
+    with tarfile.open(path, "w:gz" if path.suffix == ".gz" else "w") as packed:
+        for name, content, is_link in entries:
+            entry = tarfile.TarInfo(name)
+            if is_link:
+                entry.type, entry.linkname = tarfile.SYMTYPE, content.decode()
+            else:
+                entry.size = len(content)
+            packed.addfile(entry, io.BytesIO(content))
+    return path
 
 
 def write_keys(folder, name):

@@ -1,3 +1,4 @@
+import contextlib
 import os
 import subprocess
 import sys
@@ -18,6 +19,20 @@ def private_cache(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("HUBDESC_CACHE", str(tmp_path_factory.mktemp("cache")))
 
 
+@pytest.fixture(autouse=sys.platform == "win32")
+def skip_without_links(monkeypatch):
+    """Windows lets few users make a symbolic link, and wine only pretends to."""
+    symlink = os.symlink
+
+    def link_or_skip(target, link, *arguments, **options):
+        with contextlib.suppress(OSError):
+            symlink(target, link, *arguments, **options)
+        if not os.path.islink(link) and not str(link).endswith("current"):  # pytest makes those
+            pytest.skip("symbolic links cannot be made here")
+
+    monkeypatch.setattr(os, "symlink", link_or_skip)
+
+
 @pytest.fixture
 def start_python():
     """Starts a new process on a piece of code, which can import `tests`."""
@@ -27,7 +42,7 @@ def start_python():
         path = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
         process = subprocess.Popen(
             [sys.executable, "-c", code, *map(str, arguments)],
-            env={**os.environ, "PYTHONPATH": path, **environment},
+            env={**os.environ, "PYTHONPATH": path, "PYTHONIOENCODING": "utf-8", **environment},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,

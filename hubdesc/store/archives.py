@@ -17,11 +17,11 @@ from typing import IO, Any
 
 from hubdesc.descriptor.manifest import FileEntry, is_inner_path
 from hubdesc.errors import ChecksumError, DecodeError
-from hubdesc.store import progress
+from hubdesc.store import progress, system
 from hubdesc.store.files import naming
 from hubdesc.store.layout import is_clutter
 from hubdesc.store.packing import kind_named_by
-from hubdesc.store.trees import FilledTree, Landing
+from hubdesc.store.trees import ONLY_CASE, FilledTree, Landing, warn_of_passing_over
 
 HEAD = tarfile.BLOCKSIZE  # as many bytes as tell an archive's kind
 
@@ -54,7 +54,7 @@ def kind_of(head: bytes) -> str:
 
 
 def kind_of_file(path: Path) -> str:
-    with path.open("rb") as file:
+    with system.open_to_read(path) as file:
         return kind_of(file.read(HEAD))
 
 
@@ -81,6 +81,12 @@ class ArchiveTree(FilledTree):
         names = (name for name in self._unpacker.sizes if name.startswith(self._prefix))
         return sorted(name.removeprefix(self._prefix) for name in names)
 
+    def members(self) -> list[str]:
+        """Every file below `top`, as the archive spells it."""
+        for name, fault in self._unpacker.passed_over.items():
+            raise self._cannot_hold(name.removeprefix(self._prefix), fault)
+        return list(self._unpacker.sizes)
+
     def has_near_the_start(self, path: str) -> bool:
         """Searches no more of a tar archive than hubdesc puts before the weights."""
         return self._prefix + path in self._unpacker.find_first(2)
@@ -94,8 +100,10 @@ class ArchiveTree(FilledTree):
         return b"" if name is None else self._unpacker.head(name, count)
 
     def fetch(self, path: str, expected: FileEntry | None = None) -> Path:
-        target = self.root / path
+        target = super().fetch(path)
         name = self._unpacker.find(self._prefix + path)
+        if fault := self._unpacker.passed_over.get(self._prefix + path):
+            raise self._cannot_hold(path, fault)
         if name is not None and name != self._prefix + path:
             self._unpacker.rename(name, self._prefix + path)
         if self._prefix + path in self._unpacker.packed:
@@ -114,6 +122,8 @@ class _Unpacker:
         self._close = weakref.finalize(self, file.close)
         self.sizes: dict[str, int] = {}
         self.packed: dict[str, Callable[[], IO[bytes]]] = {}
+        self.passed_over: dict[str, str] = {}  # why this system cannot hold a file
+        self._folded: set[str] = set()
         file.seek(0)
         kind = kind_of(file.read(HEAD))
         self._budget = _ALLOWANCE + _MOST_EXPANSION * file.seek(0, os.SEEK_END)
@@ -150,12 +160,22 @@ class _Unpacker:
             if self._budget < 0:
                 raise _too_large()
             if content is not None:
-                if name in self.sizes:
-                    raise _twice(name)
-                self.sizes[name], self.packed[name] = size, content
-                if not self._is_zip:
-                    self.unpack(name)
+                self._add(name, size, content)
         return True
+
+    def _add(self, name: str, size: int, content: Callable[[], IO[bytes]]) -> None:
+        if name in self.sizes:
+            raise _twice(name)
+        is_taken = system.IGNORES_CASE and name.lower() in self._folded
+        if fault := ONLY_CASE if is_taken else system.name_fault(name):
+            self.passed_over[name] = fault
+            if not is_clutter(name):
+                warn_of_passing_over(self._label, name, fault)
+            return
+        self._folded.add(name.lower())
+        self.sizes[name], self.packed[name] = size, content
+        if not self._is_zip:
+            self.unpack(name)
 
     def rename(self, name: str, right_name: str) -> None:
         self.sizes[right_name] = self.sizes.pop(name)

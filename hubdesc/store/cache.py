@@ -48,7 +48,7 @@ class Cache:
     def __init__(self, folder: str | os.PathLike[str] | None = None) -> None:
         root = os.path.expanduser(folder or os.environ.get("HUBDESC_CACHE") or _default_root())
         with naming(root):  # the working directory may be gone
-            self.root = Path(root).absolute()
+            self.root = system.absolute(Path(root))
         self._modules = self.root / "modules"
 
     def tree(self, digest: str, label: str) -> Tree:

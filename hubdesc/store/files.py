@@ -31,7 +31,8 @@ def naming(file: str | os.PathLike[str]) -> Iterator[None]:
         raise
     except OSError as error:
         cls = NotFoundError if isinstance(error, FileNotFoundError) else StorageError
-        failure = cls(error.strerror or str(error) or type(error).__name__, file=file)
+        hint = system.IF_DENIED if isinstance(error, PermissionError) else None
+        failure = cls(error.strerror or str(error) or type(error).__name__, file=file, hint=hint)
         failure.errno = error.errno
         raise failure from error
 
@@ -47,11 +48,12 @@ def regular_file_status(path: Path) -> os.stat_result | None:
 def read_message(path: Path, limit: int) -> bytes:
     if path.stat().st_size > limit:
         raise DecodeError(too_large(limit), hint=RAISE_THE_LIMIT)
-    return path.read_bytes()
+    with system.open_to_read(path) as file:
+        return file.read()
 
 
 def digest_of(path: Path) -> bytes:
-    with path.open("rb") as file:
+    with system.open_to_read(path) as file:
         size = os.fstat(file.fileno()).st_size
         if size < _WINDOW // 16:
             progress.advance(size)
@@ -84,7 +86,7 @@ def remove(path: Path) -> None:
     if path.is_dir() and not path.is_symlink():
         shutil.rmtree(path)
     else:
-        path.unlink(missing_ok=True)
+        system.unlink(path)
 
 
 def files_under(folder: Path, skipped: Collection[str] = ()) -> list[str]:

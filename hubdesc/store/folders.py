@@ -37,8 +37,9 @@ class Folder(Store):
         return status.st_size if status else None
 
     def read(self, path: str) -> bytes | None:
-        with contextlib.suppress(FileNotFoundError):
-            return None if self.size_of(path) is None else (self.root / path).read_bytes()
+        if self.size_of(path) is not None:
+            with contextlib.suppress(FileNotFoundError), system.open_to_read(self.root / path) as file:
+                return file.read()
         return None
 
     def local_copy(self, path: str, work: Path) -> Path:
@@ -74,7 +75,7 @@ class Folder(Store):
     def remove(self, path: str) -> None:
         target = self._link_above(path) or self.root / path
         if target.is_symlink() or target.is_file():
-            target.unlink(missing_ok=True)
+            system.unlink(target)
         with contextlib.suppress(OSError):
             for parent in target.relative_to(self.root).parents[:-1]:
                 (self.root / parent).rmdir()

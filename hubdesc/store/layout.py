@@ -21,6 +21,8 @@ RUN_LOCK = ".hubdesc-run"
 RECORD = ".hubdesc-record-"
 UNFINISHED = ".hubdesc-part-"  # after the name that the file will have
 
+_CLUTTER = (".DS_Store", "Thumbs.db", "desktop.ini")
+
 
 @dataclass(frozen=True, kw_only=True)
 class Layout:
@@ -37,4 +39,4 @@ class Layout:
 def is_clutter(path: str) -> bool:
     """What macOS and Windows add to a folder or an archive."""
     parts = path.split("/")
-    return "__MACOSX" in parts or parts[-1] in (".DS_Store", "Thumbs.db") or parts[-1].startswith("._")
+    return "__MACOSX" in parts or parts[-1] in _CLUTTER or parts[-1].startswith("._")

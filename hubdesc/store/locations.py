@@ -55,7 +55,7 @@ class Place:
             return cls(label_of(text), url=text, storage_options=storage_options or {})
         path = system.path_of_file_url(text) if is_file_url else Path(os.path.expanduser(text))
         try:
-            return cls(text, path=path.absolute())
+            return cls(text, path=system.absolute(path))
         except FileNotFoundError as error:
             problem = "the working directory has been deleted"
             raise NotFoundError(problem, file=text, hint="Give an absolute path.") from error
@@ -80,7 +80,7 @@ class Place:
         if self.path.is_dir():
             return Tree(self.path, self.label)
         if self.path.is_file() and archives.kind_of_file(self.path):
-            file = system.open_replaceable(self.path) if lazily else self.path.open("rb")
+            file = system.open_replaceable(self.path) if lazily else system.open_to_read(self.path)
             return archives.ArchiveTree(file, Landing(), self.label, lazily=lazily)
         siblings = self.path.parent.glob(glob.escape(self.path.name) + ".*")
         if not self.path.is_file() and (self.path.exists() or not any(siblings)):
@@ -155,7 +155,7 @@ class Place:
             committing.remove(self._store(), layout)
 
     def child(self, name: str) -> Place:
-        label = f"{self.label.rstrip('/')}/{name}"
+        label = f"{self.label.rstrip('/' + os.sep)}/{name}"
         if self.path:
             return Place(label, path=self.path / name)
         from hubdesc.store.remote import urls
@@ -193,7 +193,7 @@ class Place:
 
     def _store(self) -> Store:
         if self.path:
-            return Folder(Path(os.path.realpath(self.path)), self.label)
+            return Folder(system.absolute(system.resolved(self.path)), self.label)
         from hubdesc.store.remote import urls
 
         return urls.store_for(self.url, self.storage_options)

@@ -14,12 +14,11 @@ import struct
 import tarfile
 import zipfile
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import IO, Any
 
 from hubdesc.store import progress
-from hubdesc.store.files import files_under
 
 _KINDS = {".zip": "zip", ".tar.gz": "tar.gz", ".tgz": "tar.gz", ".tar": "tar"}
 _BUFFER = 2**20
@@ -32,12 +31,13 @@ def kind_named_by(name: str) -> str:
     return next((kind for suffix, kind in _KINDS.items() if name.lower().endswith(suffix)), "")
 
 
-def pack(folder: Path, archive: Path, kind: str, *, first: Sequence[str]) -> None:
-    """The files that are named in `first` lead, so that a reader can stop after them."""
+def pack(folder: Path, paths: Iterable[str], archive: Path, kind: str, *, first: Sequence[str]) -> None:
+    """The files that are named in `first` lead, so that a reader can stop after them.
+
+    The paths are given, because a disk that ignores case may spell a folder otherwise.
+    """
     ranks = {name: rank for rank, name in enumerate(first)}
-    names = sorted(
-        files_under(folder), key=lambda name: (ranks.get(posixpath.basename(name), len(first)), name)
-    )
+    names = sorted(paths, key=lambda name: (ranks.get(posixpath.basename(name), len(first)), name))
     progress.begin("Packing", sum((folder / name).stat().st_size for name in names))
     with archive.open("xb") as file:
         if kind == "zip":

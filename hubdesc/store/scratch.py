@@ -20,7 +20,8 @@ class Scratch:
 
     def __init__(self) -> None:
         _remove_abandoned(tempfile.gettempdir())
-        self.path = Path(tempfile.mkdtemp(prefix=f"hubdesc-scratch-{system.process_name()}-"))
+        prefix = f"hubdesc-scratch-{system.process_name()}-"
+        self.path = system.absolute(Path(tempfile.mkdtemp(prefix=prefix)))
         self._remove = weakref.finalize(self, _remove, self.path, os.getpid())
 
     def __enter__(self) -> Path:

@@ -64,9 +64,10 @@ def write_archive(store: Store, name: str, layout: Layout, stage: Stage, overwri
             raise ExistsError("a file is already here", hint="Pass overwrite=True to replace a module.")
         old, was_signed = _look_into(store, name, layout, new.parent) if exists else (None, False)
         (folder := new.with_name("module")).mkdir()
-        stage(folder)
+        paths = [layout.index, *(entry.path for entry in stage(folder))]
         is_signed = (folder / layout.signature).exists()
-        packing.pack(folder, new, packing.kind_named_by(name), first=(layout.index, layout.signature))
+        paths += [layout.signature] * is_signed
+        packing.pack(folder, paths, new, packing.kind_named_by(name), first=(layout.index, layout.signature))
         is_same = old == (folder / layout.index).read_bytes()
     if was_signed and not is_signed:
         committing.warn_of_lost_signature(store.label, layout, has_changed=not is_same)
@@ -107,11 +108,12 @@ def edit(store: Store, name: str, layout: Layout, change: Change, sign: Sign | N
         after = change(before)
         if after == before and not sign:
             return
+        paths = {*tree.members()} - {signed := signature.relative_to(tree.top).as_posix()}
         index.write_bytes(after)
         unsigns = signature.exists() and not sign
-        signature.unlink(missing_ok=True)
         if sign:
             signature.write_bytes(sign(after))
-        packing.pack(tree.top, new, kind, first=(layout.index, layout.signature))
+            paths.add(signed)
+        packing.pack(tree.top, paths, new, kind, first=(layout.index, layout.signature))
     if unsigns:
         committing.warn_of_lost_signature(store.label, layout)

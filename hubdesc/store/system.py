@@ -10,17 +10,27 @@ import sys
 import threading
 import time
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from io import BufferedReader
 from pathlib import Path
+from typing import TypeVar
 
+from hubdesc.errors import UsageError
+from hubdesc.store import names
 from hubdesc.store.parts import in_parts
 
+T = TypeVar("T")
+
 REPLACES_OPEN_FILES = sys.platform != "win32"
+IGNORES_CASE = sys.platform == "win32"  # on macOS it depends on the disk
+IF_DENIED = None if REPLACES_OPEN_FILES else "Another program may have a file open, or it may be read-only."
 
 # A file's times move in ticks, so one that changed within the last tick could change again unseen.
 _TICK_NS = 20_000_000
-_SECONDS_FOR_OPEN_FILES = 10.0
+_SECONDS_TO_REPLACE = 10.0
+_SECONDS_TO_OPEN = 1.0
+# Windows ends a plain path at 260 characters. A folder's may take this many, and leave the rest to its files.
+_LONGEST_PLAIN_PATH = 120
 _NOT_OFFERED = (errno.ENOSYS, errno.ENOLCK, errno.ENOTSUP, errno.EOPNOTSUPP, errno.EINVAL, errno.ENOTTY)
 _SEEKING = threading.Lock()
 _LOCK_DESCRIPTORS: set[int] = set()
@@ -73,11 +83,24 @@ def read_at(file: BufferedReader, memory: memoryview, offset: int) -> int:
 
 
 def replace(source: Path, target: Path) -> None:
-    """Rename over a file. Windows refuses while a reader or a virus scanner has either open."""
-    deadline = time.monotonic() + (0 if REPLACES_OPEN_FILES else _SECONDS_FOR_OPEN_FILES)
+    _patiently(lambda: os.replace(source, target), _SECONDS_TO_REPLACE)
+
+
+def unlink(path: Path) -> None:
+    _patiently(lambda: path.unlink(missing_ok=True), _SECONDS_TO_OPEN)
+
+
+def open_to_read(path: Path) -> BufferedReader:
+    """Open a file that a writer may be replacing."""
+    return _patiently(lambda: path.open("rb"), _SECONDS_TO_OPEN)
+
+
+def _patiently(action: Callable[[], T], seconds: float) -> T:
+    """Windows denies access while a reader, a writer or a virus scanner is at the file."""
+    deadline = time.monotonic() + (0 if REPLACES_OPEN_FILES else seconds)
     while True:
         try:
-            return os.replace(source, target)
+            return action()
         except PermissionError:
             if time.monotonic() >= deadline:
                 raise
@@ -90,7 +113,7 @@ def open_replaceable(path: Path) -> BufferedReader:
         return path.open("rb")
 
     def read(start: int, end: int) -> bytes:
-        with path.open("rb") as file:
+        with open_to_read(path) as file:
             file.seek(start)
             return file.read(end - start)
 
@@ -106,6 +129,33 @@ def fingerprint(path: Path) -> tuple[int, ...] | None:
     if abs(time.time_ns() - changed) <= _TICK_NS:
         return None
     return status.st_ino, status.st_size, status.st_mtime_ns, changed
+
+
+def name_fault(path: str) -> str | None:
+    """Why no file on this system can have that relative path."""
+    return names.fault_on_windows(path) if sys.platform == "win32" else None
+
+
+def absolute(path: Path) -> Path:
+    """On Windows it is spelled as on the disk, and if it is long, in the form that has no limit."""
+    if sys.platform != "win32":
+        return path.absolute()
+    full = os.path.abspath(path)
+    fault = names.fault_on_windows(path.name) if full.startswith("\\\\.\\") else None  # a device
+    if fault := fault or names.bad_character(os.path.splitdrive(full)[1]):
+        raise UsageError(f"{str(path)!r} is no path: {fault}")
+    if len(full) > _LONGEST_PLAIN_PATH and not full.startswith("\\\\?\\"):
+        full = "\\\\?\\" + ("UNC" + full[1:] if full.startswith("\\\\") else full)
+    real = resolved(Path(full))
+    return real if real == Path(full) else Path(full)  # equal paths may differ in case
+
+
+def resolved(path: Path) -> Path:
+    """Without links, if the system can tell: some of Windows' drivers cannot."""
+    try:
+        return Path(os.path.realpath(path))
+    except OSError:
+        return path
 
 
 def path_of_file_url(url: str) -> Path:
@@ -130,8 +180,7 @@ def try_lock(path: Path) -> int | None:
     try:
         descriptor = os.open(path, flags | os.O_RDWR, 0o666)
     except PermissionError:  # another user's, or on Windows one that is being removed
-        time.sleep(0.01)
-        descriptor = os.open(path, flags | os.O_RDONLY, 0o666)
+        descriptor = _patiently(lambda: os.open(path, flags | os.O_RDONLY, 0o666), _SECONDS_TO_OPEN)
     _LOCK_DESCRIPTORS.add(descriptor)
     is_held = False
     try:
@@ -210,7 +259,7 @@ if sys.platform == "win32":
     def _change_time_on_windows(path: Path) -> int:
         """`st_ctime` is the time of creation there."""
         basic_info = (ctypes.c_int64 * 5)()  # made, read, written, changed, and the attributes
-        with path.open("rb") as file:
+        with open_to_read(path) as file:
             handle = ctypes.c_void_p(msvcrt.get_osfhandle(file.fileno()))
             if not _KERNEL.GetFileInformationByHandleEx(handle, 0, basic_info, ctypes.sizeof(basic_info)):
                 raise ctypes.WinError(ctypes.get_last_error())

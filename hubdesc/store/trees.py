@@ -13,9 +13,13 @@ from pathlib import Path
 from blake3 import blake3
 
 from hubdesc.descriptor.manifest import FileEntry
+from hubdesc.errors import UnsupportedError, warn
+from hubdesc.store import system
 from hubdesc.store.files import digest_of, files_under, naming, regular_file_status
 from hubdesc.store.layout import is_clutter
 from hubdesc.store.scratch import Scratch
+
+ONLY_CASE = "another file's name differs from it only in case"
 
 _GIT = ".git"
 
@@ -52,7 +56,15 @@ class Tree:
 
     def fetch(self, path: str, expected: FileEntry | None = None) -> Path:
         """Where the file is on this machine. Nothing is there if the tree lacks it."""
+        if fault := system.name_fault(path):
+            raise self._cannot_hold(path, fault)
         return self.root / path
+
+    def _cannot_hold(self, path: str, fault: str) -> UnsupportedError:
+        hint = "Give the file another name, on the system where it was made."
+        return UnsupportedError(
+            f"this system cannot hold the file: {fault}", file=self.name_of(path), hint=hint
+        )
 
     def size(self, path: str) -> int | None:
         """None unless a regular file, or a link to one, is there."""
@@ -64,12 +76,12 @@ class Tree:
         """The file's first bytes, or none if it is not there."""
         if self.size(path) is None:
             return b""
-        with naming(self.name_of(path)), self.fetch(path).open("rb") as file:
+        with naming(self.name_of(path)), system.open_to_read(self.fetch(path)) as file:
             return file.read(count)
 
     def leads_out(self, path: str) -> bool:
         """Whether a link takes the path out of the tree, to anything but the blobs of a hub's snapshot."""
-        root, target = Path(os.path.realpath(self.root)), Path(os.path.realpath(self.root / path))
+        root, target = system.resolved(self.root), system.resolved(self.root / path)
         repositories = [folder.parent for folder in root.parents if folder.name == "snapshots"]
         # A repository keeps its blobs itself, or with the other repositories of its cache.
         homes = [home / "blobs" for repository in repositories for home in (repository, repository.parent)]
@@ -87,7 +99,7 @@ class Tree:
     def name_of(self, path: str) -> str:
         """The file as the user would name it."""
         if not self.entry:
-            return f"{self.label.rstrip('/')}/{path}"
+            return f"{self.label.rstrip('/' + os.sep)}/{path}"
         return self.label if path == self.entry else self.label.removesuffix(self.entry) + path
 
 
@@ -139,7 +151,8 @@ class FilledTree(Tree):
             for path, digest in marks:
                 if not (folder / path).is_file() or digest_of(folder / path) != digest:
                     (folder / path).parent.mkdir(parents=True, exist_ok=True)
-                    os.replace(shutil.copyfile(self.fetch(path), folder / os.urandom(8).hex()), folder / path)
+                    draft = shutil.copyfile(self.fetch(path), folder / os.urandom(8).hex())
+                    system.replace(draft, folder / path)
             self._lasting[key] = folder
         return self._lasting.get(key, self.root)
 
@@ -148,6 +161,10 @@ class FilledTree(Tree):
         assert isinstance(tree, FilledTree)
         tree._prefix = f"{self._prefix}{folder}/"
         return tree
+
+
+def warn_of_passing_over(label: str, path: str, fault: str) -> None:
+    warn(f"{path!r} in {label!r} is passed over: {fault}")
 
 
 @functools.cache

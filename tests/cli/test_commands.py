@@ -1,5 +1,4 @@
 import os
-import pty
 import shutil
 import subprocess
 import sys
@@ -240,6 +239,7 @@ def test_unreadable_input(run, tmp_path, command, name):
 
 
 def test_progress_shows_on_a_terminal_and_stays_out_of_the_json(tmp_path):
+    pty = pytest.importorskip("pty", reason="Windows has no pseudo-terminals", exc_type=ImportError)
     write_version(tmp_path, 1)
     terminal, its_other_end = pty.openpty()
     command = [sys.executable, "-m", "hubdesc", "verify", tmp_path, "--json"]
@@ -250,3 +250,28 @@ def test_progress_shows_on_a_terminal_and_stays_out_of_the_json(tmp_path):
     with os.fdopen(terminal, "rb") as screen:
         assert b"Verifying" in screen.read1()
     assert done.stdout.startswith(b'{\n  "ok": true')
+
+
+def command_line(*arguments, folder, **environment):
+    environment = {**os.environ, "PYTHONPATH": str(ROOT), **environment}
+    line = [sys.executable, "-m", "hubdesc", *arguments]
+    return subprocess.run(line, cwd=folder, env=environment, stdout=subprocess.PIPE, check=True).stdout
+
+
+def test_patterns_and_text_reach_the_command_as_typed(tmp_path):
+    write_version(tmp_path / "m", 1)
+    (tmp_path / "a.weight").touch()
+    command_line(
+        "edit", "m", "--select", "*.weight", "--freeze", "--info", "summary=%PATH% $PATH", folder=tmp_path
+    )
+    desc = hubdesc.load(tmp_path / "m").desc
+    assert desc.info["summary"] == "%PATH% $PATH"
+    assert not any(spec.trainable for spec in desc.params.values())
+
+
+@pytest.mark.parametrize(("encoding", "shown"), [("cp1252", "sub/\\u8bcd #1.txt"), ("gbk", "sub/词 #1.txt")])
+def test_a_pipe_in_a_code_page_of_windows(tmp_path, encoding, shown):
+    write_version(tmp_path / "模型", 1)
+    assert shown in command_line("inspect", "模型", folder=tmp_path, PYTHONIOENCODING=encoding).decode(
+        encoding
+    )

@@ -1,3 +1,5 @@
+import sys
+
 import numpy as np
 import pytest
 from rich.cells import cell_len
@@ -100,7 +102,8 @@ def test_text_from_a_module_stays_text(run, tmp_path):
     spec = hubdesc.ParamSpec(shape=(1,), clip=hubdesc.ObjectSpec(NASTY, {NASTY: NASTY, "b": 1}))
     signature = hubdesc.Signature(inputs=(hubdesc.TensorSpec(NASTY),))
     fields = {"info": {"name": NASTY}, "extra_info": {NASTY: NASTY}, "signatures": {NASTY: signature}}
-    path = write(tmp_path / "a", {NASTY: np.ones(1, "f")}, specs={NASTY: spec}, assets={NASTY: b""}, **fields)
+    assets = {} if sys.platform == "win32" else {NASTY: b""}
+    path = write(tmp_path / "a", {NASTY: np.ones(1, "f")}, specs={NASTY: spec}, assets=assets, **fields)
     for result in (
         run("inspect", path),
         run("verify", path, status=1),
@@ -113,5 +116,5 @@ def test_text_from_a_module_stays_text(run, tmp_path):
         assert text.replace("\n", "").isprintable()
     page = hubdesc.load(path)._repr_html_()
     assert "<script>" not in page
-    assert page.count("&lt;script&gt;") >= 6
+    assert page.count("&lt;script&gt;") >= 5 + len(assets)
     assert "██████ 100%" in page

@@ -2,7 +2,6 @@ import gc
 import hashlib
 import io
 import shutil
-import stat
 import tarfile
 import zipfile
 
@@ -11,7 +10,7 @@ import pytest
 
 import hubdesc
 from hubdesc.store import archives, packing
-from tests.building import files_in, flip, sample, version_of, write, write_version
+from tests.building import archive_with, files_in, flip, sample, version_of, write, write_version
 from tests.examples import PADDLEHUB
 
 KINDS = pytest.mark.parametrize(("kind", "suffix"), [("gztar", ".tar.gz"), ("zip", ".zip"), ("tar", ".tar")])
@@ -59,26 +58,6 @@ def test_a_macos_zip(tmp_path):
         for name in ("__MACOSX/模型/._hubdesc.pb", "模型/.DS_Store", ".DS_Store"):
             packed.writestr(Unflagged(name), b"x")
     assert version_of(hubdesc.load(tmp_path / "mac.zip")) == 1
-
-
-def archive_with(path, entries):
-    """Each entry is a name, its bytes, and whether it is a link."""
-    if path.suffix == ".zip":
-        with zipfile.ZipFile(path, "w") as packed:
-            for name, content, is_link in entries:
-                entry = zipfile.ZipInfo(name)
-                entry.external_attr = stat.S_IFLNK << 16 if is_link else 0
-                packed.writestr(entry, content, zipfile.ZIP_DEFLATED)
-        return path
-    with tarfile.open(path, "w:gz" if path.suffix == ".gz" else "w") as packed:
-        for name, content, is_link in entries:
-            entry = tarfile.TarInfo(name)
-            if is_link:
-                entry.type, entry.linkname = tarfile.SYMTYPE, content.decode()
-            else:
-                entry.size = len(content)
-            packed.addfile(entry, io.BytesIO(content))
-    return path
 
 
 @KINDS
@@ -178,7 +157,7 @@ def test_the_same_files_give_the_same_bytes_on_every_system(tmp_path, kind, dige
     for name, content in {"B": bytes(range(256)) * 600, "a/词 1": b"line\n", "index": b""}.items():
         (tmp_path / "m" / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / "m" / name).write_bytes(content)
-    packing.pack(tmp_path / "m", tmp_path / "packed", kind, first=["index"])
+    packing.pack(tmp_path / "m", files_in(tmp_path / "m"), tmp_path / "packed", kind, first=["index"])
     assert hashlib.sha256((tmp_path / "packed").read_bytes()).hexdigest()[:16] == digest
 
 

@@ -2,8 +2,8 @@ import errno
 import itertools
 import os
 import random
-import resource
 import signal
+import sys
 import threading
 import time
 
@@ -55,8 +55,10 @@ def test_everything_is_flushed_before_the_commit(tmp_path, monkeypatch):
     monkeypatch.setattr(os, "fsync", lambda fd: (flushed.append(os.fstat(fd).st_ino), fsync(fd)))
     monkeypatch.setattr(os, "replace", watch_replace)
     folder = write_version(tmp_path / "module", 1)
-    assert {path.stat().st_ino for path in (folder, *folder.rglob("*"))} <= set(at_commit)
-    assert {folder.stat().st_ino, tmp_path.stat().st_ino} <= set(flushed)
+    assert {(folder / name).stat().st_ino for name in files_in(folder)} <= set(at_commit)
+    if sys.platform != "win32":  # which cannot flush a folder
+        assert {path.stat().st_ino for path in (folder, *folder.rglob("*"))} <= set(at_commit)
+        assert {folder.stat().st_ino, tmp_path.stat().st_ino} <= set(flushed)
 
 
 @PLACES
@@ -86,6 +88,7 @@ def test_a_full_disk_at_any_flush_leaves_a_whole_module(tmp_path, monkeypatch, n
 
 @PLACES
 def test_a_write_that_the_system_refuses_changes_nothing(tmp_path, name):
+    resource = pytest.importorskip("resource", reason="Windows has no limit on a file's size")
     path = write_version(tmp_path / name, 1)
     before, limit = files_in(tmp_path), resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (10**7, limit[1]))
@@ -120,6 +123,7 @@ for line in sys.stdin:
 """
 
 
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="the writers are forked")
 @pytest.mark.parametrize(("name", "kills"), [("module", 200), ("module.zip", 40)])
 def test_kills_at_random_moments_leave_a_whole_module(tmp_path, start_python, name, kills):
     path, rng = write_version(tmp_path / name, 1), random.Random(0)

@@ -40,7 +40,8 @@ def cached_files():
 
 @pytest.mark.parametrize("name", ["模型 a", "m.zip", "m.tar.gz"])
 def test_saving_to_and_loading_from_a_store(tmp_path, name):
-    url, store = f"memory://{tmp_path}/{name}", fsspec.filesystem("memory")
+    top = f"/{tmp_path.name}/"
+    url, store = f"memory://{top}{name}", fsspec.filesystem("memory")
     write_version(url, 1)
     assert version_of(hubdesc.load(url)) == 1
     second = hubdesc.load(write_version(tmp_path / name, 2))
@@ -48,7 +49,7 @@ def test_saving_to_and_loading_from_a_store(tmp_path, name):
         second.save(url)
     second.save(url, overwrite=True)
     assert hubdesc.load(url).digest == second.digest
-    stored = {path.removeprefix(f"{tmp_path}/"): store.cat_file(path) for path in store.find(str(tmp_path))}
+    stored = {path.removeprefix(top): store.cat_file(path) for path in store.find(top)}
     assert stored == files_in(tmp_path)
 
 

@@ -5,12 +5,14 @@ from __future__ import annotations
 import os
 import unicodedata
 from collections.abc import Iterable, Mapping
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from hubdesc.descriptor.manifest import is_inner_path
-from hubdesc.errors import NotFoundError, UsageError, bullets
+from hubdesc.errors import NotFoundError, UsageError, bullets, warn
+from hubdesc.store import system
 from hubdesc.store.files import naming
 from hubdesc.store.locations import Location
+from hubdesc.store.names import fault_on_windows
 
 Assets = Location | Iterable[Location] | Mapping[str, Location]
 
@@ -26,18 +28,22 @@ def collect_assets(assets: Assets | None) -> dict[str, Path]:
             pairs = [(Path(file).name, Path(file)) for file in (() if assets is None else assets)]
     except TypeError as error:
         raise UsageError(f"assets must be a list of files or a mapping from name to file: {error}") from error
-    check_asset_names([name for name, _ in pairs])
+    names = [name for name, _ in pairs]
+    check_asset_names(names)
+    if faults := {name: fault for name in names if (fault := fault_on_windows(name))}:
+        warn("the module will not load on Windows, because of these asset names:" + bullets(faults))
     return {name: _readable(Path(os.path.expanduser(file))) for name, file in pairs}
 
 
 def _readable(file: Path) -> Path:
     with naming(file):
+        file = system.absolute(file)
         if file.is_dir():
             raise UsageError("an asset must be a file, not a folder", hint="List the files in it.")
         if not file.is_file():
             raise NotFoundError("this asset does not exist")
         file.open("rb").close()
-        return file.absolute()
+        return file
 
 
 def check_asset_names(names: list[str]) -> None:
@@ -47,6 +53,8 @@ def check_asset_names(names: list[str]) -> None:
         if not is_inner_path(name):
             problems.append(f'{name!r} is not a relative path with "/" that stays inside the module')
             continue
+        if fault := system.name_fault(name):
+            problems.append(f"{name!r}: {fault}")
         folded = unicodedata.normalize("NFC", name).casefold()  # as macOS and Windows compare
         if folded in seen:
             problems.append(f"{name!r} and {seen[folded]!r} would be one file")
@@ -54,7 +62,7 @@ def check_asset_names(names: list[str]) -> None:
     problems += [
         f"{seen[str(parent)]!r} is both a file and the folder of {name!r}"
         for folded, name in seen.items()
-        for parent in Path(folded).parents
+        for parent in PurePosixPath(folded).parents
         if str(parent) in seen
     ]
     if problems:

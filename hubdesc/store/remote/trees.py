@@ -14,12 +14,12 @@ from blake3 import blake3
 
 from hubdesc.descriptor.manifest import FileEntry, is_inner_path
 from hubdesc.errors import NotFoundError, StorageError
-from hubdesc.store import archives, progress
+from hubdesc.store import archives, progress, system
 from hubdesc.store.files import digest_of, link_or_copy
 from hubdesc.store.layout import is_clutter
 from hubdesc.store.remote import urls
 from hubdesc.store.remote.transfers import Forbidden, Glimpse, TooLong, UrlReader
-from hubdesc.store.trees import FilledTree, Landing, Tree
+from hubdesc.store.trees import ONLY_CASE, FilledTree, Landing, Tree, warn_of_passing_over
 
 _MOST_EXCESS = 2**24  # so much of a file that has grown is fetched, for the check to say so
 _PAGE = re.compile(rb"\s*<(!doctype html|html)", re.IGNORECASE)
@@ -122,7 +122,11 @@ class RemoteTree(FilledTree):
 
     def _listing(self, what: str) -> list[str]:
         found = self._visit.ask(self._is_around, what, self._prefix.rstrip("/")) or []
-        return [path for path in found if is_inner_path(path.removesuffix("/"))]
+        faults = {path: system.name_fault(path) for path in found if is_inner_path(path.removesuffix("/"))}
+        for path, fault in faults.items():
+            if fault:
+                warn_of_passing_over(self.label, path, fault)
+        return [path for path, fault in faults.items() if not fault]
 
     def names(self) -> list[str]:
         return [name for name in self._listing("names") if not is_clutter(name.rstrip("/"))]
@@ -147,8 +151,10 @@ class RemoteTree(FilledTree):
         return seen.head[:count] if seen else b""
 
     def fetch(self, path: str, expected: FileEntry | None = None) -> Path:
-        target = self.root / path
+        target = super().fetch(path)
         if self._prefix + path not in self._fetched:
+            if target.exists() and (self._prefix + path).lower() in map(str.lower, self._fetched):
+                raise self._cannot_hold(path, ONLY_CASE)
             reader, inner = self._visit.reach(self._is_around, self._prefix + path)
             with self._visit.unless_absent(), contextlib.suppress(TooLong):  # the reader will say so
                 if expected:

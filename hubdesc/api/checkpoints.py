@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import dataclasses
+import contextlib
 import functools
 import operator
 import weakref
@@ -28,6 +28,7 @@ class Checkpoints:
     `optimizer` and `state` are those of `save`, and the random state is added as "random". The last
     `keep` steps stay, or all with None, and beside them the best: `best` says whether that has the
     "min" or the "max" metric. It holds the location until its `with` block, or the process, ends.
+    With a model that is wrapped for several ranks, or divided among them, every rank makes one.
     """
 
     def __init__(
@@ -45,6 +46,8 @@ class Checkpoints:
         from hubdesc.api.background import Background
         from hubdesc.formats.native.runs import Run
         from hubdesc.live.models import open_model
+        from hubdesc.live.ranks.finding import find_team
+        from hubdesc.live.ranks.runs import JointRun
 
         if keep is not None and _whole_number("keep", keep) < 1:
             raise UsageError("keep must be 1 or more, or None to keep every step")
@@ -54,26 +57,51 @@ class Checkpoints:
         self._model = model
         self._state = dict(_with_random(state))
         self._parts: dict[str, Any] = {"optimizer": optimizer, "state": self._state, "registry": registry}
-        self._run = Run(Place.of(path, storage_options), ReadOptions(registry), keep, best)
+        self._team = find_team(model, optimizer)
+        arguments = Place.of(path, storage_options), ReadOptions(registry), keep, best
+        self._run = JointRun(self._team, *arguments) if self._team else Run(*arguments)
         self._is_another_runs = bool(self._run.metrics or self._run.damaged)
         self._writer = Background(on_close=self._run.close)
         self._close = weakref.finalize(self, self._writer.close)
 
     def resume(self) -> int:
         """Restore the last sound step, and return its number; 0 for a new run."""
-        self._require_open()
-        self.wait()
-        step, contents = self._run.last_sound_step() or (0, None)
+        with self._together("resume"):
+            self._require_open()
+            self.wait()
+            step, contents = self._run.last_sound_step() or (0, None)
         if contents:
             Module(contents).restore(self._model, **self._parts)
         self._is_another_runs = False
         return step
 
     def save(self, step: int, *, metric: SupportsFloat | None = None) -> None:
-        """Capture this moment, and write it in the background. Returns once the model may change again."""
-        from hubdesc.live.capturing import capture
+        """Capture this moment, and write it in the background. Returns once the model may change again.
 
-        step, number = _whole_number("step", step), _metric(metric)
+        Several ranks write it before they return. The first rank's `metric` counts.
+        """
+        from hubdesc.formats.native.runs import as_step
+        from hubdesc.live.capturing import capture
+        from hubdesc.live.ranks.runs import JointRun
+
+        with self._together("save", roll_call=True):
+            step, number = _whole_number("step", step), _metric(metric)
+            self._require_next(step)
+            number = (
+                self._run.metrics.get(step) if number is None else number
+            )  # saved again, it keeps its own
+            if isinstance(self._run, JointRun):
+                self._run.write_together(step, number, self._model, self._parts)
+            else:
+                snapshot = self._run.increments.snapshot(
+                    as_step(capture(self._model, **self._parts), step, number)
+                )
+                self._writer.start(functools.partial(self._run.write, step, number, snapshot))
+
+    def _together(self, action: str, *, roll_call: bool = False) -> contextlib.AbstractContextManager[None]:
+        return self._team.together(action, roll_call=roll_call) if self._team else contextlib.nullcontext()
+
+    def _require_next(self, step: int) -> None:
         self._require_open()
         self.wait()
         if self._is_another_runs:
@@ -81,12 +109,6 @@ class Checkpoints:
             raise ExistsError("the steps of an earlier run are here", file=self._run.place.label, hint=hint)
         if step < max(self._run.metrics, default=0):
             raise UsageError(f"step {step} comes before step {max(self._run.metrics)}, which is saved")
-        draft = capture(self._model, **self._parts)
-        extra_info = {**draft.desc.extra_info, "step": step, "metric": number}
-        draft = dataclasses.replace(draft, desc=dataclasses.replace(draft.desc, extra_info=extra_info))
-        self._writer.start(
-            functools.partial(self._run.write, step, number, self._run.increments.snapshot(draft))
-        )
 
     def wait(self) -> None:
         """Return once the last step is durable, or raise what kept it from that."""
@@ -96,12 +118,14 @@ class Checkpoints:
     def steps(self) -> list[int]:
         """The steps that are kept, in order, less those known to be damaged. Waits for a write."""
         self.wait()
+        self._run.forget_removed()
         return sorted(self._run.metrics)
 
     @property
     def best_step(self) -> int | None:
         """The earliest step with the best metric; None without `best`, or before the first metric."""
         self.wait()
+        self._run.forget_removed()
         return self._run.best_step
 
     def load(self, step: int) -> Module:

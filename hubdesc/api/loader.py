@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
-from hubdesc.errors import MismatchError
+from hubdesc.errors import MismatchError, warn
 
 if TYPE_CHECKING:
     from paddle.io import DataLoader
@@ -57,10 +57,11 @@ class ResumableLoader:
 
     def state_dict(self) -> dict[str, Any]:
         """The position, and the generators that decide this epoch's order and the next one's."""
-        state = {"epochs": self._begun, "sources": self._drawer.sources(), "open": None}
+        state: dict[str, Any] = {"epochs": self._begun, "sources": self._drawer.sources(), "open": None}
         if epoch := self._open:
             order = {"start": epoch.start, "batches": len(epoch.batches), "checksum": epoch.checksum}
             state["open"] = {**order, "done": epoch.done, "rank": self._drawer.rank}
+            state["open"] |= {"ranks": self._drawer.ranks} if self._drawer.ranks > 1 else {}
         return state
 
     def set_state_dict(self, state: Mapping[str, Any]) -> None:
@@ -77,6 +78,14 @@ class ResumableLoader:
     def _drawn_again(self, number: int, saved: Mapping[str, Any]) -> Epoch:
         self._drawer.set_sources(saved["start"])
         epoch = self._drawer.draw(number)
+        if saved.get("ranks", 1) != self._drawer.ranks:  # the same share of the epoch is done
+            epoch.done = saved["done"] * len(epoch.batches) // max(1, saved["batches"])
+            if len(epoch.batches) != saved["batches"]:
+                warn(
+                    f"with another number of ranks an epoch has {len(epoch.batches)} batches and not "
+                    f"{saved['batches']}, so it goes on after {epoch.done}, and a few samples may come twice"
+                )
+            return epoch
         if len(epoch.batches) != saved["batches"]:
             raise MismatchError(f"the saved epoch had {saved['batches']} batches, not {len(epoch.batches)}")
         if epoch.checksum != saved["checksum"] and self._drawer.rank == saved["rank"]:

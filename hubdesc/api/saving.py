@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from hubdesc.api.hints import Model, Optimizers, State
     from hubdesc.formats.native.assets import Assets
     from hubdesc.formats.native.signatures import PrivateKey
+    from hubdesc.formats.native.writing import Draft
 
 
 def save(
@@ -49,37 +50,45 @@ def save(
     `optimizer` is one, or a mapping of several. `state` maps names to objects with a state dict.
     With `input_spec` the graph is stored too, for `Module.to_layer`. With `base`, the tensors that
     it holds are left out. A layer from `to_layer` keeps its graph, signatures and metadata; `info`
-    and `assets` add to its own, and `extra_info` replaces.
+    and `assets` add to its own, and `extra_info` replaces. Every rank calls it for a model that is wrapped
+    for several ranks, or divided among them.
     """
     from hubdesc.formats.native.adapters import less_the_base
-    from hubdesc.live import capturing, saving
+    from hubdesc.live.capturing import capture
+    from hubdesc.live.ranks.finding import find_team
 
     def trace(layer: Any, desc: ModuleDesc) -> Any:
         from hubdesc.graphs.pir.export import export_graph
 
         return export_graph(layer, input_spec, desc)
 
-    def write() -> None:
+    def write(draft: Draft) -> None:
         place = Place.of(path, storage_options)
-        draft = capturing.capture(
-            model,
-            optimizer=optimizer,
-            state=state,
-            trace=None if input_spec is None else trace,
-            info=info,
-            extra_info=extra_info,
-            assets=assets,
-            registry=registry,
-            max_shard_size=max_shard_size,
-            max_bytes=max_bytes,
-        )
         if base is not None:
             contents = open_base(base, None, None, storage_options)
             _spare_the_base(contents, place)
             draft = less_the_base(draft, contents)
         draft.write(place, overwrite)
 
-    saving.on_one_rank(model, write)
+    arguments: dict[str, Any] = {
+        "optimizer": optimizer,
+        "state": state,
+        "trace": None if input_spec is None else trace,
+        "info": info,
+        "extra_info": extra_info,
+        "assets": assets,
+        "registry": registry,
+        "max_shard_size": max_shard_size,
+        "max_bytes": max_bytes,
+    }
+    if team := find_team(model, optimizer):
+        from hubdesc.live.ranks.saving import save_together
+
+        with team.together("save", roll_call=bool(team.partial)):
+            save_together(team, model, write, **arguments)
+    else:
+        Place.of(path, storage_options)  # a wrong path must not wait for tracing
+        write(capture(model, **arguments))
 
 
 def _spare_the_base(base: Contents, place: Place) -> None:

@@ -49,6 +49,21 @@ class Base:
     names: Mapping[str, str]  # from the adapter's name for a tensor to the base's
 
 
+@dataclass(frozen=True)
+class Cut:
+    grid: tuple[int, ...]  # the number of blocks along each axis
+    by_layer: bool  # by a tensor-parallel layer, and not as an auto-parallel tensor
+
+
+@dataclass(frozen=True)
+class Division:
+    """How a model was divided among the ranks that saved it. The stored tensors are whole."""
+
+    ranks: int
+    stages: int
+    cuts: Mapping[str, Cut]
+
+
 @dataclass(frozen=True, kw_only=True)
 class Manifest:
     weights: tuple[FileEntry, ...] = ()
@@ -59,6 +74,7 @@ class Manifest:
     graph_format: str = ""
     graph_version: int = 1
     base: Base | None = None
+    division: Division | None = None
 
     def of(self, role: Role) -> tuple[FileEntry, ...]:
         entries: tuple[FileEntry, ...] = getattr(self, role.field)

@@ -6,7 +6,7 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
 
-from hubdesc.descriptor.manifest import ROLES, Base, FileEntry, Manifest
+from hubdesc.descriptor.manifest import ROLES, Base, Cut, Division, FileEntry, Manifest
 from hubdesc.descriptor.spec_table import SpecTable
 from hubdesc.descriptor.specs import ModuleDesc, ParamSpec, Signature, TensorSpec, VarSpec
 from hubdesc.errors import DecodeError, UsageError, VersionError
@@ -115,6 +115,11 @@ def _write_manifest(manifest: Manifest) -> pb.Manifest:
     if manifest.base:
         message.base.digest = bytes.fromhex(manifest.base.digest)
         message.base.names.extend(_write_pairs(manifest.base.names))
+    if division := manifest.division:
+        cuts = [
+            pb.Cut(name=name, grid=cut.grid, by_layer=cut.by_layer) for name, cut in division.cuts.items()
+        ]
+        message.division.CopyFrom(pb.Division(ranks=division.ranks, stages=division.stages, cuts=cuts))
     return message
 
 
@@ -158,7 +163,13 @@ def _read_manifest(message: pb.Manifest) -> Manifest:
         graph_format=message.graph_format,
         graph_version=message.graph_version or 1,
         base=base if message.HasField("base") else None,
+        division=_read_division(message.division) if message.HasField("division") else None,
     )
+
+
+def _read_division(message: pb.Division) -> Division:
+    cuts = _once([(cut.name, Cut(tuple(cut.grid), cut.by_layer)) for cut in message.cuts])
+    return Division(message.ranks, message.stages, cuts)
 
 
 def _read_pairs(pairs: Sequence[pb.Pair]) -> dict[str, str]:

@@ -41,6 +41,7 @@ def capture(
 ) -> Draft:
     """The tensors' values are not copied: they are read when the draft is written."""
     view = open_model(model)
+    view.share.refuse_unknown()
     loaded = view.model if isinstance(view.model, StoredLayer) else None
     if loaded is not None and registry is None:
         registry = loaded.origin_registry
@@ -66,8 +67,8 @@ def capture(
         desc=dataclasses.replace(desc, **changes, **optimizers),
         tensors={
             WEIGHTS: saving.weight_sources(view, desc, graph_tensors),
-            OPTIMIZER_STATE: saving.tensor_sources(moments),
-            STATE_TENSORS: saving.tensor_sources(state_tensors),
+            OPTIMIZER_STATE: saving.optimizer_sources(view, moments, isinstance(optimizer, Mapping)),
+            STATE_TENSORS: saving.tensor_sources(state_tensors, {}),
         },
         assets=files,
         graph=graph,

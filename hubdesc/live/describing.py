@@ -26,6 +26,9 @@ def describe_view(view: ModelView, registry: Registry | None) -> ModuleDesc:
             n: with_hold(params[n], holds[id(p)]) for n, p in view.parameters.items() if id(p) in holds
         }
     variables = {name: view.variable_spec(name) for name in view.variables}
+    for name, part in view.share.parts.items():
+        table: dict[str, Any] = params if name in params else variables
+        table[name] = dataclasses.replace(table[name], shape=part.shape)
     if isinstance(view.model, StoredLayer):
         return _with_origin(view.model, params, variables, view.ties)
     return ModuleDesc(params=params, variables=variables, ties=view.ties)

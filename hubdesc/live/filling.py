@@ -12,7 +12,8 @@ import paddle
 from hubdesc.descriptor.dtypes import numpy_dtype
 from hubdesc.formats.weights import Reader
 from hubdesc.live import compat
-from hubdesc.live.compat import Tensor
+from hubdesc.live.compat import Tensor, ranks
+from hubdesc.live.ranks.parts import Part
 from hubdesc.live.tensors import Array, dtype_name, memory_of, to_array, to_tensor
 
 _CHUNK = 2**16
@@ -29,6 +30,7 @@ class Conversion(NamedTuple):
     transposed: bool = False
     shape: tuple[int, ...] | None = None
     dtype: str | None = None
+    part: Part | None = None  # of the whole, which is all that this rank takes
 
 
 AS_STORED = Conversion()
@@ -46,6 +48,8 @@ def read_block(target: Target, reader: Reader) -> Array:
     values = reader.read(target.source)
     if target.conversion.transposed:
         values = values.T
+    if target.conversion.part:
+        return target.conversion.part.of(values)
     return values if target.conversion.shape is None else values[_corner(target.conversion.shape)]
 
 
@@ -109,8 +113,13 @@ def _whole(target: Target, reader: Reader, present: Array | None) -> Array:
 
 
 def _fill_elsewhere(target: Target, reader: Reader) -> None:
-    """For a tensor that is on a device, or has no memory yet."""
+    """For a tensor that is on a device, or has no memory yet, or is auto-parallel."""
     tensor, present = target.tensor, None
+    if tensor.is_dist():
+        compat.initialize(tensor)
+        if compat.has_values(tensor):  # or this rank is not on its mesh
+            fill_tensors([target._replace(tensor=ranks.local_value(tensor))], reader)
+        return
     if target.conversion.shape is not None:
         compat.initialize(tensor)
         present = to_array(tensor)

@@ -32,8 +32,11 @@ class Fit:
         self._missing: list[str] = []
         self._unexpected: list[str] = []
         self._mismatched: dict[str, str] = {}
+        self._parts = view.share.parts
         self._match_params()
         self._match_variables()
+        for name in self._parts.keys() & self.values.keys() if self._parts else ():
+            self.values[name] = self.values[name]._replace(part=self._parts[name])
 
     def _match_params(self) -> None:
         view, naming, attributes = self.view, self.naming, self.adaptation.attributes
@@ -55,7 +58,7 @@ class Fit:
             if name in view.parameters:
                 continue
             if name not in view.variables:
-                self._unexpected.append(naming.sources[name])
+                self._lacks(name)
             elif name in view.stored and (spec.unrecorded or not attributes):
                 # A file without attributes cannot tell a buffer from a parameter.
                 self._take_values(name, layout_of(view.variables[name]), spec)
@@ -79,7 +82,12 @@ class Fit:
         for name in naming.variables:
             known = name in view.variables or name in view.parameters or name in naming.params
             if not known and naming.is_needed(naming.sources[name]):
-                self._unexpected.append(naming.sources[name])
+                self._lacks(name)
+
+    def _lacks(self, name: str) -> None:
+        """What belongs to another stage of a pipeline is for that stage to judge."""
+        if not name.startswith(self.view.share.elsewhere):
+            self._unexpected.append(self.naming.sources[name])
 
     def _match_variable(self, name: str, spec: VarSpec) -> None:
         view, live = self.view, self.view.variable_spec(name)
@@ -97,6 +105,8 @@ class Fit:
 
     def _take_values(self, name: str, layout: tuple[tuple[int, ...], str], spec: ParamSpec | VarSpec) -> bool:
         shape, dtype = layout
+        if self._parts and name in self._parts:
+            shape = self._parts[name].shape
         transposed = name in self.naming.transposed and len(shape) == 2
         if shape == spec.shape and dtype == spec.dtype and not transposed:
             self.values[name] = AS_STORED

@@ -14,7 +14,8 @@ from hubdesc.errors import UsageError
 from hubdesc.frozen import FrozenMap
 from hubdesc.live import compat
 from hubdesc.live.additions import Additions, extending_layers, read_additions
-from hubdesc.live.compat import Layer, Tensor
+from hubdesc.live.compat import Layer, Tensor, ranks
+from hubdesc.live.ranks.parts import Share, find_share
 from hubdesc.live.tensors import dtype_name
 
 
@@ -49,6 +50,7 @@ class ModelView:
         self.ties: dict[str, str] = {}  # alias to first name
         self.layers: list[tuple[str, Layer]] = []  # each with the prefix of its tensors' names
         self.additions = Additions()
+        self.share = Share()
 
     def tensor(self, name: str) -> Tensor:
         return self.parameters[name] if name in self.parameters else self.variables[name]
@@ -86,11 +88,16 @@ class LayerView(ModelView):
     def __init__(self, layer: Layer, added: bool) -> None:
         super().__init__(compat.unwrapped(layer))
         self.buffers = self.variables
+        self._has_peers = paddle.distributed.get_world_size() > 1
         self._collect(self.model, "", set())
         if added:
             self._add_from_state_dicts()
         self._find_ties(self.parameters)
         self._find_ties({name: buffer for name, buffer in self.buffers.items() if name in self.stored})
+        if self._has_peers:
+            self.share = find_share(
+                self.layers, {name: self.tensor(name) for name in self.names_with_values()}
+            )
 
     def _collect(self, layer: Layer, prefix: str, ancestors: set[int]) -> None:
         self.layers.append((prefix, layer))
@@ -105,6 +112,8 @@ class LayerView(ModelView):
                     if key not in non_persistable:
                         self.stored.add(prefix + key)
         if sublayers:
+            if self._has_peers and ranks.stage_count(layer) > 1:
+                sublayers = ranks.without_chunks(layer)
             ancestors.add(id(layer))
             for key, sublayer in sublayers.items():
                 # A reference to a parent leads to nothing new.

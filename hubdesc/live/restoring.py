@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import paddle
@@ -26,7 +27,10 @@ from hubdesc.live.fitting import Fit
 from hubdesc.live.interrupts import uninterrupted
 from hubdesc.live.models import LayerView, ModelView, open_model
 from hubdesc.live.optimizers.clips import honours_clips
-from hubdesc.live.optimizers.resume import each_optimizer, plan_optimizers
+from hubdesc.live.optimizers.resume import by_name, each_optimizer, plan_optimizers
+from hubdesc.live.ranks.finding import find_team
+from hubdesc.live.ranks.restoring import find_seat, held_elsewhere, warn_of_reordering
+from hubdesc.live.ranks.team import Team
 from hubdesc.live.state.entries import plan_state
 from hubdesc.values.registry import Registry
 
@@ -43,7 +47,25 @@ def restore(
     registry: Registry | None,
     adaptation: Adaptation,
 ) -> Report:
+    team = find_team(model, optimizer)
+    if team and not team.partial and state is None:  # each rank takes the same, so one may do it alone
+        team = None
+    with team.together("restore") if team else contextlib.nullcontext():
+        return _restore(contents, model, optimizer, state, strict, registry, adaptation, team)
+
+
+def _restore(
+    contents: Contents,
+    model: Any,
+    optimizer: Any,
+    state: Mapping[str, Any] | None,
+    strict: bool,
+    registry: Registry | None,
+    adaptation: Adaptation,
+    team: Team | None,
+) -> Report:
     optimizers = each_optimizer(optimizer)
+    division = contents.manifest.division if contents.manifest else None
     view = open_model(model)
     _require_known_layout(contents, adaptation)
     contents.require_intact()
@@ -61,15 +83,19 @@ def restore(
         held = [param for each in optimizers for param in compat.parameters_of(each)]
         replacements = {} if view.is_program else tying.plan_ties(fit, held)
         set_attributes = plan_attributes(fit, registry)
-        set_optimizers = plan_optimizers(contents, model, optimizer, registry, _pairing(fit))
-        set_state = plan_state(contents, state, registry)
+        elsewhere = held_elsewhere(fit, by_name(optimizer), team)
+        set_optimizers = plan_optimizers(contents, model, optimizer, registry, _pairing(fit), elsewhere)
+        set_state = plan_state(contents, state, registry, find_seat(division, fit, team))
         filled = view.with_tied(targets)
         loaded = tuple(name for name in view.names_with_values() if name in filled)
         _warn_of_surprises(fit, loaded, optimizers)
+        warn_of_reordering(division, fit)
 
+        agree: Callable[[], object] = team.exchange if team else lambda: None
         notices = []
         with uninterrupted():
-            set_state()  # first, as a user's setter may fail
+            agree()  # no rank changes anything unless the checks of all have passed
+            set_state(agree)  # first, as a user's setter may fail
             if view.is_program:
                 filling.fill_scope(list(targets.values()), reader)
             else:

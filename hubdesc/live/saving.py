@@ -4,19 +4,29 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Mapping
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NoReturn
 
 import numpy as np
 import paddle
 
 from hubdesc.descriptor.dtypes import SAFETENSORS_CODES, numpy_dtype
 from hubdesc.descriptor.specs import ModuleDesc, stored_tensors
-from hubdesc.errors import EncodeError, StorageError, bullets
+from hubdesc.errors import EncodeError, bullets
 from hubdesc.formats.weights import TensorSource
 from hubdesc.live import compat
-from hubdesc.live.compat import Tensor
+from hubdesc.live.compat import Tensor, ranks
 from hubdesc.live.models import ModelView
+from hubdesc.live.ranks.parts import Part, placed_part, state_part
 from hubdesc.live.tensors import Array, dtype_name, to_array
+
+
+@dataclass(frozen=True)
+class PartSource(TensorSource):
+    """This rank has a part of it. Only all ranks together can read the whole."""
+
+    part: Part
+    read_own: Callable[[], Array]
 
 
 def weight_sources(
@@ -27,29 +37,55 @@ def weight_sources(
     if view.is_program:
         return _scope_sources(layouts)
     tensors = {**view.variables, **view.parameters, **others}
-    return tensor_sources({name: tensors[name] for name in layouts})
+    return tensor_sources({name: tensors[name] for name in layouts}, view.share.parts)
 
 
-def tensor_sources(tensors: Mapping[str, Tensor | Array]) -> dict[str, TensorSource]:
-    sources, problems = {}, {}
+def optimizer_sources(
+    view: ModelView, tensors: Mapping[str, Tensor], are_named: bool
+) -> dict[str, TensorSource]:
+    parts = {}
+    for key, tensor in tensors.items() if view.share.parts else ():
+        name, _, slot = (key.partition("/")[2] if are_named else key).rpartition("/")
+        if part := state_part(view.share.parts.get(name), slot, tensor):
+            parts[key] = part
+    return tensor_sources(tensors, parts)
+
+
+def tensor_sources(
+    tensors: Mapping[str, Tensor | Array], parts: Mapping[str, Part]
+) -> dict[str, TensorSource]:
+    sources: dict[str, TensorSource] = {}
+    problems = {}
     for name, tensor in tensors.items():
         is_array = isinstance(tensor, np.ndarray)
         dtype = tensor.dtype.name if is_array else dtype_name(tensor.dtype)
+        part = parts.get(name)
+        if isinstance(tensor, paddle.Tensor) and tensor.is_dist():
+            part, tensor = placed_part(tensor), ranks.local_value(tensor)
         if dtype not in SAFETENSORS_CODES:
             problems[name] = f"safetensors has no dtype {dtype}"
-        elif not is_array and (problem := _why_unreadable(tensor)):
+        elif not (is_array or (part and part.block is None)) and (problem := _why_unreadable(tensor)):
             problems[name] = problem
-        sources[name] = TensorSource(tuple(tensor.shape), dtype, functools.partial(to_array, tensor))
+        read = functools.partial(to_array, tensor)
+        if part is None or paddle.distributed.get_world_size() < 2:
+            sources[name] = TensorSource(tuple(tensor.shape), dtype, read)
+        else:
+            sources[name] = PartSource(part.shape, dtype, functools.partial(_refuse_part, name), part, read)
     if problems:
         raise EncodeError("these tensors cannot be stored:" + bullets(problems))
     return sources
 
 
+def _refuse_part(name: str) -> NoReturn:
+    hint = "Save it on every rank with a model that is spread too, or use paddle.distributed.unshard_dtensor."
+    raise EncodeError(f"{name!r} is spread over the ranks", hint=hint)
+
+
 def _why_unreadable(tensor: Tensor) -> str | None:
     if not isinstance(tensor, paddle.Tensor):
         return "it belongs to a static graph; save its Program"
-    if not tensor.is_dense() or tensor.is_dist():
-        return "it is sparse or sharded"
+    if not tensor.is_dense():
+        return "it is sparse"
     return None if compat.has_values(tensor) else "it has no values yet"
 
 
@@ -72,31 +108,3 @@ def _scope_sources(layouts: Mapping[str, tuple[tuple[int, ...], str]]) -> dict[s
 
 def _scope_array(values: Any, dtype: str) -> Array:
     return np.array(values, order="C").view(numpy_dtype(dtype))
-
-
-def on_one_rank(model: Any, write: Callable[[], None]) -> None:
-    """Under DataParallel every rank calls `save`: the first writes, and the others wait for its verdict."""
-    distributed = paddle.distributed
-    if not isinstance(model, paddle.DataParallel) or distributed.get_world_size() < 2:
-        write()
-        return
-    group = getattr(model, "group", None)
-    writer = group.ranks[0] if group else 0
-
-    def share(text: str) -> str:
-        # As a tensor: Paddle's broadcast of objects uses pickle.
-        message = np.frombuffer(text.encode(errors="replace")[:2048].ljust(2048), np.uint8).astype("int32")
-        tensor = paddle.to_tensor(message)
-        distributed.broadcast(tensor, src=writer, group=group)
-        return bytes(tensor.numpy().astype(np.uint8)).decode(errors="replace").strip()
-
-    if distributed.get_rank() != writer:
-        if failure := share(""):
-            raise StorageError(f"rank {writer} could not save: {failure}")
-        return
-    try:
-        write()
-    except Exception as error:
-        share(f"{type(error).__name__}: {error}")
-        raise
-    share("")

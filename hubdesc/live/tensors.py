@@ -77,3 +77,11 @@ def to_tensor(array: Array, place: Any = None) -> Tensor:
         return paddle.to_tensor(array.view("int8"), place=place).view(dtype)
     # Paddle takes uint16 for bfloat16.
     return paddle.to_tensor(array.view("uint16") if dtype == "bfloat16" else array, place=place)
+
+
+def overwrite(tensor: Tensor, array: Array) -> None:
+    """In the memory that the tensor has, which an auto-parallel tensor shares with its local piece."""
+    if (memory := memory_of(tensor)) is not None:
+        memory[...] = array
+    elif array.size:
+        tensor.set_value(to_tensor(np.asarray(array, order="C"), tensor.place))

@@ -157,7 +157,7 @@ class Pair(_message.Message):
     def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
 
 class Manifest(_message.Message):
-    __slots__ = ("weights", "optimizer_state", "assets", "graph_parts", "graph_format", "state_tensors", "graph_version", "base")
+    __slots__ = ("weights", "optimizer_state", "assets", "graph_parts", "graph_format", "state_tensors", "graph_version", "base", "division")
     WEIGHTS_FIELD_NUMBER: _ClassVar[int]
     OPTIMIZER_STATE_FIELD_NUMBER: _ClassVar[int]
     ASSETS_FIELD_NUMBER: _ClassVar[int]
@@ -166,6 +166,7 @@ class Manifest(_message.Message):
     STATE_TENSORS_FIELD_NUMBER: _ClassVar[int]
     GRAPH_VERSION_FIELD_NUMBER: _ClassVar[int]
     BASE_FIELD_NUMBER: _ClassVar[int]
+    DIVISION_FIELD_NUMBER: _ClassVar[int]
     weights: _containers.RepeatedCompositeFieldContainer[File]
     optimizer_state: _containers.RepeatedCompositeFieldContainer[File]
     assets: _containers.RepeatedCompositeFieldContainer[File]
@@ -174,7 +175,28 @@ class Manifest(_message.Message):
     state_tensors: _containers.RepeatedCompositeFieldContainer[File]
     graph_version: int
     base: Base
-    def __init__(self, weights: _Optional[_Iterable[_Union[File, _Mapping]]] = ..., optimizer_state: _Optional[_Iterable[_Union[File, _Mapping]]] = ..., assets: _Optional[_Iterable[_Union[File, _Mapping]]] = ..., graph_parts: _Optional[_Iterable[_Union[File, _Mapping]]] = ..., graph_format: _Optional[str] = ..., state_tensors: _Optional[_Iterable[_Union[File, _Mapping]]] = ..., graph_version: _Optional[int] = ..., base: _Optional[_Union[Base, _Mapping]] = ...) -> None: ...
+    division: Division
+    def __init__(self, weights: _Optional[_Iterable[_Union[File, _Mapping]]] = ..., optimizer_state: _Optional[_Iterable[_Union[File, _Mapping]]] = ..., assets: _Optional[_Iterable[_Union[File, _Mapping]]] = ..., graph_parts: _Optional[_Iterable[_Union[File, _Mapping]]] = ..., graph_format: _Optional[str] = ..., state_tensors: _Optional[_Iterable[_Union[File, _Mapping]]] = ..., graph_version: _Optional[int] = ..., base: _Optional[_Union[Base, _Mapping]] = ..., division: _Optional[_Union[Division, _Mapping]] = ...) -> None: ...
+
+class Division(_message.Message):
+    __slots__ = ("ranks", "stages", "cuts")
+    RANKS_FIELD_NUMBER: _ClassVar[int]
+    STAGES_FIELD_NUMBER: _ClassVar[int]
+    CUTS_FIELD_NUMBER: _ClassVar[int]
+    ranks: int
+    stages: int
+    cuts: _containers.RepeatedCompositeFieldContainer[Cut]
+    def __init__(self, ranks: _Optional[int] = ..., stages: _Optional[int] = ..., cuts: _Optional[_Iterable[_Union[Cut, _Mapping]]] = ...) -> None: ...
+
+class Cut(_message.Message):
+    __slots__ = ("name", "grid", "by_layer")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    GRID_FIELD_NUMBER: _ClassVar[int]
+    BY_LAYER_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    grid: _containers.RepeatedScalarFieldContainer[int]
+    by_layer: bool
+    def __init__(self, name: _Optional[str] = ..., grid: _Optional[_Iterable[int]] = ..., by_layer: _Optional[bool] = ...) -> None: ...
 
 class Base(_message.Message):
     __slots__ = ("digest", "names")

@@ -1,4 +1,5 @@
 import socket
+import sys
 import warnings
 
 import ml_dtypes
@@ -259,6 +260,7 @@ except hubdesc.HubDescError as error:
 """
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="Paddle for Windows has no gloo")
 def test_a_module_moves_between_one_process_and_two(tmp_path, start_python):
     source, target = prepared(), Net()
     hubdesc.save(source, tmp_path / "single")

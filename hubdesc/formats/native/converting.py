@@ -88,6 +88,7 @@ def _draft(contents: Contents, desc: ModuleDesc, signature: bytes | None) -> Dra
         tensors=tensors,
         assets={name: contents.tree.fetch(path) for name, path in contents.assets.items()},
         graph=contents.graph(),
+        division=contents.manifest.division if contents.manifest else None,
         signature=None if signature is None else (contents.digest, signature),
         registry=contents.options.registry,
         max_bytes=contents.options.max_bytes,

@@ -6,10 +6,11 @@ import contextlib
 import dataclasses
 import functools
 import os
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from blake3 import blake3
@@ -22,7 +23,7 @@ from hubdesc.formats.contents import Contents
 from hubdesc.formats.native.writing import Draft, put, stage_shard
 from hubdesc.formats.shards import tensor_digest
 from hubdesc.formats.weights import Array, TensorSource, Weights
-from hubdesc.store.files import THREADS
+from hubdesc.store.files import THREADS, digest_of
 from hubdesc.store.locations import Place
 
 Key = tuple[Role, str]
@@ -122,11 +123,10 @@ class Increments:
             return array
         raise StorageError(f"the last step's copy of {name!r} is damaged, and the tensor has changed since")
 
-    def write(self, draft: Draft, place: Place) -> None:
-        """`draft` is from `snapshot`. It replaces what is there."""
+    def write(self, draft: Draft, place: Place, **options: Any) -> None:
+        """`draft` is from `snapshot`. It replaces what is there. `options` are those of `Place.write`."""
         self._marks |= {key: _Mark.of(copy) for key, copy in self._copies.items() if key not in self._marks}
-        total = sum(tensor.size for table in draft.tensors.values() for tensor in table.values())
-        limit = min(draft.max_shard_size, max(_SMALLEST_SHARD, total // _SHARDS))
+        limit = _shard_size(draft)
 
         def stage_shards(folder: Path, role: Role) -> list[FileEntry]:
             rest, entries = dict(draft.tensors.get(role, {})), []
@@ -142,7 +142,7 @@ class Increments:
                 ]
             return entries
 
-        draft.write(place, True, stage_shards)
+        draft.write(place, True, stage_shards, **options)
 
     def follow(self, written: Contents) -> None:
         """Take the module that `write` wrote as the last one."""
@@ -174,6 +174,35 @@ class Increments:
                 return True
         target.unlink(missing_ok=True)
         return False
+
+
+def write_linked(draft: Draft, place: Place, last: Place | None, mending: bool) -> None:
+    """Ranks keep no copies: each shard is written, and gives way to its twin in the last module."""
+    limit, desc = _shard_size(draft), draft.desc
+    frozen = {name for name in desc.params if is_frozen(desc, name)}
+
+    def stage_shards(folder: Path, role: Role) -> Sequence[FileEntry]:
+        assert draft.shard_writer
+        tensors = draft.tensors.get(role, {}).items()
+        groups = [{n: t for n, t in tensors if (n in frozen) == is_still} for is_still in (True, False)]
+        split = [shard for group in groups for shard in shards.split(group, limit)]
+        return draft.shard_writer(folder, role, split, last.path if last else None)
+
+    draft.write(place, True, stage_shards, mending=mending, reuse=last if place.url else None)
+
+
+def link_if_same(last: Path, folder: Path, entry: FileEntry) -> None:
+    link = folder / "link"
+    with contextlib.suppress(OSError):  # there is no such shard, or there are no links
+        os.link(last / entry.path, link)
+        if digest_of(link) == entry.digest:
+            link.replace(folder / entry.path)
+    link.unlink(missing_ok=True)
+
+
+def _shard_size(draft: Draft) -> int:
+    total = sum(tensor.size for table in draft.tensors.values() for tensor in table.values())
+    return min(draft.max_shard_size, max(_SMALLEST_SHARD, total // _SHARDS))
 
 
 def _tensors_of(contents: Contents | None, role: Role) -> Weights:

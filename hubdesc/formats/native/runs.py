@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import math
 import re
 import tempfile
@@ -24,25 +25,45 @@ from hubdesc.formats.opening import open_checked, open_unchecked
 from hubdesc.store.locations import Place
 
 _STEP = re.compile(r"step-([0-9]{8}|[1-9][0-9]{8,17})")
-_DAMAGE = (IntegrityError, DecodeError, NotFoundError)
+DAMAGE = (IntegrityError, DecodeError, NotFoundError)
+
+
+def as_step(draft: Draft, step: int, metric: float | None) -> Draft:
+    extra_info = {**draft.desc.extra_info, "step": step, "metric": metric}
+    return dataclasses.replace(draft, desc=dataclasses.replace(draft.desc, extra_info=extra_info))
+
+
+def _is_link(place: Place) -> bool:
+    return bool(place.path and place.path.is_symlink())
+
+
+def _unlinked(place: Place) -> bool:
+    """A step may have been moved away and linked. What lies outside the run's folder is never changed."""
+    if place.path and _is_link(place):
+        place.path.unlink()
+        return True
+    return False
 
 
 class Run:
-    """Knows each sound step's metric. It is the location's only writer until `close`."""
+    """Knows each sound step's metric. It is the location's only writer until `close`, if it `holds` it."""
 
-    def __init__(self, place: Place, options: ReadOptions, keep: int | None, best: str | None) -> None:
+    def __init__(
+        self, place: Place, options: ReadOptions, keep: int | None, best: str | None, *, holds: bool = True
+    ) -> None:
         self.place = place
         self.metrics: dict[int, float | None] = {}
         self.damaged: dict[int, str] = {}
         self.increments = Increments()
-        self._options, self._keep, self._best = options, keep, best
+        self._options, self._keep, self._best, self._holds = options, keep, best, holds
         with contextlib.ExitStack() as stack:
-            self._check_lock = stack.enter_context(place.held())
+            if holds:
+                self._check_lock = stack.enter_context(place.held())
             # Shards are taken over from a module on this machine, so a remote run has its last one here too.
             self._mirror = place.url and Place.of(
                 stack.enter_context(tempfile.TemporaryDirectory(prefix="hubdesc-"))
             )
-            for match in filter(None, map(_STEP.fullmatch, place.children())):
+            for match in filter(None, map(_STEP.fullmatch, place.children() if holds else ())):
                 self._survey(int(match[1]))
             self.close = stack.pop_all().close
 
@@ -52,8 +73,9 @@ class Run:
     def _survey(self, step: int) -> None:
         place = self.place_of(step)
         if not place.has(layout.DESCRIPTOR):
-            place.remove(layout.LAYOUT)  # what a writer that was killed left
-            if not any(map(layout.looks_like_a_part, place._store().names())):
+            if not _is_link(place):
+                place.remove(layout.LAYOUT)  # what a writer that was killed left
+            if not any(map(layout.looks_like_a_part, place.names())):
                 return
         with self._noting_damage(step):
             metric = open_unchecked(place, self._options, lazily=True).desc.extra_info.get("metric")
@@ -65,7 +87,7 @@ class Run:
             yield
         except VersionError:
             raise
-        except _DAMAGE as error:
+        except DAMAGE as error:
             self.metrics.pop(step, None)
             self.damaged[step] = str(error).partition("\n")[0]
 
@@ -76,8 +98,7 @@ class Run:
         """None for a new run. A run whose steps are all damaged is no new run."""
         for step in sorted(self.metrics, reverse=True):
             with self._noting_damage(step):
-                contents = self.read(step)
-                self.increments.start_from(contents)
+                contents = self._open_to_resume(step)
                 if later := self._damage_after(step):
                     warn(f"going back to step {step}, because the later ones are damaged:{later}")
                 return step, contents
@@ -87,6 +108,11 @@ class Run:
                 f"every step is damaged:{self._damage_after(-1)}", file=self.place.label, hint=hint
             )
         return None
+
+    def _open_to_resume(self, step: int) -> Contents:
+        contents = self.read(step)
+        self.increments.start_from(contents)
+        return contents
 
     def _damage_after(self, step: int) -> str:
         return bullets({f"step {n}": why for n, why in sorted(self.damaged.items()) if n > step})
@@ -100,17 +126,26 @@ class Run:
     def write(self, step: int, metric: float | None, snapshot: Draft) -> None:
         """Needs no Paddle, so it can run in another thread."""
         self._check_lock()
-        place = self.place_of(step)
-        if step in self.damaged:
-            place.remove(layout.LAYOUT)
-        local = self._mirror or place
-        self.increments.write(snapshot, local)
-        self.increments.follow(open_unchecked(local, ReadOptions(verify=False, max_bytes=snapshot.max_bytes)))
-        if local is not place:
-            self.increments.write(snapshot, place)
+        self.forget_removed()
+        _unlinked(self.place_of(step))
+        last = self.place_of(max(self.metrics)) if self.metrics else None
+        self._store(snapshot, self.place_of(step), last, step in self.damaged)
         self.damaged.pop(step, None)
         self.metrics[step] = metric
         self._prune(step)
+
+    def _store(self, draft: Draft, place: Place, last: Place | None, mending: bool) -> None:
+        local = self._mirror or place
+        self.increments.write(draft, local, mending=mending)
+        self.increments.follow(open_unchecked(local, ReadOptions(verify=False, max_bytes=draft.max_bytes)))
+        if local is not place:
+            self.increments.write(draft, place, mending=mending, reuse=last)
+
+    def forget_removed(self) -> None:
+        """A step that the user has deleted is not kept, and does not count as kept."""
+        for step in list(self.metrics) if self._holds else ():
+            if (path := self.place_of(step).path) and not path.exists():
+                del self.metrics[step]
 
     def _prune(self, newest: int) -> None:
         if self._keep is None:
@@ -118,6 +153,7 @@ class Run:
         kept = {*sorted(self.metrics)[-self._keep :], self.best_step}
         for step in sorted(self.metrics.keys() - kept | {step for step in self.damaged if step < newest}):
             self._check_lock()
-            self.place_of(step).remove(layout.LAYOUT)
+            if not _unlinked(place := self.place_of(step)):
+                place.remove(layout.LAYOUT)
             self.metrics.pop(step, None)
             self.damaged.pop(step, None)

@@ -12,7 +12,16 @@ from blake3 import blake3
 
 from hubdesc.descriptor import wire_form
 from hubdesc.descriptor.graph import StoredGraph
-from hubdesc.descriptor.manifest import ASSETS, GRAPH_PARTS, TENSOR_ROLES, Base, FileEntry, Manifest, Role
+from hubdesc.descriptor.manifest import (
+    ASSETS,
+    GRAPH_PARTS,
+    TENSOR_ROLES,
+    Base,
+    Division,
+    FileEntry,
+    Manifest,
+    Role,
+)
 from hubdesc.descriptor.specs import ModuleDesc
 from hubdesc.errors import UsageError, warn
 from hubdesc.formats import shards
@@ -30,6 +39,8 @@ from hubdesc.values.registry import Registry
 Tensors = Mapping[str, TensorSource]
 # Puts the shards of one role into the folder.
 StageShards = Callable[[Path, Role], Sequence[FileEntry]]
+# Writes these shards into the folder. It may link one that the module in the last folder has too.
+ShardWriter = Callable[[Path, Role, Sequence[Tensors], Path | None], Sequence[FileEntry]]
 
 _PIECE = 2**20
 _FILE_SUFFIXES = (".gz", ".bz2", ".xz", ".zst", ".7z", ".rar", ".pdparams", ".safetensors", ".onnx")
@@ -44,6 +55,8 @@ class Draft:
     assets: Mapping[str, Path | bytes] = dataclasses.field(default_factory=dict)
     graph: StoredGraph | None = None
     base: Base | None = None
+    division: Division | None = None
+    shard_writer: ShardWriter | None = None  # of several ranks
     signature: tuple[str, bytes] | None = None  # of the source: the digest that it holds for, and its bytes
     registry: Registry | None = None
     max_shard_size: int = MAX_SHARD_SIZE
@@ -57,9 +70,12 @@ class Draft:
         heads = dataclasses.replace(self.desc, params={}, variables={})
         wire_form.write(heads, None, self.registry, self.max_bytes)
 
-    def write(self, place: Place, overwrite: bool, stage_shards: StageShards | None = None) -> None:
+    def write(
+        self, place: Place, overwrite: bool, stage_shards: StageShards | None = None, **options: Any
+    ) -> None:
+        """`options` are those of `Place.write`."""
         stage = functools.partial(self._stage, stage_shards or self._stage_shards)
-        write_module(place, stage, overwrite)
+        write_module(place, stage, overwrite, **options)
 
     def _stage(self, stage_shards: StageShards, folder: Path) -> Sequence[FileEntry]:
         graph = self.graph or StoredGraph("", {})
@@ -71,6 +87,7 @@ class Draft:
             graph_format=graph.format,
             graph_version=graph.version,
             base=self.base,
+            division=self.division,
         )
         descriptor = wire_form.write(self.desc, manifest, self.registry, self.max_bytes)
         put(folder / layout.DESCRIPTOR, descriptor)
@@ -80,15 +97,17 @@ class Draft:
             warn("the copy differs from the signed module, so it has no signature; sign it again")
         return manifest.files
 
-    def _stage_shards(self, folder: Path, role: Role) -> list[FileEntry]:
+    def _stage_shards(self, folder: Path, role: Role) -> Sequence[FileEntry]:
         tensors = self.tensors.get(role, {})
+        if self.shard_writer:
+            return self.shard_writer(folder, role, shards.split(tensors, self.max_shard_size), None)
         if tensors:  # each byte is written and then hashed
             progress.begin(f"Writing {role.stem}", 2 * sum(tensor.size for tensor in tensors.values()))
         return [stage_shard(folder, role, shard) for shard in shards.split(tensors, self.max_shard_size)]
 
 
-def write_module(place: Place, stage: Stage, overwrite: bool) -> None:
-    place.write(layout.LAYOUT, stage, overwrite)
+def write_module(place: Place, stage: Stage, overwrite: bool, **options: Any) -> None:
+    place.write(layout.LAYOUT, stage, overwrite, **options)
     if place.label.lower().endswith(_FILE_SUFFIXES) and not archives.has_archive_name(place.label):
         warn(
             f"{place.label!r} is a folder in hubdesc's format, whatever its name suggests: "
@@ -101,10 +120,15 @@ def stage_shard(
 ) -> FileEntry:
     unnamed = folder / role.stem
     digest = shards.write_shard(unnamed, tensors, hash_file=hash_file)
-    entry = FileEntry(layout.path_for(role, digest), unnamed.stat().st_size, digest)
+    return name_shard(
+        unnamed, folder, FileEntry(layout.path_for(role, digest), unnamed.stat().st_size, digest)
+    )
+
+
+def name_shard(file: Path, folder: Path, entry: FileEntry) -> FileEntry:
     if (folder / entry.path).exists():
         raise UsageError("two shards would have one name", hint="Choose another max_shard_size.")
-    unnamed.rename(folder / entry.path)
+    system.replace(file, folder / entry.path)
     return entry
 
 
@@ -118,7 +142,7 @@ def _stage_group(folder: Path, role: Role, files: Mapping[str, Path | bytes]) ->
         hasher.update(name.encode() + b"\0" + found[-1][2])
     top = layout.path_for(role, hasher.digest())
     if found:
-        (folder / role.stem).rename(folder / top)
+        system.replace(folder / role.stem, folder / top)
     return tuple(FileEntry(f"{top}/{name}", size, digest) for name, size, digest in found)
 
 

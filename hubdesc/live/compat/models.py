@@ -10,12 +10,16 @@ from paddle.base import core, framework
 from paddle.base.framework import EagerParamBase
 from paddle.nn.utils.spectral_norm_hook import SpectralNorm
 
+from hubdesc.live.compat.ranks import MODEL_WRAPPERS
+
 Tensor = Any
 Layer = Any
 
 
 def unwrapped(layer: Layer) -> Layer:
-    return layer._layers if isinstance(layer, paddle.DataParallel) else layer
+    while isinstance(layer, MODEL_WRAPPERS):
+        layer = layer._layers
+    return layer
 
 
 def slots(layer: Layer) -> tuple[dict[str, Tensor], dict[str, Tensor], set[str], dict[str, Layer]]:

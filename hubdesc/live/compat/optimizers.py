@@ -14,6 +14,7 @@ from paddle.nn.clip import ClipGradBase, ErrorClipByValue, merge_selected_rows
 from paddle.regularizer import WeightDecayRegularizer
 
 from hubdesc.descriptor.optimizers.kinds import MASTER_WEIGHT
+from hubdesc.live.compat import ranks
 
 CLIP_BASE: Any = ClipGradBase
 ERROR_CLIP: Any = ErrorClipByValue
@@ -64,7 +65,7 @@ def parameters_of(optimizer: Any) -> list[Any]:
 
 
 def clip_of(optimizer: Any) -> Any:
-    return optimizer._grad_clip
+    return ranks.inner_clip(optimizer._grad_clip)
 
 
 def learning_rate_of(optimizer: Any) -> Any:
@@ -88,7 +89,7 @@ def argument_of(optimizer: Any, name: str) -> Any:
 
 def group_arguments(optimizer: Any, group: Mapping[str, Any]) -> dict[str, Any]:
     """A group as the constructor takes it: Momentum rewrites the groups that it is given."""
-    arguments = dict(group)
+    arguments = {key: ranks.inner_clip(value) for key, value in group.items()}
     if isinstance(optimizer, paddle.optimizer.Momentum):
         arguments["weight_decay"] = _weight_decay_of(optimizer, group)
         arguments.pop("regularization_method", None)
@@ -143,6 +144,8 @@ def draft_with_new_state(optimizer: Any, params: Sequence[Any]) -> Any:
     draft._master_weights, draft._accumulators_holder = {}, {}
     draft._already_create_accumulator, draft._opti_name_list = set(), []
     draft.helper = LayerHelper(type(optimizer).__name__)
+    if any(param.is_dist() for param in params):
+        ranks.spread_new_state(draft)
     # The guard gives the tensors the names that a first step would, which `state_dict()` shows.
     with paddle.no_grad(), paddle.utils.unique_name.guard():
         draft._create_accumulators(default_main_program().global_block(), list(params))

@@ -11,6 +11,8 @@ import paddle
 from paddle.base import core
 from paddle.io.dataloader.collate import default_convert_fn
 
+from hubdesc.live.compat import engines
+
 Callback = paddle.callbacks.Callback
 
 
@@ -30,11 +32,15 @@ def set_rng_states(kind: str, states: Sequence[Any]) -> None:
 
 def generator_fields(state: Any) -> tuple[int, int, int, bytes]:
     """A generator's device, seed, offset and engine. The engine is the text that C++ prints for it."""
+    if engines.ARE_HIDDEN:
+        return engines.fields_of(state)
     device, seed, offset, engine = state.__getstate__()
     return device, seed, offset, bytes(engine)
 
 
 def generator_state(device: int, seed: int, offset: int, engine: bytes) -> Any:
+    if engines.ARE_HIDDEN:
+        return engines.state_of(seed, engine)
     cls: Any = core.GeneratorState
     state = cls.__new__(cls)
     state.__setstate__((device, seed, offset, list(engine)))

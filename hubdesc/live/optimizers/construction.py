@@ -40,6 +40,7 @@ class Names:
         if not isinstance(model, paddle.nn.Layer):
             raise UsageError(f"optimizers are handled for a Layer, not for {type(model).__name__}")
         view = open_model(model, added=False)
+        self.parts = view.share.parts
         self.ties: Mapping[str, str] = {a: first for a, first in view.ties.items() if a in view.parameters}
         self.by_id = {id(param): name for name, param in view.parameters.items() if name not in view.ties}
         self.by_id |= {id(param): name for name, param in view.parameters.items() if name in stored}

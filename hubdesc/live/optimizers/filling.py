@@ -38,7 +38,7 @@ def plan_fill(
         _require_same_class(stored, optimizer)
         _require_same_parameters(stored, filled)
         zeroed = stored.with_gradient
-    draft = filled_draft(source, optimizer, filled)
+    draft = filled_draft(source, optimizer, filled, names.parts)
     history = _history(source, held) if isinstance(optimizer, paddle.optimizer.LBFGS) else None
     if stored.is_bare:
         set_rate, changed = _plan_bare_rate(source, optimizer), list[str]()

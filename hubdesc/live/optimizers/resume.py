@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
@@ -9,6 +10,7 @@ from hubdesc.descriptor.optimizers.stored import Stored, key_prefix, path_of, re
 from hubdesc.descriptor.pairing import Pairing
 from hubdesc.errors import MismatchError, UnsupportedError, UsageError, bullets, warn
 from hubdesc.formats.contents import Contents
+from hubdesc.live.compat.ranks import inner_optimizer
 from hubdesc.live.optimizers import clips, filling
 from hubdesc.live.optimizers.construction import Names, require_optimizer
 from hubdesc.live.optimizers.describe import describe_optimizer, describe_rate
@@ -26,22 +28,28 @@ def capture_optimizers(
     """The fields for a ModuleDesc, and the tensors by key. The tensors are the live ones, not copies."""
     specs = {}
     tensors: dict[str, Any] = {}
-    for name, each in _by_name(optimizer).items():
+    for name, each in by_name(optimizer).items():
         specs[name], own = _capture(model, each, registry, key_prefix(name))
         tensors |= own
     return ({"optimizer": specs[None]} if None in specs else {"optimizers": specs}), tensors
 
 
 def plan_optimizers(
-    contents: Contents, model: Any, optimizer: Any, registry: Registry | None, pairing: Pairing
+    contents: Contents,
+    model: Any,
+    optimizer: Any,
+    registry: Registry | None,
+    pairing: Pairing,
+    elsewhere: Mapping[str | None, Collection[str]],
 ) -> Callable[[], None]:
     """Check that the user's optimizers can take the stored state, and return the step that gives it.
 
-    Each keeps its own settings, with a warning where they differ from the stored ones.
+    Each keeps its own settings, with a warning where they differ from the stored ones. `elsewhere` has,
+    for each optimizer, the parameters whose state only other ranks hold.
     """
     if optimizer is None:
         return lambda: None
-    own = _by_name(optimizer)
+    own = by_name(optimizer)
     stored = _stored(contents) if own else read_all(contents.desc, contents.optimizer_state)
     if (None in own) != (None in stored):
         names = ", ".join(f"{name!r}: ..." for name in stored)
@@ -54,7 +62,9 @@ def plan_optimizers(
     require_same_names("optimizer", stored, own)
     steps = []
     for name, each in own.items():
-        fill, changed = filling.plan_fill(Source(stored[name], contents, pairing), model, each, registry)
+        here = {old: new for old, new in pairing.names.items() if new not in elsewhere.get(name, ())}
+        source = Source(stored[name], contents, dataclasses.replace(pairing, names=here))
+        fill, changed = filling.plan_fill(source, model, each, registry)
         steps.append(fill)
         if changed:
             message = (
@@ -87,8 +97,7 @@ def build_optimizers(contents: Contents, model: Any, registry: Registry | None) 
 
 
 def each_optimizer(optimizer: Any) -> list[Any]:
-    """The optimizers in an `optimizer=` argument."""
-    return list(_by_name(optimizer).values())
+    return list(by_name(optimizer).values())
 
 
 def require_same_names(argument: str, stored: Collection[Any], given: Collection[Any]) -> None:
@@ -101,7 +110,8 @@ def require_same_names(argument: str, stored: Collection[Any], given: Collection
         raise MismatchError(problem, missing=added, unexpected=lacking)
 
 
-def _by_name(optimizer: Any) -> dict[str | None, Any]:
+def by_name(optimizer: Any) -> dict[str | None, Any]:
+    """The optimizers in an `optimizer=` argument, out of the wrappers that make them work across ranks."""
     if isinstance(optimizer, list | tuple):
         raise UsageError('several optimizers need names, as in optimizer={"g": g, "d": d}')
     if not isinstance(optimizer, Mapping):
@@ -110,6 +120,7 @@ def _by_name(optimizer: Any) -> dict[str | None, Any]:
         named = dict(optimizer)
     else:
         raise UsageError(f"the names in optimizer= must be text, not {list(optimizer)}")
+    named = {name: inner_optimizer(each) for name, each in named.items()}
     for each in named.values():
         require_optimizer(each)
     return named

@@ -15,9 +15,11 @@ from hubdesc.descriptor.optimizers.stored import Stored, state_key
 from hubdesc.errors import EncodeError, MismatchError, bullets
 from hubdesc.formats.weights import Weights
 from hubdesc.live import compat
+from hubdesc.live.compat import ranks
 from hubdesc.live.optimizers.following import Source
 from hubdesc.live.optimizers.inert import Writer, with_tensors
-from hubdesc.live.tensors import dtype_name, to_tensor
+from hubdesc.live.ranks.parts import Part, state_part
+from hubdesc.live.tensors import dtype_name, overwrite, to_tensor
 
 
 def collect_state(optimizer: Any, held: Mapping[str, Any]) -> dict[str, Any]:
@@ -45,7 +47,7 @@ def _add_waiting(
         )
 
 
-def filled_draft(source: Source, optimizer: Any, params: Mapping[str, Any]) -> Any:
+def filled_draft(source: Source, optimizer: Any, params: Mapping[str, Any], parts: Mapping[str, Part]) -> Any:
     """A copy of the optimizer with the stored state of `params`, for `adopt_state`."""
     stored = source.stored
     stepped = {name: param for name, param in params.items() if name in stored.slots}
@@ -66,11 +68,15 @@ def filled_draft(source: Source, optimizer: Any, params: Mapping[str, Any]) -> A
         for slot, tensor in blank.items():
             array = readers[slot](dtype_name(tensor.dtype))
             has = f"{array.dtype.name}{list(array.shape)}"
-            needs = f"{dtype_name(tensor.dtype)}{list(tensor.shape)}"
-            if has == needs:
-                compat.adopt(tensor, to_tensor(array, tensor.place))
-            else:
+            part = state_part(parts.get(name), slot, tensor)
+            needs = f"{dtype_name(tensor.dtype)}{list(part.shape if part else tensor.shape)}"
+            if has != needs:
                 problems[name] = f"has {slot} stored as {has}, but needs {needs}"
+            elif part is None:
+                compat.adopt(tensor, to_tensor(array, tensor.place))
+            elif part.block is not None:
+                overwrite(ranks.local_value(tensor) if tensor.is_dist() else tensor, part.of(array))
+            del array  # before the next is read
     if problems:
         raise MismatchError(
             "the stored state does not fit the optimizer:" + bullets(problems),
@@ -103,7 +109,11 @@ def reset_gradients(zeroed: Collection[str], params: Mapping[str, Any]) -> None:
     for name, param in params.items():
         param.clear_gradient(False)
         if name in zeroed and param.trainable:
-            compat.set_gradient(param, paddle.zeros(param.shape, param.dtype))
+            with paddle.no_grad():
+                zeros = (
+                    paddle.zeros_like(param) if param.is_dist() else paddle.zeros(param.shape, param.dtype)
+                )
+            compat.set_gradient(param, zeros)
             param.clear_gradient()
 
 

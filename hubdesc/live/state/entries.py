@@ -13,9 +13,11 @@ from hubdesc.descriptor.optimizers.checking import check_entries
 from hubdesc.descriptor.optimizers.stored import key_prefix
 from hubdesc.errors import HubDescError, MismatchError, UsageError, bullets, warn
 from hubdesc.formats.contents import Contents
+from hubdesc.live.compat.ranks import inner_optimizer
 from hubdesc.live.optimizers import rates, schedules
 from hubdesc.live.optimizers.inert import Writer, with_leaves, with_tensors
 from hubdesc.live.optimizers.resume import require_same_names
+from hubdesc.live.ranks.entries import Seat, own_values
 from hubdesc.live.tensors import dtype_name
 from hubdesc.values.object_spec import ObjectSpec, is_text
 from hubdesc.values.objects import build_objects, find_specs
@@ -43,22 +45,24 @@ def capture_state(state: Any, registry: Registry | None) -> tuple[dict[str, Any]
     return values, tensors
 
 
-def plan_state(contents: Contents, state: Any, registry: Registry | None) -> Callable[[], None]:
+def plan_state(
+    contents: Contents, state: Any, registry: Registry | None, seat: Seat
+) -> Callable[[Callable[[], object]], object]:
     """Check and read everything, and return the step that fills the entries.
 
     Only a setter can tell whether it likes a state dict. If one raises, the step undoes itself.
+    So it does if its argument raises, which asks the other ranks how they have fared.
     """
     if state is None:
-        return lambda: None
+        return lambda agree: agree()
     entries, stored, arrays = _entries(state), contents.desc.state, contents.state_tensors
     require_same_names("state", stored, entries)
     check_entries(stored, arrays)
     changes, moves = [], []
     # hubdesc's own entries set the random generators. They come last, as another setter may draw.
-    for name, entry in sorted(
-        entries.items(), key=lambda item: type(item[1]).__module__.startswith("hubdesc.")
-    ):
-        value, path = stored[name], _path(name)
+    values = own_values(stored, entries, seat)
+    for name in sorted(values, key=lambda name: type(entries[name]).__module__.startswith("hubdesc.")):
+        entry, value, path = entries[name], values[name], _path(name)
         if (type(value) is ObjectSpec) != schedules.is_schedule(entry):
             problem = f"the stored entry is a {schedules.spell(value)}, but this is a {type(entry).__name__}"
             raise MismatchError(problem, path=path, mismatched=[path])
@@ -72,8 +76,13 @@ def plan_state(contents: Contents, state: Any, registry: Registry | None) -> Cal
         _require_same_layers(new, old, path, isinstance(entry, paddle.nn.Layer))
         changes.append(_Change(path, setter_of(entry), new, copied(old)))
 
-    def fill() -> None:
+    def fill(agree: Callable[[], object]) -> None:
         _apply(changes)
+        try:
+            agree()
+        except HubDescError:
+            _undo(changes)
+            raise
         for step in moves:
             step()
 
@@ -90,7 +99,7 @@ def _entries(state: Any) -> Mapping[str, Any]:
     if not isinstance(state, Mapping) or not all(map(is_text, state)):
         raise UsageError('state must map names to objects with a state dict, as in {"scaler": scaler}')
     for name, entry in state.items():
-        if isinstance(entry, paddle.optimizer.Optimizer):
+        if isinstance(inner_optimizer(entry), paddle.optimizer.Optimizer):
             raise UsageError(
                 "an optimizer's state dict has names that differ between processes",
                 path=_path(name),

@@ -40,6 +40,7 @@ class Drawer:
                 hint="Use a Dataset, or give this one a state dict of its own and pass it in state=.",
             )
         self.rank: int = paddle.distributed.get_rank()
+        self.ranks: int = paddle.distributed.get_world_size()
         self._loader = loader
         self._to_load = _Batches()
         self._twin: Iterable[Any] = with_batch_sampler(loader, self._to_load)

@@ -9,14 +9,16 @@ from typing import Any
 import numpy as np
 
 from hubdesc.errors import warn
-from hubdesc.live.compat import training
+from hubdesc.live.compat import ranks, training
 
 
 def global_state() -> dict[str, Any]:
     paddles = {
         kind: [*map(training.generator_fields, states)] for kind, states in training.rng_states().items()
     }
-    return {"python": plain_state(random), "numpy": plain_state(np.random), "paddle": paddles}
+    state = {"python": plain_state(random), "numpy": plain_state(np.random), "paddle": paddles}
+    tracked = {name: [*map(training.generator_fields, each)] for name, each in ranks.tracked_states().items()}
+    return {**state, "tracker": tracked} if tracked else state
 
 
 def set_global_state(state: Mapping[str, Any]) -> None:
@@ -28,6 +30,12 @@ def set_global_state(state: Mapping[str, Any]) -> None:
         for at, fields in enumerate(stored.get(kind, [])[: len(states)]):
             states[at] = training.generator_state(*fields)
         training.set_rng_states(kind, states)
+    tracked = ranks.tracked_states() if "tracker" in state else {}
+    for name, states in tracked.items():
+        for at, fields in enumerate(state["tracker"].get(name, [])[: len(states)]):
+            states[at] = training.generator_state(*fields)
+    if tracked:
+        ranks.set_tracked_states(tracked)
     saved = {kind: len(states) for kind, states in stored.items()}
     if saved != counts:
         warn(f"the saved process had the devices {saved} and this one has {counts}, so random numbers differ")

@@ -51,7 +51,7 @@ class Run:
 
     def plan(self, spec=None, arrays=None):
         pairing = Pairing(names={name: name for name in self.desc.params})
-        return plan_optimizers(self.contents(spec, arrays), self.model, self.optimizer, None, pairing)
+        return plan_optimizers(self.contents(spec, arrays), self.model, self.optimizer, None, pairing, {})
 
 
 def replaced(spec, **fields):

@@ -1,5 +1,6 @@
 import collections
 import dataclasses
+import io
 import re
 
 import numpy as np
@@ -24,9 +25,30 @@ class Plain:
         self.rate = rate
 
 
+class Slotted:
+    __slots__ = ("rate",)
+
+    def __init__(self, rate):
+        self.rate = rate
+
+
+class Equatable(Plain):
+    __hash__ = None
+
+    def __eq__(self, other):
+        return self.rate == other.rate
+
+
 @pytest.mark.parametrize(
     ("a", "b", "message"),
     [
+        (Slotted(1), Slotted(2), "value.rate: 1 is not 2"),
+        (Equatable(np.zeros(2)), Equatable(np.arange(2.0)), "value.rate[1]: 0.0 is not 1.0"),
+        (Plain(paddle.zeros([2])), Plain(paddle.ones([2])), "value.rate[0]: 0.0 is not 1.0"),
+        (ValueError(1), ValueError(2), "value.__reduce__()[1][0]: 1 is not 2"),
+        (collections.deque([1]), collections.deque([1.0]), "value[0]: int 1 is not float 1.0"),
+        (np.array([None, [1]], object), np.array([None, [2]], object), "value[1][0]: 1 is not 2"),
+        (np.zeros(1, "i4,f4"), np.array([(0, 1)], "i4,f4"), 'value["f1"][0]: 0.0 is not 1.0'),
         ({"a": [1, {"b": 0.0}]}, {"a": [1, {"b": -0.0}]}, 'value["a"][1]["b"]: 0.0 is not -0.0'),
         ([1], [True], "value[0]: int 1 is not bool True"),
         ([1], [1, 2], "value[1] is only in the second"),
@@ -46,6 +68,46 @@ class Plain:
 def test_the_first_difference_has_its_path(a, b, message):
     with pytest.raises(AssertionError, match=f"^{re.escape(message)}$"):
         assert_same(a, b)
+
+
+def nested(depth, leaf):
+    for _ in range(depth):
+        leaf = [leaf]
+    return leaf
+
+
+def looped(leaf):
+    value = Plain(None)
+    value.rate = [value, leaf]
+    return value
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        looped,
+        lambda n: nested(3000, n),
+        lambda n: io.BytesIO(bytes(n)),
+        lambda n: np.random.default_rng(n),
+        lambda n: np.full(2, n, np.longdouble),
+        lambda n: np.array([None, [n]], object),
+        lambda n: Equatable(np.full(2, n)),
+        lambda n: (looped, nested)[n],
+        lambda n: {"model": paddle.nn.Linear(2, 2, paddle.nn.initializer.Constant(n))},
+    ],
+)
+def test_hidden_deep_and_circular_state_is_compared(make):
+    assert_same(make(0), make(0))
+    with pytest.raises(AssertionError, match=r"^value.* is not "):
+        assert_same(make(0), make(1))
+
+
+def test_the_weights_of_a_module_count_as_a_dict(tmp_path):
+    weights = {"w": np.zeros(2, "float32")}
+    module = hubdesc.load(write(tmp_path / "m", weights))
+    assert_same(module.weights, weights)
+    with pytest.raises(AssertionError, match=re.escape('value["w"][0]: 0.0 is not 1.0')):
+        assert_same(module.weights, {"w": weights["w"] + 1})
 
 
 def test_models_and_modules_are_compared_by_attributes_and_weights(tmp_path):

@@ -10,6 +10,7 @@ import paddle
 from hubdesc.descriptor import patterns
 from hubdesc.live import compat
 from hubdesc.live.compat import Layer
+from hubdesc.live.compat.compiled import compile_anew
 from hubdesc.live.compat.norms import STATISTIC_SLOTS, hold_statistics, holds_statistics
 from hubdesc.live.models import GraphFlags, ModelView
 
@@ -41,6 +42,8 @@ def set_holds(view: ModelView, holds: Mapping[int, bool], *, selected: bool = Fa
     `selected` parameters, unlike a descriptor's, may be any, and leave no mark on a norm that never held.
     """
     for _, layer in view.layers:
+        if holds:
+            compile_anew(layer)
         if isinstance(layer, GraphFlags):
             keys = _recording_in_graph(layer) if selected else compat.slots(layer)[0]
             _set_graph_holds(layer, keys, holds)

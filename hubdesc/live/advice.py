@@ -173,6 +173,11 @@ def _resize(fit: Fit, report: Report) -> Iterator[_Proposal]:
         yield value, "copies the block that overlaps; a new head goes to exclude instead"
 
 
+def _attributes(fit: Fit, report: Report) -> Iterator[_Proposal]:
+    if report.mismatched and fit.adaptation.attributes:
+        yield False, "restores the values only"
+
+
 def _exclude(fit: Fit, report: Report) -> Iterator[_Proposal]:
     names = [*report.missing, *report.unexpected, *report.mismatched]
     kept = [*fit.values, *(fit.naming.sources[name] for name in fit.values)]
@@ -214,5 +219,6 @@ _ADVISERS: dict[str, Callable[[Fit, Report], Iterator[_Proposal]]] = {
     "layout": _layout,
     "cast": _cast,
     "resize": _resize,
+    "attributes": _attributes,
     "exclude": _exclude,
 }

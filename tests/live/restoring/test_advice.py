@@ -131,3 +131,11 @@ def test_a_restore_that_fills_nothing_shows_both_sides(saved):
     with pytest.warns(hubdesc.HubDescWarning, match=expected):
         report = saved(group(backbone=nn.Linear(4, 2))).restore(nn.Linear(4, 2), strict=False)
     assert report.loaded == ()
+
+
+def test_values_that_fit_are_not_excluded_for_their_attributes(saved):
+    model = nn.Linear(3, 3, bias_attr=False)
+    model.register_buffer("offset", model.weight.detach().clone())
+    stored = nn.Linear(3, 3, bias_attr=False)
+    stored.offset = stored.create_parameter([3, 3])
+    assert advice(saved(stored), model)[0] == {"attributes": False}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -25,6 +26,8 @@ if TYPE_CHECKING:
     PrivateKey = Location | bytes | ec.EllipticCurvePrivateKey
     PublicKey = Location | bytes | ec.EllipticCurvePublicKey
 
+# What a CI secret holds: PEM, base64 of it, or nothing if it is unset.
+_KEY_ITSELF = re.compile(r"-----(BEGIN|END)|\A([A-Za-z0-9][A-Za-z0-9+/=\s]{99,})?\Z")
 _MAKE_ONE = "Make one with: openssl ecparam -name prime256v1 -genkey -noout -out release.key"
 
 
@@ -52,7 +55,7 @@ def checker(public_key: PublicKey) -> Callable[[bytes, bytes], bool]:
 
 def _key(given: object, kind: str, parse: Callable[[bytes], Any]) -> object:
     """No message repeats `given`, which may be the secret itself."""
-    if isinstance(given, str) and "-----" in given:
+    if isinstance(given, str) and _KEY_ITSELF.search(given) and not os.path.isfile(given):
         given = given.encode()
     if isinstance(given, str | os.PathLike):
         with naming(given):

@@ -1,3 +1,4 @@
+import base64
 import shutil
 import subprocess
 
@@ -91,6 +92,12 @@ def test_keys_as_users_hold_them(tmp_path, keys, signed):
     keys[1].write_bytes(b"\xef\xbb\xbf" + pem.replace(b"\n", b"\r\n"))
     for key in (keys[1], str(keys[1]), pem, pem.decode(), serialization.load_pem_public_key(pem)):
         assert hubdesc.verify(signed, public_key=key).ok
+
+
+def test_a_secret_that_is_encoded_or_unset_is_not_taken_for_a_file(keys, signed):
+    for secret in (base64.b64encode(keys[0].read_bytes()).decode(), ""):
+        with pytest.raises(hubdesc.UsageError, match=r"^this is no private key in PEM form"):
+            hubdesc.sign(signed, secret)
 
 
 def test_unusable_keys_are_named_and_never_shown(tmp_path, keys, signed):

@@ -61,7 +61,7 @@ def attach_base(
     try:
         contents = open_base(base, wanted, cache_dir, storage_options)
     except HubDescError as error:
-        error.hint = f"This is to be the base of {adapter.label!r}, which has the digest {wanted}."
+        error.hint = f"{adapter.label!r} is an adapter, and needs the base with the digest {wanted}."
         raise
     if contents.digest != wanted:
         problem = f"this adapter needs the base with the digest {wanted}, not {contents.digest}"

@@ -71,18 +71,26 @@ def verify(
         reasons = dict.fromkeys(error.changed, error.problem)
         return Verdict(missing=list(error.missing), changed=list(reasons), reasons=reasons)
     notes = list(contents.unchecked)
+    of_the_base = {}
     if base is not None:
-        attach_base(contents, base, None, storage_options)
+        try:
+            attach_base(contents, base, None, storage_options)
+            if contents.base_contents:
+                contents.base_contents.require_intact()
+        except IntegrityError as error:
+            if isinstance(error, NotFoundError):
+                raise
+            contents.base_contents, of_the_base = None, {"the base": str(error)}
     elif contents.base:
         notes.append(f"this is an adapter, and its base was not checked: {contents.base.digest}")
     allowed = {allow_types} if isinstance(allow_types, str) else set(allow_types)
     with naming(place.label):
         if public_key is None and contents.signature() is not None:
             notes.append("the module is signed, but no key was given to check that with")
-        return _verdict(contents, allowed, notes)
+        return _verdict(contents, allowed, notes, of_the_base)
 
 
-def _verdict(contents: Contents, allowed: set[str], notes: list[str]) -> Verdict:
+def _verdict(contents: Contents, allowed: set[str], notes: list[str], of_the_base: dict[str, str]) -> Verdict:
     from hubdesc.programs.kinds import unsupported_features
 
     files = contents.check(contents.listed)
@@ -95,8 +103,8 @@ def _verdict(contents: Contents, allowed: set[str], notes: list[str]) -> Verdict
         format=contents.format,
         digest=contents.digest if contents.has_digests or is_whole else None,
         missing=files.missing,
-        changed=list(files.changed),
-        reasons=files.changed,
+        changed=[*files.changed, *of_the_base],
+        reasons=files.changed | of_the_base,
         extra=sorted(contents.extra_files()),
         malformed=_malformed(contents) if is_whole and contents.listed else [],
         unknown_types=sorted(_unknown_types(contents.desc) - allowed),

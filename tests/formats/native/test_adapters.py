@@ -74,6 +74,19 @@ def test_damage_in_the_base_is_found(tmp_path, paths, tuned):
         hubdesc.save(tuned, tmp_path / "second", base=hubdesc.load(base, verify=False))
 
 
+def test_verify_reports_a_wrong_or_damaged_base(tmp_path, paths):
+    base, adapter = paths
+    loaded = hubdesc.load(base)
+    hubdesc.save(nn.Linear(2, 2), tmp_path / "other")
+    flip(next(base.glob("weights-*")), -300)
+    for given in (tmp_path / "other", base, loaded):
+        verdict = hubdesc.verify(adapter, base=given)
+        assert not verdict.ok and verdict.changed == ["the base"]
+    assert loaded.digest in hubdesc.verify(adapter, base=tmp_path / "other").reasons["the base"]
+    with pytest.raises(FileNotFoundError):
+        hubdesc.verify(adapter, base=tmp_path / "nothing")
+
+
 def test_an_adapter_never_replaces_its_base(paths, plain, tuned):
     base, _ = paths
     with pytest.raises(FileExistsError, match="the base is here"):

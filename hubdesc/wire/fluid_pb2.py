@@ -15,33 +15,35 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18hubdesc/wire/fluid.proto\x12\x12hubdesc.wire.fluid\"\x82\x01\n\x0bProgramDesc\x12-\n\x06\x62locks\x18\x01 \x03(\x0b\x32\x1d.hubdesc.wire.fluid.BlockDesc\x12,\n\x07version\x18\x04 \x01(\x0b\x32\x1b.hubdesc.wire.fluid.Version\x12\x16\n\x0eop_version_map\x18\x05 \x01(\x0c\"\x1a\n\x07Version\x12\x0f\n\x07version\x18\x01 \x01(\x03\"\x80\x01\n\tBlockDesc\x12\x0b\n\x03idx\x18\x01 \x01(\x05\x12\x12\n\nparent_idx\x18\x02 \x01(\x05\x12)\n\x04vars\x18\x03 \x03(\x0b\x32\x1b.hubdesc.wire.fluid.VarDesc\x12\'\n\x03ops\x18\x04 \x03(\x0b\x32\x1a.hubdesc.wire.fluid.OpDesc\"W\n\x07VarDesc\x12\x0c\n\x04name\x18\x01 \x01(\t\x12)\n\x04type\x18\x02 \x01(\x0b\x32\x1b.hubdesc.wire.fluid.VarType\x12\x13\n\x0bpersistable\x18\x03 \x01(\x08\"N\n\x07VarType\x12\x0c\n\x04type\x18\x01 \x01(\x05\x12\x35\n\nlod_tensor\x18\x03 \x01(\x0b\x32!.hubdesc.wire.fluid.LoDTensorDesc\"R\n\rLoDTensorDesc\x12.\n\x06tensor\x18\x01 \x01(\x0b\x32\x1e.hubdesc.wire.fluid.TensorDesc\x12\x11\n\tlod_level\x18\x02 \x01(\x05\"-\n\nTensorDesc\x12\x11\n\tdata_type\x18\x01 \x01(\x05\x12\x0c\n\x04\x64ims\x18\x02 \x03(\x03\"\x8f\x05\n\x06OpDesc\x12/\n\x06inputs\x18\x01 \x03(\x0b\x32\x1f.hubdesc.wire.fluid.OpDesc.Slot\x12\x30\n\x07outputs\x18\x02 \x03(\x0b\x32\x1f.hubdesc.wire.fluid.OpDesc.Slot\x12\x0c\n\x04type\x18\x03 \x01(\t\x12.\n\x05\x61ttrs\x18\x04 \x03(\x0b\x32\x1f.hubdesc.wire.fluid.OpDesc.Attr\x1a,\n\x04Slot\x12\x11\n\tparameter\x18\x01 \x01(\t\x12\x11\n\targuments\x18\x02 \x03(\t\x1a\x37\n\x06Scalar\x12\x0c\n\x04type\x18\x01 \x01(\x05\x12\t\n\x01\x62\x18\x02 \x01(\x08\x12\t\n\x01i\x18\x03 \x01(\x03\x12\t\n\x01r\x18\x04 \x01(\x01\x1a\xfc\x02\n\x04\x41ttr\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04type\x18\x02 \x01(\x05\x12\t\n\x01i\x18\x03 \x01(\x05\x12\t\n\x01\x66\x18\x04 \x01(\x02\x12\t\n\x01s\x18\x05 \x01(\t\x12\x0c\n\x04ints\x18\x06 \x03(\x05\x12\x0e\n\x06\x66loats\x18\x07 \x03(\x02\x12\x0f\n\x07strings\x18\x08 \x03(\t\x12\t\n\x01\x62\x18\n \x01(\x08\x12\r\n\x05\x62ools\x18\x0b \x03(\x08\x12\x11\n\tblock_idx\x18\x0c \x01(\x05\x12\t\n\x01l\x18\r \x01(\x03\x12\x12\n\nblocks_idx\x18\x0e \x03(\x05\x12\r\n\x05longs\x18\x0f \x03(\x03\x12\x10\n\x08\x66loat64s\x18\x10 \x03(\x01\x12\x10\n\x08var_name\x18\x11 \x01(\t\x12\x11\n\tvars_name\x18\x12 \x03(\t\x12\x0f\n\x07\x66loat64\x18\x13 \x01(\x01\x12\x31\n\x06scalar\x18\x14 \x01(\x0b\x32!.hubdesc.wire.fluid.OpDesc.Scalar\x12\x32\n\x07scalars\x18\x15 \x03(\x0b\x32!.hubdesc.wire.fluid.OpDesc.Scalar')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18hubdesc/wire/fluid.proto\x12\x12hubdesc.wire.fluid\"<\n\x0bProgramDesc\x12-\n\x06\x62locks\x18\x01 \x03(\x0b\x32\x1d.hubdesc.wire.fluid.BlockDesc\"N\n\x06Writer\x12,\n\x07version\x18\x04 \x01(\x0b\x32\x1b.hubdesc.wire.fluid.Version\x12\x16\n\x0eop_version_map\x18\x05 \x01(\x0c\"\x1a\n\x07Version\x12\x0f\n\x07version\x18\x01 \x01(\x03\"\x80\x01\n\tBlockDesc\x12\x0b\n\x03idx\x18\x01 \x01(\x05\x12\x12\n\nparent_idx\x18\x02 \x01(\x05\x12)\n\x04vars\x18\x03 \x03(\x0b\x32\x1b.hubdesc.wire.fluid.VarDesc\x12\'\n\x03ops\x18\x04 \x03(\x0b\x32\x1a.hubdesc.wire.fluid.OpDesc\"W\n\x07VarDesc\x12\x0c\n\x04name\x18\x01 \x01(\t\x12)\n\x04type\x18\x02 \x01(\x0b\x32\x1b.hubdesc.wire.fluid.VarType\x12\x13\n\x0bpersistable\x18\x03 \x01(\x08\"N\n\x07VarType\x12\x0c\n\x04type\x18\x01 \x01(\x05\x12\x35\n\nlod_tensor\x18\x03 \x01(\x0b\x32!.hubdesc.wire.fluid.LoDTensorDesc\"R\n\rLoDTensorDesc\x12.\n\x06tensor\x18\x01 \x01(\x0b\x32\x1e.hubdesc.wire.fluid.TensorDesc\x12\x11\n\tlod_level\x18\x02 \x01(\x05\"-\n\nTensorDesc\x12\x11\n\tdata_type\x18\x01 \x01(\x05\x12\x0c\n\x04\x64ims\x18\x02 \x03(\x03\"\x8f\x05\n\x06OpDesc\x12/\n\x06inputs\x18\x01 \x03(\x0b\x32\x1f.hubdesc.wire.fluid.OpDesc.Slot\x12\x30\n\x07outputs\x18\x02 \x03(\x0b\x32\x1f.hubdesc.wire.fluid.OpDesc.Slot\x12\x0c\n\x04type\x18\x03 \x01(\t\x12.\n\x05\x61ttrs\x18\x04 \x03(\x0b\x32\x1f.hubdesc.wire.fluid.OpDesc.Attr\x1a,\n\x04Slot\x12\x11\n\tparameter\x18\x01 \x01(\t\x12\x11\n\targuments\x18\x02 \x03(\t\x1a\x37\n\x06Scalar\x12\x0c\n\x04type\x18\x01 \x01(\x05\x12\t\n\x01\x62\x18\x02 \x01(\x08\x12\t\n\x01i\x18\x03 \x01(\x03\x12\t\n\x01r\x18\x04 \x01(\x01\x1a\xfc\x02\n\x04\x41ttr\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04type\x18\x02 \x01(\x05\x12\t\n\x01i\x18\x03 \x01(\x05\x12\t\n\x01\x66\x18\x04 \x01(\x02\x12\t\n\x01s\x18\x05 \x01(\t\x12\x0c\n\x04ints\x18\x06 \x03(\x05\x12\x0e\n\x06\x66loats\x18\x07 \x03(\x02\x12\x0f\n\x07strings\x18\x08 \x03(\t\x12\t\n\x01\x62\x18\n \x01(\x08\x12\r\n\x05\x62ools\x18\x0b \x03(\x08\x12\x11\n\tblock_idx\x18\x0c \x01(\x05\x12\t\n\x01l\x18\r \x01(\x03\x12\x12\n\nblocks_idx\x18\x0e \x03(\x05\x12\r\n\x05longs\x18\x0f \x03(\x03\x12\x10\n\x08\x66loat64s\x18\x10 \x03(\x01\x12\x10\n\x08var_name\x18\x11 \x01(\t\x12\x11\n\tvars_name\x18\x12 \x03(\t\x12\x0f\n\x07\x66loat64\x18\x13 \x01(\x01\x12\x31\n\x06scalar\x18\x14 \x01(\x0b\x32!.hubdesc.wire.fluid.OpDesc.Scalar\x12\x32\n\x07scalars\x18\x15 \x03(\x0b\x32!.hubdesc.wire.fluid.OpDesc.Scalar')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'hubdesc.wire.fluid_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_PROGRAMDESC']._serialized_start=49
-  _globals['_PROGRAMDESC']._serialized_end=179
-  _globals['_VERSION']._serialized_start=181
-  _globals['_VERSION']._serialized_end=207
-  _globals['_BLOCKDESC']._serialized_start=210
-  _globals['_BLOCKDESC']._serialized_end=338
-  _globals['_VARDESC']._serialized_start=340
-  _globals['_VARDESC']._serialized_end=427
-  _globals['_VARTYPE']._serialized_start=429
-  _globals['_VARTYPE']._serialized_end=507
-  _globals['_LODTENSORDESC']._serialized_start=509
-  _globals['_LODTENSORDESC']._serialized_end=591
-  _globals['_TENSORDESC']._serialized_start=593
-  _globals['_TENSORDESC']._serialized_end=638
-  _globals['_OPDESC']._serialized_start=641
-  _globals['_OPDESC']._serialized_end=1296
-  _globals['_OPDESC_SLOT']._serialized_start=812
-  _globals['_OPDESC_SLOT']._serialized_end=856
-  _globals['_OPDESC_SCALAR']._serialized_start=858
-  _globals['_OPDESC_SCALAR']._serialized_end=913
-  _globals['_OPDESC_ATTR']._serialized_start=916
-  _globals['_OPDESC_ATTR']._serialized_end=1296
+  _globals['_PROGRAMDESC']._serialized_start=48
+  _globals['_PROGRAMDESC']._serialized_end=108
+  _globals['_WRITER']._serialized_start=110
+  _globals['_WRITER']._serialized_end=188
+  _globals['_VERSION']._serialized_start=190
+  _globals['_VERSION']._serialized_end=216
+  _globals['_BLOCKDESC']._serialized_start=219
+  _globals['_BLOCKDESC']._serialized_end=347
+  _globals['_VARDESC']._serialized_start=349
+  _globals['_VARDESC']._serialized_end=436
+  _globals['_VARTYPE']._serialized_start=438
+  _globals['_VARTYPE']._serialized_end=516
+  _globals['_LODTENSORDESC']._serialized_start=518
+  _globals['_LODTENSORDESC']._serialized_end=600
+  _globals['_TENSORDESC']._serialized_start=602
+  _globals['_TENSORDESC']._serialized_end=647
+  _globals['_OPDESC']._serialized_start=650
+  _globals['_OPDESC']._serialized_end=1305
+  _globals['_OPDESC_SLOT']._serialized_start=821
+  _globals['_OPDESC_SLOT']._serialized_end=865
+  _globals['_OPDESC_SCALAR']._serialized_start=867
+  _globals['_OPDESC_SCALAR']._serialized_end=922
+  _globals['_OPDESC_ATTR']._serialized_start=925
+  _globals['_OPDESC_ATTR']._serialized_end=1305
 # @@protoc_insertion_point(module_scope)

@@ -7,14 +7,18 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class ProgramDesc(_message.Message):
-    __slots__ = ("blocks", "version", "op_version_map")
+    __slots__ = ("blocks",)
     BLOCKS_FIELD_NUMBER: _ClassVar[int]
+    blocks: _containers.RepeatedCompositeFieldContainer[BlockDesc]
+    def __init__(self, blocks: _Optional[_Iterable[_Union[BlockDesc, _Mapping]]] = ...) -> None: ...
+
+class Writer(_message.Message):
+    __slots__ = ("version", "op_version_map")
     VERSION_FIELD_NUMBER: _ClassVar[int]
     OP_VERSION_MAP_FIELD_NUMBER: _ClassVar[int]
-    blocks: _containers.RepeatedCompositeFieldContainer[BlockDesc]
     version: Version
     op_version_map: bytes
-    def __init__(self, blocks: _Optional[_Iterable[_Union[BlockDesc, _Mapping]]] = ..., version: _Optional[_Union[Version, _Mapping]] = ..., op_version_map: _Optional[bytes] = ...) -> None: ...
+    def __init__(self, version: _Optional[_Union[Version, _Mapping]] = ..., op_version_map: _Optional[bytes] = ...) -> None: ...
 
 class Version(_message.Message):
     __slots__ = ("version",)

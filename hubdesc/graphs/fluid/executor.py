@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from types import SimpleNamespace
 from typing import Any
 
@@ -14,11 +14,14 @@ from hubdesc.errors import DecodeError, HubDescError, UnsupportedError, UsageErr
 from hubdesc.graphs.fluid.kernels import KERNELS
 from hubdesc.graphs.fluid.kernels.common import Settings, Tensor, dense, known_sizes, on_host, require
 from hubdesc.graphs.fluid.literals import numbers_in
+from hubdesc.graphs.fluid.traced_control import traced
 from hubdesc.programs.fluid.operators import OPERATORS
 from hubdesc.programs.fluid.plan import Names, Place, Step
 from hubdesc.programs.fluid.schema import Slot
-from hubdesc.programs.fluid.support import BATCH_NORMS
+from hubdesc.programs.fluid.support import BATCH_NORMS, CONTROL_FLOW
 from hubdesc.ragged import Ragged
+
+_CHOOSING = CONTROL_FLOW | {"select_input"}
 
 
 def detached(value: Tensor | Ragged) -> Tensor | Ragged:
@@ -62,17 +65,29 @@ class Run:
     def _execute(self, step: Step) -> None:
         for name in step.lists:
             self.values.setdefault(name, ())
-        if step.type == "while":
+        if step.type not in _CHOOSING:
+            self._compute(step)
+        elif step.settings.paddle2 and not paddle.in_dynamic_mode():
+            self._trace(step)
+        elif step.type == "while":
             while self._scalar(step):
                 self.execute(step.body)
         elif step.type == "conditional_block":
             if self._scalar(step):
                 self.execute(step.body)
-        elif step.type == "select_input":
+        else:
             options = dict(enumerate(step.inputs[1]))
             self._write(step.outputs[0][0], self.read(options[self._scalar(step)]))
-        else:
-            self._compute(step)
+
+    def _trace(self, step: Step) -> None:
+        def body(changed: Mapping[str, Tensor]) -> Mapping[str, Tensor]:
+            known = {name: numbers for name, numbers in self.literals.items() if name not in step.writes}
+            inner = replace(self, values={**self.values, **changed}, literals=known)
+            inner.execute(step.body)
+            return inner.values
+
+        for name, value in traced(step, self.values, body).items():
+            self._write(name, value)
 
     def _scalar(self, step: Step) -> int:
         return int(on_host(dense(self.read(step.inputs[0][0]))).item())
@@ -125,7 +140,7 @@ class Run:
         return op
 
     def _numbers(self, name: str) -> list[Any]:
-        tensor = dense(self.read(name))
+        tensor = dense(detached(self.read(name)))
         if paddle.in_dynamic_mode():
             return list(on_host(tensor).ravel().tolist())
         known = self.literals.get(name) or [None] * math.prod(known_sizes(tensor.shape))

@@ -113,4 +113,6 @@ def _with_only(
         )
         for block in program.blocks
     ]
-    return fluid_pb2.ProgramDesc(blocks=blocks, version=program.version)
+    del program.blocks[:]
+    program.blocks.extend(blocks)
+    return program

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from hubdesc.descriptor.graph import StoredGraph
-from hubdesc.programs.fluid.graph import FluidGraph, drop_call_stacks, parse_program, rename
+from hubdesc.programs.fluid.graph import FluidGraph, drop_call_stacks, parse_program, parse_writer, rename
 from hubdesc.programs.fluid.support import BATCH_NORMS, PADDLE2, PROGRAM
 
 _STATISTICS = dict.fromkeys(BATCH_NORMS, ("Mean", "Variance"))
@@ -31,7 +31,8 @@ def stored_export(data: bytes, names: Mapping[str, str]) -> StoredGraph:
                     attr.b = False
     rename(program, lambda name: names.get(name, name))
     parts = {PROGRAM: program.SerializeToString(deterministic=True)}
-    if program.version.version >= 2_000_000 or program.HasField("op_version_map"):
+    writer = parse_writer(data)
+    if writer.version.version >= 2_000_000 or writer.HasField("op_version_map"):
         return StoredGraph("fluid", parts, PADDLE2)
     return StoredGraph("fluid", parts)
 
@@ -48,8 +49,9 @@ def statistics(graph: FluidGraph) -> set[str]:
 
 
 def constants(graph: FluidGraph) -> set[str]:
-    """The inputs that no optimizer may change: statistics, quantization scales and the like."""
-    return _inputs(graph, _CONSTANTS)
+    """The variables that no optimizer may change: statistics, quantization scales and the like."""
+    scales = {name for block in graph.blocks for op in block.ops for name in op.outputs.get("OutScale", ())}
+    return _inputs(graph, _CONSTANTS) | scales
 
 
 def _inputs(graph: FluidGraph, slots: Mapping[str, tuple[str, ...]]) -> set[str]:

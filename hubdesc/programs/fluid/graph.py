@@ -47,6 +47,7 @@ _VARIABLE, _VARIABLES, _NUMBER, _NUMBERS = 13, 14, 16, 17
 _NUMBER_FIELDS = {1: "b", 2: "i", 3: "r"}
 
 _T = TypeVar("_T")
+_Message = TypeVar("_Message", bound=message.Message)
 
 
 @dataclass(frozen=True)
@@ -126,9 +127,10 @@ class FluidGraph:
 def parse_graph(data: bytes, paddle2: bool = False) -> FluidGraph:
     """Read a serialized ProgramDesc. With `paddle2`, its operators follow the release that wrote it."""
     program = parse_program(data)
-    release = (program.version.version or _UNKNOWN_RELEASE) if paddle2 else 0
+    version = parse_writer(data).version.version
+    release = (version or _UNKNOWN_RELEASE) if paddle2 else 0
     blocks = tuple(_block(index, block, release) for index, block in enumerate(program.blocks))
-    return FluidGraph(blocks, program.version.version)
+    return FluidGraph(blocks, version)
 
 
 def strip_prefix(data: bytes, prefix: str) -> bytes:
@@ -184,11 +186,19 @@ def with_attributes(data: bytes, changes: Mapping[tuple[int, int], Mapping[str, 
     return program.SerializeToString(deterministic=True)
 
 
-def parse_program(data: bytes) -> fluid_pb2.ProgramDesc:
+def parse_writer(data: bytes) -> fluid_pb2.Writer:
+    return _parsed(fluid_pb2.Writer, data)
+
+
+def _parsed(kind: type[_Message], data: bytes) -> _Message:
     try:
-        program = fluid_pb2.ProgramDesc.FromString(data)
+        return kind.FromString(data)
     except (message.DecodeError, UnicodeDecodeError) as error:
         raise DecodeError(f"the Fluid graph is cut or damaged ({error})") from error
+
+
+def parse_program(data: bytes) -> fluid_pb2.ProgramDesc:
+    program = _parsed(fluid_pb2.ProgramDesc, data)
     if not program.blocks:
         raise DecodeError("the Fluid graph has no blocks")
     return program

@@ -113,12 +113,12 @@ def test_a_refused_export_does_not_free_what_paddle_still_points_to(tmp_path):
 
 def is_dense(case):
     plain = all(dense(value) is value for value in (*case.inputs.values(), *case.outputs.values()))
-    return plain and case.inputs and not case.train and not case.operators & CONTROL_FLOW
+    return plain and case.inputs and not case.train and (case.is_export or not case.operators & CONTROL_FLOW)
 
 
 def is_refused(case):
-    """These run in NumPy, or depend on a value or a size that a trace does not know."""
-    return case.name in ("crf_decoding", "distribute", "resize_by_tensor") or (
+    """These use NumPy or a list, or depend on a value or a size that a trace does not know."""
+    return case.name in ("collected", "crf_decoding", "distribute", "resize_by_tensor") or (
         case.name == "squeeze2" and not case.given
     )
 

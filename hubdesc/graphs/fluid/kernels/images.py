@@ -67,6 +67,8 @@ def convolve_transposed(op: Settings, x: Tensor, weight: Tensor) -> Tensor:
 
 @kernel("deformable_conv", "deformable_conv_v1")
 def deformable_conv(op: Settings, x: Tensor, offsets: Tensor, weight: Tensor, mask: Tensor = None) -> Tensor:
+    batches = {each.shape[0] for each in (x, offsets, mask) if each is not None} - {-1}
+    require(len(batches) <= 1, "the offsets or the mask are for a batch of another size")
     window = list(op.strides), list(op.paddings), list(op.dilations)
     return paddle.vision.ops.deform_conv2d(
         x, offsets, weight, None, *window, op.deformable_groups, op.groups, mask

@@ -4,8 +4,7 @@
     two/bin/python tests/graphs/fluid/recorder/record_exports.py [FOLDER [SEED]]
 
 The graph is what `paddle.jit.save` writes, and the outputs are its predictor's. The gradients come from the
-same code in dynamic mode: of sum(output * cos(0, 1, 2, ...)), for the first output. Paddle 3 runs this too,
-with FLAGS_enable_pir_api=0.
+same code in dynamic mode: of sum(output * cos(0, 1, 2, ...)), for the first output.
 """
 
 import base64

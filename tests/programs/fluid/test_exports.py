@@ -1,0 +1,120 @@
+"""What the parser makes of the graphs that Paddle 2 writes, and of PaddleHub's."""
+
+import pytest
+
+import hubdesc
+from benchmarks.fluid_graphs import GraphBuilder
+from hubdesc.programs.fluid.exports import is_training_program, statistics, stored_export
+from hubdesc.programs.fluid.graph import Computed, parse_graph
+from hubdesc.programs.fluid.support import read_graph, unsupported_features
+from hubdesc.wire import fluid_pb2
+from tests.graphs.fluid.samples import load
+
+# How the digest of each converted sample starts, as the first release wrote it.
+DIGESTS = {
+    "ernie_mini": "58c09fd199e27755",
+    "lac_mini": "05c906133c70ba70",
+    "lenet_early": "3863c66748b8bc35",
+    "mlp_float": "0155a02032feb08e",
+    "mobilenet_mini": "1df4434352191db7",
+    "resnet_mini": "09af24251ecffbf0",
+    "rich_meta": "b042f8cc1af8951b",
+    "senta_bilstm_mini": "707defa117ec1940",
+    "senta_bow_mini": "3040d66e9f8bfa65",
+    "senta_cnn_mini": "a8ad88d6243f4779",
+    "while_mini": "a8badefffb6ec56d",
+    "word2vec": "14cc77a289cab35a",
+}
+
+
+@pytest.mark.parametrize("name", DIGESTS)
+def test_a_converted_paddlehub_module_keeps_its_digest(name, tmp_path):
+    load(name).save(tmp_path / "converted")
+    assert hubdesc.load(tmp_path / "converted").digest.startswith(DIGESTS[name])
+
+
+def one_operator(kind, slots="X", **attrs):
+    graph = GraphBuilder()
+    graph.op(kind, {slot: graph.input(slot.lower(), [-1]) for slot in slots.split()}, **attrs)
+    return graph, graph.block.ops[-1]
+
+
+def parsed(graph):
+    return parse_graph(graph.program.SerializeToString())
+
+
+def test_feeds_come_in_the_order_of_their_columns():
+    graph, _ = one_operator("where", "Condition X Y")
+    graph.block.ops.reverse()
+    assert parsed(graph).feeds == ("condition", "x", "y")
+    graph.append("feed", {}, {"Out": "x"}, col=2)
+    with pytest.raises(hubdesc.DecodeError, match="its own column"):
+        _ = parsed(graph).feeds
+
+
+def test_the_attribute_types_of_paddle_2():
+    graph, op = one_operator("relu")
+    op.attrs.add(name="doubles", type=12, float64s=[0.1])
+    op.attrs.add(name="variable", type=13, var_name="x")
+    op.attrs.add(name="variables", type=14, vars_name=["x", "x"])
+    op.attrs.add(name="double", type=15, float64=0.1)
+    op.attrs.add(name="scalar", type=16, scalar={"type": 2, "i": 2**60 + 1})
+    op.attrs.add(
+        name="scalars", type=17, scalars=[{"type": 1, "b": True}, {"type": 3, "r": 0.1}, {"type": 4}]
+    )
+    stored = stored_export(graph.program.SerializeToString(), {"x": "head.weight"})
+    assert read_graph(stored).blocks[0].ops[-1].attrs == {
+        "doubles": (0.1,),
+        "variable": Computed(("head.weight",), by_item=False),
+        "variables": Computed(("head.weight", "head.weight"), by_item=True),
+        "double": 0.1,
+        "scalar": 2**60 + 1,
+        "scalars": (True, 0.1, None),
+    }
+
+
+def test_an_attribute_that_cannot_be_a_tensor_is_refused():
+    graph, op = one_operator("dropout")
+    op.attrs.add(name="dropout_prob", type=13, var_name="x")
+    assert unsupported_features(graph.graph()) == ["dropout with a tensor as its dropout_prob"]
+
+
+def test_the_notes_of_quantization_tools_are_accepted():
+    graph, _ = one_operator("relu", out_threshold=6.0, X0_threshold=1.0, skip_quant=True, threshold=1.0)
+    assert unsupported_features(graph.graph()) == ["relu with threshold=1.0"]
+
+
+@pytest.mark.parametrize(
+    ("writer", "version", "release"),
+    [
+        ({}, 1, 0),
+        ({"version": {"version": 1008005}}, 1, 0),
+        ({"version": {"version": 2004001}}, 2, 2004001),
+        ({"op_version_map": b""}, 2, 2005000),
+    ],
+)
+def test_only_an_export_of_paddle_2_follows_its_writer(writer, version, release):
+    data = (
+        one_operator("relu")[0].program.SerializeToString() + fluid_pb2.Writer(**writer).SerializeToString()
+    )
+    stored = stored_export(data, {})
+    assert (stored.version, read_graph(stored).blocks[0].ops[-1].release) == (version, release)
+    assert parse_graph(data).blocks[0].ops[-1].release == 0
+
+
+def test_storing_drops_paths_and_frees_the_norms():
+    attrs = {"op_callstack": ["/home/author/net.py"], "use_global_stats": True, "trainable_statistics": True}
+    graph, _ = one_operator("batch_norm", "X Mean Variance", **attrs)
+    stored = read_graph(stored_export(graph.program.SerializeToString(), {"mean": "norm._mean"}))
+    assert stored.blocks[0].ops[-1].attrs == {"use_global_stats": False, "trainable_statistics": False}
+    assert statistics(stored) == {"norm._mean", "variance"}
+
+
+def test_a_new_name_that_is_taken_is_refused():
+    with pytest.raises(hubdesc.DecodeError, match="'y' twice"):
+        stored_export(one_operator("dot", "X Y")[0].program.SerializeToString(), {"x": "y"})
+
+
+def test_a_training_program_is_told_by_its_operators():
+    assert is_training_program(parsed(one_operator("relu_grad")[0]))
+    assert not is_training_program(parsed(one_operator("relu", op_role=256)[0]))

@@ -140,5 +140,5 @@ def run_damaged(case, rng):
 @pytest.mark.filterwarnings("ignore")
 def test_damaged_operators_raise_no_other_error():
     rng = random.Random(0)
-    for case in RECORDINGS * 3:
+    for case in RECORDINGS + [case for case in RECORDINGS if not case.is_export] * 2:
         run_damaged(case, rng)

@@ -34,6 +34,7 @@ def affine_channel(op: Settings, x: Tensor, scale: Tensor, bias: Tensor) -> Tens
 
 
 @kernel("batch_norm", "sync_batch_norm")
+@channels_first  # a traced channel-last norm can leave the process's later predictors in that layout
 def batch_norm(
     op: Settings,
     x: Tensor,
@@ -44,13 +45,11 @@ def batch_norm(
     training: bool,
     held: bool | None,
 ) -> Tensor:
-    _require_one_each(x.shape[1 if op.data_layout == "NCHW" else -1], mean, variance)
+    _require_one_each(x.shape[1], mean, variance)
     learning = not (op.use_global_stats if held is None else held) and (training or op.trainable_statistics)
     if learning and not training:
         mean, variance = mean.clone(), variance.clone()  # only train mode moves them
-    return functional.batch_norm(
-        x, mean, variance, scale, bias, learning, op.momentum, op.epsilon, op.data_layout
-    )
+    return functional.batch_norm(x, mean, variance, scale, bias, learning, op.momentum, op.epsilon)
 
 
 @kernel("layer_norm")

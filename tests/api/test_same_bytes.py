@@ -25,7 +25,7 @@ def packed(tmp_path):
     desc = hubdesc.ModuleDesc(
         params={name: hubdesc.ParamSpec(shape=a.shape, dtype=a.dtype.name) for name, a in weights.items()},
         info={"summary": "two\nlines"},
-        extra_info={"labels": {"猫", "dog", "Ant"}, "counts": np.arange(3, dtype=np.longlong), "rate": 0.1},
+        extra_info={"labels": {"猫", "dog", "Ant"}, "counts": np.arange(3, dtype="int64"), "rate": 0.1},
     )
     assets = {"b.txt": b"unix\n", "B/词 表.txt": b"dos\r\n\x1a", "a/Z.txt": b"", "a.txt": b"\xff"}
     for number, content in enumerate(assets.values()):
@@ -38,16 +38,16 @@ def packed(tmp_path):
 @pytest.mark.parametrize(
     ("name", "mark"),
     [
-        ("folder", "23069655d437fdac"),
-        ("m.zip", "44268a11780d2ffe"),
-        ("m.tar", "81e272b637312700"),
-        ("m.tar.gz", "2400afb6a2d05e2b"),
+        ("folder", "1c0c06e12193f996"),
+        ("m.zip", "5fb41fa454bd6434"),
+        ("m.tar", "c8eab24c96a40877"),
+        ("m.tar.gz", "ef50539a60e7b08e"),
     ],
 )
 def test_a_module(packed, tmp_path, name, mark):
     packed.save(tmp_path / name)
     assert mark_of(tmp_path / name) == mark
-    assert hubdesc.load(tmp_path / name).digest.startswith("e75d9f482418")
+    assert hubdesc.load(tmp_path / name).digest.startswith("5d86ba8da587")
 
 
 @pytest.mark.parametrize(

@@ -57,7 +57,10 @@ def _points(graph: FluidGraph, steps: Sequence[Step], desc: ModuleDesc) -> dict[
     varying = {spec.name for spec in _all_inputs(desc)}
     results = {spec.name for each in desc.signatures.values() for spec in each.outputs}
     known, points = varying | _stored(desc), dict[str, TensorSpec]()
+    tags: set[str] = set()  # Paddle 1.6 declares a CRF's integers as floats, and so an output's copy of them
     for step in steps:
+        if step.type == "crf_decoding" or (step.type == "scale" and step.reads <= tags):
+            tags |= step.writes
         fresh = step.writes - known
         if undefined(step, known):
             known -= fresh  # no signature feeds it
@@ -70,7 +73,9 @@ def _points(graph: FluidGraph, steps: Sequence[Step], desc: ModuleDesc) -> dict[
             is_set = step.type != "conditional_block" or name not in fresh or name in results
             if variable and variable.dtype and is_set and (name in varying or name in results):
                 points.pop(name, None)
-                points[name] = TensorSpec(name, name, variable.shape, variable.dtype)
+                points[name] = TensorSpec(
+                    name, name, variable.shape, "int64" if name in tags else variable.dtype
+                )
     return points
 
 

@@ -90,6 +90,14 @@ def test_what_no_signature_feeds_is_no_point():
     assert list(cut_points(graph.graph(), described(graph, default=("a", [left])))) == [scaled, left]
 
 
+def test_the_tags_of_a_crf_are_integers_whatever_the_graph_declares():
+    graph = GraphBuilder()
+    inputs = {"Emission": graph.input("x", [-1, 3]), "Transition": graph.weight(np.ones((5, 3), "float32"))}
+    tags = graph.op("scale", {"X": graph.op("crf_decoding", inputs, "ViterbiPath")})
+    points = cut_points(graph.graph(), described(graph, default=("x", [tags])))
+    assert [spec.dtype for spec in points.values()] == ["int64", "int64"]
+
+
 @pytest.mark.parametrize("name", [name for name, expected in EXPECTED.items() if expected["signatures"]])
 def test_a_module_cut_at_its_outputs_gives_them_also_after_saving(name, tmp_path):
     module = load(name)

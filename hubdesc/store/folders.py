@@ -61,7 +61,7 @@ class Folder(Store):
             if target.is_file() and not target.is_symlink():
                 shutil.copymode(target, source)
             guard.lock.confirm()
-        system.replace(source, target)
+        system.move(source, target)
 
     def swap(self, path: str, old: bytes | None, new: bytes) -> bool:
         with contextlib.suppress(FileExistsError):
@@ -134,7 +134,12 @@ class Folder(Store):
     @contextlib.contextmanager
     def workspace(self, name: str) -> Iterator[Path]:
         """What an earlier writer left goes first, so that one who has only stalled can commit nothing."""
-        remove(self.root / name)
+        try:
+            remove(self.root / name)
+        except PermissionError:
+            if system.REPLACES_OPEN_FILES:
+                raise
+            shutil.rmtree(self.root / name, ignore_errors=True)  # all but links to a file that is open
         work = self.root / name / os.urandom(4).hex()
         work.mkdir(parents=True)
         try:

@@ -53,9 +53,12 @@ def flush_descriptor(descriptor: int) -> None:
 def flush(path: Path) -> None:
     """Have a file's bytes, or a folder's entries, on the disk."""
     is_folder = path.is_dir()
-    if sys.platform == "win32" and is_folder:  # it cannot be opened, and NTFS journals its entries
-        return
-    descriptor = os.open(path, os.O_RDWR if sys.platform == "win32" else os.O_RDONLY)
+    flags = os.O_RDONLY
+    if sys.platform == "win32":
+        if is_folder:  # it cannot be opened, and NTFS journals its entries
+            return
+        flags = os.O_RDWR | os.O_BINARY  # in text mode, opening would cut a last byte of 0x1A off
+    descriptor = os.open(path, flags)
     try:
         with _unless_not_offered() if is_folder else contextlib.nullcontext():
             flush_descriptor(descriptor)
@@ -84,6 +87,14 @@ def read_at(file: BufferedReader, memory: memoryview, offset: int) -> int:
 
 def replace(source: Path, target: Path) -> None:
     _patiently(lambda: os.replace(source, target), _SECONDS_TO_REPLACE)
+
+
+def move(source: Path, target: Path) -> None:
+    """As `replace`, but the source may stay: Windows renames no file that is open under another name."""
+    if not REPLACES_OPEN_FILES and source.stat().st_nlink > 1 and not os.path.lexists(target):
+        os.link(source, target)
+    else:
+        replace(source, target)
 
 
 def unlink(path: Path) -> None:

@@ -10,6 +10,7 @@ import pytest
 
 import hubdesc
 from hubdesc.store import system
+from hubdesc.store.locations import Place
 from tests.building import files_in, version_of, write_version
 
 WINDOWS = pytest.mark.skipif(sys.platform != "win32", reason="other systems replace an open file")
@@ -58,6 +59,11 @@ def test_old_files_that_are_open_go_with_the_next_write(tmp_path, monkeypatch):
         for version in (1, 2):
             assert version_of(hubdesc.load(write_version(path, version))) == version
     assert files_in(write_version(path, 3)) == files_in(write_version(tmp_path / "clean", 3))
+
+
+def test_a_file_that_ends_in_ctrl_z_is_stored_whole(tmp_path):
+    Place.of(tmp_path / "w").write_file(lambda path: path.write_bytes(b"a\r\n\x1a"), overwrite=False)
+    assert files_in(tmp_path) == {"w": b"a\r\n\x1a"}
 
 
 WRITER = """

@@ -81,14 +81,19 @@ def save(
         "max_shard_size": max_shard_size,
         "max_bytes": max_bytes,
     }
-    if team := find_team(model, optimizer):
-        from hubdesc.live.ranks.saving import save_together
+    with contextlib.ExitStack() as stack:
+        if input_spec is not None:  # another thread's trace changes the model for a moment
+            from hubdesc.graphs.pir.export import TRACING
 
-        with team.together("save", roll_call=bool(team.partial)):
-            save_together(team, model, write, **arguments)
-    else:
-        Place.of(path, storage_options)  # a wrong path must not wait for tracing
-        write(capture(model, **arguments))
+            stack.enter_context(TRACING)
+        if team := find_team(model, optimizer):
+            from hubdesc.live.ranks.saving import save_together
+
+            with team.together("save", roll_call=bool(team.partial)):
+                save_together(team, model, write, **arguments)
+        else:
+            Place.of(path, storage_options)  # a wrong path must not wait for tracing
+            write(capture(model, **arguments))
 
 
 def _spare_the_base(base: Contents, place: Place) -> None:

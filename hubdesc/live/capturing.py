@@ -7,6 +7,8 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+import paddle
+
 from hubdesc.descriptor.consistency import check_clip_groups
 from hubdesc.descriptor.graph import StoredGraph
 from hubdesc.descriptor.manifest import OPTIMIZER_STATE, STATE_TENSORS, WEIGHTS
@@ -19,6 +21,7 @@ from hubdesc.live.compat import Tensor
 from hubdesc.live.describing import describe_view
 from hubdesc.live.models import open_model
 from hubdesc.live.optimizers.resume import capture_optimizers
+from hubdesc.live.ranks.parts import find_share
 from hubdesc.live.state.entries import capture_state
 from hubdesc.live.stored_layer import StoredLayer
 from hubdesc.values.registry import Registry
@@ -41,7 +44,8 @@ def capture(
 ) -> Draft:
     """The tensors' values are not copied: they are read when the draft is written."""
     view = open_model(model)
-    view.share.refuse_unknown()
+    has_peers = view.is_program and paddle.distributed.get_world_size() > 1
+    (find_share([], view.parameters) if has_peers else view.share).refuse_unknown()
     loaded = view.model if isinstance(view.model, StoredLayer) else None
     if loaded is not None and registry is None:
         registry = loaded.origin_registry

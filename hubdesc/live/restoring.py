@@ -27,9 +27,9 @@ from hubdesc.live.fitting import Fit
 from hubdesc.live.interrupts import uninterrupted
 from hubdesc.live.models import LayerView, ModelView, open_model
 from hubdesc.live.optimizers.clips import honours_clips
-from hubdesc.live.optimizers.resume import by_name, each_optimizer, plan_optimizers
-from hubdesc.live.ranks.finding import find_team
-from hubdesc.live.ranks.restoring import find_seat, held_elsewhere, warn_of_reordering
+from hubdesc.live.optimizers.resume import each_optimizer, plan_optimizers
+from hubdesc.live.ranks.finding import find_team, held_elsewhere
+from hubdesc.live.ranks.restoring import find_seat, warn_of_reordering
 from hubdesc.live.ranks.team import Team
 from hubdesc.live.state.entries import plan_state
 from hubdesc.values.registry import Registry
@@ -83,7 +83,7 @@ def _restore(
         held = [param for each in optimizers for param in compat.parameters_of(each)]
         replacements = {} if view.is_program else tying.plan_ties(fit, held)
         set_attributes = plan_attributes(fit, registry)
-        elsewhere = held_elsewhere(fit, by_name(optimizer), team)
+        elsewhere = held_elsewhere(view, optimizer, team) if team else {}
         set_optimizers = plan_optimizers(contents, model, optimizer, registry, _pairing(fit), elsewhere)
         set_state = plan_state(contents, state, registry, find_seat(division, fit, team))
         filled = view.with_tied(targets)
@@ -193,7 +193,7 @@ def _derive_again(view: ModelView, loaded: Collection[str]) -> None:
 def _warn_of_surprises(fit: Fit, loaded: Collection[str], optimizers: Collection[Any]) -> None:
     """Before the first change, so that a warning that is turned into an error changes nothing."""
     own = fit.view.names_with_values()
-    if not loaded and (own or fit.desc.params):
+    if not loaded and (own or (fit.desc.params and not fit.view.share.elsewhere)):
         stored = list(stored_tensors(fit.desc))
         warn(
             f"restore filled nothing. The module has {_a_few(stored)}, and the model has {_a_few(own)}."

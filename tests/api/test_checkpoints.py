@@ -4,6 +4,7 @@ import os
 import shutil
 import threading
 
+import fsspec
 import numpy as np
 import paddle
 import pytest
@@ -11,6 +12,7 @@ from paddle import nn
 
 import hubdesc
 from hubdesc.formats import shards
+from hubdesc.store.stores import Store
 from hubdesc.testing import assert_same
 from tests.building import files_in, flip
 
@@ -241,6 +243,52 @@ def test_nothing_else_in_the_folder_is_touched(tmp_path):
         (tmp_path / name).write_bytes(content)
     assert save_steps(tmp_path, make_model(), [None] * 2, keep=1).steps == [3]
     assert {n: content for n, content in files_in(tmp_path).items() if "00000003" not in n} == mine
+
+
+def test_a_step_that_is_saved_again_keeps_its_metric(tmp_path):
+    with hubdesc.Checkpoints(tmp_path, make_model(), keep=1, best="min") as run:
+        run.save(1, metric=0.1)
+        run.save(1)
+        run.save(2, metric=0.2)
+        assert (run.steps, run.load(1).desc.extra_info["metric"]) == ([1, 2], 0.1)
+
+
+def test_a_step_that_was_deleted_does_not_count_as_kept(tmp_path):
+    with hubdesc.Checkpoints(tmp_path, make_model(), keep=2) as run:
+        for step in (1, 2):
+            run.save(step)
+        run.wait()
+        shutil.rmtree(tmp_path / "step-00000002")
+        run.save(3)
+        assert run.steps == [1, 3]
+
+
+@pytest.mark.skipif(os.name == "nt", reason="links need a privilege")
+def test_a_step_that_was_moved_and_linked_is_never_removed(tmp_path):
+    model, link = make_model(), tmp_path / "run" / "step-00000001"
+    save_steps(tmp_path / "run", model, [None])
+    link.rename(tmp_path / "moved")
+    link.symlink_to(tmp_path / "moved")
+    assert save_steps(tmp_path / "run", model, [None], keep=1).steps == [2]
+    assert not link.is_symlink() and hubdesc.verify(tmp_path / "moved").ok
+
+
+def test_a_store_is_asked_to_copy_shards_from_the_step_before(tmp_path, monkeypatch):
+    asked = []
+    monkeypatch.setattr(
+        Store, "copy_from", lambda store, other, entry: asked.append((store.label, other.label))
+    )
+    save_steps(f"memory://{tmp_path}/run", make_model(), [None] * 2)
+    assert {(new[-1], old[-1]) for new, old in asked} == {("2", "1")}
+
+
+def test_a_damaged_step_at_a_url_is_written_over(tmp_path):
+    model, url = make_model(), f"memory://{tmp_path}/run"
+    save_steps(url, model, [None] * 2)
+    fsspec.filesystem("memory").pipe(f"{url}/step-00000002/hubdesc.pb", b"garbage")
+    with pytest.warns(hubdesc.HubDescWarning, match="back to step 1"):
+        save_steps(url, model, [None])
+    assert resumed(url) == (2, 2)
 
 
 def test_a_second_run_is_refused(tmp_path):

@@ -15,7 +15,7 @@ from hubdesc.errors import ChecksumError, MismatchError, UsageError, bullets, wa
 from hubdesc.formats.contents import Contents
 from hubdesc.formats.native import layout
 from hubdesc.formats.native.writing import Draft, put, write_module
-from hubdesc.store import progress
+from hubdesc.store import progress, system
 from hubdesc.store.files import digest_of
 from hubdesc.store.locations import Place
 from hubdesc.values.sameness import same
@@ -50,7 +50,9 @@ def convert(
 
 
 def _is_in_place(contents: Contents, place: Place) -> bool:
-    return place.label == contents.label or (place.path or Path()).resolve() == contents.tree.root.resolve()
+    return place.label == contents.label or system.resolved(place.path or Path()) == system.resolved(
+        contents.tree.root
+    )
 
 
 def _fitting(desc: ModuleDesc, stored: ModuleDesc) -> ModuleDesc:

@@ -12,6 +12,7 @@ from paddle.base import core
 from paddle.distributed import fleet
 from paddle.distributed.auto_parallel.api import _ShardOptimizer
 from paddle.distributed.communication.group import _get_global_group
+from paddle.distributed.fleet import meta_parallel
 from paddle.distributed.fleet.meta_optimizers.dygraph_optimizer import dygraph_sharding_optimizer as stage_1
 from paddle.distributed.fleet.meta_optimizers.dygraph_optimizer import hybrid_parallel_optimizer as hybrid
 from paddle.distributed.fleet.meta_parallel import PipelineLayer, SharedLayerDesc, get_rng_state_tracker
@@ -22,8 +23,8 @@ from paddle.distributed.fleet.meta_parallel.sharding import (
     group_sharded_stage2,
     group_sharded_stage3,
 )
+from paddle.distributed.fleet.utils import sequence_parallel_utils
 from paddle.distributed.fleet.utils.mix_precision_utils import MixPrecisionLayer, MixPrecisionOptimizer
-from paddle.distributed.fleet.utils.sequence_parallel_utils import RowSequenceParallelLinear
 
 Tensor = Any
 Layer = Any
@@ -36,6 +37,13 @@ _OPTIMIZER_WRAPPERS = (
     MixPrecisionOptimizer,
     _ShardOptimizer,
 )
+_SLICED = {
+    meta_parallel.VocabParallelEmbedding: {"weight": 0},
+    meta_parallel.ColumnParallelLinear: {"weight": 1, "bias": 0},
+    meta_parallel.RowParallelLinear: {"weight": 0},
+    sequence_parallel_utils.ColumnSequenceParallelLinear: {"weight": 1, "bias": 0},
+    sequence_parallel_utils.RowSequenceParallelLinear: {"weight": 0},
+}
 _STAGES = {
     group_sharded_optimizer_stage2.GroupShardedOptimizerStage2: 2,
     group_sharded_stage2.GroupShardedStage2: 2,
@@ -81,9 +89,17 @@ def is_plain_shard(placement: Any) -> bool:
     return not hasattr(placement, "get_split_factor") or placement.get_split_factor() == 1
 
 
-def split_axis(layer: Layer, tensor: Tensor) -> int | None:
-    """The axis along which a tensor-parallel layer has cut a tensor that says `is_distributed`."""
-    return 0 if isinstance(layer, RowSequenceParallelLinear) else getattr(tensor, "split_axis", None)
+def slicing(layer: Layer, key: str, tensor: Tensor) -> tuple[Any, int] | None:
+    """The group and the axis over which a tensor-parallel layer has cut its tensor `key`."""
+    group = getattr(layer, "model_parallel_group", None)
+    if getattr(tensor, "is_distributed", False) and hasattr(tensor, "split_axis"):
+        groups = getattr(fleet.fleet, "_hcg", None)
+        if group is None and groups and groups.get_model_parallel_world_size() > 1:
+            group = groups.get_model_parallel_group()
+        return group and (group, tensor.split_axis)
+    # A weight that was put in later has no marks.
+    axes = next((axes for cls, axes in _SLICED.items() if isinstance(layer, cls)), {}) if group else {}
+    return (group, axes[key]) if key in axes else None
 
 
 def stage_count(layer: Layer) -> int:

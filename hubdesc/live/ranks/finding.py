@@ -11,6 +11,7 @@ from hubdesc.errors import UnsupportedError
 from hubdesc.live import compat
 from hubdesc.live.compat import ranks
 from hubdesc.live.models import ModelView, open_model
+from hubdesc.live.optimizers.resume import by_name
 from hubdesc.live.ranks.parts import refuse_stage
 from hubdesc.live.ranks.team import Team
 
@@ -34,6 +35,16 @@ def find_team(model: Any, optimizer: Any) -> Team | None:
     groups = ranks.groups_around(model) or [None for each in given if ranks.is_fleets(each)]
     team = Team(groups[0], None) if groups else None
     return team if team and team.size > 1 else None
+
+
+def held_elsewhere(view: ModelView, optimizer: Any, team: Team) -> dict[str | None, frozenset[str]]:
+    """Of each of this rank's optimizers, the parameters that it leaves to those of other ranks."""
+    own = {}
+    for key, each in by_name(optimizer).items():
+        held = set(map(id, compat.parameters_of(each)))
+        own[key] = [name for name, param in view.parameters.items() if id(param) in held]
+    everyone = [dict(pairs) for pairs in team.exchange([*own.items()])]
+    return {key: frozenset(n for rank in everyone for n in rank.get(key, ())) - {*own[key]} for key in own}
 
 
 def _is_sharded(optimizer: Any) -> bool:

@@ -23,8 +23,8 @@ _GATHER_SHARDED = (
     "Restore before you call group_sharded_parallel."
 )
 _GATHER_SLICES = (
-    "Gather them with paddle.distributed.all_gather into a plain model, and save that. A layer of your own "
-    "is understood if it has `model_parallel_group`, and its slices have `split_axis`."
+    "Gather them with paddle.distributed.all_gather into a plain model, and save that. A slice over Fleet's "
+    "tensor-parallel group is understood if you set its `split_axis`."
 )
 # Paddle's accumulators that are one number for a whole parameter.
 _SCALAR_SLOTS = ("beta1_pow_acc", "beta2_pow_acc", "m")
@@ -100,37 +100,44 @@ def refuse_stage(stage: int | None) -> None:
 
 
 def find_share(layers: Sequence[tuple[str, Layer]], tensors: Mapping[str, Tensor]) -> Share:
-    share, owners = Share(), dict[int, Layer]()
+    share, slicings = Share(), dict[int, tuple[Any, int]]()
     prefixes = {prefix for prefix, _ in layers}
     for prefix, layer in layers:
         share.sharding_stage = share.sharding_stage or ranks.sharding_stage(layer)
         if (stages := ranks.stage_count(layer)) > 1:
             share.stages = stages
             share.pipelined += tuple(f"{prefix}{key}." for key in ranks.pipeline_keys(layer))
-        if getattr(layer, "model_parallel_group", None) is not None:
-            parameters, buffers, *_ = compat.slots(layer)
-            owners |= dict.fromkeys(map(id, (*parameters.values(), *buffers.values())), layer)
+        parameters, buffers, *_ = compat.slots(layer)
+        for key, tensor in (parameters | buffers).items():
+            if tensor is not None and (slicing := ranks.slicing(layer, key, tensor)):
+                slicings.setdefault(id(tensor), slicing)
     share.elsewhere = tuple(prefix for prefix in share.pipelined if prefix not in prefixes)
     for name, tensor in tensors.items():
         share.sharding_stage = share.sharding_stage or ranks.sharding_stage(tensor)
         try:
-            if part := placed_part(tensor) if tensor.is_dist() else _slice(tensor, owners.get(id(tensor))):
+            if (
+                part := placed_part(tensor)
+                if _is_placed(tensor)
+                else _slice(tensor, slicings.get(id(tensor)))
+            ):
                 share.parts[name] = part
         except UnsupportedError as error:
             share.unknown[name] = error.problem
     return share
 
 
-def _slice(tensor: Tensor, layer: Layer | None) -> Part | None:
+def _is_placed(tensor: Tensor) -> bool:
+    return isinstance(tensor, paddle.Tensor) and tensor.is_dist()
+
+
+def _slice(tensor: Tensor, slicing: tuple[Any, int] | None) -> Part | None:
     if getattr(tensor, "no_sync", False):
         raise UnsupportedError("it is marked no_sync, so each rank has other values, as experts do")
-    if not getattr(tensor, "is_distributed", False):
+    if slicing is None:
+        if getattr(tensor, "is_distributed", False):
+            raise UnsupportedError("it is marked is_distributed, but its axis or its group is not known")
         return None
-    if layer is None or (axis := ranks.split_axis(layer, tensor)) is None:
-        raise UnsupportedError(
-            "it is marked is_distributed, and belongs to no tensor-parallel layer of Fleet"
-        )
-    group, axes = layer.model_parallel_group, range(tensor.ndim)
+    (group, axis), axes = slicing, range(tensor.ndim)
     if group.nranks < 2:
         return None
     grid = tuple(group.nranks if each == axes[axis] else 1 for each in axes)
@@ -164,7 +171,7 @@ def placed_part(tensor: Tensor) -> Part:
 
 def state_part(param: Part | None, slot: str, tensor: Tensor) -> Part | None:
     """An optimizer's state is cut as its parameter is, unless it is auto-parallel and says so itself."""
-    if isinstance(tensor, paddle.Tensor) and tensor.is_dist():
+    if _is_placed(tensor):
         return placed_part(tensor)
     if param is None or not param.by_layer or slot in _SCALAR_SLOTS:
         return None

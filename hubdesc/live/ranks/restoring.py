@@ -2,32 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import Any
-
 import paddle
 
 from hubdesc.descriptor.manifest import Division
 from hubdesc.errors import bullets, warn
-from hubdesc.live import compat
 from hubdesc.live.fitting import Fit
 from hubdesc.live.ranks.entries import Seat
 from hubdesc.live.ranks.team import Team
-
-
-def held_elsewhere(fit: Fit, optimizers: Mapping[Any, Any], team: Team | None) -> dict[Any, frozenset[str]]:
-    """Of each optimizer, the parameters that this rank leaves to the others."""
-    if team is None or not team.partial:
-        return {}
-    own = []
-    for optimizer in optimizers.values():
-        held = set(map(id, compat.parameters_of(optimizer)))
-        own.append([name for name, param in fit.view.parameters.items() if id(param) in held])
-    everyone = team.exchange(list(zip(optimizers, own, strict=True)))
-    return {
-        key: frozenset(name for rank in everyone for k, names in rank if k == key for name in names) - {*mine}
-        for key, mine in zip(optimizers, own, strict=True)
-    }
 
 
 def find_seat(saved: Division | None, fit: Fit, team: Team | None) -> Seat:

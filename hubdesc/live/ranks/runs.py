@@ -38,6 +38,10 @@ class JointRun(Run):
         metrics, damaged = self._team.exchange([[*self.metrics.items()], [*self.damaged.items()]])[0]
         self.metrics, self.damaged = dict(metrics), dict(damaged)
 
+    def last_sound_step(self) -> tuple[int, Contents] | None:
+        self._learn_the_steps()
+        return super().last_sound_step()
+
     def _open_to_resume(self, step: int) -> Contents:
         """A step that is damaged for one rank is so for all."""
         try:

@@ -39,6 +39,7 @@ from hubdesc.live.capturing import capture
 from hubdesc.live.models import open_model
 from hubdesc.live.optimizers.resume import by_name
 from hubdesc.live.ranks import entries
+from hubdesc.live.ranks.finding import held_elsewhere
 from hubdesc.live.ranks.merging import merge
 from hubdesc.live.ranks.parts import Part, Share
 from hubdesc.live.ranks.relay import Spread, relay
@@ -58,6 +59,9 @@ def save_together(team: Team, model: Any, write: Callable[[Draft], None], **argu
             "the graph of a model that is spread over several ranks cannot be stored",
             hint="Save without input_spec, restore into the plain model, and save that with it.",
         )
+    is_divided = any(held_elsewhere(view, arguments.get("optimizer"), team).values())
+    if any(team.exchange(is_divided)):  # by means that left no other trace
+        team.partial = team.partial or "a sharded optimizer"
     if not team.is_first:
         wanted = ("state", "registry", "max_bytes", *["optimizer"] * bool(team.partial))
         arguments = {name: value for name, value in arguments.items() if name in wanted}
@@ -150,8 +154,10 @@ class _Joint:
             "previous": previous and str(previous),
         }
         self._team.exchange(order)
+        with self._team.telling():  # before the folder is taken from under them
+            reports = self._write_own_shards(**order)
         written = []
-        for writer, path, size, digest in self._write_own_shards(**order):
+        for writer, path, size, digest in reports:
             entry = FileEntry(path, size, bytes.fromhex(digest))
             written.append(name_shard(folder / f"rank-{writer}" / path, folder, entry))
         for rank in range(self._team.size):

@@ -28,6 +28,9 @@ from hubdesc.live.tensors import Array, to_array, to_tensor
 _TIMEOUT = "HUBDESC_RANK_TIMEOUT"
 _GLOO_SECONDS, _OTHER_SECONDS = 30, 600
 _BUSY = -1  # in place of a message's length
+_ERRORS = {
+    name: cls for name, cls in vars(errors).items() if isinstance(cls, type) and issubclass(cls, HubDescError)
+}
 _EXPECTED: Counter[str] = Counter()  # the arrivals at this process's roll calls so far
 
 
@@ -57,16 +60,22 @@ class Team:
         if is_gloo:
             busy = to_tensor(np.array([_BUSY], "int64"))
             self._pulse.start(ranks.bare_all_gather(busy, self._group, self.size))
+        with self.telling():
+            yield
+        self._pulse.stop()
+        self.exchange()
+
+    @contextlib.contextmanager
+    def telling(self) -> Iterator[None]:
+        """Tell the others of a failure as it leaves this block."""
         try:
             yield
         except BaseException as error:
             with self.line(), contextlib.suppress(StorageError):
                 self._pulse.stop()
                 if not self._has_failed:
-                    self._gather({"error": type(error).__name__, "text": str(error)})
+                    self._gather(_as_message(error))
             raise
-        self._pulse.stop()
-        self.exchange()
 
     def line(self) -> contextlib.AbstractContextManager[None]:
         """Hold it from an exchange to the last of the broadcasts that follow."""
@@ -77,10 +86,7 @@ class Team:
         messages = self._gather({"value": value})
         for rank, message in zip(self.ranks, messages, strict=True):
             if name := message.get("error"):
-                cls = getattr(errors, name, None)
-                if not isinstance(cls, type) or not issubclass(cls, HubDescError):
-                    cls = StorageError
-                raise cls(f"rank {rank} could not {self._action}: {name}: {message['text']}")
+                raise _ERRORS[name](f"rank {rank} could not {self._action}: {message['text']}")
         return [message["value"] for message in messages]
 
     def broadcast(self, data: Array | None, size: int, source: int) -> Tensor:
@@ -143,6 +149,12 @@ class Team:
                 )
             time.sleep(0.01)
         _EXPECTED[key] = expected
+
+
+def _as_message(error: BaseException) -> dict[str, Any]:
+    """The others raise the nearest of hubdesc's errors."""
+    nearest = next((cls for cls in type(error).__mro__ if cls in _ERRORS.values()), StorageError)
+    return {"error": nearest.__name__, "text": f"{type(error).__name__}: {error}"}
 
 
 def _patience(default: float) -> float:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import dataclasses
 import reprlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any, Literal
 
-from hubdesc.descriptor.specs import ModuleDesc, ParamSpec, Signature, TensorSpec, VarSpec
+from hubdesc.descriptor.specs import ATTRIBUTES, ModuleDesc, ParamSpec, Signature, TensorSpec, VarSpec
 from hubdesc.errors import UsageError, printable
 from hubdesc.values.object_spec import ObjectSpec
 from hubdesc.values.sameness import same
@@ -27,6 +27,13 @@ class _Brief(reprlib.Repr):
     repr_void = repr_ndarray
 
 
+class _Words(str):
+    """Shown without quotes."""
+
+    __repr__ = str.__str__
+
+
+_NOT_RECORDED = _Words("not recorded")
 _BRIEF = _Brief()
 _BRIEF.maxstring = _BRIEF.maxother = 120
 _BRIEF.maxlist = _BRIEF.maxtuple = _BRIEF.maxdict = _BRIEF.maxset = 12
@@ -103,8 +110,24 @@ def _changed_parts(before: Any, after: Any) -> list[tuple[str | None, Any, Any]]
     if type(before) is type(after) and type(before) in (ParamSpec, VarSpec, Signature):
         names = [] if before == after else [field.name for field in dataclasses.fields(before)]
         parts = ((name, getattr(before, name), getattr(after, name)) for name in names)
-        return [part for part in parts if not same(part[1], part[2])]
+        changed = [part for part in parts if not same(part[1], part[2])]
+        one_sided = before.unrecorded ^ after.unrecorded if type(before) is ParamSpec else ()
+        others = [part for part in changed if part[0] != "unrecorded" and part[0] not in one_sided]
+        return [*others, *_recorded_by_one(before, after, one_sided)]
     return [] if same(before, after) else [(None, before, after)]
+
+
+def _recorded_by_one(a: ParamSpec, b: ParamSpec, names: Collection[str]) -> list[tuple[str, Any, Any]]:
+    """What is not recorded has no value to show. Against a file of weights alone, one line says it all."""
+    if len(names) > len(ATTRIBUTES) // 2:
+        words = _NOT_RECORDED, _Words("recorded")
+        return [("attributes", *(words if len(a.unrecorded) > len(b.unrecorded) else words[::-1]))]
+    return [
+        (name, _NOT_RECORDED, getattr(b, name))
+        if name in a.unrecorded
+        else (name, getattr(a, name), _NOT_RECORDED)
+        for name in sorted(names)
+    ]
 
 
 def spell(value: Any) -> str:

@@ -23,9 +23,9 @@ def collect_assets(assets: Assets | None) -> dict[str, Path]:
         assets = [assets]
     try:
         if isinstance(assets, Mapping):
-            pairs = [(os.fspath(name), Path(file)) for name, file in assets.items()]
+            pairs = [(os.fspath(name), os.fspath(file)) for name, file in assets.items()]
         else:
-            pairs = [(Path(file).name, Path(file)) for file in (() if assets is None else assets)]
+            pairs = [(Path(file).name, os.fspath(file)) for file in (() if assets is None else assets)]
     except TypeError as error:
         raise UsageError(f"assets must be a list of files or a mapping from name to file: {error}") from error
     names = [name for name, _ in pairs]

@@ -80,7 +80,7 @@ def verify(
         except IntegrityError as error:
             if isinstance(error, NotFoundError):
                 raise
-            contents.base_contents, of_the_base = None, {"the base": str(error)}
+            contents.base_contents, of_the_base = None, {"the base": "; ".join(str(error).splitlines())}
     elif contents.base:
         notes.append(f"this is an adapter, and its base was not checked: {contents.base.digest}")
     allowed = {allow_types} if isinstance(allow_types, str) else set(allow_types)

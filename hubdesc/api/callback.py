@@ -10,6 +10,7 @@ import numpy as np
 from hubdesc.api.loader import ResumableLoader
 from hubdesc.errors import UsageError
 from hubdesc.live.compat import training
+from hubdesc.live.compat.ranks import inner_optimizer
 from hubdesc.live.optimizers.resume import each_optimizer
 
 if TYPE_CHECKING:
@@ -36,7 +37,7 @@ class FitCallback(training.Callback):  # type: ignore[misc]
         self._every, self._monitor = every, monitor
 
     def on_train_begin(self, logs: Any = None) -> None:
-        if training.optimizer_of(self.model) not in each_optimizer(self._optimizer):
+        if inner_optimizer(training.optimizer_of(self.model)) not in each_optimizer(self._optimizer):
             raise UsageError("Checkpoints needs the optimizer= that was given to model.prepare")
         self._callbacks: Any = None  # fit's list of them, from the first epoch on
         self._others: list[Any] = []  # those that are left out of it for now

@@ -40,8 +40,10 @@ def make_optimizer(
 def schedule_of(optimizer: Optimizer) -> LRScheduler:
     """The learning-rate schedule of an optimizer, such as one that `Module.restore_optimizer` built."""
     from hubdesc.live import compat
+    from hubdesc.live.compat.ranks import inner_optimizer
     from hubdesc.live.optimizers import construction, schedules
 
+    optimizer = inner_optimizer(optimizer)
     construction.require_optimizer(optimizer)
     schedule: LRScheduler = compat.learning_rate_of(optimizer)
     if not schedules.is_schedule(schedule):

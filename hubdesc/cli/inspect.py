@@ -34,7 +34,7 @@ def inspect(
 ) -> None:
     """Show a module's metadata, signatures, assets and layers. Reads no weights."""
     with output.progress_bar():
-        contents = open_unchecked(Place.of(path), ReadOptions(key=entry), lazily=True)
+        contents = open_unchecked(Place.of(path), ReadOptions(key=entry, only_looks=True), lazily=True)
     names = match_names(contents.desc.params, select or (), ties=contents.desc.ties)
     with naming(contents.label):
         points = _cut_points(contents) if graph else None

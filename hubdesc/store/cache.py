@@ -46,9 +46,9 @@ class CachedModule:
 
 class Cache:
     def __init__(self, folder: str | os.PathLike[str] | None = None) -> None:
-        root = os.path.expanduser(folder or os.environ.get("HUBDESC_CACHE") or _default_root())
+        root = system.with_home(folder or os.environ.get("HUBDESC_CACHE") or _default_root())
         with naming(root):  # the working directory may be gone
-            self.root = system.absolute(Path(root))
+            self.root = system.absolute(root)
         self._modules = self.root / "modules"
 
     def tree(self, digest: str, label: str) -> Tree:

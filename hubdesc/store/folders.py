@@ -68,7 +68,7 @@ class Folder(Store):
             if self.read(path) == old:
                 if (self.root / path).is_symlink():
                     (self.root / path).unlink()
-                with (self.root / path).open("xb" if old is None else "wb") as file:
+                with system.patiently(lambda: (self.root / path).open("xb" if old is None else "wb")) as file:
                     return bool(file.write(new))
         return False
 

@@ -53,7 +53,7 @@ class Place:
         is_file_url = text.lower().startswith("file://")
         if _URL.match(text) and not is_file_url:
             return cls(label_of(text), url=text, storage_options=storage_options or {})
-        path = system.path_of_file_url(text) if is_file_url else Path(os.path.expanduser(text))
+        path = system.path_of_file_url(text) if is_file_url else system.with_home(text)
         try:
             return cls(text, path=system.absolute(path))
         except FileNotFoundError as error:

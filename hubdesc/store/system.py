@@ -86,7 +86,7 @@ def read_at(file: BufferedReader, memory: memoryview, offset: int) -> int:
 
 
 def replace(source: Path, target: Path) -> None:
-    _patiently(lambda: os.replace(source, target), _SECONDS_TO_REPLACE)
+    patiently(lambda: os.replace(source, target), _SECONDS_TO_REPLACE)
 
 
 def move(source: Path, target: Path) -> None:
@@ -98,17 +98,17 @@ def move(source: Path, target: Path) -> None:
 
 
 def unlink(path: Path) -> None:
-    _patiently(lambda: path.unlink(missing_ok=True), _SECONDS_TO_OPEN)
+    patiently(lambda: path.unlink(missing_ok=True))
 
 
 def open_to_read(path: Path) -> BufferedReader:
     """Open a file that a writer may be replacing."""
-    return _patiently(lambda: path.open("rb"), _SECONDS_TO_OPEN)
+    return patiently(lambda: path.open("rb"))
 
 
-def _patiently(action: Callable[[], T], seconds: float) -> T:
+def patiently(action: Callable[[], T], seconds: float | None = None) -> T:
     """Windows denies access while a reader, a writer or a virus scanner is at the file."""
-    deadline = time.monotonic() + (0 if REPLACES_OPEN_FILES else seconds)
+    deadline = time.monotonic() + (0 if REPLACES_OPEN_FILES else seconds or _SECONDS_TO_OPEN)
     while True:
         try:
             return action()
@@ -145,6 +145,12 @@ def fingerprint(path: Path) -> tuple[int, ...] | None:
 def name_fault(path: str) -> str | None:
     """Why no file on this system can have that relative path."""
     return names.fault_on_windows(path) if sys.platform == "win32" else None
+
+
+def with_home(path: str | os.PathLike[str]) -> Path:
+    """Expand a leading "~". On Windows Python would take any "~name", as "~$book.xlsx", for a user's."""
+    is_plain = sys.platform == "win32" and os.fspath(path)[1:2] not in ("", "/", "\\")
+    return Path(path if is_plain else os.path.expanduser(path))
 
 
 def absolute(path: Path) -> Path:
@@ -191,7 +197,7 @@ def try_lock(path: Path) -> int | None:
     try:
         descriptor = os.open(path, flags | os.O_RDWR, 0o666)
     except PermissionError:  # another user's, or on Windows one that is being removed
-        descriptor = _patiently(lambda: os.open(path, flags | os.O_RDONLY, 0o666), _SECONDS_TO_OPEN)
+        descriptor = patiently(lambda: os.open(path, flags | os.O_RDONLY, 0o666))
     _LOCK_DESCRIPTORS.add(descriptor)
     is_held = False
     try:

@@ -39,7 +39,7 @@ def test_an_adapter_with_and_without_its_base(run, tmp_path):
     run("export", adapter, tmp_path / "w.safetensors", "--base", base)
     assert hubdesc.load(tmp_path / "w.safetensors").weights["bias"].tolist() == [1, 1]
     flip(next(base.glob("weights-*")), -1)
-    assert digest in run("verify", adapter, "--base", base, status=2).err
+    assert digest in run("verify", adapter, "--base", base, status=1).out
 
 
 def test_an_entry_of_a_nested_checkpoint(run, tmp_path):

@@ -32,7 +32,7 @@ def collect_assets(assets: Assets | None) -> dict[str, Path]:
     check_asset_names(names)
     if faults := {name: fault for name in names if (fault := fault_on_windows(name))}:
         warn("the module will not load on Windows, because of these asset names:" + bullets(faults))
-    return {name: _readable(Path(os.path.expanduser(file))) for name, file in pairs}
+    return {name: _readable(system.with_home(file)) for name, file in pairs}
 
 
 def _readable(file: Path) -> Path:

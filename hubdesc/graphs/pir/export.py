@@ -11,7 +11,7 @@ import paddle
 
 from hubdesc.descriptor.graph import StoredGraph
 from hubdesc.descriptor.specs import ModuleDesc, VarSpec
-from hubdesc.errors import UnsupportedError, UsageError, warn
+from hubdesc.errors import EncodeError, UnsupportedError, UsageError, warn
 from hubdesc.graphs.pir.attempts import Attempts
 from hubdesc.graphs.pir.entries import read_input_spec
 from hubdesc.graphs.pir.interrupts import Interrupts
@@ -53,6 +53,13 @@ def _export(
         )
     view = open_model(model)
     model = view.model  # without a DataParallel around it
+    try:
+        model.sublayers()
+    except RecursionError:
+        raise EncodeError(
+            f"{type(model).__name__} cannot be traced: a sublayer holds its parent, so eval() never ends",
+            hint="Keep the parent in a list or a weakref.",
+        ) from None
     entries = read_input_spec(model, input_spec)
     state = {**view.parameters, **{name: t for name, t in view.buffers.items() if name in view.stored}}
     owned = {name: tensor for name, tensor in {**state, **view.buffers}.items() if name not in view.ties}

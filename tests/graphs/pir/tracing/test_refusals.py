@@ -98,6 +98,13 @@ def test_a_difference_is_traced_to_its_sublayer(tmp_path):
     assert f"{__file__}:{Unfaithful.forward.__code__.co_firstlineno}: " in str(caught.value)
 
 
+def test_a_sublayer_that_holds_its_parent(tmp_path):
+    model = Function(paddle.tanh)
+    model.linear.parent = model
+    with pytest.raises(EncodeError, match="holds its parent"):
+        hubdesc.save(model, tmp_path / "m", input_spec=ROWS)
+
+
 def test_a_comprehension_over_a_long_fixed_axis_is_traced(tmp_path):
     model, x = Function(comprehension), random_tensor(130, 4)
     assert_close(reloaded(model, tmp_path / "m", [paddle.static.InputSpec([130, 4])])(x), model(x))

@@ -1,4 +1,4 @@
-"""Modules of format version 2, with another descriptor or graph than they were saved with."""
+"""Saved runs and modules of format version 2, with another descriptor, graph or .pdopt than their own."""
 
 import functools
 import tempfile
@@ -69,6 +69,25 @@ def restore_run(payload):
     module = hubdesc.load(folder)
     module.restore(model, optimizer=optimizers, state=state)
     module.restore_optimizer(model)
+
+
+@functools.cache
+def pdopt_seeds():
+    import paddle
+
+    model, optimizers, _ = _training()
+    model(paddle.rand([2, 2])).sum().backward()
+    optimizers["g"].step()
+    paddle.save(model.state_dict(), str(Path(_scratch().name, "last.pdparams")))
+    paddle.save(optimizers["g"].state_dict(), str(path := Path(_scratch().name, "last.pdopt")))
+    return [path.read_bytes()]
+
+
+def restore_pdopt(data):
+    pdopt_seeds()
+    Path(_scratch().name, "last.pdopt").write_bytes(data)
+    model, optimizers, _ = _training()
+    hubdesc.load(Path(_scratch().name, "last")).restore(model, optimizer=optimizers["g"])
 
 
 @functools.cache

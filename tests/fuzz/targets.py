@@ -199,6 +199,7 @@ TARGETS = {
     "archives": Target(read_archive, archive_seeds),
     "tar_headers": Target(read_archive, tar_seeds, mutation.mutate_tar),
     "runs": Target(modules.restore_run, modules.run_seeds, by_field(envelope_pb2.Envelope)),
+    "restored_optimizers": Target(modules.restore_pdopt, modules.pdopt_seeds, mutation.mutate_pickle),
     "adapters": Target(modules.open_adapter, modules.adapter_seeds, by_field(envelope_pb2.Envelope)),
     "stored_graphs": Target(modules.cut_stored_graph, modules.graph_seeds, mutation.mutate_json),
     "pickles": Target(

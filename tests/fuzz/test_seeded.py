@@ -10,7 +10,7 @@ ROUNDS = dict.fromkeys(
     ["fluid_graphs", "paddlehub", "archives", "tar_headers", "pickles", "safetensors"], 300
 )
 ROUNDS |= dict.fromkeys(FILES_OF_FOLDERS, 100)
-ROUNDS |= dict.fromkeys(["runs", "adapters", "stored_graphs"], 100)
+ROUNDS |= dict.fromkeys(["runs", "restored_optimizers", "adapters", "stored_graphs"], 100)
 
 
 @pytest.mark.parametrize("name", TARGETS)

@@ -52,7 +52,22 @@ def _training():
     return model, optimizers, state
 
 
-@functools.cache
+def _saved_once(save):
+    """The same bytes in every process, so that a corpus fits the files."""
+
+    @functools.cache
+    def seeds():
+        import paddle
+
+        paddle.seed(0)
+        np.random.seed(0)
+        with paddle.utils.unique_name.guard():
+            return save()
+
+    return seeds
+
+
+@_saved_once
 def run_seeds():
     model, optimizers, state = _training()
     model(next(iter(state["data"]))[0]).sum().backward()
@@ -71,7 +86,7 @@ def restore_run(payload):
     module.restore_optimizer(model)
 
 
-@functools.cache
+@_saved_once
 def pdopt_seeds():
     import paddle
 
@@ -90,7 +105,7 @@ def restore_pdopt(data):
     hubdesc.load(Path(_scratch().name, "last")).restore(model, optimizer=optimizers["g"])
 
 
-@functools.cache
+@_saved_once
 def adapter_seeds():
     import paddle
 

@@ -14,11 +14,14 @@ def main(name, corpus, *options):
     target = TARGETS[name]
     Path(corpus).mkdir(parents=True, exist_ok=True)
     with atheris.instrument_imports(include=["hubdesc"]):  # most readers are imported on first use
-        for index, seed in enumerate(target.seeds()):
+        seeds = target.seeds()
+        for index, seed in enumerate(seeds):
             Path(corpus, f"seed-{index}").write_bytes(seed)
             target(seed)
 
     def mutate(data, max_size, seed):
+        if seed % 2:  # most of a corpus is refused early, and so would its children be
+            data = random.Random(seed).choice(seeds)
         if target.mutate and seed % 3:
             return target.mutate(data, random.Random(seed))[:max_size]
         return atheris.Mutate(data, max_size)

@@ -33,7 +33,7 @@ def records_of(file):
 @pytest.fixture
 def export(tmp_path, release):
     folder = copy_export(release, "classifier", tmp_path / "det_infer", "inference")
-    (folder / "inference.yml").write_text("threshold: 0.3\n")
+    (folder / "inference.yml").write_bytes(b"threshold: 0.3\n")
     return folder
 
 

@@ -29,6 +29,7 @@ _MODEL_KINDS = (kinds.SAFETENSORS, kinds.PICKLE, kinds.RECORD, kinds.PYTORCH, ki
 # A layer keeps its assets in memory, and a model may lie in a folder of downloads.
 _MOST_ASSETS = 100
 _LARGEST_ASSET = 64 * 2**20
+_LONGEST_REFUSAL = 512  # of a server, saved by a download as the file
 
 
 Stamp = tuple[int, ...]
@@ -76,12 +77,14 @@ class ForeignContents(Contents):
                 raise IntegrityError("the file is missing, and the model needs it", missing=[path])
             with self.tree.fetch(path).open("rb") as file:
                 self._parsed[path] = stamp(os.fstat(file.fileno()))
-                stranger = strangers.explain_file(file.read(kinds.HEAD))
+                head = file.read(kinds.HEAD)
                 file.seek(0)
                 try:
                     yield file
                 except DecodeError as error:
-                    cause = stranger or error
+                    if (self.tree.size(path) or 0) <= _LONGEST_REFUSAL:
+                        error.hint = strangers.hint_for_text(head) or error.hint
+                    cause = strangers.explain_file(head) or error
                     if isinstance(cause, IntegrityError):
                         cause.changed = cause.changed or (path,)
                     raise cause from cause.__cause__

@@ -9,6 +9,7 @@ from hubdesc.store.trees import Tree
 
 _MOST_LOOKED_AT = 200
 _MOST_NAMED = 5
+_PAGES = (".html", ".htm", ".xml", ".svg", ".md")
 _OF_WEIGHTS = (".pdparams", ".safetensors")
 
 
@@ -24,14 +25,18 @@ def _explain_unread(tree: Tree, path: str) -> HubDescError:
     head = tree.head(path, kinds.HEAD)
     if error := explain_file(head):
         return error
-    text = " ".join(head.decode("latin1").split())
-    is_text = text.isascii() and text.isprintable()
-    hint = f"It holds text, from {text!r} on. Has a download failed?" if is_text else None
+    hint = hint_for_text(head)
     if archives.has_archive_name(path):
         return DecodeError("this is no zip or tar archive, or its first bytes are cut or damaged", hint=hint)
     return ChecksumError(
         "this is not hubdesc's format, nor one of Paddle's, or its first bytes are cut or damaged", hint=hint
     )
+
+
+def hint_for_text(head: bytes) -> str | None:
+    text = " ".join(head.decode("latin1").split())
+    is_text = text and text.isascii() and text.isprintable()
+    return f"It holds text that starts {text!r}. Has a download failed?" if is_text else None
 
 
 def explain_file(head: bytes) -> HubDescError | None:
@@ -75,7 +80,7 @@ def _explain_folder(tree: Tree) -> HubDescError | None:
 
 
 def _heads(tree: Tree) -> dict[str, bytes]:
-    files = [name for name in tree.names() if not name.endswith(("/", ".html", ".xml"))][:_MOST_LOOKED_AT]
+    files = [name for name in tree.names() if not name.endswith(("/", *_PAGES))][:_MOST_LOOKED_AT]
     return {name: tree.head(name, archives.HEAD) for name in files}
 
 

@@ -14,6 +14,7 @@ from tests.building import files_in
 from tests.formats.exported.samples import EXPORTS, GRAPH, copy_export, each_net, each_release, source_names
 from tests.hosting import as_snapshot, serving
 
+REFUSAL = b'{"code":"NoSuchKey","message":"The specified key does not exist."}'
 PAGE = b"<!DOCTYPE html><html><body>404 Not Found</body></html>"
 POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 1946\n"
 
@@ -232,16 +233,19 @@ def test_a_graph_that_is_cut(release, tmp_path):
         file.write_bytes(whole[:size])
         with pytest.raises(hubdesc.DecodeError, match=f"{file.name}: .*cut"):
             hubdesc.load(tmp_path)
+        assert hubdesc.verify(tmp_path).changed == [file.name]
 
 
 @each_release
-@pytest.mark.parametrize(("data", "cause"), [(PAGE, "HTML"), (POINTER, "Git LFS"), (b"", "empty")])
+@pytest.mark.parametrize(
+    ("data", "cause"), [(PAGE, "HTML"), (POINTER, "Git LFS"), (b"", "empty"), (REFUSAL, "NoSuchKey")]
+)
 def test_a_failed_download_in_the_place_of_any_file(tmp_path, release, data, cause):
     for file in sorted(copy_export(release, "unet", tmp_path).iterdir()):
         copy_export(release, "unet", tmp_path)
         file.write_bytes(data)
         for source in (tmp_path, tmp_path / "model", file):
-            with pytest.raises(hubdesc.DecodeError, match=f"{file.name}: .*{cause}"):
+            with pytest.raises(hubdesc.DecodeError, match=f"(?s){file.name}: .*{cause}"):
                 hubdesc.load(source)
 
 

@@ -44,10 +44,11 @@ def read_optimizers(
     names to Paddle's own. State that fits none of them is kept, and reported when it is to be used.
     """
     owners = {internal: name for name, internal in reversed(list(internal_names.items()))}
+    lengths = sorted({len(internal) for internal in owners}, reverse=True)
     specs = {}
     tensors: dict[str, Any] = {}
     for name, entries in _state_dicts(value, is_tensor).items():
-        reader = _Reader(owners, is_tensor, key_prefix(name))
+        reader = _Reader(owners, lengths, is_tensor, key_prefix(name))
         specs[name] = reader.read(entries)
         tensors |= reader.tensors
     return ({"optimizer": specs[None]} if None in specs else {"optimizers": specs}), tensors
@@ -69,10 +70,12 @@ def _holds_only_dicts(value: Any) -> bool:
 
 
 class _Reader:
-    def __init__(self, owners: Mapping[str, str], is_tensor: IsTensor, prefix: str) -> None:
+    def __init__(
+        self, owners: Mapping[str, str], lengths: list[int], is_tensor: IsTensor, prefix: str
+    ) -> None:
         self.tensors: dict[str, Any] = {}
         self._owners = owners
-        self._lengths = sorted({len(internal) for internal in owners}, reverse=True)
+        self._lengths = lengths  # of the owners' names, longest first
         self._is_tensor = is_tensor
         self._prefix = prefix
         self._parameters: dict[str, None] = {}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import math
+import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -54,7 +55,7 @@ def plan_counters(stored: Mapping[str, Any], schedule: Any, arrays: Arrays, path
     if list(state) == ["last_epoch"] and _is_function_of_step(schedule):  # all that Paddle 1.x kept
         step = state["last_epoch"]
         state = {**schedule.state_dict(), "last_epoch": _as_number(step), "last_lr": math.nan}
-    if not all(NUMBER.admits(state.get(key, 0)) for key in ("last_epoch", "last_lr")):
+    if not _has_numbers(state):
         raise MismatchError("the stored schedule's step and rate are not numbers", path=path)
     moved = trial_copy(schedule)
     schedules.set_state_dict(moved, state, path)
@@ -65,6 +66,13 @@ def plan_counters(stored: Mapping[str, Any], schedule: Any, arrays: Arrays, path
         correct()
 
     return move
+
+
+def _has_numbers(state: Mapping[str, Any]) -> bool:
+    """For its step and rate, and those of a schedule inside it. An int may be too large for a float."""
+    inner, values = state.get(schedules.WARMED_UP), [state.get(key, 0) for key in ("last_epoch", "last_lr")]
+    are_numbers = all(NUMBER.admits(value) and not abs(value) > sys.float_info.max for value in values)
+    return are_numbers and (type(inner) is not dict or _has_numbers(inner))
 
 
 def _as_number(step: Any) -> Any:

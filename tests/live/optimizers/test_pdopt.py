@@ -198,3 +198,17 @@ def test_master_weights(dtype, tmp_path):
     )
     assert found == expected
     assert "master_weight" in found
+
+
+@pytest.mark.parametrize("rate", ["fast", None, 10**400], ids=["text", "none", "huge"])
+def test_a_rate_inside_a_warm_up_that_is_no_number_changes_nothing(tmp_path, rate):
+    def build(model):
+        return optim.SGD(lr.LinearWarmup(lr.StepDecay(0.1, 2), 2, 0.0, 0.1), parameters=model.parameters())
+
+    model = nn.Linear(2, 2)
+    state = build(model).state_dict()
+    state["LR_Scheduler"]["LinearWarmup_LR"]["last_lr"] = rate
+    before = model.weight.numpy()
+    with pytest.raises(MismatchError, match="are not numbers"):
+        write(tmp_path, nn.Linear(2, 2), state).restore(model, optimizer=build(model))
+    assert np.array_equal(model.weight.numpy(), before)

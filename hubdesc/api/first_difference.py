@@ -18,7 +18,7 @@ from hubdesc.descriptor.manifest import WEIGHTS
 from hubdesc.descriptor.specs import ModuleDesc
 from hubdesc.formats.weights import Array, TensorSource
 from hubdesc.values.registry import Registry
-from hubdesc.values.sameness import same
+from hubdesc.values.sameness import class_of, same
 
 _ABSENT = object()
 _NAMED = (type, enum.Enum, types.FunctionType, types.BuiltinFunctionType, types.ModuleType)
@@ -92,7 +92,7 @@ def _is_model(value: object) -> bool:
 def _kind(value: object) -> type:
     """hubdesc hands out read-only mappings, such as `Module.weights`, where it was given dicts."""
     is_ours = isinstance(value, Mapping) and type(value).__module__.startswith("hubdesc.")
-    return dict if is_ours else type(value)
+    return dict if is_ours else class_of(value)
 
 
 def _parts(model: Any, registry: Registry | None, with_files: bool) -> dict[str, object]:

@@ -111,9 +111,11 @@ def _read_range(message: Any) -> range:
 
 
 def _read_path(message: Any) -> pathlib.PurePath:
-    cls = _PATHS.get(message.name)
-    if cls not in (pathlib.PurePosixPath, pathlib.PureWindowsPath, type(pathlib.Path())) or cls is None:
-        raise DecodeError(f"this system has no path class {message.name!r}", hint="Store a pure path.")
+    name = message.name
+    if name not in _PATHS:
+        raise DecodeError(f"there is no path class {name!r}")
+    is_foreign = not name.startswith("Pure") and name != type(pathlib.Path()).__name__
+    cls = _PATHS[f"Pure{name}" if is_foreign else name]  # another system's concrete path cannot be made
     return cls(message.raw.decode(errors="surrogatepass"))
 
 

@@ -14,12 +14,17 @@ from typing import Any
 import numpy as np
 
 _PLAIN = frozenset({type(None), bool, int, str, bytes, bytearray})
+_TWINS: dict[type, type] = {np.intc: np.int32, np.uintc: np.uint32}  # two classes only on Windows
+
+
+def class_of(value: Any) -> type:
+    return _TWINS.get(type(value), type(value))
 
 
 def same(a: Any, b: Any) -> bool:
     if a is b:
         return True
-    if type(a) is not type(b):
+    if type(a) is not type(b) and class_of(a) is not class_of(b):
         return False
     if type(a) in _PLAIN:
         return bool(a == b)

@@ -1,12 +1,17 @@
 """Every system writes the same bytes. `make test-windows` holds Windows to the figures of Linux."""
 
 import hashlib
+import pathlib
+import sys
 
 import numpy as np
 import paddle
 import pytest
 
 import hubdesc
+from hubdesc import module_desc_pb2 as pb
+from hubdesc.testing import assert_round_trip, assert_same
+from hubdesc.values import leaves
 from tests.building import files_in
 
 
@@ -78,3 +83,14 @@ def test_the_state_of_paddles_generator(draws, mark):
     following = paddle.rand([700]).tolist()
     hubdesc.RandomState().set_state_dict(state)
     assert paddle.rand([700]).tolist() == following
+
+
+def test_a_path_of_the_other_system_is_read_as_a_pure_one():
+    name = "PosixPath" if sys.platform == "win32" else "WindowsPath"
+    node = pb.FlexibleData(type=pb.PATH, name=name, raw=b"data/train")
+    assert_same(leaves.READERS[pb.PATH](node), getattr(pathlib, f"Pure{name}")("data/train"))
+    assert_round_trip(pathlib.Path("data/train"))
+
+
+def test_paddles_integers_come_back_as_they_were():
+    assert_round_trip([paddle.ones([1], dtype).numpy()[0] for dtype in ("int32", "int64")] + [np.intc(1)])

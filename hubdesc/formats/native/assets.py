@@ -8,10 +8,10 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path, PurePosixPath
 
 from hubdesc.descriptor.manifest import is_inner_path
-from hubdesc.errors import NotFoundError, UsageError, bullets, warn
+from hubdesc.errors import HubDescError, NotFoundError, UsageError, bullets, warn
 from hubdesc.store import system
 from hubdesc.store.files import naming
-from hubdesc.store.locations import Location
+from hubdesc.store.locations import Location, Place
 from hubdesc.store.names import fault_on_windows
 
 Assets = Location | Iterable[Location] | Mapping[str, Location]
@@ -23,16 +23,25 @@ def collect_assets(assets: Assets | None) -> dict[str, Path]:
         assets = [assets]
     try:
         if isinstance(assets, Mapping):
-            pairs = [(os.fspath(name), os.fspath(file)) for name, file in assets.items()]
+            pairs = [(os.fspath(name), local_file(file)) for name, file in assets.items()]
         else:
-            pairs = [(Path(file).name, os.fspath(file)) for file in (() if assets is None else assets)]
+            pairs = [(Path(file).name, local_file(file)) for file in (() if assets is None else assets)]
+    except HubDescError:
+        raise
     except TypeError as error:
         raise UsageError(f"assets must be a list of files or a mapping from name to file: {error}") from error
     names = [name for name, _ in pairs]
     check_asset_names(names)
     if faults := {name: fault for name in names if (fault := fault_on_windows(name))}:
         warn("the module will not load on Windows, because of these asset names:" + bullets(faults))
-    return {name: _readable(system.with_home(file)) for name, file in pairs}
+    return {name: _readable(file) for name, file in pairs}
+
+
+def local_file(location: Location) -> Path:
+    """A URL's error must not show its password, as that of a missing file would."""
+    if (place := Place.of(text := os.fspath(location))).url:
+        raise UsageError("this must be a file on this machine", file=place.label, hint="Download it first.")
+    return system.with_home(text)
 
 
 def _readable(file: Path) -> Path:

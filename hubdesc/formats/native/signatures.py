@@ -5,10 +5,10 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Callable
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from hubdesc.errors import UnsupportedError, UsageError
+from hubdesc.formats.native.assets import local_file
 from hubdesc.store.files import naming
 from hubdesc.store.locations import Location
 
@@ -58,8 +58,8 @@ def _key(given: object, kind: str, parse: Callable[[bytes], Any]) -> object:
     if isinstance(given, str) and _KEY_ITSELF.search(given) and not os.path.isfile(given):
         given = given.encode()
     if isinstance(given, str | os.PathLike):
-        with naming(given):
-            return _key(Path(os.path.expanduser(given)).read_bytes(), kind, parse)
+        with naming(file := local_file(given)):
+            return _key(file.read_bytes(), kind, parse)
     key = _parsed(given, kind, parse) if isinstance(given, bytes) else given
     if not isinstance(getattr(key, "curve", None), ec.SECP256R1):
         raise UsageError(f"this is no {kind} key on the curve P-256", hint=_MAKE_ONE)

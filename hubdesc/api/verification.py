@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -84,7 +85,8 @@ def verify(
     elif contents.base:
         notes.append(f"this is an adapter, and its base was not checked: {contents.base.digest}")
     allowed = {allow_types} if isinstance(allow_types, str) else set(allow_types)
-    with naming(place.label):
+    with naming(place.label), contextlib.ExitStack() as afterwards:
+        afterwards.callback(contents.forget_tensors)
         if public_key is None and contents.signature() is not None:
             notes.append("the module is signed, but no key was given to check that with")
         return _verdict(contents, allowed, notes, of_the_base)

@@ -130,6 +130,8 @@ class Contents(abc.ABC):
         for name, value in list(vars(self).items()):
             if isinstance(value, Weights) and isinstance(getattr(type(self), name, None), cached_property):
                 del vars(self)[name]
+        if self.base_contents:
+            self.base_contents.forget_tensors()
 
     def check_tensors(self) -> None:
         """Read the tensor files' headers, which must agree with the descriptor."""

@@ -21,6 +21,7 @@ def less_the_base(draft: Draft, base: Contents) -> Draft:
         for name, tensor in reversed(candidates.items())
         if (tensor.shape, tensor.dtype) in layouts
     }
+    base.forget_tensors()
     keys = {name: (tensor.shape, tensor.dtype, tensor_digest(tensor.read())) for name, tensor in own.items()}
     names = {name: held[key] for name, key in keys.items() if key in held}
     rest = {name: tensor for name, tensor in own.items() if name not in names}

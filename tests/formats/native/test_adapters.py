@@ -1,4 +1,6 @@
+import gc
 import io
+import tempfile
 
 import numpy as np
 import paddle
@@ -113,3 +115,24 @@ def test_equal_bytes_of_another_shape_are_stored(tmp_path):
 def test_a_base_for_a_whole_module_is_reported(paths):
     with pytest.warns(hubdesc.HubDescWarning, match="base= was not used"):
         hubdesc.load(paths[0], base=paths[0])
+
+
+def test_an_archive_that_was_verified_or_served_as_a_base_leaves_no_scratch(
+    tmp_path, plain, tuned, monkeypatch
+):
+    base, adapter, scratch = tmp_path / "base.zip", tmp_path / "adapter.zip", tmp_path / "scratch"
+    scratch.mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(scratch))
+    hubdesc.save(plain, base)
+    gc.disable()
+    try:
+        for use in (
+            lambda: hubdesc.save(tuned, adapter, base=base),
+            lambda: hubdesc.load(adapter, base=base).restore(tuned),
+            lambda: hubdesc.verify(adapter, base=base),
+            lambda: hubdesc.verify(base),
+        ):
+            use()
+            assert list(scratch.rglob("*.safetensors")) == []
+    finally:
+        gc.enable()

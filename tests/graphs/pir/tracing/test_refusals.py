@@ -46,7 +46,7 @@ def long_error(x):
 
 
 def misfit(x):
-    return paddle.matmul(x, paddle.ones([3, 3]))
+    return x + paddle.ones([3])
 
 
 def recursing(x):
@@ -151,6 +151,16 @@ def test_threads_save_at_once(tmp_path):
     for layer, model in zip(layers, models, strict=True):
         assert_close(layer(x), model(x))
     assert (vars(paddle.pir.Value), vars(paddle.Tensor), vars(paddle._C_ops)) == before
+
+
+@pytest.mark.filterwarnings("ignore:When training")
+def test_threads_save_one_model(tmp_path):
+    model, paths = Function(nn.BatchNorm1D(4)), [tmp_path / str(i) for i in range(4)]
+    model.linear.bias.trainable = False
+    hubdesc.save(model, paths[0], input_spec=ROWS)
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(lambda path: hubdesc.save(model, path, input_spec=ROWS), paths[1:]))
+    assert len({hubdesc.load(path).digest for path in paths}) == 1
 
 
 def test_a_thread_that_starts_during_a_trace_computes_eagerly(tmp_path):

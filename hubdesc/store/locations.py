@@ -10,7 +10,7 @@ import re
 import shutil
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 from hubdesc.errors import ExistsError, NotFoundError, StorageError, UsageError
@@ -30,6 +30,7 @@ Source = Location | BinaryIO
 StorageOptions = Mapping[str, Any] | None
 
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.:-]+://")
+_FOLDED_URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+:[/\\]")
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,12 @@ class Place:
             raise UsageError(f"expected a path or a URL, not {label_of(repr(location)):.80}")
         if not isinstance(storage_options, Mapping | None):
             raise UsageError(f"storage_options must be a mapping, not a {type(storage_options).__name__}")
+        if (
+            isinstance(location, PurePath)
+            and _FOLDED_URL.match(text)
+            and not os.path.exists(location.parts[0])
+        ):
+            raise UsageError("a Path cannot hold a URL, because it folds the slashes", hint="Give a str.")
         is_file_url = text.lower().startswith("file://")
         if _URL.match(text) and not is_file_url:
             return cls(label_of(text), url=text, storage_options=storage_options or {})

@@ -4,6 +4,7 @@ import os
 import shutil
 import sys
 import zipfile
+from pathlib import Path
 
 import fsspec
 import numpy as np
@@ -149,3 +150,12 @@ def test_a_path_of_more_than_260_characters(tmp_path, name):
     # wine has no limit, so the form of the path is all that shows there.
     assert str(Place.of(deep).path).startswith("\\\\?\\") == ON_WINDOWS
     shutil.rmtree(system.absolute(deep))
+
+
+@pytest.mark.parametrize("url", ["s3://bucket/m", "http://me:secret@127.0.0.1/m?token=secret"])
+def test_a_url_in_a_path_object_is_refused(tmp_path, monkeypatch, url):
+    monkeypatch.chdir(tmp_path)
+    for call in (hubdesc.load, pack):
+        with pytest.raises(hubdesc.UsageError, match="cannot hold a URL") as caught:
+            call(Path(url))
+        assert "secret" not in str(caught.value) and os.listdir() == []

@@ -97,10 +97,12 @@ def save(
 
 
 def _spare_the_base(base: Contents, place: Place) -> None:
-    there = None
+    there, needed = None, [base]
+    while needed[-1].base_contents:  # the base may be an adapter itself
+        needed.append(needed[-1].base_contents)
     with contextlib.suppress(HubDescError):
-        there = open_unchecked(place, ReadOptions(), lazily=True)
-    if there and there.has_digests and there.digest == base.digest:
+        there = open_unchecked(place, ReadOptions(), lazily=True).digest
+    if there and any(there == each.digest for each in needed):
         raise ExistsError(
             "the base is here, and the adapter needs it", file=place.label, hint="Choose another path."
         )

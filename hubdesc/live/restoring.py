@@ -29,7 +29,7 @@ from hubdesc.live.models import LayerView, ModelView, open_model
 from hubdesc.live.optimizers.clips import honours_clips
 from hubdesc.live.optimizers.resume import each_optimizer, plan_optimizers
 from hubdesc.live.ranks.finding import find_team, held_elsewhere
-from hubdesc.live.ranks.restoring import find_seat, warn_of_reordering
+from hubdesc.live.ranks.restoring import allocate_lazy, find_seat, warn_of_reordering
 from hubdesc.live.ranks.team import Team
 from hubdesc.live.state.entries import plan_state
 from hubdesc.values.registry import Registry
@@ -168,6 +168,8 @@ def _fill_layer(
         view.replace(replacements)
         targets = [target._replace(tensor=view.tensor(target.name)) for target in targets]
     distinct = {id(target.tensor): target for target in targets}
+    if view.share.parts:
+        allocate_lazy(distinct.values())
     if parted := filling.fill_tensors(list(distinct.values()), reader):
         notices.append("these no longer share their memory, as the stored values disagree:" + bullets(parted))
     if len(targets) < len(view.parameters) + len(view.stored):

@@ -108,7 +108,8 @@ def reset_gradients(zeroed: Collection[str], params: Mapping[str, Any]) -> None:
     """Zeros where the saved parameter had a gradient, and none elsewhere."""
     for name, param in params.items():
         param.clear_gradient(False)
-        if name in zeroed and param.trainable:
+        is_here = not param.is_dist() or compat.has_values(param)
+        if name in zeroed and param.trainable and is_here:
             with paddle.no_grad():
                 zeros = (
                     paddle.zeros_like(param) if param.is_dist() else paddle.zeros(param.shape, param.dtype)

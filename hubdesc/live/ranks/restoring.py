@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 import paddle
 
 from hubdesc.descriptor.manifest import Division
 from hubdesc.errors import bullets, warn
+from hubdesc.live import compat
+from hubdesc.live.filling import Target
 from hubdesc.live.fitting import Fit
 from hubdesc.live.ranks.entries import Seat
 from hubdesc.live.ranks.team import Team
@@ -17,6 +21,18 @@ def find_seat(saved: Division | None, fit: Fit, team: Team | None) -> Seat:
     if team:
         return Seat(team.rank, team.size, is_cut_alike)
     return Seat(distributed.get_rank(), distributed.get_world_size(), is_cut_alike)
+
+
+def allocate_lazy(targets: Iterable[Target]) -> None:
+    """A LazyGuard's initializer takes the pieces of an uneven cut for equal, and spoils the whole shape."""
+    for _, tensor, _, conversion in targets:
+        part = conversion.part
+        is_here = part and part.block is not None and not part.by_layer
+        if is_here and conversion.shape is None and not compat.has_values(tensor):
+            whole = paddle.empty(tensor.shape, tensor.dtype)
+            compat.adopt(
+                tensor, paddle.distributed.shard_tensor(whole, tensor.process_mesh, tensor.placements)
+            )
 
 
 def warn_of_reordering(saved: Division | None, fit: Fit) -> None:

@@ -92,12 +92,12 @@ def build(kind):
         start_fleet(dp_degree=size()) if size() > 1 else None
         model = auto() if "auto" in kind else paddle.DataParallel(plain()) if kind == "data" else plain()
         optimizer = distributed.shard_optimizer(adamw(model)) if kind == "auto_wrapped" else adamw(model)
-    elif kind.startswith("auto_stage"):
+    elif kind == "auto_stage1":
         start_fleet(dp_degree=size())
         model = placed(
             everyone(), {name: [Replicate()] for name, _ in plain().named_parameters() if "._" not in name}
         )
-        stage = getattr(distributed, f"ShardingStage{kind[-1]}")("x", everyone())
+        stage = distributed.ShardingStage1("x", everyone())
         optimizer = distributed.shard_optimizer(adamw(model), stage)
     elif kind in ("tensor", "tensor_wrapped"):
         start_fleet(mp_degree=size())

@@ -34,7 +34,8 @@ class Attempts:
         try:
             evaluating, outputs, checked = self._program(entry, "eval")
         except EncodeError as error:
-            if (own := self._models_error(entry, "eval")) is None or in_brief(own) not in error.problem:
+            own, cause = self._models_error(entry, "eval"), error.__cause__
+            if own is None or cause is None or (type(own), raised_at(own)) != (type(cause), raised_at(cause)):
                 raise
             raise EncodeError(
                 f"{entry.subject} fails on the inputs of input_spec, traced or not: {in_brief(own)}"

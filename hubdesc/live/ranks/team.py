@@ -126,7 +126,8 @@ class Team:
             self._give_up()
             cause = str(error).strip().partition("\n")[0]
             raise StorageError(
-                f"could not {self._action}: another rank has died, or has not come: {cause}"
+                f"could not {self._action}: another rank has died, or has not come: {cause}",
+                hint=f"Every rank must {self._action}, because of {self.partial or 'the wrapper'}.",
             ) from error
 
     def _call_the_roll(self, seconds: float) -> None:

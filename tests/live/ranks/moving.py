@@ -62,6 +62,5 @@ def assert_alike(path, expected, tolerance=0):
     found, wanted = tensors_of(path), tensors_of(expected)
     assert found.keys() == wanted.keys()
     for name, values in wanted.items():
-        np.testing.assert_allclose(
-            found[name], values, rtol=tolerance, atol=tolerance, err_msg=name, strict=True
-        )
+        assert (found[name].shape, found[name].dtype) == (values.shape, values.dtype), name
+        np.testing.assert_allclose(found[name], values, rtol=tolerance, atol=tolerance, err_msg=name)

@@ -9,6 +9,7 @@ USUAL = (
     "modules",
     "weight_files",
     "checkpoints",
+    "ranks",
     "transfers",
     "scaling",
     "refusals",

@@ -53,13 +53,13 @@ class _ParamReader:
                 continue
             key = (
                 rate,
-                int(param.dtype),
+                dtype_name(param.dtype),
                 param.trainable if two_flags else param.stop_gradient,
                 id(param.regularizer),
                 id(getattr(param, "gradient_clip_attr", None)),
                 id(param.need_clip),
                 id(param.do_model_average),
-                *param.shape,
+                tuple(param.shape),
             )
             spec = known.get(key)
             if spec is None:

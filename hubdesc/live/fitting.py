@@ -11,6 +11,7 @@ from hubdesc.descriptor.specs import ModuleDesc, ParamSpec, VarSpec
 from hubdesc.live.filling import AS_STORED, Conversion, layout_of, scope_values
 from hubdesc.live.models import ModelView
 from hubdesc.live.naming import Naming
+from hubdesc.live.tensors import dtype_name
 
 
 def is_floating(dtype: str) -> bool:
@@ -40,9 +41,17 @@ class Fit:
 
     def _match_params(self) -> None:
         view, naming, attributes = self.view, self.naming, self.adaptation.attributes
+        is_plain = attributes and view.holds_clips and not naming.transposed and not self._parts
         for name, param in view.parameters.items():
             spec = naming.params.get(name)
-            if spec is None:
+            if (
+                is_plain
+                and spec
+                and tuple(param.shape) == spec.shape
+                and dtype_name(param.dtype) == spec.dtype
+            ):
+                self.values[name], self.params[name] = AS_STORED, spec  # the usual case, without a call
+            elif spec is None:
                 variable = naming.variables.get(name)
                 if variable is None:
                     self._missing.append(name)
@@ -54,7 +63,7 @@ class Fit:
                 self.params[name] = spec
                 if spec.clip is not None and not view.holds_clips:
                     self.reject([name], "it has a clip, which a PIR value cannot hold")
-        for name, spec in naming.params.items():
+        for name, spec in naming.params.items() if len(self.params) < len(naming.params) else ():
             if name in view.parameters:
                 continue
             if name not in view.variables:

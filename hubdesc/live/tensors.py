@@ -23,11 +23,14 @@ _OLD_SPELLINGS = {
     "FP8_E4M3FN": "float8_e4m3fn",
     "FP8_E5M2": "float8_e5m2",
 }
+_FLOAT32 = paddle.float32
 _NAMES: dict[tuple[type, int], str] = {}
 
 
 def dtype_name(dtype: Any) -> str:
-    key = type(dtype), int(dtype)  # the enum's own hash and name take ten times as long
+    if dtype is _FLOAT32:  # turning the enum into anything takes five times as long
+        return "float32"
+    key = type(dtype), int(dtype)  # its own hash and name take longer still
     if key not in _NAMES:
         _NAMES[key] = _OLD_SPELLINGS.get(dtype.name) or dtype.name.lower()
     return _NAMES[key]

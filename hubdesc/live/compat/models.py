@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -16,8 +17,14 @@ Tensor = Any
 Layer = Any
 
 
+@functools.lru_cache(maxsize=1024)
+def _is_wrapper(cls: type) -> bool:
+    """By class, as this is asked of every sublayer."""
+    return issubclass(cls, MODEL_WRAPPERS)
+
+
 def unwrapped(layer: Layer) -> Layer:
-    while isinstance(layer, MODEL_WRAPPERS):
+    while _is_wrapper(type(layer)):
         layer = layer._layers
     return layer
 

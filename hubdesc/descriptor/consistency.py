@@ -12,7 +12,8 @@ from hubdesc.values.object_spec import ObjectSpec
 
 def check_clip_groups(clips: Mapping[str, ObjectSpec | None]) -> None:
     """Parameters that share a global-norm `group_name` are clipped as one, so by one setting."""
-    first_users = {id(clip): (name, clip) for name, clip in reversed(list(clips.items())) if clip}
+    users = [(name, clip) for name, clip in clips.items() if clip]
+    first_users = {id(clip): (name, clip) for name, clip in reversed(users)}
     groups: dict[str, dict[str, str]] = {}
     for name, clip in reversed(first_users.values()):
         if paddle_types.CURRENT_NAMES.get(clip.name) == "ClipGradByGlobalNorm":

@@ -49,11 +49,11 @@ def test_reading_and_converting_do_not_import_paddle(run_python, tmp_path):
     code = """
 import sys, warnings
 from hubdesc import *
-import hubdesc.cli, hubdesc.api.verification
+import hubdesc.cli
 for index, path in enumerate(sys.argv[2:]):
     module = load(path)
     module.save(f"{sys.argv[1]}/{index}.zip"), dict(module.weights), module._repr_html_()
-    hubdesc.api.verification.examine(path)
+    verify(path)
 print("paddle" in sys.modules)
 """
     assert run_python(code, tmp_path, PADDLEHUB / "rich_meta/module", FORMAT_1 / "pir") == "False\n"

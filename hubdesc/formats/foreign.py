@@ -11,7 +11,7 @@ from io import BufferedReader
 from blake3 import blake3
 
 from hubdesc.descriptor.manifest import is_inner_path
-from hubdesc.errors import DecodeError, IntegrityError, bullets
+from hubdesc.errors import DecodeError, IntegrityError, UnsupportedError, bullets
 from hubdesc.formats import kinds, strangers
 from hubdesc.formats.contents import Contents, FileReport, ReadOptions
 from hubdesc.store import progress
@@ -40,6 +40,22 @@ def stamp(status: os.stat_result) -> Stamp:
     return status.st_size, status.st_mtime_ns
 
 
+@contextlib.contextmanager
+def explaining(tree: Tree, path: str) -> Iterator[None]:
+    """If the file does not parse, and something else is in its place, say what."""
+    with naming(tree.name_of(path)):
+        try:
+            yield
+        except DecodeError as error:
+            head = tree.head(path, kinds.HEAD)
+            if (tree.size(path) or 0) <= _LONGEST_REFUSAL:
+                error.hint = strangers.hint_for_text(head) or error.hint
+            cause = strangers.explain_file(head) or error
+            if isinstance(cause, IntegrityError):
+                cause.changed = cause.changed or (path,)
+            raise cause from cause.__cause__
+
+
 def report_on(tree: Tree, paths: Collection[str], check: Callable[[str, Stamp], None]) -> FileReport:
     """`check` sees each file that is there, and raises a `DecodeError` for a changed one."""
     report = FileReport()
@@ -50,7 +66,7 @@ def report_on(tree: Tree, paths: Collection[str], check: Callable[[str, Stamp], 
                 continue
             try:
                 check(path, stamp(status))
-            except DecodeError as error:
+            except (DecodeError, UnsupportedError) as error:
                 report.changed[path] = error.problem
     return report
 
@@ -77,17 +93,8 @@ class ForeignContents(Contents):
                 raise IntegrityError("the file is missing, and the model needs it", missing=[path])
             with self.tree.fetch(path).open("rb") as file:
                 self._parsed[path] = stamp(os.fstat(file.fileno()))
-                head = file.read(kinds.HEAD)
-                file.seek(0)
-                try:
+                with explaining(self.tree, path):
                     yield file
-                except DecodeError as error:
-                    if (self.tree.size(path) or 0) <= _LONGEST_REFUSAL:
-                        error.hint = strangers.hint_for_text(head) or error.hint
-                    cause = strangers.explain_file(head) or error
-                    if isinstance(cause, IntegrityError):
-                        cause.changed = cause.changed or (path,)
-                    raise cause from cause.__cause__
 
     def add_files_beside(self, folder: str = "", skipped: Collection[str] = ()) -> None:
         """Make assets of the other files in a folder of the tree. Call it after parsing the model's.

@@ -12,7 +12,7 @@ from hubdesc.descriptor.manifest import is_inner_path
 from hubdesc.errors import DecodeError, IntegrityError
 from hubdesc.formats import weight_files
 from hubdesc.formats.contents import Contents, FileReport, ReadOptions
-from hubdesc.formats.foreign import Stamp, report_on
+from hubdesc.formats.foreign import Stamp, explaining, report_on
 from hubdesc.formats.native import layout
 from hubdesc.formats.paddlehub import code_modules, descriptors
 from hubdesc.formats.paddlehub.descriptors import CHECK_INFO
@@ -37,7 +37,7 @@ def find(tree: Tree) -> list[str]:
 def read(tree: Tree, found: str, options: ReadOptions) -> Contents:
     if tree.size(layout.OLD_DESCRIPTOR) is None:
         return code_modules.read(tree, options, {})
-    with naming(tree.name_of(layout.OLD_DESCRIPTOR)):
+    with explaining(tree, layout.OLD_DESCRIPTOR):
         data = read_message(tree.fetch(layout.OLD_DESCRIPTOR), options.max_bytes)
         old = descriptors.parse_descriptor(data)
         info = old.info
@@ -54,7 +54,8 @@ class PaddleHubContents(Contents):
         super().__init__(tree, options)
         with naming(self.name_of(GRAPH)):
             stored = self._read_message(GRAPH)
-            self._program = strip_prefix(stored, old.prefix)
+            with explaining(tree, GRAPH):
+                self._program = strip_prefix(stored, old.prefix)
             graph = parse_graph(self._program)
             self._variables = weight_files.weight_variables(graph)
             # A file has its variable's name, prefix and all.
@@ -66,7 +67,9 @@ class PaddleHubContents(Contents):
             self.desc = descriptors.to_module_desc(old, graph, options.registry)
         with naming(self.name_of(CHECK_INFO)):
             check_info = self._read_message(CHECK_INFO) if tree.size(CHECK_INFO) is not None else b""
-            self._named = [self._inside(path) for path in descriptors.required_files(check_info)]
+            with explaining(tree, CHECK_INFO):
+                named = descriptors.required_files(check_info)
+            self._named = [self._inside(path) for path in named]
         # The processor is never run, so the module does without it.
         self._required = [path for path in self._named if not path.startswith("python/")]
         self._headers: dict[str, tuple[Stamp, TensorLocation]] = {}
@@ -134,7 +137,7 @@ class PaddleHubContents(Contents):
         known = self._headers.get(path)
         if path not in self._weight_names or (known and known[0] == current):
             return
-        with self.tree.fetch(path).open("rb") as file:
+        with explaining(self.tree, path), self.tree.fetch(path).open("rb") as file:
             location = TensorLocation(path, *weight_files.read_header(file))
         declared = self._variables[self._weight_names[path]]
         if (location.shape, location.dtype) != (declared.shape, declared.dtype):

@@ -120,7 +120,7 @@ def test_a_weight_file_cut_anywhere(tmp_path):
     whole = file.read_bytes()
     for size in range(0, len(whole), 3):
         file.write_bytes(whole[:size])
-        with pytest.raises(hubdesc.IntegrityError, match="fc2.b_0: the weight file is cut"):
+        with pytest.raises(hubdesc.IntegrityError, match=r"fc2.b_0: the (weight file is cut|file is empty)"):
             hubdesc.load(folder)
 
 
@@ -193,3 +193,18 @@ def test_a_cut_descriptor(tmp_path, name):
         file.write_bytes(whole[:size])
         with pytest.raises(hubdesc.DecodeError, match="module_desc.pb"):
             hubdesc.load(file.parent)
+
+
+@pytest.mark.parametrize("path", ["module_desc.pb", "check_info.pb", "model/__model__", "model/*.b_0"])
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b"version https://git-lfs.github.com/spec/v1\nsize 12\n", "Git LFS pointer"),
+        (b"<html></html>", "HTML"),
+    ],
+)
+def test_a_failed_download_in_the_place_of_any_file(tmp_path, path, content, cause):
+    folder = sample("rich_meta", tmp_path)
+    (file := next(folder.glob(path))).write_bytes(content)
+    with pytest.raises(hubdesc.DecodeError, match=f"{file.name}: .*{cause}"):
+        hubdesc.load(folder)

@@ -7,8 +7,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from hubdesc.api.overview import as_html, overview_of
-from hubdesc.descriptor.adaptation import Adaptation, Layout, Match, Rename
 from hubdesc.descriptor.patterns import Pattern
 from hubdesc.descriptor.report import Report
 from hubdesc.descriptor.specs import ModuleDesc, TensorSpec
@@ -21,6 +19,7 @@ from hubdesc.values.registry import Registry
 
 if TYPE_CHECKING:
     from hubdesc.api.hints import Layer, Model, Optimizers, State
+    from hubdesc.descriptor.adaptation import Layout, Match, Rename
 
 
 class Module:
@@ -113,6 +112,7 @@ class Module:
         `cast` converts between floating types, `layout="torch"` from PyTorch's conventions, and
         `match="internal"` pairs by Paddle's internal names. `attributes=False` restores values only.
         """
+        from hubdesc.descriptor.adaptation import Adaptation
         from hubdesc.live import restoring
 
         adaptation = Adaptation(
@@ -171,6 +171,8 @@ class Module:
         self._contents.forget_tensors()
 
     def _repr_html_(self) -> str:
+        from hubdesc.api.overview import as_html, overview_of
+
         return as_html(overview_of(self._contents))
 
     def __repr__(self) -> str:

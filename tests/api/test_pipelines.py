@@ -1,7 +1,6 @@
 """pack, Module.save and verify."""
 
 import dataclasses
-import os
 
 import ml_dtypes
 import numpy as np
@@ -83,7 +82,7 @@ def test_assets_with_odd_names_and_unreadable_ones(tmp_path, monkeypatch):
     (tmp_path / "~$book.xlsx").write_bytes(b"locked")
     hubdesc.pack(DESC, WEIGHTS, "m", assets=["~$book.xlsx"])
     assert hubdesc.load("m").assets["~$book.xlsx"].read_bytes() == b"locked"
-    if os.path.exists("/proc/self/mem"):  # opens, and fails when it is read
+    if sys.platform == "linux":  # opens, and fails when it is read
         with pytest.raises(hubdesc.StorageError) as caught:
             hubdesc.pack(DESC, WEIGHTS, "n", assets=["/proc/self/mem"])
         assert caught.value.file == "/proc/self/mem"

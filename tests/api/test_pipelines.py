@@ -1,6 +1,7 @@
 """pack, Module.save and verify."""
 
 import dataclasses
+import sys
 
 import ml_dtypes
 import numpy as np

@@ -229,7 +229,8 @@ class Reader:
             return requests
         self._serve(requests)
         if at.is_big_endian:
-            stored.byteswap(inplace=True)
+            # ml_dtypes 0.5.0 leaves a bfloat16 unswapped.
+            (stored.view(np.uint16) if stored.itemsize == 2 else stored).byteswap(inplace=True)
         if at.is_fortran:
             array[...] = stored.T
         return []

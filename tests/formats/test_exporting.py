@@ -28,6 +28,8 @@ def tied_net():
 
 
 def by_paddle(path):
+    if path.suffix == ".safetensors" and paddle.__version__.startswith(("3.0.", "3.1.", "3.2.")):
+        pytest.skip("paddle.load reads safetensors from 3.3 on")
     return paddle.load(str(path), **({"safetensors": True} if path.suffix == ".safetensors" else {}))
 
 

@@ -23,6 +23,8 @@ from hubdesc.store.trees import Tree
 
 CODE = "module.py"
 _LONGEST_CODE = 2**20
+# Each can deepen the syntax tree, and Python 3.10 crashes on a very deep one.
+_OPERATORS, _MOST_OPERATORS = b"+-*/%@&|^<>.([", 20_000
 _USUAL_FOLDERS = ("", "model", "inference_model", "infer_model", "assets/infer_model")
 _DECORATOR = "moduleinfo"
 _DECORATOR_ARGUMENTS = ("name", "version", "author", "author_email", "summary", "type")
@@ -86,6 +88,8 @@ def _add_assets(contents: ForeignContents) -> None:
 
 def _literal_info(source: bytes) -> dict[str, str]:
     """The arguments of `@moduleinfo` that are written out. The text is parsed, and nothing is evaluated."""
+    if sum(map(source.count, _OPERATORS)) > _MOST_OPERATORS:
+        raise ValueError(f"it has more than {_MOST_OPERATORS:,} operators")
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # about the author's escape sequences
         classes = [node for node in ast.parse(source, CODE).body if isinstance(node, ast.ClassDef)]

@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import numpy as np
+import paddle
 import pytest
 
 import hubdesc
@@ -125,7 +126,9 @@ def test_each_method_is_a_model(written, name):
         (written / name / "model.embed.pdiparams").unlink()
     for method in ("", ".embed"):
         module = hubdesc.load(written / name / f"model{method}")
-        assert (len(module.weights), list(module.assets)) == (2, [])
+        # Paddle 3.0 gives a .json the other method's weights too.
+        has_all = paddle.__version__.startswith("3.0.") and (written / name / "model.json").exists()
+        assert (len(module.weights), list(module.assets)) == (4 if has_all else 2, [])
         assert_gives(module.to_layer(), written / f"{name}{method}.npz")
 
 

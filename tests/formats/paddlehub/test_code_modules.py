@@ -93,7 +93,8 @@ def test_several_models_inside_are_listed(folder):
 
 @pytest.mark.parametrize(
     "code",
-    [b"@moduleinfo(name='a')\nclass A: print 'Python 2'", b"moduleinfo\0", b"moduleinfo" + b"+a" * 10**5],
+    [b"@moduleinfo(name='a')\nclass A: print 'Python 2'", b"moduleinfo\0", b"moduleinfo" + b"+a" * 500_000],
+    ids=["Python 2", "null", "deep"],
 )
 def test_code_that_does_not_parse_gives_no_info(folder, code):
     (copy_export("2.6", "unet", folder) / "module.py").write_bytes(code)

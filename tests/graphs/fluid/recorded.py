@@ -92,7 +92,8 @@ def assert_matches(found, expected, tolerance=1e-5):
     if expected.shape == (0,):  # Paddle 1.8 loses the shape of an empty result
         assert found.shape[0] == 0
     elif expected.dtype.kind == "f":
-        np.testing.assert_allclose(found, expected, rtol=tolerance, atol=tolerance, strict=True)
+        assert (found.shape, found.dtype) == (expected.shape, expected.dtype)
+        np.testing.assert_allclose(found, expected, rtol=tolerance, atol=tolerance)
     else:
         np.testing.assert_array_equal(found, expected, strict=True)
 

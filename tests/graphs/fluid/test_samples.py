@@ -20,7 +20,9 @@ def assert_runs_as_recorded(layer, name):
         outputs = as_tuple(layer(*arrays(name, signature, "in"), signature=signature))
         for found, expected in zip(outputs, arrays(name, signature, "out"), strict=True):
             assert lengths_of(found) == lengths_of(expected)
-            np.testing.assert_allclose(dense(found).numpy(), dense(expected), rtol=0, atol=1e-5, strict=True)
+            values, wanted = dense(found).numpy(), dense(expected)
+            assert (values.shape, values.dtype) == (wanted.shape, wanted.dtype)
+            np.testing.assert_allclose(values, wanted, rtol=0, atol=1e-5)
 
 
 def take_step(layer, name):

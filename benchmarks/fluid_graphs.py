@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from hubdesc.descriptor.graph import StoredGraph
-from hubdesc.descriptor.specs import ModuleDesc, ParamSpec, Signature, TensorSpec
+from hubdesc.descriptor.module_desc import ModuleDesc
+from hubdesc.descriptor.specs import ParamSpec, Signature, TensorSpec
 from hubdesc.graphs.fluid.layer import FluidLayer
 from hubdesc.programs.fluid.graph import DTYPES
 from hubdesc.wire import fluid_pb2

@@ -16,8 +16,9 @@ from hubdesc.api.selection import Selection, select
 from hubdesc.api.verification import Verdict, verify
 from hubdesc.attribute_paths import igetattr, isetattr, rgetattr, rhasattr, rsetattr
 from hubdesc.descriptor.differences import Difference, diff
+from hubdesc.descriptor.module_desc import ModuleDesc
 from hubdesc.descriptor.report import Report
-from hubdesc.descriptor.specs import ModuleDesc, ParamSpec, Signature, TensorSpec, VarSpec
+from hubdesc.descriptor.specs import ParamSpec, Signature, TensorSpec, VarSpec
 from hubdesc.errors import (
     DecodeError,
     EncodeError,

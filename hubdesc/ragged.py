@@ -14,7 +14,7 @@ from hubdesc.errors import UsageError
 
 @dataclass(frozen=True, eq=False, init=False)
 class Ragged:
-    """Sequences laid end to end along the first axis of `data`, a Tensor or an array (Fluid's LoD)."""
+    """Sequences laid end to end along the first axis of `data`, a Tensor or an array (Paddle 1.x's LoD)."""
 
     data: Any
     lengths: tuple[int, ...]

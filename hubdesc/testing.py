@@ -7,7 +7,7 @@ from pathlib import Path
 
 from hubdesc.api.loading import load
 from hubdesc.api.saving import save
-from hubdesc.descriptor.specs import ModuleDesc
+from hubdesc.descriptor.module_desc import ModuleDesc
 from hubdesc.errors import printable
 from hubdesc.values.codec import dumps, loads
 from hubdesc.values.registry import Registry

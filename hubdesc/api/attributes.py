@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from hubdesc.descriptor.module_desc import ModuleDesc
 from hubdesc.descriptor.report import Report
-from hubdesc.descriptor.specs import ModuleDesc
 from hubdesc.errors import UsageError
 from hubdesc.values.registry import Registry
 
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 def describe(model: Model, *, registry: Registry | None = None) -> ModuleDesc:
-    """The descriptor of a Layer, a PIR Program or an old-IR Program."""
+    """The descriptor of a Layer or a Program."""
     from hubdesc.live.describing import describe_view
     from hubdesc.live.models import open_model
 

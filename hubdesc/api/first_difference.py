@@ -15,7 +15,7 @@ import numpy as np
 from hubdesc.api.module import Module
 from hubdesc.descriptor.differences import spell
 from hubdesc.descriptor.manifest import WEIGHTS
-from hubdesc.descriptor.specs import ModuleDesc
+from hubdesc.descriptor.module_desc import ModuleDesc
 from hubdesc.formats.weights import Array, TensorSource
 from hubdesc.values.registry import Registry
 from hubdesc.values.sameness import class_of, same

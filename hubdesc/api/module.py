@@ -7,9 +7,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from hubdesc.descriptor.module_desc import ModuleDesc
 from hubdesc.descriptor.patterns import Pattern
 from hubdesc.descriptor.report import Report
-from hubdesc.descriptor.specs import ModuleDesc, TensorSpec
+from hubdesc.descriptor.specs import TensorSpec
 from hubdesc.formats.contents import Contents
 from hubdesc.formats.weights import Array
 from hubdesc.frozen import FrozenMap

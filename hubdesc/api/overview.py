@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from hubdesc.descriptor.differences import spell
+from hubdesc.descriptor.module_desc import ModuleDesc
 from hubdesc.descriptor.outline import Outline, Row
-from hubdesc.descriptor.specs import ModuleDesc
 from hubdesc.errors import printable
 from hubdesc.formats.contents import Contents
 

@@ -10,7 +10,7 @@ from blake3 import blake3
 
 from hubdesc.api.loading import open_base
 from hubdesc.api.module import Module
-from hubdesc.descriptor.specs import ModuleDesc
+from hubdesc.descriptor.module_desc import ModuleDesc
 from hubdesc.errors import ExistsError, HubDescError, StorageError, UsageError
 from hubdesc.formats.contents import Contents, ReadOptions
 from hubdesc.formats.native.layout import LAYOUT

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from hubdesc.descriptor.editing import FREEZE, UNFREEZE
 from hubdesc.descriptor.patterns import Pattern, match_names
-from hubdesc.errors import MissingKeyError, UsageError, suggest
+from hubdesc.errors import MissingKeyError, suggest
 
 if TYPE_CHECKING:
     from paddle import Tensor
@@ -30,7 +30,7 @@ def select(model: Model, *patterns: Pattern, exclude: Pattern | None = None) -> 
 class Selection(Mapping[str, "Tensor"]):
     """A mapping from name to parameter, made by `select`.
 
-    A tied parameter is listed once, under its first name, and can be looked up by any.
+    A tied parameter is listed once, under the first of its names, and can be looked up by any.
     """
 
     # Without these, `selection.trainable = False` would pass and do nothing.

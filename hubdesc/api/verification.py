@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from hubdesc.api.loading import attach_base
 from hubdesc.api.module import Module
-from hubdesc.descriptor.specs import ModuleDesc
+from hubdesc.descriptor.module_desc import ModuleDesc
 from hubdesc.errors import DecodeError, IntegrityError, NotFoundError, VersionError
 from hubdesc.formats.contents import Contents, ReadOptions
 from hubdesc.formats.opening import open_unchecked

@@ -11,6 +11,7 @@ from hubdesc.cli import output, settings
 from hubdesc.cli.diff import say_changes
 from hubdesc.descriptor import editing, wire_form
 from hubdesc.descriptor.differences import Difference, diff
+from hubdesc.descriptor.module_desc import ModuleDesc
 from hubdesc.errors import UsageError
 from hubdesc.formats.contents import ReadOptions
 from hubdesc.formats.native.layout import LAYOUT
@@ -51,7 +52,7 @@ def edit(
     changes: list[Difference] = []
 
     def change(stored: bytes) -> bytes:
-        old, manifest = wire_form.read(stored, None, MAX_BYTES)
+        old, manifest = wire_form.read(ModuleDesc, stored, None, MAX_BYTES)
         new = old.edit(*select or (), exclude=exclude, **values) if values else old
         new = dataclasses.replace(new, info={**old.info, **texts})
         changes.extend(diff(old, new))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from hubdesc.descriptor.specs import ModuleDesc
+from hubdesc.descriptor.specs import Description
 from hubdesc.errors import UsageError, bullets
 from hubdesc.values import paddle_types
 from hubdesc.values.object_spec import ObjectSpec
@@ -35,7 +35,7 @@ def check_clip_groups(clips: Mapping[str, ObjectSpec | None]) -> None:
         )
 
 
-def check_ties(desc: ModuleDesc) -> None:
+def check_ties(desc: Description) -> None:
     """Tied names are one tensor, so they have one spec."""
     problems = {}
     for alias, first in desc.ties.items():

@@ -7,7 +7,8 @@ import reprlib
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any, Literal
 
-from hubdesc.descriptor.specs import ATTRIBUTES, ModuleDesc, ParamSpec, Signature, TensorSpec, VarSpec
+from hubdesc.descriptor.module_desc import ModuleDesc
+from hubdesc.descriptor.specs import ATTRIBUTES, ParamSpec, Signature, TensorSpec, VarSpec
 from hubdesc.errors import UsageError, printable
 from hubdesc.values.object_spec import ObjectSpec
 from hubdesc.values.sameness import same

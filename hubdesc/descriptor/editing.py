@@ -6,17 +6,19 @@ import dataclasses
 import functools
 import math
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 from hubdesc.descriptor.consistency import check_clip_groups
 from hubdesc.descriptor.patterns import Pattern, match_names, statistics
-from hubdesc.descriptor.specs import ModuleDesc, ParamSpec
+from hubdesc.descriptor.specs import Description, ParamSpec
 from hubdesc.errors import UsageError, suggest
 from hubdesc.values import paddle_types
 
 SETTINGS = tuple(
     f.name for f in dataclasses.fields(ParamSpec) if f.name not in ("shape", "dtype", "unrecorded")
 )
+D = TypeVar("D", bound=Description)
+
 FREEZE = {"trainable": False, "use_global_stats": True}
 UNFREEZE = {"trainable": True, "use_global_stats": False}
 # What other frameworks, and Paddle elsewhere, call them.
@@ -47,15 +49,13 @@ def check_multiplier(rate: float) -> float:
     return rate
 
 
-def is_frozen(desc: ModuleDesc, name: str) -> bool:
+def is_frozen(desc: Description, name: str) -> bool:
     """A graph has two flags on a parameter, and either freezes it."""
     variable = desc.variables.get(name)
     return not desc.params[name].trainable or bool(variable and variable.stop_gradient)
 
 
-def edit(
-    desc: ModuleDesc, /, *patterns: Pattern, exclude: Pattern | None = None, **settings: Any
-) -> ModuleDesc:
+def edit(desc: D, /, *patterns: Pattern, exclude: Pattern | None = None, **settings: Any) -> D:
     """`ModuleDesc.edit`. Statistics, told by their names, alone take a hold and are never made trainable."""
     values = _checked(settings)
     chosen = set(match_names(desc.params, patterns, exclude=exclude, ties=desc.ties))

@@ -9,7 +9,8 @@ from dataclasses import dataclass
 
 from hubdesc.descriptor.differences import spell
 from hubdesc.descriptor.editing import is_frozen
-from hubdesc.descriptor.specs import ModuleDesc, ParamSpec
+from hubdesc.descriptor.module_desc import ModuleDesc
+from hubdesc.descriptor.specs import ParamSpec
 
 _NUMBER = re.compile(r"([0-9]+)")
 _DEEPEST = 12

@@ -8,21 +8,17 @@ import operator
 import struct
 from collections.abc import Iterable, Mapping
 from dataclasses import InitVar, dataclass, field, fields
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from hubdesc.descriptor.spec_table import SpecTable
 from hubdesc.errors import UsageError, suggest
 from hubdesc.frozen import FrozenMap
 from hubdesc.values import paddle_types
 from hubdesc.values.codec import encode
-from hubdesc.values.limits import MAX_BYTES
 from hubdesc.values.object_spec import ObjectSpec, is_text
 from hubdesc.values.objects import to_inert, with_paddle_inert
-from hubdesc.values.registry import Registry, spec_of
+from hubdesc.values.registry import spec_of
 from hubdesc.values.sameness import same
-
-if TYPE_CHECKING:
-    from hubdesc.descriptor.patterns import Pattern
 
 T = TypeVar("T")
 
@@ -175,9 +171,9 @@ class Signature:
             _normalize(self, **{name: tuple(tensors)})
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class ModuleDesc:
-    """All that hubdesc knows of a model but its values. `==` compares types, float bits and order."""
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+class Description:
+    """The data of a ModuleDesc, for the modules that its methods call."""
 
     params: Mapping[str, ParamSpec] = field(default_factory=FrozenMap)
     variables: Mapping[str, VarSpec] = field(default_factory=FrozenMap)
@@ -217,7 +213,7 @@ class ModuleDesc:
         )
 
     def __eq__(self, other: object) -> bool:
-        if not isinstance(other, ModuleDesc):
+        if not isinstance(other, Description):
             return NotImplemented
         for name in (each.name for each in fields(self)):
             mine, theirs = getattr(self, name), getattr(other, name)
@@ -229,37 +225,8 @@ class ModuleDesc:
     def __hash__(self) -> int:
         return hash((tuple(self.params.items()), tuple(self.variables.items())))
 
-    @property
-    def has_attributes(self) -> bool:
-        """False for a file that holds values alone, such as a .pdparams."""
-        return not self.params or any(spec.unrecorded != ATTRIBUTES for spec in self.params.values())
 
-    def edit(self, *patterns: Pattern, exclude: Pattern | None = None, **settings: Any) -> ModuleDesc:
-        """A copy with these attributes on the parameters that match any pattern; with no pattern, on all.
-
-        It takes the patterns and attributes of `select(...).set`, and needs no Paddle.
-        """
-        from hubdesc.descriptor import editing
-
-        return editing.edit(self, *patterns, exclude=exclude, **settings)
-
-    def to_bytes(self, *, registry: Registry | None = None, max_bytes: int = MAX_BYTES) -> bytes:
-        """The descriptor's bytes, with a checksum. The same descriptor always gives the same bytes."""
-        from hubdesc.descriptor import wire_form
-
-        return wire_form.write(self, None, registry, max_bytes)
-
-    @classmethod
-    def from_bytes(
-        cls, data: bytes, *, registry: Registry | None = None, max_bytes: int = MAX_BYTES
-    ) -> ModuleDesc:
-        """Read the output of `to_bytes`, or a module's hubdesc.pb."""
-        from hubdesc.descriptor import wire_form
-
-        return wire_form.read(data, registry, max_bytes)[0]
-
-
-def stored_tensors(desc: ModuleDesc) -> dict[str, tuple[tuple[int, ...], str]]:
+def stored_tensors(desc: Description) -> dict[str, tuple[tuple[int, ...], str]]:
     """The shape and dtype of every name that has values, tied aliases included."""
     tensors = {name: (spec.shape, spec.dtype) for name, spec in desc.params.items()}
     for name, spec in desc.variables.items():

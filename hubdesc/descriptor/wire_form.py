@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from hubdesc.descriptor.manifest import ROLES, Base, Cut, Division, FileEntry, Manifest
 from hubdesc.descriptor.spec_table import SpecTable
-from hubdesc.descriptor.specs import ModuleDesc, ParamSpec, Signature, TensorSpec, VarSpec
+from hubdesc.descriptor.specs import Description, ParamSpec, Signature, TensorSpec, VarSpec
 from hubdesc.errors import DecodeError, UsageError, VersionError
 from hubdesc.module_desc_pb2 import FlexibleData
 from hubdesc.values import envelope
@@ -20,12 +20,13 @@ from hubdesc.values.registry import Registry
 from hubdesc.wire import envelope_pb2 as pb
 
 T = TypeVar("T")
+D = TypeVar("D", bound=Description)
 
 _PAIRS = ("ties", "info", "internal_names")
 _VALUES = ("extra_info", "optimizer", "optimizers", "state")
 
 
-def refuse_rewriting(desc: ModuleDesc) -> None:
+def refuse_rewriting(desc: Description) -> None:
     if vars(desc)["_has_unknown_fields"]:
         raise VersionError(
             "the descriptor has fields that this hubdesc does not know, and writing it would drop them",
@@ -33,7 +34,7 @@ def refuse_rewriting(desc: ModuleDesc) -> None:
         )
 
 
-def write(desc: ModuleDesc, manifest: Manifest | None, registry: Registry | None, max_bytes: int) -> bytes:
+def write(desc: Description, manifest: Manifest | None, registry: Registry | None, max_bytes: int) -> bytes:
     refuse_rewriting(desc)
     limit = byte_limit(max_bytes)
     encoder = Encoder(registry, limit)
@@ -90,7 +91,7 @@ def write(desc: ModuleDesc, manifest: Manifest | None, registry: Registry | None
     )
 
 
-def _version_needed(desc: ModuleDesc, manifest: Manifest) -> int:
+def _version_needed(desc: Description, manifest: Manifest) -> int:
     """Version 2 shuts out readers that would skip a field, and so give a wrong result."""
     params: Any = desc.params
     newer = (
@@ -136,7 +137,7 @@ def _write_column(table: Any, names: pb.Names) -> list[Any]:
     return list(table.distinct)
 
 
-def read(data: bytes, registry: Registry | None, max_bytes: int) -> tuple[ModuleDesc, Manifest | None]:
+def read(cls: type[D], data: bytes, registry: Registry | None, max_bytes: int) -> tuple[D, Manifest | None]:
     body = envelope.unseal(envelope.DESCRIPTOR, data, byte_limit(max_bytes))
     body.DiscardUnknownFields()
     known = body.ByteSize()
@@ -144,7 +145,7 @@ def read(data: bytes, registry: Registry | None, max_bytes: int) -> tuple[Module
     unknown_fields = known != len(data) and known != pb.Envelope.FromString(bytes(data)).ByteSize()
     message = body.desc
     try:
-        desc = _read_desc(message, len(data), registry, unknown_fields)
+        desc = _read_desc(cls, message, len(data), registry, unknown_fields)
         return desc, _read_manifest(message.manifest) if message.HasField("manifest") else None
     except UsageError as error:
         raise DecodeError(f"the descriptor is malformed: {error.problem}") from error
@@ -177,8 +178,8 @@ def _read_pairs(pairs: Sequence[pb.Pair]) -> dict[str, str]:
 
 
 def _read_desc(
-    message: pb.Descriptor, size: int, registry: Registry | None, unknown_fields: bool
-) -> ModuleDesc:
+    cls: type[D], message: pb.Descriptor, size: int, registry: Registry | None, unknown_fields: bool
+) -> D:
     decoder = Decoder()
     objects = [None, *(decoder.decode(item, "an attribute") for item in message.objects)]
     params = _read_params(message, size, objects)
@@ -201,7 +202,7 @@ def _read_desc(
         (item.name, Signature(inputs=_read_tensors(item.inputs), outputs=_read_tensors(item.outputs)))
         for item in message.signatures
     ]
-    return ModuleDesc(
+    return cls(
         params=_read_column(message.param_names, params),
         variables=_read_column(message.variable_names, variables),
         signatures=_once(signatures),

@@ -15,7 +15,7 @@ from blake3 import blake3
 
 from hubdesc.descriptor.graph import StoredGraph
 from hubdesc.descriptor.manifest import Base, Manifest
-from hubdesc.descriptor.specs import ModuleDesc
+from hubdesc.descriptor.module_desc import ModuleDesc
 from hubdesc.errors import ChecksumError, IntegrityError, UsageError, bullets
 from hubdesc.formats.weights import Weights
 from hubdesc.store.files import digest_of, naming

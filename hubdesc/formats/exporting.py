@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from pathlib import Path
 
-from hubdesc.descriptor.specs import ModuleDesc, ParamSpec
+from hubdesc.descriptor.module_desc import ModuleDesc
+from hubdesc.descriptor.specs import ParamSpec
 from hubdesc.errors import UnsupportedError, UsageError, bullets, warn
 from hubdesc.formats import shards
 from hubdesc.formats.contents import Contents

@@ -7,8 +7,9 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from hubdesc.descriptor.adaptation import Adaptation
+from hubdesc.descriptor.module_desc import ModuleDesc
 from hubdesc.descriptor.report import Report, mismatch
-from hubdesc.descriptor.specs import ModuleDesc, ParamSpec
+from hubdesc.descriptor.specs import ParamSpec
 from hubdesc.errors import DecodeError, UsageError, bullets, warn
 from hubdesc.live import compat, norms
 from hubdesc.live.attributes import check_kind, set_attributes

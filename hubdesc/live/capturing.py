@@ -12,7 +12,8 @@ import paddle
 from hubdesc.descriptor.consistency import check_clip_groups
 from hubdesc.descriptor.graph import StoredGraph
 from hubdesc.descriptor.manifest import OPTIMIZER_STATE, STATE_TENSORS, WEIGHTS
-from hubdesc.descriptor.specs import ModuleDesc, checked_info
+from hubdesc.descriptor.module_desc import ModuleDesc
+from hubdesc.descriptor.specs import checked_info
 from hubdesc.errors import bullets, warn
 from hubdesc.formats.native.assets import Assets, collect_assets
 from hubdesc.formats.native.writing import Draft

@@ -7,7 +7,8 @@ import functools
 from typing import Any
 
 from hubdesc.descriptor.editing import is_frozen
-from hubdesc.descriptor.specs import ModuleDesc, ParamSpec, VarSpec
+from hubdesc.descriptor.module_desc import ModuleDesc
+from hubdesc.descriptor.specs import ParamSpec, VarSpec
 from hubdesc.errors import EncodeError, UsageError
 from hubdesc.live import norms
 from hubdesc.live.compat import Tensor

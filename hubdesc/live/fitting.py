@@ -6,8 +6,9 @@ from collections.abc import Iterable, Mapping
 
 from hubdesc.descriptor.adaptation import Adaptation
 from hubdesc.descriptor.consistency import check_ties
+from hubdesc.descriptor.module_desc import ModuleDesc
 from hubdesc.descriptor.report import Report
-from hubdesc.descriptor.specs import ModuleDesc, ParamSpec, VarSpec
+from hubdesc.descriptor.specs import ParamSpec, VarSpec
 from hubdesc.live.filling import AS_STORED, Conversion, layout_of, scope_values
 from hubdesc.live.models import ModelView
 from hubdesc.live.naming import Naming

@@ -7,9 +7,10 @@ from collections.abc import Callable, Mapping
 from typing import TypeVar
 
 from hubdesc.descriptor.adaptation import Adaptation, Rename, renamed
+from hubdesc.descriptor.module_desc import ModuleDesc
 from hubdesc.descriptor.patterns import Pattern, matching
 from hubdesc.descriptor.report import grouped
-from hubdesc.descriptor.specs import ModuleDesc, stored_tensors
+from hubdesc.descriptor.specs import stored_tensors
 from hubdesc.errors import HubDescError, MismatchError, UsageError, bullets
 from hubdesc.live.models import ModelView
 

@@ -11,9 +11,10 @@ from typing import Any
 import paddle
 
 from hubdesc.descriptor.adaptation import Adaptation
+from hubdesc.descriptor.module_desc import ModuleDesc
 from hubdesc.descriptor.pairing import Pairing
 from hubdesc.descriptor.report import Report, grouped, mismatch
-from hubdesc.descriptor.specs import ModuleDesc, ParamSpec, stored_tensors
+from hubdesc.descriptor.specs import ParamSpec, stored_tensors
 from hubdesc.errors import MismatchError, bullets, warn
 from hubdesc.formats.contents import Contents
 from hubdesc.formats.weights import Reader, Weights

@@ -11,7 +11,8 @@ import numpy as np
 import paddle
 
 from hubdesc.descriptor.dtypes import SAFETENSORS_CODES, numpy_dtype
-from hubdesc.descriptor.specs import ModuleDesc, stored_tensors
+from hubdesc.descriptor.module_desc import ModuleDesc
+from hubdesc.descriptor.specs import stored_tensors
 from hubdesc.errors import EncodeError, bullets
 from hubdesc.formats.weights import TensorSource
 from hubdesc.live import compat

@@ -7,8 +7,9 @@ from collections.abc import Mapping
 import paddle
 
 from hubdesc.descriptor.graph import StoredGraph
+from hubdesc.descriptor.module_desc import ModuleDesc
 from hubdesc.descriptor.patterns import statistics
-from hubdesc.descriptor.specs import ModuleDesc, stored_tensors
+from hubdesc.descriptor.specs import stored_tensors
 from hubdesc.errors import EncodeError, bullets
 from hubdesc.live import compat
 from hubdesc.live.applying import apply_to_view

@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from hubdesc.descriptor.graph import StoredGraph
-from hubdesc.descriptor.specs import ModuleDesc, TensorSpec
+from hubdesc.descriptor.module_desc import ModuleDesc
+from hubdesc.descriptor.specs import TensorSpec
 from hubdesc.errors import MissingKeyError, UnsupportedError, UsageError, suggest
 
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection
 from dataclasses import replace
 
-from hubdesc.descriptor.specs import ModuleDesc, Signature, stored_tensors
+from hubdesc.descriptor.module_desc import ModuleDesc
+from hubdesc.descriptor.specs import Signature, stored_tensors
 
 
 def narrowed(desc: ModuleDesc, name: str, signature: Signature, tensors: Collection[str]) -> ModuleDesc:

@@ -15,6 +15,7 @@ from types import SimpleNamespace
 import hubdesc
 from hubdesc.cli import output, settings
 from hubdesc.descriptor import wire_form
+from hubdesc.descriptor.module_desc import ModuleDesc
 from hubdesc.descriptor.outline import Outline
 from hubdesc.formats import weight_files
 from hubdesc.formats.native import layout
@@ -77,7 +78,7 @@ def value_seeds():
 
 
 def read_descriptor(payload):
-    desc, manifest = wire_form.read(sealed(2, payload), REGISTRY, 10**6)
+    desc, manifest = wire_form.read(ModuleDesc, sealed(2, payload), REGISTRY, 10**6)
     if manifest:
         layout.check_manifest(manifest)
     Outline(desc, desc.params).rows()

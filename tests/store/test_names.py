@@ -13,6 +13,7 @@ import pytest
 import hubdesc
 from hubdesc.descriptor import wire_form
 from hubdesc.descriptor.manifest import FileEntry, Manifest
+from hubdesc.descriptor.module_desc import ModuleDesc
 from hubdesc.formats.native.layout import LAYOUT
 from hubdesc.store import system
 from hubdesc.store.locations import Place
@@ -66,7 +67,7 @@ def test_an_archive_keeps_the_case_of_each_folder(tmp_path):
 def made_on_linux(tmp_path, name):
     """The files of a module with one asset, whose name is changed after writing."""
     files = files_in(write(tmp_path / "source", WEIGHTS, assets={"a": b"text"}))
-    desc, manifest = wire_form.read(files["hubdesc.pb"], None, 2**20)
+    desc, manifest = wire_form.read(ModuleDesc, files["hubdesc.pb"], None, 2**20)
     (old,) = manifest.assets
     new = FileEntry(old.path[:-1] + name, old.size, old.digest)
     files[new.path] = files.pop(old.path)

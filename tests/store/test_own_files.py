@@ -10,6 +10,7 @@ import pytest
 
 import hubdesc
 from hubdesc.descriptor import wire_form
+from hubdesc.descriptor.module_desc import ModuleDesc
 from hubdesc.formats.native.layout import LAYOUT
 from hubdesc.store.folders import Folder
 from hubdesc.store.locations import Place
@@ -56,7 +57,7 @@ def version(tmp_path_factory):
 
 
 def add_an_author(index):
-    desc, manifest = wire_form.read(index, None, 2**20)
+    desc, manifest = wire_form.read(ModuleDesc, index, None, 2**20)
     return wire_form.write(
         hubdesc.ModuleDesc(params=desc.params, info={**desc.info, "author": "x"}), manifest, None, 2**20
     )

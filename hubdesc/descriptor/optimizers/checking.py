@@ -6,6 +6,7 @@ import math
 from collections.abc import Collection, Mapping
 from typing import Any, Protocol
 
+from hubdesc.descriptor.module_desc import ModuleDesc
 from hubdesc.descriptor.optimizers.fields import (
     COUNT,
     NUMBER,
@@ -20,7 +21,6 @@ from hubdesc.descriptor.optimizers.fields import (
 from hubdesc.descriptor.optimizers.kinds import MASTER_WEIGHT, SINGLE_VALUES, SLOTS
 from hubdesc.descriptor.optimizers.schedules import check_schedule
 from hubdesc.descriptor.optimizers.stored import Stored, read_all
-from hubdesc.descriptor.specs import ModuleDesc
 from hubdesc.errors import DecodeError, bullets
 from hubdesc.values import paddle_types
 from hubdesc.values.object_spec import ObjectSpec

@@ -7,6 +7,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from hubdesc.descriptor.module_desc import ModuleDesc
 from hubdesc.descriptor.optimizer_names import BARE_STATE, CUSTOM_OPTIMIZER
 from hubdesc.descriptor.optimizers.fields import (
     ANYTHING,
@@ -25,7 +26,6 @@ from hubdesc.descriptor.optimizers.fields import (
 )
 from hubdesc.descriptor.optimizers.kinds import BARE, GROUP_DECAY, KINDS, Kind
 from hubdesc.descriptor.optimizers.schedules import check_schedule
-from hubdesc.descriptor.specs import ModuleDesc
 from hubdesc.errors import DecodeError, UnknownTypeError, bullets
 from hubdesc.values.object_spec import ObjectSpec
 

@@ -6,7 +6,8 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from hubdesc.descriptor.specs import ATTRIBUTES, ModuleDesc, ParamSpec, VarSpec
+from hubdesc.descriptor.module_desc import ModuleDesc
+from hubdesc.descriptor.specs import ATTRIBUTES, ParamSpec, VarSpec
 from hubdesc.errors import DecodeError
 from hubdesc.formats.exported.graphs import ExportedGraph
 from hubdesc.formats.weights import TensorLocation

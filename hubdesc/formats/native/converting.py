@@ -10,7 +10,8 @@ from pathlib import Path
 from hubdesc.descriptor import wire_form
 from hubdesc.descriptor.consistency import check_clip_groups, check_ties
 from hubdesc.descriptor.manifest import OPTIMIZER_STATE, STATE_TENSORS, WEIGHTS, FileEntry, Role
-from hubdesc.descriptor.specs import ModuleDesc, stored_tensors
+from hubdesc.descriptor.module_desc import ModuleDesc
+from hubdesc.descriptor.specs import stored_tensors
 from hubdesc.errors import ChecksumError, MismatchError, UsageError, bullets, warn
 from hubdesc.formats.contents import Contents
 from hubdesc.formats.native import layout

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from hubdesc.descriptor import wire_form
 from hubdesc.descriptor.manifest import ROLES, FileEntry, Manifest, Role, is_inner_path
+from hubdesc.descriptor.module_desc import ModuleDesc
 from hubdesc.errors import DecodeError, bullets
 from hubdesc.store.layout import Layout
 from hubdesc.values import envelope
@@ -50,7 +51,7 @@ def check_manifest(manifest: Manifest) -> None:
 
 
 def _listed_in(descriptor: bytes) -> Sequence[FileEntry] | None:
-    manifest = wire_form.read(descriptor, None, PROTOBUF_MAX_BYTES)[1]
+    manifest = wire_form.read(ModuleDesc, descriptor, None, PROTOBUF_MAX_BYTES)[1]
     if manifest is None:
         return None
     check_manifest(manifest)

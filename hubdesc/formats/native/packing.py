@@ -10,7 +10,8 @@ import numpy as np
 from hubdesc.descriptor.consistency import check_clip_groups, check_ties
 from hubdesc.descriptor.dtypes import SAFETENSORS_CODES
 from hubdesc.descriptor.manifest import WEIGHTS
-from hubdesc.descriptor.specs import ModuleDesc, stored_tensors
+from hubdesc.descriptor.module_desc import ModuleDesc
+from hubdesc.descriptor.specs import stored_tensors
 from hubdesc.errors import EncodeError, MismatchError, UsageError, bullets, warn
 from hubdesc.formats.native.assets import Assets, collect_assets
 from hubdesc.formats.native.writing import Draft

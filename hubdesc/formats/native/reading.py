@@ -11,6 +11,7 @@ from hubdesc.descriptor import wire_form
 from hubdesc.descriptor.consistency import check_ties
 from hubdesc.descriptor.graph import StoredGraph
 from hubdesc.descriptor.manifest import Base, FileEntry, Manifest
+from hubdesc.descriptor.module_desc import ModuleDesc
 from hubdesc.descriptor.specs import stored_tensors
 from hubdesc.errors import ChecksumError, DecodeError, IntegrityError, NotFoundError, UsageError, bullets
 from hubdesc.formats import shards
@@ -67,7 +68,7 @@ class NativeContents(Contents):
                 self._check_signature(options.public_key)
             try:
                 self.desc, manifest = wire_form.read(
-                    self.descriptor_bytes, options.registry, options.max_bytes
+                    ModuleDesc, self.descriptor_bytes, options.registry, options.max_bytes
                 )
             except ChecksumError as error:
                 if is_lfs_pointer(tree.fetch(name)):

@@ -22,7 +22,7 @@ from hubdesc.descriptor.manifest import (
     Manifest,
     Role,
 )
-from hubdesc.descriptor.specs import ModuleDesc
+from hubdesc.descriptor.module_desc import ModuleDesc
 from hubdesc.errors import UsageError, warn
 from hubdesc.formats import shards
 from hubdesc.formats.native import layout

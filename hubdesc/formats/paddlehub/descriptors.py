@@ -6,7 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from hubdesc.descriptor.specs import INFO_KEYS, ModuleDesc, ParamSpec, Signature, TensorSpec, VarSpec
+from hubdesc.descriptor.module_desc import ModuleDesc
+from hubdesc.descriptor.specs import INFO_KEYS, ParamSpec, Signature, TensorSpec, VarSpec
 from hubdesc.descriptor.wire_form import build_extra_info
 from hubdesc.errors import DecodeError, UsageError, warn
 from hubdesc.formats.weight_files import weight_variables

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from hubdesc.descriptor.specs import ModuleDesc
+from hubdesc.descriptor.module_desc import ModuleDesc
 from hubdesc.errors import (
     ChecksumError,
     DecodeError,

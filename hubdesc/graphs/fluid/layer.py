@@ -11,7 +11,8 @@ import numpy as np
 import paddle
 
 from hubdesc.descriptor.graph import StoredGraph
-from hubdesc.descriptor.specs import ModuleDesc, TensorSpec, stored_tensors
+from hubdesc.descriptor.module_desc import ModuleDesc
+from hubdesc.descriptor.specs import TensorSpec, stored_tensors
 from hubdesc.errors import EncodeError, UnsupportedError, UsageError, bullets, warn
 from hubdesc.graphs.fluid.executor import Run, detached
 from hubdesc.graphs.fluid.kernels.common import dense

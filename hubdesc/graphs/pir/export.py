@@ -10,7 +10,8 @@ from typing import Any
 import paddle
 
 from hubdesc.descriptor.graph import StoredGraph
-from hubdesc.descriptor.specs import ModuleDesc, VarSpec
+from hubdesc.descriptor.module_desc import ModuleDesc
+from hubdesc.descriptor.specs import VarSpec
 from hubdesc.errors import EncodeError, UnsupportedError, UsageError, warn
 from hubdesc.graphs.pir.attempts import Attempts
 from hubdesc.graphs.pir.entries import read_input_spec

@@ -9,7 +9,7 @@ from typing import Any
 import paddle
 
 from hubdesc.descriptor.graph import StoredGraph
-from hubdesc.descriptor.specs import ModuleDesc
+from hubdesc.descriptor.module_desc import ModuleDesc
 from hubdesc.errors import UnsupportedError, UsageError, bullets
 from hubdesc.graphs.binding import Takes
 from hubdesc.graphs.layer import GraphLayer

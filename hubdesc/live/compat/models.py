@@ -24,7 +24,7 @@ def _is_wrapper(cls: type) -> bool:
 
 
 def unwrapped(layer: Layer) -> Layer:
-    while _is_wrapper(type(layer)):
+    while _is_wrapper(type(layer)):  # type: ignore[arg-type]
         layer = layer._layers
     return layer
 

@@ -6,9 +6,9 @@ import dataclasses
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
+from hubdesc.descriptor.module_desc import ModuleDesc
 from hubdesc.descriptor.optimizers.kinds import PER_PARAMETER
 from hubdesc.descriptor.optimizers.stored import key_prefix
-from hubdesc.descriptor.specs import ModuleDesc
 from hubdesc.errors import UsageError
 from hubdesc.values.object_spec import ObjectSpec
 

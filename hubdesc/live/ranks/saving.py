@@ -28,7 +28,7 @@ from hubdesc.descriptor.manifest import (
     FileEntry,
     Role,
 )
-from hubdesc.descriptor.specs import ModuleDesc
+from hubdesc.descriptor.module_desc import ModuleDesc
 from hubdesc.errors import EncodeError, UnsupportedError, UsageError, bullets
 from hubdesc.formats.native.increments import link_if_same
 from hubdesc.formats.native.writing import Draft, Tensors, name_shard, stage_shard
@@ -231,7 +231,7 @@ def _write_desc(desc: ModuleDesc, own: Draft) -> str:
 
 
 def _read_desc(text: str) -> ModuleDesc:
-    return wire_form.read(base64.b64decode(text), None, PROTOBUF_MAX_BYTES)[0]
+    return wire_form.read(ModuleDesc, base64.b64decode(text), None, PROTOBUF_MAX_BYTES)[0]
 
 
 def _spreads(tables: Sequence[Mapping[str, list[Any]]], own: Tensors) -> dict[str, Spread]:

@@ -8,7 +8,8 @@ from dataclasses import replace
 from itertools import chain
 
 from hubdesc.descriptor.graph import StoredGraph
-from hubdesc.descriptor.specs import ModuleDesc, Signature, TensorSpec, stored_tensors
+from hubdesc.descriptor.module_desc import ModuleDesc
+from hubdesc.descriptor.specs import Signature, TensorSpec, stored_tensors
 from hubdesc.errors import DecodeError
 from hubdesc.programs.fluid.graph import FluidGraph, parse_program
 from hubdesc.programs.fluid.plan import Plan, Step, all_steps, compile_graph, plan_signature, undefined

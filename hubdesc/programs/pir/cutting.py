@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from hubdesc.descriptor.graph import StoredGraph
-from hubdesc.descriptor.specs import ModuleDesc, Signature, TensorSpec
+from hubdesc.descriptor.module_desc import ModuleDesc
+from hubdesc.descriptor.specs import Signature, TensorSpec
 from hubdesc.errors import UsageError
 from hubdesc.programs.narrowing import narrowed
 from hubdesc.programs.pir.codec import read_graph, write_graph

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from hubdesc.descriptor.graph import StoredGraph
-from hubdesc.descriptor.specs import ModuleDesc, stored_tensors
+from hubdesc.descriptor.module_desc import ModuleDesc
+from hubdesc.descriptor.specs import stored_tensors
 from hubdesc.errors import DecodeError, bullets
 from hubdesc.programs.pir.codec import PART, read_programs
 from hubdesc.programs.pir.operators import OPERATORS

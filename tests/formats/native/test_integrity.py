@@ -5,6 +5,7 @@ import pytest
 
 import hubdesc
 from hubdesc.descriptor import wire_form
+from hubdesc.descriptor.module_desc import ModuleDesc
 from tests.building import files_in, flip, version_of, write, write_version
 from tests.fuzz.targets import HEADER, sealed
 
@@ -62,7 +63,7 @@ def test_a_file_that_changes_after_loading_is_checked_again(tmp_path):
 
 
 def rewrite(folder, change):
-    desc, manifest = wire_form.read((folder / "hubdesc.pb").read_bytes(), None, 10**8)
+    desc, manifest = wire_form.read(ModuleDesc, (folder / "hubdesc.pb").read_bytes(), None, 10**8)
     (folder / "hubdesc.pb").write_bytes(wire_form.write(*change(desc, manifest), None, 10**8))
 
 

@@ -9,7 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from hubdesc.descriptor.graph import StoredGraph
-from hubdesc.descriptor.specs import ModuleDesc, ParamSpec, Signature, TensorSpec
+from hubdesc.descriptor.module_desc import ModuleDesc
+from hubdesc.descriptor.specs import ParamSpec, Signature, TensorSpec
 from hubdesc.graphs.fluid.kernels.common import dense
 from hubdesc.graphs.fluid.layer import FluidLayer
 from hubdesc.programs.fluid.exports import stored_export

@@ -30,7 +30,11 @@ def outcomes(build, change, look):
         calls, target = iter(range(position, -1, -1)), build()
 
         def interrupt(frame, event, _, calls=calls):
-            if event == "call" and basename(frame.f_back.f_code.co_filename) in CHANGING and next(calls, 1) == 0:
+            if (
+                event == "call"
+                and basename(frame.f_back.f_code.co_filename) in CHANGING
+                and next(calls, 1) == 0
+            ):
                 signal.raise_signal(signal.SIGINT)
 
         try:

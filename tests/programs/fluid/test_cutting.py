@@ -6,7 +6,8 @@ import pytest
 
 import hubdesc
 from benchmarks.fluid_graphs import GraphBuilder
-from hubdesc.descriptor.specs import ModuleDesc, ParamSpec, Signature, TensorSpec
+from hubdesc.descriptor.module_desc import ModuleDesc
+from hubdesc.descriptor.specs import ParamSpec, Signature, TensorSpec
 from hubdesc.graphs.fluid.kernels.common import dense
 from hubdesc.graphs.fluid.layer import FluidLayer
 from hubdesc.programs.fluid.cutting import cut, cut_points

@@ -27,7 +27,7 @@ def check_model_ties(fit: Fit, targets: Mapping[str, Target], reader: Reader) ->
 
 
 def plan_ties(fit: Fit, held: Iterable[Tensor]) -> dict[int, Tensor]:
-    """For each tensor that must give way to the one that it is tied to, that one, by the first's id.
+    """From the id of each tensor that tying replaces to the tensor that takes its place.
 
     `held` are the optimizers' parameters.
     """

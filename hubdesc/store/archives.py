@@ -282,7 +282,14 @@ class _Bounded:
 
 def _tar_members(file: IO[bytes], kind: str, budget: int) -> Iterator[_Member]:
     stream: Any = _Bounded(gzip.GzipFile(fileobj=file, mode="rb") if kind == "tar.gz" else file, budget)
-    with tarfile.open(fileobj=stream, mode="r:", encoding="utf-8") as opened:
+    try:
+        opened = tarfile.open(fileobj=stream, mode="r:", encoding="utf-8")  # noqa: SIM115
+    except tarfile.ReadError as error:
+        if kind != "tar.gz":
+            raise
+        hint = "If it is one gzipped file, gunzip it, or give load the stream gzip.open(path)."
+        raise ChecksumError(f"the archive is cut or damaged, or holds no tar: {error}", hint=hint) from error
+    with opened:
         for entry in opened:
             name = _decoded(entry.name.encode(errors="surrogateescape"))
             if not (entry.isfile() or entry.isdir()) or entry.size < 0:

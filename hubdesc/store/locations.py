@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from pathlib import Path, PurePath
 from typing import TYPE_CHECKING, Any, BinaryIO
 
-from hubdesc.errors import ExistsError, NotFoundError, StorageError, UsageError
+from hubdesc.errors import DecodeError, ExistsError, NotFoundError, StorageError, UsageError
 from hubdesc.store import archives, committing, single_files, system
 from hubdesc.store.committing import Sign
 from hubdesc.store.files import naming
@@ -96,10 +96,19 @@ class Place:
 
     def _copy_of_stream(self) -> Tree:
         """The rest of the stream is copied, so that it may be closed."""
-        if self.stream is None or not isinstance(self.stream.read(0), bytes):
+        assert self.stream is not None
+        try:
+            first = self.stream.read(1)
+        except ValueError as error:
+            raise UsageError(f"this stream cannot be read: {error}", hint='Open the file with "rb".') from error
+        if not isinstance(first, bytes):
             raise UsageError("this stream gives text", hint='Open the file with "rb".')
-        tree = FilledTree(Landing(), self.label, "stream")
+        if not first:
+            raise DecodeError("the stream is empty, or at its end", hint="If you have just written it, seek(0).")
+        name = os.path.basename(self.label)  # a rank's file is known by its name
+        tree = FilledTree(Landing(), self.label, name if re.fullmatch(r"\w[\w.-]{,99}\w", name) else "stream")
         with tree.fetch(tree.entry).open("xb") as file:
+            file.write(first)
             shutil.copyfileobj(self.stream, file)
         if archives.kind_of_file(tree.fetch(tree.entry)):
             return archives.ArchiveTree(

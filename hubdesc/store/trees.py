@@ -100,7 +100,9 @@ class Tree:
         """The file as the user would name it."""
         if not self.entry:
             return f"{self.label.rstrip('/' + os.sep)}/{path}"
-        return self.label if path == self.entry else self.label.removesuffix(self.entry) + path
+        if path == self.entry:
+            return self.label
+        return self.label.removesuffix(self.entry) + "/" * (not self.label.endswith(self.entry)) + path
 
 
 class Landing:

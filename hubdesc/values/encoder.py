@@ -134,7 +134,8 @@ class Encoder:
         for name, pool in zip(_POOLS, pools, strict=True):
             if pool:
                 node[name] = pool
-        if len(order) not in map(len, pools[:4]):
+        value_pools = pools[:4]  # the last holds keys
+        if len(order) not in map(len, value_pools):  # if one pool holds every value, it gives the order
             node["order"] = "".join(order)
         return node
 

@@ -13,7 +13,7 @@ from paddle.io.dataloader.collate import default_convert_fn
 
 from hubdesc.live.compat import engines
 
-Callback = paddle.callbacks.Callback
+Callback: Any = paddle.callbacks.Callback
 
 
 def rng_states() -> dict[str, list[Any]]:

@@ -100,11 +100,15 @@ class Place:
         try:
             first = self.stream.read(1)
         except ValueError as error:
-            raise UsageError(f"this stream cannot be read: {error}", hint='Open the file with "rb".') from error
+            raise UsageError(
+                f"this stream cannot be read: {error}", hint='Open the file with "rb".'
+            ) from error
         if not isinstance(first, bytes):
             raise UsageError("this stream gives text", hint='Open the file with "rb".')
         if not first:
-            raise DecodeError("the stream is empty, or at its end", hint="If you have just written it, seek(0).")
+            raise DecodeError(
+                "the stream is empty, or at its end", hint="If you have just written it, seek(0)."
+            )
         name = os.path.basename(self.label)  # a rank's file is known by its name
         tree = FilledTree(Landing(), self.label, name if re.fullmatch(r"\w[\w.-]{,99}\w", name) else "stream")
         with tree.fetch(tree.entry).open("xb") as file:

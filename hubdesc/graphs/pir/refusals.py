@@ -79,6 +79,11 @@ def raised_at(error: BaseException) -> str:
     return users_line(_frames(error))
 
 
+def was_caught_by_the_model(error: BaseException) -> bool:
+    """A traceback starts at the frame that caught it."""
+    return bool(users_line(_frames(error)[:1]))
+
+
 def _frames(error: BaseException) -> list[tuple[str, int]]:
     return [(frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__)]
 

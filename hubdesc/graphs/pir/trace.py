@@ -14,10 +14,11 @@ from hubdesc.descriptor.specs import TensorSpec
 from hubdesc.errors import EncodeError, UnsupportedError
 from hubdesc.graphs.pir.entries import Entry, takes_gradient
 from hubdesc.graphs.pir.reading import RefusedOperatorsError, lower_traced
-from hubdesc.graphs.pir.refusals import called_at, defined_at, refusal
+from hubdesc.graphs.pir.refusals import called_at, defined_at, refusal, was_caught_by_the_model
 from hubdesc.graphs.pir.results import alias_of, is_dense, results_copied, split_result
 from hubdesc.live.compat import operators, tracing
 from hubdesc.live.compat.rewriting import Rewriter, recompute_inlined
+from hubdesc.live.compat.traced_values import failed_conversions
 from hubdesc.live.tensors import dtype_name
 from hubdesc.programs.pir.program import Program
 
@@ -69,6 +70,7 @@ def trace(
             rewriter.active() if rewriter else nullcontext(),
             recompute_inlined(rewriter),
             results_copied(model) as points,
+            failed_conversions() as failures,
         ):
             inputs = [
                 recording.new_input(
@@ -78,6 +80,9 @@ def trace(
             ]
             leaves, returns = split_result(entry.call(model, inputs, rewriter))
             outputs = [recording.value_of(leaf) for _, leaf in leaves]
+        # The model has then taken a way that it does not take outside a trace.
+        if hidden := next(filter(was_caught_by_the_model, failures), None):
+            raise hidden
     except (MemoryError, UnsupportedError):
         raise
     except Exception as error:

@@ -44,6 +44,7 @@ _BINARY = frozenset(
 _OPERATORS = _BINARY | {"__abs__", "__neg__", "__invert__", "__getitem__", "__setitem__"}
 _ROUNDING = ("add__", "sub__", "mul__", "truediv__", "pow__")  # round a Python integer in eager mode too
 _DIVIDES_EXACTLY = not paddle.__version__.startswith("3.0.")  # which multiplies by the reciprocal
+_CONVERSIONS = frozenset({"__bool__", "__int__", "__float__", "numpy", "tolist"})
 _QUERIES = ("_", "is_", "dim", "ndimension", "element_size", "item", "numpy", "tolist")
 
 
@@ -100,6 +101,26 @@ def values_mended(value_of: Callable[[Any], Any], is_stored: Callable[[Any], boo
         patched(paddle.Tensor, redirected),
     ):
         yield
+
+
+@contextmanager
+def failed_conversions() -> Iterator[list[Exception]]:
+    """Gives the errors of Python's attempts to take a value's truth or number, caught ones too."""
+    errors: list[Exception] = []
+
+    def watched(original: Callable[..., Any]) -> Callable[..., Any]:
+        def method(*args: Any) -> Any:
+            try:
+                return original(*args)
+            except Exception as error:
+                errors.append(error)
+                raise
+
+        return method
+
+    members = vars(paddle.pir.Value)
+    with patched(paddle.pir.Value, {name: watched(members[name]) for name in _CONVERSIONS & members.keys()}):
+        yield errors
 
 
 def _redirected(

@@ -79,6 +79,19 @@ def test_a_refusal_has_the_cause_the_line_and_a_hint(tmp_path, function, cause, 
     assert (caught.value.__cause__ is None) == (function is prints)
 
 
+def guarded(x):
+    try:
+        is_huge = any(part.sum() > 1e9 for part in (x, -x))
+    except TypeError:
+        is_huge = False
+    return x * (0 if is_huge else 1)
+
+
+def test_an_error_that_the_model_catches_fixes_no_branch(tmp_path):
+    with pytest.raises(EncodeError, match=r"(?s)needs the truth of a tensor.*is_huge = any"):
+        hubdesc.save(Function(guarded), tmp_path / "m", input_spec=ROWS)
+
+
 def test_a_refusal_lists_few_differences(tmp_path):
     model = nn.Sequential(*(Function(lambda x: x * (1 + paddle.in_dynamic_mode())) for _ in range(9)))
     with pytest.raises(EncodeError, match="and 17 more") as caught:

@@ -3,17 +3,13 @@
 The names in `__all__` are the public interface. The submodules are not.
 """
 
-from hubdesc import testing
+import typing as _typing
+
 from hubdesc.api.attributes import apply, describe
-from hubdesc.api.checkpoints import Checkpoints
 from hubdesc.api.loader import ResumableLoader
-from hubdesc.api.loading import load
-from hubdesc.api.module import Module
 from hubdesc.api.optimizers import make_optimizer, schedule_of
 from hubdesc.api.random_state import RandomState
-from hubdesc.api.saving import pack, save, sign
 from hubdesc.api.selection import Selection, select
-from hubdesc.api.verification import Verdict, verify
 from hubdesc.attribute_paths import igetattr, isetattr, rgetattr, rhasattr, rsetattr
 from hubdesc.descriptor.differences import Difference, diff
 from hubdesc.descriptor.module_desc import ModuleDesc
@@ -44,6 +40,23 @@ from hubdesc.values.keyed import (
 from hubdesc.values.object_spec import ObjectSpec
 from hubdesc.values.registry import Registry
 
+if _typing.TYPE_CHECKING:
+    from hubdesc import testing
+    from hubdesc.api.stored import Checkpoints, Module, Verdict, load, pack, save, sign, verify
+else:
+
+    def __getattr__(name: str) -> object:
+        if name not in __all__:
+            raise AttributeError(f"module 'hubdesc' has no attribute {name!r}")
+        import hubdesc.testing  # noqa: F401
+        from hubdesc.api import stored
+
+        globals().update({each: vars(stored)[each] for each in stored.__all__})
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})
+
 
 def _paddle_classes() -> dict[str, _paddle_types.LiveClass]:
     from hubdesc.live.paddle_classes import CLASSES
@@ -53,7 +66,7 @@ def _paddle_classes() -> dict[str, _paddle_types.LiveClass]:
 
 _paddle_types.supply_classes(_paddle_classes)
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "Checkpoints",

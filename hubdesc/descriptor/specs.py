@@ -110,7 +110,9 @@ class ParamSpec(_Spec):
             _shape(shape)  # says what is wrong
         spec = object.__new__(ParamSpec)
         key = _param_key(self._kind, learning_rate, shape)
-        vars(spec).update(vars(self), shape=shape, learning_rate=learning_rate, _key=key)
+        state = self.__dict__.copy()
+        state["shape"], state["learning_rate"], state["_key"] = shape, learning_rate, key
+        object.__setattr__(spec, "__dict__", state)
         return spec
 
     def _still_unrecorded(self) -> frozenset[str]:

@@ -50,20 +50,12 @@ def write(desc: Description, manifest: Manifest | None, registry: Registry | Non
             places[data] = len(places)
         return places[data]
 
+    kinds: dict[bytes, bytes] = {}  # all but the shape and the rate is encoded once
     for param in _write_column(desc.params, message.param_names):
-        regularizer, clip, optimize_attr = map(place_of, param._objects)
-        message.params.add(
-            shape=param.shape,
-            dtype=param.dtype,
-            trainable=param.trainable,
-            learning_rate=param.learning_rate,
-            need_clip=param.need_clip,
-            do_model_average=param.do_model_average,
-            regularizer=regularizer,
-            clip=clip,
-            optimize_attr=optimize_attr,
-            unrecorded=sorted(param.unrecorded) or None,
-            use_global_stats=param.use_global_stats,
+        if param._kind not in kinds:
+            kinds[param._kind] = _write_param(param, *map(place_of, param._objects))
+        message.params.add(shape=param.shape, learning_rate=param.learning_rate).MergeFromString(
+            kinds[param._kind]
         )
     for variable in _write_column(desc.variables, message.variable_names):
         message.variables.add(
@@ -89,6 +81,20 @@ def write(desc: Description, manifest: Manifest | None, registry: Registry | Non
     return envelope.seal(
         envelope.DESCRIPTOR, [body.SerializeToString()], limit, _version_needed(desc, manifest or Manifest())
     )
+
+
+def _write_param(param: ParamSpec, regularizer: int, clip: int, optimize_attr: int) -> bytes:
+    return pb.Param(
+        dtype=param.dtype,
+        trainable=param.trainable,
+        need_clip=param.need_clip,
+        do_model_average=param.do_model_average,
+        regularizer=regularizer,
+        clip=clip,
+        optimize_attr=optimize_attr,
+        unrecorded=sorted(param.unrecorded),
+        use_global_stats=param.use_global_stats,
+    ).SerializeToString()
 
 
 def _version_needed(desc: Description, manifest: Manifest) -> int:
@@ -232,15 +238,16 @@ def _read_params(message: pb.Descriptor, size: int, objects: list[Any]) -> list[
         item.ClearField("shape")
         item.ClearField("learning_rate")
         rest = item.SerializeToString()
-        if rest not in kinds:
+        kind = kinds.get(rest)
+        if kind is None:
             if max(item.regularizer, item.clip, item.optimize_attr) >= len(objects):
                 raise UsageError("a parameter refers to an attribute that is not stored")
             budget -= 64 * sizes[item.optimize_attr]
-            kinds[rest] = _read_param(item, objects)
-        budget -= len(kinds[rest]._kind)
+            kind = kinds[rest] = _read_param(item, objects)
+        budget -= len(kind._kind)
         if budget < 0:
             raise UsageError("its parameters' attributes expand far beyond its size")
-        specs.append(kinds[rest]._variant(shape, learning_rate))
+        specs.append(kind._variant(shape, learning_rate))
     return specs
 
 

@@ -36,7 +36,6 @@ def read_header(file: BinaryIO) -> Record:
     record = _read_record(file, size)
     if file.tell() < size:
         raise ChecksumError(f"the weight file is too long: {size - file.tell():,} bytes follow its values")
-        raise ChecksumError()
     return record
 
 

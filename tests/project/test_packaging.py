@@ -45,6 +45,15 @@ def test_the_package_evaluates_imports_and_unpickles_nothing():
     assert calls.isdisjoint(forbidden)
 
 
+def test_importing_leaves_the_store_for_later(run_python):
+    code = """
+import sys, hubdesc
+print("hubdesc.store" in sys.modules, "load" in dir(hubdesc), hasattr(hubdesc, "lode"))
+print(hubdesc.testing.assert_same.__name__, hubdesc.load.__name__)
+"""
+    assert run_python(code).split() == ["False", "True", "False", "assert_same", "load"]
+
+
 def test_reading_and_converting_do_not_import_paddle(run_python, tmp_path):
     code = """
 import sys, warnings

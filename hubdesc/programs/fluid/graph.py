@@ -66,7 +66,6 @@ class Computed:
     """An attribute whose value the graph computes: one variable holds it, or one holds each item."""
 
     names: tuple[str, ...]
-    by_item: bool
 
 
 @dataclass(frozen=True)
@@ -262,9 +261,9 @@ def _attribute(attr: fluid_pb2.OpDesc.Attr) -> Any:
     if attr.type in _SCALAR_FIELDS:
         return _text(getattr(attr, _SCALAR_FIELDS[attr.type]))
     if attr.type == _VARIABLE:
-        return Computed((_text(attr.var_name),), by_item=False)
+        return Computed((_text(attr.var_name),))
     if attr.type == _VARIABLES:
-        return Computed(tuple(map(_text, attr.vars_name)), by_item=True)
+        return Computed(tuple(map(_text, attr.vars_name)))
     if attr.type == _NUMBER:
         return _number(attr.scalar)
     return tuple(map(_number, attr.scalars)) if attr.type == _NUMBERS else None

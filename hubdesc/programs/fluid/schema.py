@@ -57,7 +57,7 @@ class Attribute:
     def of(self, op: Operator, name: str) -> Any:
         for slot in self.slots or ():
             if op.inputs.get(slot.name):
-                return Computed(op.inputs[slot.name], by_item=slot.many)
+                return Computed(op.inputs[slot.name])
         return op.attrs.get(name, self.default)
 
 

@@ -1,6 +1,7 @@
 """Finding and reading an export's files. None of it needs Paddle."""
 
 import io
+import os
 import pickle
 import shutil
 
@@ -84,7 +85,7 @@ def test_each_way_to_name_an_export(tmp_path, export):
     names = ["det_infer", "det_infer/", "det_infer/inference"]
     names += [f"det_infer/{file.name}" for file in export.glob("inference.*") if file.suffix != ".yml"]
     for kind in ("tar", "gztar", "zip"):
-        names.append(shutil.make_archive(tmp_path / "det", kind, tmp_path, "det_infer").rpartition("/")[2])
+        names.append(os.path.basename(shutil.make_archive(tmp_path / "det", kind, tmp_path, "det_infer")))
     with serving(tmp_path) as url:
         for source in [f"{root}/{name}" for root in (tmp_path, url) for name in names]:
             module = hubdesc.load(source)

@@ -65,8 +65,8 @@ def test_the_attribute_types_of_paddle_2():
     stored = stored_export(graph.program.SerializeToString(), {"x": "head.weight"})
     assert read_graph(stored).blocks[0].ops[-1].attrs == {
         "doubles": (0.1,),
-        "variable": Computed(("head.weight",), by_item=False),
-        "variables": Computed(("head.weight", "head.weight"), by_item=True),
+        "variable": Computed(("head.weight",)),
+        "variables": Computed(("head.weight", "head.weight")),
         "double": 0.1,
         "scalar": 2**60 + 1,
         "scalars": (True, 0.1, None),

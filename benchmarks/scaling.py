@@ -10,6 +10,8 @@ import tracemalloc
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+import paddle
+
 import hubdesc
 from benchmarks import descriptors, modules, workloads
 from benchmarks.timing import race, report
@@ -40,6 +42,12 @@ def cases(scale: int, folder: Path) -> Iterator[tuple[str, Work]]:
     yield "apply", lambda: hubdesc.apply(described, stack)
     yield "select", lambda: hubdesc.select(stack, "*.bias", "7", exclude="1?")
     yield "Paddle's state_dict", stack.state_dict
+    hubdesc.save(paddle.nn.LayerDict({"backbone": stack}), wrapped := folder / f"wrapped-{scale}")
+    yield "rename", lambda: hubdesc.load(wrapped).restore(stack, rename={"backbone": ""})
+    files = {str(number): __file__ for number in range(50 * scale)}
+    hubdesc.pack(hubdesc.ModuleDesc(), {}, folder / f"assets-{scale}", assets=files)
+    module = hubdesc.load(folder / f"assets-{scale}")
+    yield "each asset", lambda: [module.assets[name] for name in files]
     model, numbers = modules.model_of(8 * scale), itertools.count()
     yield "save", lambda: hubdesc.save(model, folder / "scratch" / f"{scale}-{next(numbers)}")
     hubdesc.save(model, folder / str(scale))

@@ -22,7 +22,7 @@ def test_a_stream_that_cannot_give_its_bytes_says_why():
 def test_one_ranks_file_is_no_model_as_a_stream_either():
     with (
         (SAMPLES / "distributed/plain/1_0.distcp").open("rb") as file,
-        pytest.raises(hubdesc.UsageError, match="one rank's"),
+        pytest.raises(hubdesc.HubDescError, match="one rank's"),
     ):
         hubdesc.load(file)
 

@@ -15,7 +15,7 @@ from tests.store.shards import values_of, write_shards
 pytestmark = pytest.mark.filterwarnings("ignore:waiting for another")
 
 WRITER = """
-import sys, fsspec, numpy as np, hubdesc
+import signal, sys, fsspec, numpy as np, hubdesc
 from hubdesc.formats.native.layout import LAYOUT
 from hubdesc.store.remote import s3
 from hubdesc.store.locations import Place
@@ -23,6 +23,7 @@ from tests.building import write
 from tests.store.shards import write_shards
 from tests.store.test_own_files import add_an_author
 fsspec.config.conf["s3"]["key"], fsspec.config.conf["s3"]["secret"] = "first-writer", "dummy"
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job ignores it
 s3.PART_BYTES = 5 * 2**20
 for line in sys.stdin:
     action, url = line.split()

@@ -30,10 +30,10 @@ _PIECE = 16 * 2**20
 _CACHE_LINE = 64  # data that starts on one is read a tenth faster
 
 
-def tensor_digest(array: Array, threads: int = THREADS) -> bytes:
+def tensor_digest(array: Array) -> bytes:
     """Of a C-ordered array's bytes. Starting threads pays only for a large one."""
     memory = array.reshape(-1).view(np.uint8).data
-    return blake3(memory, max_threads=threads if len(memory) > _PIECE else 1).digest()
+    return blake3(memory, max_threads=THREADS if len(memory) > _PIECE else 1).digest()
 
 
 def split(tensors: Mapping[K, TensorSource], max_shard_size: int) -> list[dict[K, TensorSource]]:

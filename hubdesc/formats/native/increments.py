@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 from blake3 import blake3
+from xxhash import xxh3_128
 
 from hubdesc.descriptor.editing import is_frozen
 from hubdesc.descriptor.manifest import TENSOR_ROLES, WEIGHTS, FileEntry, Role
@@ -21,7 +22,6 @@ from hubdesc.errors import HubDescError, StorageError
 from hubdesc.formats import shards
 from hubdesc.formats.contents import Contents
 from hubdesc.formats.native.writing import Draft, put, stage_shard
-from hubdesc.formats.shards import tensor_digest
 from hubdesc.formats.weights import Array, TensorSource, Weights
 from hubdesc.store.files import THREADS, digest_of
 from hubdesc.store.locations import Place
@@ -44,7 +44,14 @@ class _Mark:
 
     @classmethod
     def of(cls, array: Array) -> _Mark:
-        return cls(_sample(array), tensor_digest(array, threads=1))
+        return cls(_sample(array), _content_hash(array))
+
+
+def _content_hash(array: Array) -> bytes:
+    """Training waits for this, and BLAKE3 is too slow. It is never stored, and guards against no attacker."""
+    hasher = xxh3_128()
+    hasher.update(array.reshape(-1).view(np.uint8).data)
+    return hasher.digest()
 
 
 def _sample(array: Array) -> tuple[object, ...]:
@@ -94,8 +101,7 @@ class Increments:
     ) -> None:
         last = self._last_marks
         alike = [key for key, array in arrays.items() if key in last and last[key].sample == _sample(array)]
-        threads = max(1, THREADS // max(1, len(alike)))
-        digests = pool.map(lambda key: tensor_digest(arrays[key], threads), alike)
+        digests = pool.map(_content_hash, [arrays[key] for key in alike])
         unchanged = {key for key, digest in zip(alike, digests, strict=True) if digest == last[key].digest}
         pieces = []
         for key, array in arrays.items():

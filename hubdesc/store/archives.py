@@ -31,7 +31,10 @@ _MOST_EXPANSION = 100
 _BYTES_PER_ENTRY = 4096
 _PIECE = 8 * 2**20  # at a URL each is a request
 _UTF8_FLAG = 0x800
-_DAMAGE = (tarfile.TarError, zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, EOFError, UnicodeError)
+_DAMAGE = (
+    *(tarfile.TarError, zipfile.BadZipFile, gzip.BadGzipFile, zlib.error),
+    *(EOFError, UnicodeError, OverflowError),
+)
 
 # A name, a size, and for a file the way to its bytes.
 _Member = tuple[str, int, Callable[[], IO[bytes]] | None]

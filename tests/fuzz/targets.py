@@ -28,7 +28,7 @@ from hubdesc.store.trees import Landing
 from hubdesc.values.sameness import same
 from hubdesc.wire import envelope_pb2, fluid_pb2, paddlehub_pb2
 from tests import examples
-from tests.fuzz import foreign, modules, mutation
+from tests.fuzz import companions, foreign, modules, mutation
 from tests.fuzz.modules import HEADER, sealed
 
 REGISTRY = examples.registry()
@@ -199,6 +199,8 @@ TARGETS = {
     "settings": Target(parse_setting, lambda: [text.encode() for text in SETTINGS]),
     "archives": Target(read_archive, archive_seeds),
     "tar_headers": Target(read_archive, tar_seeds, mutation.mutate_tar),
+    "signatures": Target(companions.check_signature, companions.signature_seeds),
+    "writer_records": Target(companions.save_over_record, companions.record_seeds, mutation.mutate_json),
     "runs": Target(modules.restore_run, modules.run_seeds, by_field(envelope_pb2.Envelope)),
     "restored_optimizers": Target(modules.restore_pdopt, modules.pdopt_seeds, mutation.mutate_pickle),
     "adapters": Target(modules.open_adapter, modules.adapter_seeds, by_field(envelope_pb2.Envelope)),

@@ -11,6 +11,9 @@ ROUNDS = dict.fromkeys(
 )
 ROUNDS |= dict.fromkeys(FILES_OF_FOLDERS, 100)
 ROUNDS |= dict.fromkeys(["runs", "restored_optimizers", "adapters", "stored_graphs"], 100)
+ROUNDS |= dict.fromkeys(["signatures", "writer_records"], 100)
+# A module.py gives only `info`, and a damaged record lists nothing, so neither stops the work.
+NEVER_REFUSED = ("module_code", "writer_records")
 
 
 @pytest.mark.parametrize("name", TARGETS)
@@ -22,5 +25,4 @@ def test_any_input_gives_a_result_or_a_hubdesc_error(name):
     for _ in range(ROUNDS.get(name, 1500)):
         mutate = target.mutate if target.mutate and rng.random() < 0.7 else mutate_bytes
         accepted.add(target(mutate(rng.choice(seeds), rng)))
-    # A module.py gives only `info`, so the model opens whatever is in it.
-    assert accepted == ({True} if name == "module_code" else {True, False})
+    assert accepted == ({True} if name in NEVER_REFUSED else {True, False})

@@ -87,6 +87,26 @@ def test_dangerous_entries_are_refused(tmp_path, kind, suffix, name, size, is_li
     assert not (tmp_path / "escaped").exists()
 
 
+@pytest.mark.parametrize(
+    "records",
+    [
+        b"9" * 30 + b" path=x\n",
+        b"39 size=" + b"9" * 30 + b"\n",
+        b"50 GNU.sparse.size=" + b"9" * 30 + b"\n",
+        b"51 GNU.sparse.map=" + b"9" * 29 + b",1\n",
+    ],
+)
+def test_a_number_that_no_file_could_have_in_a_tar_header(tmp_path, records):
+    extended, entry = tarfile.TarInfo("header"), tarfile.TarInfo("m/a")
+    extended.type, extended.size = tarfile.XHDTYPE, len(records)
+    with tarfile.open(tmp_path / "bad.tar", "w", format=tarfile.USTAR_FORMAT) as packed:
+        packed.addfile(extended, io.BytesIO(records))
+        packed.addfile(entry)
+    with pytest.raises(hubdesc.HubDescError) as caught:
+        hubdesc.load(tmp_path / "bad.tar")
+    assert caught.value.file == str(tmp_path / "bad.tar")
+
+
 def test_a_huge_tar_header_is_not_read_into_memory(tmp_path):
     with pytest.raises(hubdesc.DecodeError, match="100 times its size"):
         hubdesc.load(archive_with(tmp_path / "bad.tar.gz", [("n" * 20_000_000, b"", False)]))

@@ -13,6 +13,8 @@ from tests.live.optimizers.scenarios import Net
 FOLDER = FORMAT_1 / "optimizers"
 EXPECTED = dict(np.load(FOLDER / "expected.npz"))
 NAMES = EXPECTED["names"].tolist()
+# The norm cancels this bias, so its gradient is rounding error, which Adam scales up to whole steps.
+NOISE = ("stem.bias", "norm._mean")
 
 pytestmark = pytest.mark.filterwarnings(
     "error::hubdesc.HubDescWarning", "ignore:When training", "ignore:(?s).*make_optimizer"
@@ -29,8 +31,9 @@ def modules(tmp_path_factory):
 def assert_goes_on(name, model, optimizer):
     rates, values = go_on(model, optimizer)
     np.testing.assert_allclose(rates, EXPECTED["rates"][NAMES.index(name)], rtol=1e-12)
+    sound = np.concatenate([np.full(t.size, key not in NOISE) for key, t in model.state_dict().items()])
     # Another processor may round a kernel's last bit differently.
-    np.testing.assert_allclose(values, EXPECTED["values"][NAMES.index(name)], atol=2e-4)
+    np.testing.assert_allclose(values[sound], EXPECTED["values"][NAMES.index(name)][sound], atol=1e-5)
 
 
 @pytest.mark.parametrize("name", [name for name in NAMES if name not in FILLED_ONLY])

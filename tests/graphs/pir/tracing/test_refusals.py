@@ -46,7 +46,7 @@ def long_error(x):
 
 
 def misfit(x):
-    return x @ paddle.ones([7, 7])
+    return x + paddle.ones([7, 7])
 
 
 def recursing(x):

@@ -34,6 +34,7 @@ class _Words(str):
     __repr__ = str.__str__
 
 
+_FIELDS = {cls: [each.name for each in dataclasses.fields(cls)] for cls in (ParamSpec, VarSpec, Signature)}
 _NOT_RECORDED = _Words("not recorded")
 _BRIEF = _Brief()
 _BRIEF.maxstring = _BRIEF.maxother = 120
@@ -88,16 +89,18 @@ def diff_tables(section: str, old: Mapping[Any, Any], new: Mapping[Any, Any]) ->
     if section == "extra_info":  # 1, 1.0 and True are one key to Python
         new_keys = {key: key for key in old if key in new_keys and same(key, new_keys[key])}
     kept = []
-    by_pair: dict[tuple[int, int], list[tuple[str | None, Any, Any]]] = {}
+    by_pair: dict[tuple[object, object], list[tuple[str | None, Any, Any]]] = {}
+    are_specs = section in ("params", "variables")  # many are equal, and those compare alike
     for name, before in old.items():
         if name not in new_keys:
             yield Difference(kind="removed", section=section, name=name, old=before)
             continue
         kept.append(name)
         after = new[name]
-        if (id(before), id(after)) not in by_pair:
-            by_pair[id(before), id(after)] = _changed_parts(before, after)
-        for field, was, now in by_pair[id(before), id(after)]:
+        pair = (before, after) if are_specs else (id(before), id(after))
+        if (parts := by_pair.get(pair)) is None:
+            parts = by_pair[pair] = _changed_parts(before, after)
+        for field, was, now in parts:
             yield Difference(kind="changed", section=section, name=name, field=field, old=was, new=now)
     common = set(kept)
     for name, after in new.items():
@@ -108,11 +111,14 @@ def diff_tables(section: str, old: Mapping[Any, Any], new: Mapping[Any, Any]) ->
 
 
 def _changed_parts(before: Any, after: Any) -> list[tuple[str | None, Any, Any]]:
-    if type(before) is type(after) and type(before) in (ParamSpec, VarSpec, Signature):
-        names = [] if before == after else [field.name for field in dataclasses.fields(before)]
-        parts = ((name, getattr(before, name), getattr(after, name)) for name in names)
+    if type(before) is type(after) and type(before) in _FIELDS:
+        if before == after:
+            return []
+        parts = ((name, getattr(before, name), getattr(after, name)) for name in _FIELDS[type(before)])
         changed = [part for part in parts if not same(part[1], part[2])]
-        one_sided = before.unrecorded ^ after.unrecorded if type(before) is ParamSpec else ()
+        if type(before) is not ParamSpec or before.unrecorded == after.unrecorded:
+            return list(changed)
+        one_sided = before.unrecorded ^ after.unrecorded
         others = [part for part in changed if part[0] != "unrecorded" and part[0] not in one_sided]
         return [*others, *_recorded_by_one(before, after, one_sided)]
     return [] if same(before, after) else [(None, before, after)]

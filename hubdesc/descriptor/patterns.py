@@ -103,8 +103,9 @@ def _matches(patterns: Sequence[_Single], names: Sequence[str]) -> dict[_Single,
                 literals[spelling].append(pattern)
     if literals:
         longest = max(map(len, literals))
+        tops = {spelling.partition(".")[0] for spelling in literals}
         for name in names:
-            for owner in owners(name, longest):
+            for owner in owners(name, longest) if name.partition(".")[0] in tops else ():
                 for pattern in literals.get(owner, ()):
                     matches[pattern].append(name)
     for pattern, found in matches.items():

@@ -8,7 +8,7 @@ import operator
 import struct
 from collections.abc import Iterable, Mapping
 from dataclasses import InitVar, dataclass, field, fields
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from hubdesc.descriptor.spec_table import SpecTable
 from hubdesc.errors import UsageError, suggest
@@ -230,7 +230,9 @@ class Description:
 
 def stored_tensors(desc: Description) -> dict[str, tuple[tuple[int, ...], str]]:
     """The shape and dtype of every name that has values, tied aliases included."""
-    tensors = {name: (spec.shape, spec.dtype) for name, spec in desc.params.items()}
+    params = cast("SpecTable[ParamSpec]", desc.params)
+    layouts = [(spec.shape, spec.dtype) for spec in params.distinct]
+    tensors = dict(zip(params, map(layouts.__getitem__, params.indexes), strict=True))
     for name, spec in desc.variables.items():
         if spec.shape is not None and spec.dtype is not None:
             tensors.setdefault(name, (spec.shape, spec.dtype))

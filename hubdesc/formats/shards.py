@@ -104,20 +104,21 @@ def _header(tensors: list[tuple[str, TensorSource]], metadata: Mapping[str, str]
 
 def read_index(root: Path, path: str) -> dict[str, TensorLocation]:
     """Where each of the file's tensors lies. safetensors checks that they fill it without gaps."""
-    layouts = []
+    layouts = {}
     try:
         with safetensors.safe_open(root / path, "numpy", backend="pread") as file:
             for key in file.offset_keys():
                 tensor = file.get_slice(key)
-                layouts.append((key, tuple(tensor.get_shape()), _DTYPE_NAMES.get(tensor.get_dtype(), "")))
+                layouts[key] = tuple(tensor.get_shape()), _DTYPE_NAMES.get(tensor.get_dtype(), "")
     except safetensors.SafetensorError as error:
         raise DecodeError(f"this is no sound safetensors file: {error}") from error
-    if not all(dtype and is_array_shape(shape) for _, shape, dtype in layouts):
+    distinct = set(layouts.values())
+    if not all(dtype and is_array_shape(shape) for shape, dtype in distinct):
         raise DecodeError("a tensor has a dtype or a shape that hubdesc does not read")
-    sizes = [byte_size(shape, dtype) for _, shape, dtype in layouts]
-    offset = (root / path).stat().st_size - sum(sizes)
+    sizes = {layout: byte_size(*layout) for layout in distinct}
+    offset = (root / path).stat().st_size - sum(map(sizes.__getitem__, layouts.values()))
     index = {}
-    for (key, shape, dtype), size in zip(layouts, sizes, strict=True):
-        index[key[1:] if _RESERVED.fullmatch(key) else key] = TensorLocation(path, offset, shape, dtype)
-        offset += size
+    for key, layout in layouts.items():
+        index[key[1:] if _RESERVED.fullmatch(key) else key] = TensorLocation(path, offset, *layout)
+        offset += sizes[layout]
     return index

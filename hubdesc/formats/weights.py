@@ -5,12 +5,14 @@ from __future__ import annotations
 import codecs
 import contextlib
 import functools
+import itertools
 import math
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from io import BufferedReader
-from typing import Any
+from operator import itemgetter
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -35,8 +37,7 @@ _SAMPLES, _SAMPLE_LENGTH = 4, 1024
 _MOST_OPEN = 64  # a process may have as few as 256 files open
 
 
-@dataclass(frozen=True)
-class TensorLocation:
+class TensorLocation(NamedTuple):
     """Where a tensor's values lie: as little-endian bytes in C order, unless it says otherwise."""
 
     path: str
@@ -63,11 +64,11 @@ class TensorLocation:
 
     def moved(self, move: Callable[[TensorLocation], TensorLocation]) -> TensorLocation:
         pieces = tuple(replace(piece, values=piece.values.moved(move)) for piece in self.pieces)
-        return replace(move(self), pieces=pieces)
+        return move(self)._replace(pieces=pieces)
 
     def parts(self) -> list[TensorLocation]:
         """The runs of bytes that hold the values."""
-        return [part for piece in self.pieces for part in piece.values.parts()] or [self]
+        return [part for piece in self.pieces for part in piece.values.parts()] if self.pieces else [self]
 
 
 @dataclass(frozen=True)
@@ -110,7 +111,7 @@ class Weights(Mapping[str, Array]):
         openers = {f"{id(weights)}/": weights._opener for weights, _ in tensors.values()}
 
         def prefixed(weights: Weights, name: str) -> TensorLocation:
-            return weights.locations[name].moved(lambda at: replace(at, path=f"{id(weights)}/{at.path}"))
+            return weights.locations[name].moved(lambda at: at._replace(path=f"{id(weights)}/{at.path}"))
 
         @contextlib.contextmanager
         def opener(paths: Collection[str]) -> Iterator[Files]:
@@ -142,16 +143,15 @@ class Weights(Mapping[str, Array]):
     @contextlib.contextmanager
     def reader(self, names: Collection[str]) -> Iterator[Reader]:
         """Check all the files first. The first few dozen stay open, safe from a writer that removes them."""
-        parts = dict.fromkeys(part for name in names for part in self.locations[name].parts())
+        parts = [part for name in names for part in self.locations[name].parts()]
         first, *others = _batches(list(dict.fromkeys(part.path for part in parts))) or [[]]
         for paths in others:
             with self._opener(paths):
                 pass
         with self._opener(first) as files:
             reader = Reader(self.locations, files, self._opener)
-            for part in parts:
-                if part.text_size is not None:
-                    reader.check_text(part)
+            for part in dict.fromkeys(part for part in parts if part.text_size is not None):
+                reader.check_text(part)
             yield reader
 
     def sources(self, skipped: Collection[str] = ()) -> dict[str, TensorSource]:
@@ -220,11 +220,13 @@ class Reader:
             return [request for piece in at.pieces for request in self._fill_piece(piece, array)]
         stored = np.empty(at.shape[::-1], array.dtype) if at.is_fortran else array
         memory, requests = stored.reshape(-1).view(np.uint8).data, []
-        if at.text_size is None:
+        if at.text_size is not None:
+            self._decode_text(at, memory)
+        elif len(memory) > _BLOCK:
             starts = range(0, len(memory), _BLOCK)
             requests = [(at.path, at.offset + start, memory[start : start + _BLOCK]) for start in starts]
-        else:
-            self._decode_text(at, memory)
+        elif len(memory):
+            requests = [(at.path, at.offset, memory)]
         if not (at.is_fortran or at.is_big_endian):
             return requests
         self._serve(requests)
@@ -290,14 +292,15 @@ def _batches(paths: list[str]) -> list[list[str]]:
 
 
 def _read_all(files: Files, requests: list[_Request]) -> None:
-    for path, offset, memory in requests:
+    for path, own in itertools.groupby(requests, itemgetter(0)):
         with naming(files[path].name):
-            if read_at(files[path], memory, offset) != len(memory):
-                raise ChecksumError("the file was cut while it was being read")
+            for _, offset, memory in own:
+                if read_at(files[path], memory, offset) != len(memory):
+                    raise ChecksumError("the file was cut while it was being read")
 
 
 def _without_places(at: TensorLocation) -> TensorLocation:
-    return at.moved(lambda part: replace(part, path="", offset=0))
+    return at.moved(lambda part: part._replace(path="", offset=0))
 
 
 def _damaged(at: TensorLocation) -> ChecksumError:

@@ -33,14 +33,11 @@ class Additions:
     unread: dict[str, str] = field(default_factory=dict)  # what cannot be stored, and why
 
 
-def extending_layers(layers: Sequence[tuple[str, Layer]]) -> list[tuple[str, Layer]]:
-    """The layers whose `state_dict()` may hold more than their slots."""
+def extending_layers(layers: Sequence[Layer]) -> set[int]:
+    """The ids of the layers whose `state_dict()` may hold more than their slots. The root comes first."""
     # The root's call runs every hook, but Paddle passes over the override of a sublayer.
-    root, *inner = layers
-    found = [entry for entry in inner if compat.overrides(entry[1], "state_dict")]
-    if compat.overrides(root[1], "state_dict") or any(compat.has_state_dict_hooks(e) for _, e in layers):
-        found.insert(0, root)
-    return found
+    found = set(map(id, compat.overriding(layers, "state_dict")))
+    return found | {id(layers[0])} if compat.have_state_dict_hooks(layers) else found
 
 
 def read_additions(layers: Sequence[tuple[str, Layer]], slots: Mapping[str, Tensor]) -> Additions:
@@ -88,7 +85,7 @@ def hand_back(copies: Collection[Added]) -> list[str]:
             state[entry.key] = (
                 _written(state[entry.key], to_array(entry.tensor)) if is_array else entry.tensor
             )
-        if compat.overrides(layer, "set_state_dict"):
+        if compat.overriding([layer], "set_state_dict"):
             try:
                 with warnings.catch_warnings():
                     warnings.simplefilter("ignore")  # Paddle's, about keys that an override renamed

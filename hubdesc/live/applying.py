@@ -15,7 +15,7 @@ from hubdesc.live import compat, norms
 from hubdesc.live.attributes import check_kind, set_attributes
 from hubdesc.live.fitting import Fit
 from hubdesc.live.interrupts import uninterrupted
-from hubdesc.live.models import GraphFlags, ModelView
+from hubdesc.live.models import ModelView
 from hubdesc.values.objects import build_objects, refuse_unknown
 from hubdesc.values.registry import Registry
 
@@ -108,6 +108,5 @@ def _set_all(fit: Fit, live_values: Mapping[int, dict[str, Any]]) -> None:
     if holds:
         norms.set_holds(view, holds)
     if flags and fit.adaptation.attributes:
-        for prefix, layer in view.layers:
-            if isinstance(layer, GraphFlags):
-                layer.take_flags(flags, prefix)
+        for prefix, layer in view.graph_layers():
+            layer.take_flags(flags, prefix)

@@ -60,7 +60,7 @@ class _ParamReader:
                 id(getattr(param, "gradient_clip_attr", None)),
                 id(param.need_clip),
                 id(param.do_model_average),
-                tuple(param.shape),
+                *param.shape,
             )
             spec = known.get(key)
             if spec is None:

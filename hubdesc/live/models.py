@@ -48,12 +48,21 @@ class ModelView:
         self.variables: dict[str, Tensor] = {}
         self.stored: set[str] = set()  # the variables that have values to store
         self.ties: dict[str, str] = {}  # alias to first name
-        self.layers: list[tuple[str, Layer]] = []  # each with the prefix of its tensors' names
+        self.layers: list[Layer] = []
+        self._prefixes: list[str] = []
         self.additions = Additions()
         self.share = Share()
 
     def tensor(self, name: str) -> Tensor:
         return self.parameters[name] if name in self.parameters else self.variables[name]
+
+    def named_layers(self) -> Iterator[tuple[str, Layer]]:
+        """Each layer after the prefix of its tensors' names."""
+        return zip(self._prefixes, self.layers, strict=True)
+
+    def graph_layers(self) -> list[tuple[str, GraphFlags]]:
+        classes = {cls for cls in set(map(type, self.layers)) if issubclass(cls, GraphFlags)}
+        return [named for named in self.named_layers() if type(named[1]) in classes] if classes else []
 
     def names_with_values(self) -> list[str]:
         buffers = (name for name in self.variables if name in self.stored and name not in self.parameters)
@@ -95,12 +104,12 @@ class LayerView(ModelView):
         self._find_ties(self.parameters)
         self._find_ties({name: buffer for name, buffer in self.buffers.items() if name in self.stored})
         if self._has_peers:
-            self.share = find_share(
-                self.layers, {name: self.tensor(name) for name in self.names_with_values()}
-            )
+            tensors = {name: self.tensor(name) for name in self.names_with_values()}
+            self.share = find_share(list(self.named_layers()), tensors)
 
     def _collect(self, layer: Layer, prefix: str, ancestors: set[int]) -> None:
-        self.layers.append((prefix, layer))
+        self.layers.append(layer)
+        self._prefixes.append(prefix)
         parameters, buffers, non_persistable, sublayers = compat.slots(layer)
         for key, tensor in parameters.items():
             if tensor is not None and self.parameters.setdefault(prefix + key, tensor) is not tensor:
@@ -122,7 +131,8 @@ class LayerView(ModelView):
             ancestors.remove(id(layer))
 
     def _add_from_state_dicts(self) -> None:
-        if extended := extending_layers(self.layers):
+        if ids := extending_layers(self.layers):
+            extended = [(prefix, layer) for prefix, layer in self.named_layers() if id(layer) in ids]
             slots = self.parameters | {name: t for name, t in self.buffers.items() if name in self.stored}
             self.additions = read_additions(extended, slots)
             self.buffers |= {name: entry.tensor for name, entry in self.additions.entries.items()}
@@ -140,7 +150,7 @@ class LayerView(ModelView):
 
     def replace(self, replacements: Mapping[int, Tensor]) -> None:
         """Put another tensor wherever the model holds the one with this id."""
-        for _, layer in self.layers:
+        for layer in self.layers:
             compat.replace_tensors(layer, replacements)
         for table in (self.parameters, self.variables):
             table.update({name: replacements[id(t)] for name, t in table.items() if id(t) in replacements})

@@ -47,7 +47,8 @@ class Naming:
         left_out, excluded = self._chosen("exclude", adaptation.exclude, targets)
         self.resizable = view.with_tied(self._with_targets("resize", adaptation.resize, targets))
 
-        self.sources = self._inverted({old: new for old, new in targets.items() if old not in left_out})
+        kept = {old: new for old, new in targets.items() if old not in left_out} if left_out else targets
+        self.sources = self._inverted(kept)
         excluded |= {targets[name] for name in left_out if name in targets} - self.sources.keys()
         self.excluded = view.with_tied(excluded)
         for name in self.excluded:
@@ -59,8 +60,9 @@ class Naming:
         )
         self.leaves_out = any(map(self.is_needed, unused))
 
-        self.params = {new: self._params[old] for new, old in self.sources.items() if old in self._params}
-        self.variables = {n: self._variables[o] for n, o in self.sources.items() if o in self._variables}
+        keeps_names = list(self.sources) == list(self.sources.values()) == self._stored
+        self.params = self._params if keeps_names else _renamed(self._params, self.sources)
+        self.variables = self._variables if keeps_names else _renamed(self._variables, self.sources)
         self.ties = _renamed_ties(desc.ties, self.sources)
 
     def is_needed(self, stored: str) -> bool:
@@ -147,7 +149,7 @@ class Naming:
         return own | {targets[name] for name in stored if name in targets}
 
     def _inverted(self, targets: Mapping[str, str]) -> dict[str, str]:
-        sources = {new: old for old, new in targets.items()}
+        sources = dict(zip(targets.values(), targets, strict=True))
         if len(sources) == len(targets):
             return sources
         rivals = defaultdict(list)
@@ -165,6 +167,10 @@ class Naming:
 
 def _with_aliases(specs: Mapping[str, S], ties: Mapping[str, str]) -> dict[str, S]:
     return dict(specs.items()) | {alias: specs[first] for alias, first in ties.items() if first in specs}
+
+
+def _renamed(specs: Mapping[str, S], sources: Mapping[str, str]) -> dict[str, S]:
+    return {new: specs[old] for new, old in sources.items() if old in specs}
 
 
 def _under_slot_names(

@@ -11,14 +11,14 @@ from hubdesc.descriptor import patterns
 from hubdesc.live import compat
 from hubdesc.live.compat import Layer
 from hubdesc.live.compat.compiled import compile_anew
-from hubdesc.live.compat.norms import STATISTIC_SLOTS, hold_statistics, holds_statistics
+from hubdesc.live.compat.norms import STATISTIC_SLOTS, hold_statistics, holds_statistics, with_flag
 from hubdesc.live.models import GraphFlags, ModelView
 
 
 def statistics(view: ModelView) -> frozenset[int]:
     """The ids of the parameters that are statistics."""
     if not view.is_program:
-        return frozenset(id(tensor) for _, layer in view.layers for tensor in _layer_statistics(layer))
+        return frozenset(id(tensor) for layer in view.layers for tensor in _layer_statistics(layer))
     is_pir = isinstance(view.model, paddle.pir.Program)
     names = _pir_statistics(view.model.global_block()) if is_pir else _old_ir_statistics(view.model)
     return frozenset(id(view.parameters[name]) for name in names if name in view.parameters)
@@ -27,12 +27,12 @@ def statistics(view: ModelView) -> frozenset[int]:
 def read_holds(view: ModelView) -> dict[int, bool]:
     """`use_global_stats` by the id of each parameter that records it."""
     holds: dict[int, bool] = {}
-    for _, layer in view.layers:
-        if isinstance(layer, GraphFlags):
-            own = compat.slots(layer)[0]
-            holds |= {id(own[key]): held for key, held in layer.use_global_stats.items() if key in own}
-        elif (held := holds_statistics(layer)) is not None:
+    for layer in with_flag(view.layers):
+        if (held := holds_statistics(layer)) is not None:
             holds |= dict.fromkeys(map(id, _recording(layer)), held)
+    for _, graph in view.graph_layers():
+        own = compat.slots(graph)[0]
+        holds |= {id(own[key]): held for key, held in graph.use_global_stats.items() if key in own}
     return holds
 
 
@@ -41,7 +41,7 @@ def set_holds(view: ModelView, holds: Mapping[int, bool], *, selected: bool = Fa
 
     `selected` parameters, unlike a descriptor's, may be any, and leave no mark on a norm that never held.
     """
-    for _, layer in view.layers:
+    for layer in view.layers:
         if holds:
             compile_anew(layer)
         if isinstance(layer, GraphFlags):

@@ -79,7 +79,8 @@ def _restore(
         report = fit.report()
         if strict and report != Report():
             raise mismatch(report, "Pass strict=False to skip what does not fit.", advise(fit))
-        targets = {name: target for name, target in targets.items() if name in fit.values}
+        if targets.keys() - fit.values.keys():  # ties that disagree
+            targets = {name: target for name, target in targets.items() if name in fit.values}
         _require_finite_casts(targets, contents.weights, reader)
         held = [param for each in optimizers for param in compat.parameters_of(each)]
         replacements = {} if view.is_program else tying.plan_ties(fit, held)
@@ -120,7 +121,7 @@ def _require_known_layout(contents: Contents, adaptation: Adaptation) -> None:
 
 def _targets(fit: Fit, weights: Weights) -> dict[str, Target]:
     """A PaddleHub descriptor also lists parameters that were pruned, and have no values."""
-    ties, sources, stored = dict(fit.desc.ties), fit.naming.sources, set(weights)
+    ties, sources, stored = dict(fit.desc.ties), fit.naming.sources, weights.locations.keys()
     tensors = fit.view.variables | fit.view.parameters
     return {
         name: Target(name, tensors[name], source, conversion)
@@ -187,7 +188,7 @@ def _fill_layer(
 def _derive_again(view: ModelView, loaded: Collection[str]) -> None:
     """A hook such as weight_norm's runs before each forward pass, but its weight may be read sooner."""
     names = set(loaded)
-    for prefix, layer in view.layers:
+    for prefix, layer in view.named_layers():
         for hook in compat.deriving_hooks(layer):
             if paddle.in_dynamic_mode() and any(prefix + key in names for key in compat.slots(layer)[0]):
                 compat.derive_again(layer, hook)

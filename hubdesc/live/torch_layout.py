@@ -19,7 +19,7 @@ _LINEAR_WEIGHTS = ("weight", "weight_v", "weight_orig")  # plain, under weight_n
 def torch_names(view: ModelView) -> dict[str, str | None]:
     """The model's name for each of PyTorch's that differs, and None for what Paddle has no use for."""
     names = {}
-    for prefix, layer in view.layers:
+    for prefix, layer in view.named_layers():
         for theirs, ours in _slot_names(layer).items():
             if prefix + theirs not in view.parameters and prefix + theirs not in view.variables:
                 names[prefix + theirs] = ours and prefix + ours
@@ -36,7 +36,9 @@ def _slot_names(layer: Layer) -> dict[str, str | None]:
 
 def linear_weights(view: ModelView) -> set[str]:
     """The names of the matrices that PyTorch stores the other way round."""
-    return {prefix + key for prefix, layer in view.layers if _is_linear(layer) for key in _LINEAR_WEIGHTS}
+    return {
+        prefix + key for prefix, layer in view.named_layers() if _is_linear(layer) for key in _LINEAR_WEIGHTS
+    }
 
 
 def _is_linear(layer: Layer) -> bool:
@@ -48,7 +50,7 @@ def _is_linear(layer: Layer) -> bool:
 def require_layer_types(view: ModelView, names: set[str]) -> None:
     """A graph does not tell which of its matrices were a Linear's."""
     in_graphs = set(view.parameters) if view.is_program else set()
-    for prefix, layer in view.layers:
+    for prefix, layer in view.named_layers():
         if isinstance(layer, GraphFlags):
             in_graphs.update(prefix + key for key in compat.slots(layer)[0])
     if any(len(view.parameters[name].shape) == 2 for name in names & in_graphs):

@@ -21,6 +21,7 @@ _SIGNATURE = Envelope(magic=_MAGIC).SerializeToString()
 # Fields 1 to 4 have a fixed size, so the checksum is checked before anything is parsed.
 _HEADER = struct.Struct("<5sxBxBxI")
 _CHECKSUM_AT = _HEADER.size - 4
+_BYTES = bytes | bytearray | memoryview
 _KINDS = {VALUE: ("a value", "hubdesc.loads"), DESCRIPTOR: ("a descriptor", "ModuleDesc.from_bytes")}
 _OPENINGS = {
     (kind, version): Envelope(magic=_MAGIC, kind=kind, version=version, checksum=0).SerializeToString()[:-4]
@@ -51,7 +52,7 @@ def unseal(kind: Envelope.Kind, data: Any, limit: int) -> Envelope:
 
 def payload_of(kind: Envelope.Kind, data: Any, limit: int) -> memoryview:
     """What follows the header, once that and the checksum are found right."""
-    if not isinstance(data, bytes | bytearray | memoryview):
+    if not isinstance(data, _BYTES):
         raise UsageError(f"expected bytes, not {type(data).__name__}")
     if memoryview(data).nbytes > limit:
         raise DecodeError(too_large(limit), hint=RAISE_THE_LIMIT)
@@ -59,7 +60,8 @@ def payload_of(kind: Envelope.Kind, data: Any, limit: int) -> memoryview:
     if len(data) < _HEADER.size or not is_sealed(data):
         raise ChecksumError("this is not hubdesc's format, or its first bytes are cut or damaged")
     _, stored_kind, version, checksum = _HEADER.unpack_from(data)
-    if zlib.crc32(memoryview(data)[_HEADER.size :], zlib.crc32(data[:_CHECKSUM_AT])) != checksum:
+    opening, payload = data[:_CHECKSUM_AT], memoryview(data)[_HEADER.size :]
+    if zlib.crc32(payload, zlib.crc32(opening)) != checksum:
         raise ChecksumError("the checksum does not match: the data is cut or damaged", hint="Copy it again.")
     if version > FORMAT_VERSION:
         raise VersionError(
@@ -69,9 +71,9 @@ def payload_of(kind: Envelope.Kind, data: Any, limit: int) -> memoryview:
     if stored_kind != kind and stored_kind in _KINDS:
         holds, reader = _KINDS[stored_kind]
         raise DecodeError(f"this is {holds}, not {_KINDS[kind][0]}", hint=f"Read it with {reader}.")
-    if data[:_CHECKSUM_AT] != _OPENINGS.get((kind, version)):
+    if opening != _OPENINGS.get((kind, version)):
         raise DecodeError(f"the header does not lead to {_KINDS[kind][0]}")
-    return memoryview(data)[_HEADER.size :]
+    return payload
 
 
 def open_message(kind: Envelope.Kind, data: bytes) -> Envelope:

@@ -190,13 +190,14 @@ class NativeContents(Contents):
         for path in paths:
             with naming(self.name_of(path)):
                 entry = self._entries[path]
-                status = regular_file_status(self.tree.fetch(path, entry))
+                file = self.tree.fetch(path, entry)
+                status = regular_file_status(file)
             if status is None:
                 report.missing.append(path)
             elif status.st_size != entry.size:
-                report.changed[path] = why_another_size(self.tree.fetch(path), entry)
+                report.changed[path] = why_another_size(file, entry)
             elif self.options.verify:
-                mark = system.fingerprint(self.tree.fetch(path))
+                mark = system.fingerprint(file)
                 if mark is None or mark != self._verified.get(path):
                     unverified[path] = mark
         if unverified:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import os
 
 from hubdesc.descriptor.dtypes import SAFETENSORS_CODES
@@ -36,9 +35,7 @@ def read_safetensors(contents: ForeignContents, path: str) -> tuple[dict[str, St
                     _require(8 + length + end, size)
         index = shards.read_index(contents.tree.root, path)
     if metadata.get(FORMAT) in _PADDLES:
-        index |= {
-            n: dataclasses.replace(at, dtype="bfloat16") for n, at in index.items() if at.dtype == "uint16"
-        }
+        index |= {n: at._replace(dtype="bfloat16") for n, at in index.items() if at.dtype == "uint16"}
     return {name: StoredArray(location) for name, location in index.items()}, metadata
 
 

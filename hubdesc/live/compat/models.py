@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
+from operator import attrgetter
 from typing import Any
 
 import paddle
@@ -34,13 +35,15 @@ def slots(layer: Layer) -> tuple[dict[str, Tensor], dict[str, Tensor], set[str],
     return layer._parameters, layer._buffers, layer._non_persistable_buffer_names_set, layer._sub_layers
 
 
-def has_state_dict_hooks(layer: Layer) -> bool:
-    return bool(layer._state_dict_hooks)
+def have_state_dict_hooks(layers: Iterable[Layer]) -> bool:
+    return any(map(attrgetter("_state_dict_hooks"), layers))
 
 
-def overrides(layer: Layer, method: str) -> bool:
-    """Whether its class, or the layer itself, has another method of this name than Paddle's Layer."""
-    return getattr(type(layer), method) is not getattr(paddle.nn.Layer, method) or method in layer.__dict__
+def overriding(layers: Collection[Layer], method: str) -> list[Layer]:
+    """Those whose class, or which themselves, have another method of this name than Paddle's Layer."""
+    usual = getattr(paddle.nn.Layer, method)
+    classes = {cls for cls in set(map(type, layers)) if getattr(cls, method) is not usual}
+    return [layer for layer in layers if method in layer.__dict__ or type(layer) in classes]
 
 
 def replace_tensors(layer: Layer, replacements: Mapping[int, Tensor]) -> None:
@@ -55,8 +58,8 @@ def replace_tensors(layer: Layer, replacements: Mapping[int, Tensor]) -> None:
 
 def deriving_hooks(layer: Layer) -> list[Any]:
     """The hooks of `weight_norm`, `spectral_norm` and their like, which compute the attribute `.name`."""
-    hooks = layer._forward_pre_hooks.values()
-    return [hook for hook in hooks if hasattr(hook, "compute_weight") and hasattr(hook, "name")]
+    hooks = layer._forward_pre_hooks
+    return [h for h in hooks.values() if hasattr(h, "compute_weight") and hasattr(h, "name")] if hooks else []
 
 
 def is_spectral(hook: Any) -> bool:

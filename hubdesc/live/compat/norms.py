@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any
 
 import paddle
@@ -15,6 +16,11 @@ _FLAG = "_use_global_stats"
 _FREE_FLAG = "_use_global_stats_when_free"
 # SyncBatchNorm has the flag too, and ignores it.
 _OBEYING_THE_FLAG = (paddle.nn.BatchNorm.forward, paddle.nn.BatchNorm2D.forward)
+
+
+def with_flag(layers: Iterable[Layer]) -> list[Layer]:
+    """Only these can hold their statistics."""
+    return [layer for layer in layers if _FLAG in layer.__dict__]
 
 
 def holds_statistics(layer: Layer) -> bool | None:

@@ -18,7 +18,7 @@ from benchmarks.modules import MIB, model_of
 from benchmarks.scaling import compare
 from benchmarks.timing import race, report
 
-COUNTS = (200, 2_000)
+COUNTS = (200, 2_000, 20_000)
 PER_SHARD = 20
 State = dict[str, Any]
 

@@ -1,5 +1,9 @@
 """How a case is written down. This folder runs on Python 3.7."""
 
+import gzip
+import json
+from pathlib import Path
+
 import numpy as np
 
 RNG = np.random.RandomState()
@@ -71,3 +75,12 @@ def distinct(*shape):
     """Scores between 0 and 1 without ties, whose order Fluid leaves open."""
     count = int(np.prod(shape))
     return np.round((RNG.permutation(count) + 1) / (count + 1), 4).reshape(shape).astype("float32")
+
+
+def write(record, families, folder=Path(__file__).parents[1] / "recordings", seed=0):
+    for family in families:
+        RNG.seed(int(seed))
+        lines = "".join(json.dumps(record(case), separators=(",", ":")) + "\n" for case in family.cases())
+        path = Path(folder, family.__name__.replace("_cases", ".jsonl.gz"))
+        with gzip.GzipFile(path, "wb", mtime=0) as file:
+            file.write(lines.encode())

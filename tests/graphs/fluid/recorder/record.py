@@ -7,11 +7,8 @@ A gradient is that of sum(output * cos(0, 1, 2, ...)), for the first output.
 """
 
 import base64
-import gzip
-import json
 import sys
 import types
-from pathlib import Path
 
 import control_cases
 import dense_cases
@@ -19,7 +16,7 @@ import detection_cases
 import image_cases
 import numpy as np
 import sequence_cases
-from case import RNG, Case, Lod, to_json
+from case import Case, Lod, to_json, write
 from paddle import fluid
 
 PLACE = fluid.CPUPlace()
@@ -118,15 +115,10 @@ def record(case):
     return entry
 
 
-def main(folder=Path(__file__).parents[1] / "recordings", seed=0):
+def main(*arguments):
     # Every operator records its Python call stack, which holds local paths.
     fluid.framework.traceback = types.SimpleNamespace(format_stack=lambda: ["", ""])
-    for family in (dense_cases, image_cases, sequence_cases, detection_cases, control_cases):
-        RNG.seed(int(seed))
-        lines = "".join(json.dumps(record(case), separators=(",", ":")) + "\n" for case in family.cases())
-        path = Path(folder, family.__name__.replace("_cases", ".jsonl.gz"))
-        with gzip.GzipFile(path, "wb", mtime=0) as file:
-            file.write(lines.encode())
+    write(record, (dense_cases, image_cases, sequence_cases, detection_cases, control_cases), *arguments)
 
 
 if __name__ == "__main__":

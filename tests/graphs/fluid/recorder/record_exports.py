@@ -8,8 +8,6 @@ same code in dynamic mode: of sum(output * cos(0, 1, 2, ...)), for the first out
 """
 
 import base64
-import gzip
-import json
 import sys
 import tempfile
 from pathlib import Path
@@ -18,7 +16,7 @@ import export_dense_cases
 import export_model_cases
 import numpy as np
 import paddle
-from case import RNG, to_json
+from case import RNG, to_json, write
 from paddle.base.proto import framework_pb2
 
 NOISE = ("op_callstack", "op_namescope", "op_role_var", "op_device")
@@ -128,14 +126,5 @@ def record(case):
     }
 
 
-def main(folder=Path(__file__).parents[1] / "recordings", seed=0):
-    for family in (export_dense_cases, export_model_cases):
-        RNG.seed(int(seed))
-        lines = "".join(json.dumps(record(case), separators=(",", ":")) + "\n" for case in family.cases())
-        path = Path(folder, family.__name__.replace("_cases", ".jsonl.gz"))
-        with gzip.GzipFile(path, "wb", mtime=0) as file:
-            file.write(lines.encode())
-
-
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    write(record, (export_dense_cases, export_model_cases), *sys.argv[1:])

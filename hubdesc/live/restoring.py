@@ -31,7 +31,6 @@ from hubdesc.live.optimizers.clips import honours_clips
 from hubdesc.live.optimizers.resume import each_optimizer, plan_optimizers
 from hubdesc.live.ranks.finding import find_team, held_elsewhere
 from hubdesc.live.ranks.restoring import allocate_lazy, find_seat, warn_of_reordering
-from hubdesc.live.ranks.team import Team
 from hubdesc.live.state.entries import plan_state
 from hubdesc.values.registry import Registry
 
@@ -51,28 +50,17 @@ def restore(
     team = find_team(model, optimizer)
     if team and not team.partial and state is None:  # each rank takes the same, so one may do it alone
         team = None
-    with team.together("restore") if team else contextlib.nullcontext():
-        return _restore(contents, model, optimizer, state, strict, registry, adaptation, team)
-
-
-def _restore(
-    contents: Contents,
-    model: Any,
-    optimizer: Any,
-    state: Mapping[str, Any] | None,
-    strict: bool,
-    registry: Registry | None,
-    adaptation: Adaptation,
-    team: Team | None,
-) -> Report:
-    optimizers = each_optimizer(optimizer)
-    division = contents.manifest.division if contents.manifest else None
-    view = open_model(model)
-    _require_known_layout(contents, adaptation)
-    contents.require_intact()
-    fit = Fit(contents.desc, view, adaptation)
-    targets = _targets(fit, contents.weights)
-    with contents.weights.reader({target.source for target in targets.values()}) as reader:
+    with contextlib.ExitStack() as stack:
+        if team:
+            stack.enter_context(team.together("restore"))
+        optimizers = each_optimizer(optimizer)
+        division = contents.manifest.division if contents.manifest else None
+        view = open_model(model)
+        _require_known_layout(contents, adaptation)
+        contents.require_intact()
+        fit = Fit(contents.desc, view, adaptation)
+        targets = _targets(fit, contents.weights)
+        reader = stack.enter_context(contents.weights.reader({target.source for target in targets.values()}))
         if view.is_program:
             fit.require_same_ties()
         tying.check_model_ties(fit, targets, reader)
@@ -105,8 +93,8 @@ def _restore(
             set_attributes()
             _derive_again(view, loaded)
             set_optimizers()
-    for notice in notices:
-        warn(notice)
+        for notice in notices:
+            warn(notice)
     return dataclasses.replace(report, loaded=loaded)
 
 

@@ -33,7 +33,7 @@ _PIECE = 8 * 2**20  # at a URL each is a request
 _UTF8_FLAG = 0x800
 _DAMAGE = (
     *(tarfile.TarError, zipfile.BadZipFile, gzip.BadGzipFile, zlib.error),
-    *(EOFError, UnicodeError, OverflowError),
+    *(EOFError, UnicodeError, OverflowError, IndexError),  # the last two from tarfile's parsing
 )
 
 # A name, a size, and for a file the way to its bytes.

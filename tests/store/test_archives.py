@@ -107,6 +107,18 @@ def test_a_number_that_no_file_could_have_in_a_tar_header(tmp_path, records):
     assert caught.value.file == str(tmp_path / "bad.tar")
 
 
+@pytest.mark.parametrize("kept", [0, 5, 12, 24, 504])
+def test_a_tar_that_is_cut_in_the_map_of_a_sparse_file(tmp_path, kept):
+    entry = tarfile.TarInfo("m/a")
+    entry.type = tarfile.GNUTYPE_SPARSE
+    header = bytearray(entry.tobuf(tarfile.GNU_FORMAT))
+    header[482] = 1  # the map goes on in the next block
+    header[148:156] = b"%06o\0 " % (int(header[148:154], 8) + 1)
+    (tmp_path / "cut.tar").write_bytes(header + bytes(kept))
+    with pytest.raises(hubdesc.IntegrityError, match="cut or damaged"):
+        hubdesc.load(tmp_path / "cut.tar")
+
+
 def test_a_huge_tar_header_is_not_read_into_memory(tmp_path):
     with pytest.raises(hubdesc.DecodeError, match="100 times its size"):
         hubdesc.load(archive_with(tmp_path / "bad.tar.gz", [("n" * 20_000_000, b"", False)]))

@@ -14,7 +14,12 @@ FOLDER = FORMAT_1 / "optimizers"
 EXPECTED = dict(np.load(FOLDER / "expected.npz"))
 NAMES = EXPECTED["names"].tolist()
 # The norm cancels this bias, so its gradient is rounding error, which Adam scales up to whole steps.
-NOISE = ("stem.bias", "norm._mean")
+NOISE = {"stem.bias", "norm._mean"}
+# Under these schedules `head.bias` steps back to zero, where rounding picks the sign of its L1 penalty.
+BACK_AT_ZERO = {"PiecewiseDecay", "InverseTimeDecay", "MultiStepDecay", "StepDecay", "ReduceOnPlateau"}
+# A gradient's last bit moves the values by up to 4e-6, and by 3e-4 in LBFGS without a line search.
+# A lost optimizer state moves them by 2.6e-4 or more, and by 0.3 there.
+TOLERANCE, LBFGS_TOLERANCE = 2e-5, 3e-3
 
 pytestmark = pytest.mark.filterwarnings(
     "error::hubdesc.HubDescWarning", "ignore:When training", "ignore:(?s).*make_optimizer"
@@ -31,9 +36,11 @@ def modules(tmp_path_factory):
 def assert_goes_on(name, model, optimizer):
     rates, values = go_on(model, optimizer)
     np.testing.assert_allclose(rates, EXPECTED["rates"][NAMES.index(name)], rtol=1e-12)
-    sound = np.concatenate([np.full(t.size, key not in NOISE) for key, t in model.state_dict().items()])
     # Another processor may round a kernel's last bit differently.
-    np.testing.assert_allclose(values[sound], EXPECTED["values"][NAMES.index(name)][sound], atol=1e-5)
+    noise = NOISE | {"head.bias"} if name in BACK_AT_ZERO else NOISE
+    sound = np.concatenate([np.full(t.size, key not in noise) for key, t in model.state_dict().items()])
+    tolerance = LBFGS_TOLERANCE if name == "LBFGS" else TOLERANCE
+    np.testing.assert_allclose(values[sound], EXPECTED["values"][NAMES.index(name)][sound], atol=tolerance)
 
 
 @pytest.mark.parametrize("name", [name for name in NAMES if name not in FILLED_ONLY])

@@ -47,6 +47,7 @@ class Base:
 
     digest: str
     names: Mapping[str, str]  # from the adapter's name for a tensor to the base's
+    borrowed: bytes = b""  # the digest of those tensors; version 2 did not record it
 
 
 @dataclass(frozen=True)

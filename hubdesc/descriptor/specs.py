@@ -189,6 +189,7 @@ class Description:
     state: Mapping[str, Any] = field(default_factory=FrozenMap)  # all of `state=` but its tensors
     internal_names: Mapping[str, str] = field(default_factory=FrozenMap)  # in Paddle's own files
     layout: str = "paddle"  # "torch" for weights that are known to be PyTorch's
+    plain_state: Mapping[str, Any] = field(default_factory=FrozenMap)  # what else `state_dict()` holds
 
     # `from_bytes` met fields that this version does not know, and writing would drop them. An
     # InitVar with a default is no field, yet `dataclasses.replace` carries it over.
@@ -208,6 +209,7 @@ class Description:
             internal_names=_names("internal_names", self.internal_names),
             optimizers=_named("optimizers", self.optimizers, ObjectSpec),
             state=_named("state", self.state, None),
+            plain_state=_named("plain_state", self.plain_state, None),
             _has_unknown_fields=_has_unknown_fields,
             info=checked_info(self.info),
             extra_info=_mapping("extra_info", with_paddle_inert(self.extra_info)),

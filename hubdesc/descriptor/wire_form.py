@@ -23,7 +23,7 @@ T = TypeVar("T")
 D = TypeVar("D", bound=Description)
 
 _PAIRS = ("ties", "info", "internal_names")
-_VALUES = ("extra_info", "optimizer", "optimizers", "state")
+_VALUES = ("extra_info", "optimizer", "optimizers", "state", "plain_state")
 
 
 def refuse_rewriting(desc: Description) -> None:
@@ -78,9 +78,7 @@ def write(desc: Description, manifest: Manifest | None, registry: Registry | Non
             getattr(message, name).CopyFrom(FlexibleData(**encoder.encode(value, name)))
     if manifest is not None:
         message.manifest.CopyFrom(_write_manifest(manifest))
-    return envelope.seal(
-        envelope.DESCRIPTOR, [body.SerializeToString()], limit, _version_needed(desc, manifest or Manifest())
-    )
+    return envelope.seal(envelope.DESCRIPTOR, [body.SerializeToString()], limit)
 
 
 def _write_param(param: ParamSpec, regularizer: int, clip: int, optimize_attr: int) -> bytes:
@@ -97,18 +95,6 @@ def _write_param(param: ParamSpec, regularizer: int, clip: int, optimize_attr: i
     ).SerializeToString()
 
 
-def _version_needed(desc: Description, manifest: Manifest) -> int:
-    """Version 2 shuts out readers that would skip a field, and so give a wrong result."""
-    params: Any = desc.params
-    newer = (
-        any(spec.unrecorded or spec.use_global_stats is not None for spec in params.distinct),
-        desc.internal_names or desc.layout != "paddle",
-        desc.optimizers or desc.state,
-        manifest.base,
-    )
-    return 2 if any(newer) else manifest.graph_version
-
-
 def _write_pairs(pairs: Mapping[str, str]) -> list[pb.Pair]:
     return [pb.Pair(key=key, value=value) for key, value in pairs.items()]
 
@@ -121,6 +107,7 @@ def _write_manifest(manifest: Manifest) -> pb.Manifest:
         message.graph_version = manifest.graph_version
     if manifest.base:
         message.base.digest = bytes.fromhex(manifest.base.digest)
+        message.base.borrowed = manifest.base.borrowed
         message.base.names.extend(_write_pairs(manifest.base.names))
     if division := manifest.division:
         cuts = [
@@ -164,7 +151,7 @@ def _read_manifest(message: pb.Manifest) -> Manifest:
     }
     if message.graph_version > envelope.FORMAT_VERSION:
         raise UsageError("its graph is of a later version than itself")
-    base = Base(message.base.digest.hex(), _read_pairs(message.base.names))
+    base = Base(message.base.digest.hex(), _read_pairs(message.base.names), message.base.borrowed)
     return Manifest(
         **files,
         graph_format=message.graph_format,

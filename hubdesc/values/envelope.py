@@ -13,8 +13,10 @@ from hubdesc.errors import ChecksumError, DecodeError, EncodeError, UsageError, 
 from hubdesc.values.limits import RAISE_THE_LIMIT, too_large
 from hubdesc.wire.envelope_pb2 import Envelope
 
-FORMAT_VERSION = 2  # the newest; a message gets the oldest that can hold it
+FORMAT_VERSION = 3
 VALUE, DESCRIPTOR = Envelope.A_VALUE, Envelope.A_DESCRIPTOR
+# A value has had one layout so far, and the manual promises that its bytes stay the same.
+_WRITTEN = {VALUE: 1, DESCRIPTOR: FORMAT_VERSION}
 
 _MAGIC = int.from_bytes(b"HUBD", "little")
 _SIGNATURE = Envelope(magic=_MAGIC).SerializeToString()
@@ -34,9 +36,9 @@ def is_sealed(data: bytes) -> bool:
     return data.startswith(_SIGNATURE)
 
 
-def seal(kind: Envelope.Kind, payload: Sequence[bytes | memoryview], limit: int, version: int = 1) -> bytes:
+def seal(kind: Envelope.Kind, payload: Sequence[bytes | memoryview], limit: int) -> bytes:
     """`payload` is an Envelope without a header, in pieces; concatenated messages parse as one."""
-    opening = _OPENINGS[kind, version]
+    opening = _OPENINGS[kind, _WRITTEN[kind]]
     if _HEADER.size + sum(map(len, payload)) > limit:
         raise EncodeError(too_large(limit), hint=RAISE_THE_LIMIT)
     checksum = zlib.crc32(opening)

@@ -33,7 +33,7 @@ class Envelope(_message.Message):
     def __init__(self, magic: _Optional[int] = ..., kind: _Optional[_Union[Envelope.Kind, str]] = ..., version: _Optional[int] = ..., checksum: _Optional[int] = ..., value: _Optional[_Union[_module_desc_pb2.FlexibleData, _Mapping]] = ..., desc: _Optional[_Union[Descriptor, _Mapping]] = ...) -> None: ...
 
 class Descriptor(_message.Message):
-    __slots__ = ("param_names", "params", "variable_names", "variables", "objects", "signatures", "default_signature", "ties", "info", "extra_info", "optimizer", "manifest", "internal_names", "layout", "optimizers", "state")
+    __slots__ = ("param_names", "params", "variable_names", "variables", "objects", "signatures", "default_signature", "ties", "info", "extra_info", "optimizer", "manifest", "internal_names", "layout", "optimizers", "state", "plain_state")
     PARAM_NAMES_FIELD_NUMBER: _ClassVar[int]
     PARAMS_FIELD_NUMBER: _ClassVar[int]
     VARIABLE_NAMES_FIELD_NUMBER: _ClassVar[int]
@@ -50,6 +50,7 @@ class Descriptor(_message.Message):
     LAYOUT_FIELD_NUMBER: _ClassVar[int]
     OPTIMIZERS_FIELD_NUMBER: _ClassVar[int]
     STATE_FIELD_NUMBER: _ClassVar[int]
+    PLAIN_STATE_FIELD_NUMBER: _ClassVar[int]
     param_names: Names
     params: _containers.RepeatedCompositeFieldContainer[Param]
     variable_names: Names
@@ -66,7 +67,8 @@ class Descriptor(_message.Message):
     layout: str
     optimizers: _module_desc_pb2.FlexibleData
     state: _module_desc_pb2.FlexibleData
-    def __init__(self, param_names: _Optional[_Union[Names, _Mapping]] = ..., params: _Optional[_Iterable[_Union[Param, _Mapping]]] = ..., variable_names: _Optional[_Union[Names, _Mapping]] = ..., variables: _Optional[_Iterable[_Union[Variable, _Mapping]]] = ..., objects: _Optional[_Iterable[_Union[_module_desc_pb2.FlexibleData, _Mapping]]] = ..., signatures: _Optional[_Iterable[_Union[Signature, _Mapping]]] = ..., default_signature: _Optional[str] = ..., ties: _Optional[_Iterable[_Union[Pair, _Mapping]]] = ..., info: _Optional[_Iterable[_Union[Pair, _Mapping]]] = ..., extra_info: _Optional[_Union[_module_desc_pb2.FlexibleData, _Mapping]] = ..., optimizer: _Optional[_Union[_module_desc_pb2.FlexibleData, _Mapping]] = ..., manifest: _Optional[_Union[Manifest, _Mapping]] = ..., internal_names: _Optional[_Iterable[_Union[Pair, _Mapping]]] = ..., layout: _Optional[str] = ..., optimizers: _Optional[_Union[_module_desc_pb2.FlexibleData, _Mapping]] = ..., state: _Optional[_Union[_module_desc_pb2.FlexibleData, _Mapping]] = ...) -> None: ...
+    plain_state: _module_desc_pb2.FlexibleData
+    def __init__(self, param_names: _Optional[_Union[Names, _Mapping]] = ..., params: _Optional[_Iterable[_Union[Param, _Mapping]]] = ..., variable_names: _Optional[_Union[Names, _Mapping]] = ..., variables: _Optional[_Iterable[_Union[Variable, _Mapping]]] = ..., objects: _Optional[_Iterable[_Union[_module_desc_pb2.FlexibleData, _Mapping]]] = ..., signatures: _Optional[_Iterable[_Union[Signature, _Mapping]]] = ..., default_signature: _Optional[str] = ..., ties: _Optional[_Iterable[_Union[Pair, _Mapping]]] = ..., info: _Optional[_Iterable[_Union[Pair, _Mapping]]] = ..., extra_info: _Optional[_Union[_module_desc_pb2.FlexibleData, _Mapping]] = ..., optimizer: _Optional[_Union[_module_desc_pb2.FlexibleData, _Mapping]] = ..., manifest: _Optional[_Union[Manifest, _Mapping]] = ..., internal_names: _Optional[_Iterable[_Union[Pair, _Mapping]]] = ..., layout: _Optional[str] = ..., optimizers: _Optional[_Union[_module_desc_pb2.FlexibleData, _Mapping]] = ..., state: _Optional[_Union[_module_desc_pb2.FlexibleData, _Mapping]] = ..., plain_state: _Optional[_Union[_module_desc_pb2.FlexibleData, _Mapping]] = ...) -> None: ...
 
 class Names(_message.Message):
     __slots__ = ("lines", "each", "small_indexes", "indexes")
@@ -199,12 +201,14 @@ class Cut(_message.Message):
     def __init__(self, name: _Optional[str] = ..., grid: _Optional[_Iterable[int]] = ..., by_layer: _Optional[bool] = ...) -> None: ...
 
 class Base(_message.Message):
-    __slots__ = ("digest", "names")
+    __slots__ = ("digest", "names", "borrowed")
     DIGEST_FIELD_NUMBER: _ClassVar[int]
     NAMES_FIELD_NUMBER: _ClassVar[int]
+    BORROWED_FIELD_NUMBER: _ClassVar[int]
     digest: bytes
     names: _containers.RepeatedCompositeFieldContainer[Pair]
-    def __init__(self, digest: _Optional[bytes] = ..., names: _Optional[_Iterable[_Union[Pair, _Mapping]]] = ...) -> None: ...
+    borrowed: bytes
+    def __init__(self, digest: _Optional[bytes] = ..., names: _Optional[_Iterable[_Union[Pair, _Mapping]]] = ..., borrowed: _Optional[bytes] = ...) -> None: ...
 
 class File(_message.Message):
     __slots__ = ("path", "size", "digest")

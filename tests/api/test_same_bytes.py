@@ -43,16 +43,16 @@ def packed(tmp_path):
 @pytest.mark.parametrize(
     ("name", "mark"),
     [
-        ("folder", "1c0c06e12193f996"),
-        ("m.zip", "5fb41fa454bd6434"),
-        ("m.tar", "c8eab24c96a40877"),
-        ("m.tar.gz", "ef50539a60e7b08e"),
+        ("folder", "d808f2ecb9e2a7ff"),
+        ("m.zip", "a91c70910f59fced"),
+        ("m.tar", "3552568c706e2d78"),
+        ("m.tar.gz", "d0b16777d3d5fbab"),
     ],
 )
 def test_a_module(packed, tmp_path, name, mark):
     packed.save(tmp_path / name)
     assert mark_of(tmp_path / name) == mark
-    assert hubdesc.load(tmp_path / name).digest.startswith("5d86ba8da587")
+    assert hubdesc.load(tmp_path / name).digest.startswith("e7607ef3dcbf")
 
 
 @pytest.mark.parametrize(
@@ -69,7 +69,7 @@ def test_a_saved_model(tmp_path):
         tensor.set_value(paddle.full_like(tensor, 0.5))
     hubdesc.select(model, "1").freeze()
     hubdesc.save(model, tmp_path / "m")
-    assert mark_of(tmp_path / "m") == "0bbc83c8985527d7"
+    assert mark_of(tmp_path / "m") == "822c894e3bc7ab66"
 
 
 @pytest.mark.parametrize(

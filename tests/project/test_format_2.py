@@ -1,4 +1,4 @@
-"""What users stored in format version 2 opens whole, and only what needs that version gets it."""
+"""What users stored in format version 2 opens whole."""
 
 import dataclasses
 
@@ -54,12 +54,12 @@ def test_converted_weights_without_attributes():
     assert model.weight.tolist() == ROWS.T.tolist()
 
 
-def test_what_release_1_could_store_stays_version_1(tmp_path):
+def test_every_module_is_written_in_the_current_version(tmp_path):
     model, parts = make_run(0)
     hubdesc.select(model, "body").set(trainable=False)
     hubdesc.save(model, tmp_path / "a", optimizer=parts["optimizer"]["g"], state={})
     hubdesc.save(Pair().body, tmp_path / "b", input_spec=[InputSpec([None, 4])])
-    assert [version_of((tmp_path / name / "hubdesc.pb").read_bytes()) for name in "ab"] == [1, 1]
+    assert [version_of((tmp_path / name / "hubdesc.pb").read_bytes()) for name in "ab"] == [3, 3]
 
 
 @pytest.mark.parametrize(
@@ -71,11 +71,12 @@ def test_what_release_1_could_store_stays_version_1(tmp_path):
         {"layout": "torch"},
         {"optimizers": {"g": hubdesc.ObjectSpec("SGD", {})}},
         {"state": {"step": 1}},
+        {"plain_state": {"updates": 7}},
     ],
 )
-def test_each_new_field_round_trips_and_asks_for_version_2(change):
+def test_each_new_field_round_trips(change):
     desc = hubdesc.ModuleDesc(**change)
-    assert version_of(desc.to_bytes()) == 2
+    assert version_of(desc.to_bytes()) == 3
     assert hubdesc.ModuleDesc.from_bytes(desc.to_bytes()) == desc != hubdesc.ModuleDesc()
 
 

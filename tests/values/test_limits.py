@@ -161,9 +161,9 @@ def test_keys_chosen_to_share_a_hash_are_refused():
 
 
 def test_a_newer_format_says_to_upgrade():
-    opening, payload = b"\rHUBD\x10\x02\x18\x03%", b"anything"
+    opening, payload = b"\rHUBD\x10\x02\x18\x04%", b"anything"
     data = opening + zlib.crc32(opening + payload).to_bytes(4, "little") + payload
-    with pytest.raises(hubdesc.VersionError, match=r"(?s)version 3.*upgrade"):
+    with pytest.raises(hubdesc.VersionError, match=r"(?s)version 4.*upgrade"):
         hubdesc.ModuleDesc.from_bytes(data)
 
 

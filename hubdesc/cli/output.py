@@ -27,7 +27,7 @@ PathArgument = Annotated[str, typer.Argument(metavar="PATH", show_default=False)
 EntryOption = Annotated[
     str | None,
     typer.Option(
-        "--entry", metavar="KEY", help="One entry of a nested checkpoint, or one of an archive's models."
+        "--entry", metavar="KEY", help="One entry of a nested checkpoint, or one of several models."
     ),
 ]
 BaseOption = Annotated[str | None, typer.Option("--base", metavar="PATH", help="The base of an adapter.")]

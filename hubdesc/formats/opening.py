@@ -122,7 +122,8 @@ class _Download:
             self._cache.keep_beside(found.tree.fetch(layout.SIGNATURE), digest)
         if (kept := self._cached(digest)) is None:
             _checked(found, self._pin)
-            self._cache.keep(found.tree, digest, is_kept=lambda: self._cached(digest) is not None)
+            files = found.tree if found.has_digests else found.home
+            self._cache.keep(files, digest, is_kept=lambda: self._cached(digest) is not None)
         marks = self._visit.marks() if found.tree.is_archive or not found.has_digests else None
         self._cache.note_seen_at(self._place.url, digest, key=self._options.key, marks=marks)
         if kept := kept or self._cached(digest):

@@ -2,15 +2,36 @@
 
 from __future__ import annotations
 
+from typing import NoReturn
+
 from hubdesc.errors import ChecksumError, DecodeError, HubDescError, UnsupportedError
 from hubdesc.formats import kinds
+from hubdesc.formats.contents import ReadOptions
 from hubdesc.store import archives
 from hubdesc.store.trees import Tree
 
 _MOST_LOOKED_AT = 200
 _MOST_NAMED = 5
 _PAGES = (".html", ".htm", ".xml", ".svg", ".md")
-_OF_WEIGHTS = (".pdparams", ".safetensors")
+_OF_MODELS = (".pdparams", ".safetensors", ".pdmodel", ".pdiparams")
+_FAILED_DOWNLOADS = (None, kinds.LFS_POINTER, kinds.WEB_PAGE)
+
+
+def find(tree: Tree) -> list[str]:
+    """In a folder without a model: the files that have the name of one, and are a failed download."""
+    names = [name for name in tree.names() if name.lower().endswith(_OF_MODELS) and not name.startswith(".")]
+    heads = {name: tree.head(name, archives.HEAD) for name in names if tree.size(name) is not None}
+    return [
+        n for n, head in heads.items() if kinds.kind_of(head) in _FAILED_DOWNLOADS and not _is_torch_zip(head)
+    ]
+
+
+def read(tree: Tree, found: str, options: ReadOptions) -> NoReturn:
+    error = _explain_unread(tree, found)
+    error.file = tree.name_of(found)
+    if isinstance(error, ChecksumError):
+        error.changed = (found,)
+    raise error
 
 
 def explain(tree: Tree) -> HubDescError | None:
@@ -70,13 +91,15 @@ def _explain_folder(tree: Tree) -> HubDescError | None:
     if "data.pkl" in names:  # torch.save writes a zip archive
         return _of_another_framework(kinds.PYTORCH)
     for name, head in _heads(tree).items():
-        is_torch_zip = head.startswith(b"PK") and b"/data.pkl" in head
-        is_unknown = name.endswith(_OF_WEIGHTS) and not kinds.kind_of(head)
-        if is_torch_zip or is_unknown or (head and explain_file(head)):
-            error = _of_another_framework(kinds.PYTORCH) if is_torch_zip else _explain_unread(tree, name)
+        error = _of_another_framework(kinds.PYTORCH) if _is_torch_zip(head) else head and explain_file(head)
+        if error:
             error.file = tree.name_of(name)
             return error
     return None
+
+
+def _is_torch_zip(head: bytes) -> bool:
+    return head.startswith(b"PK") and b"/data.pkl" in head
 
 
 def _heads(tree: Tree) -> dict[str, bytes]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from hubdesc.errors import HubDescError, UsageError, bullets
 from hubdesc.formats.contents import Contents, ReadOptions
@@ -11,7 +11,6 @@ from hubdesc.formats.native import layout
 from hubdesc.formats.native import reading as native
 from hubdesc.store.trees import Tree
 
-_DEEPEST = 3  # for a hint. An archive may hold the whole path that its model had
 _MOST_FOLDERS = 300
 
 
@@ -40,6 +39,13 @@ def _readers() -> Iterator[Reader]:
     yield tensor_files
 
 
+class _Model(NamedTuple):
+    reader: Reader
+    tree: Tree
+    found: str
+    folder: str  # where `tree` lies in the one that is opened: "", or a path that ends in "/"
+
+
 class Unrecognized(Exception):
     """No reader knows the tree. Its location may have another meaning; if not, `error` is the answer."""
 
@@ -50,57 +56,78 @@ class Unrecognized(Exception):
 def read(tree: Tree, options: ReadOptions) -> Contents:
     if options.public_key is not None:
         return native.read(tree, "", options)
-    models = _models(tree)
-    below = {} if models or tree.entry else _models_below(tree)
-    if tree.is_archive:
-        models |= below
+    models = _models(tree, "")
+    if not models and not tree.entry:
+        models = _models_below(tree, options.key)
     if not models:
-        raise Unrecognized(_why_not(tree, list(below)))
+        raise Unrecognized(_why_not(tree))
     if options.key in models:
-        models, options = {options.key: models[options.key]}, options.without_key()
-    if len(models) > 1:
-        how = "key=" if tree.is_archive else "its path"
+        model, options = models.pop(options.key), options.without_key()
+    elif len(models) > 1:
+        how = "key=" if tree.is_archive else "key=, or by its path"
         raise UsageError("several models are here:" + bullets(list(models)), hint=f"Choose one by {how}.")
-    ((reader, tree, found),) = models.values()
-    contents = reader.read(tree, found, options)
+    else:
+        _, model = models.popitem()
+    contents = model.reader.read(model.tree, model.found, options)
     if options.key is not None and options.needs_key and not contents.has_keys:
         raise UsageError(f"key={options.key!r} chooses nothing: only one model is here")
+    if contents.manifest is None:
+        contents.home = _home(tree, model.folder, [other.folder for other in models.values()])
     return contents
 
 
-def _models(tree: Tree) -> dict[str, tuple[Reader, Tree, str]]:
-    models: dict[str, tuple[Reader, Tree, str]] = {}
+def _models(tree: Tree, folder: str) -> dict[str, _Model]:
+    models: dict[str, _Model] = {}
     for reader in _readers():
         for found in reader.find(tree):
-            models.setdefault(found, (reader, tree, found))
+            models.setdefault(found, _Model(reader, tree, found, folder))
         if "" in models:
             return {"": models[""]}
         if models and tree.entry:
             break
+    if not models and not tree.entry:
+        from hubdesc.formats import strangers
+
+        # A failed download counts, or another model, in a folder nearby, would open in its place.
+        return {"": _Model(strangers, tree, found, folder) for found in strangers.find(tree)[:1]}
     return models
 
 
-def _models_below(tree: Tree) -> dict[str, tuple[Reader, Tree, str]]:
-    models: dict[str, tuple[Reader, Tree, str]] = {}
+def _models_below(tree: Tree, key: str | None) -> dict[str, _Model]:
+    models: dict[str, _Model] = {}
     folders, seen = [("", tree)], 0
     for path, parent in folders:
-        for name in parent.names() if tree.is_archive or path.count("/") < _DEEPEST else ():
-            if name.endswith("/") and not name.startswith(".") and seen < _MOST_FOLDERS:
-                seen += 1
+        for name in parent.names():
+            if not name.endswith("/") or name.startswith("."):
+                continue
+            seen += 1
+            if seen <= _MOST_FOLDERS or f"{key}/".startswith(path + name):
                 child = parent.below(name[:-1])
-                inside = _models(child)
+                inside = _models(child, path + name)
                 alone = len(inside) == 1
                 models |= {path + (name[:-1] if alone else name + n): model for n, model in inside.items()}
                 folders += [] if inside else [(path + name, child)]
+    if seen > _MOST_FOLDERS and len(models) == 1 and key not in models:
+        raise UsageError(
+            f"there are too many folders to search them all. The first {_MOST_FOLDERS} hold:"
+            + bullets(list(models)),
+            hint="Choose it, or another, by key=.",
+        )
     return models
 
 
-def _why_not(tree: Tree, below: list[str]) -> HubDescError:
+def _home(tree: Tree, folder: str, others: list[str]) -> Tree:
+    """The outermost folder that holds this model and none of the others, or else the model's own."""
+    path = ""
+    for name in folder.split("/")[:-1]:
+        if any(other.startswith(path) for other in others):
+            tree, path = tree.below(name), f"{path}{name}/"
+    return tree
+
+
+def _why_not(tree: Tree) -> HubDescError:
     from hubdesc.formats import strangers
 
-    if below:
-        problem = "no model is at the top of this folder, but these are below it:" + bullets(below)
-        return native.NoDescriptorError(problem, hint="Choose one by its path.", missing=[layout.DESCRIPTOR])
     return strangers.explain(tree) or native.NoDescriptorError(
         f"no model was found{tree.not_found_note}: {layout.DESCRIPTOR} is missing, "
         "and nothing here is a Paddle export, a weight file or a PaddleHub module",

@@ -13,6 +13,7 @@ from hubdesc.formats.contents import Contents
 from hubdesc.formats.pickled.writing import write_state_dict
 from hubdesc.formats.tensor_files.safetensors import FORMAT, NUMPY, TORCH
 from hubdesc.formats.weights import TensorSource
+from hubdesc.programs.quantized import coded_weights
 from hubdesc.store import progress
 from hubdesc.store.locations import Location, Place, StorageOptions
 
@@ -36,8 +37,10 @@ def export(
     # These formats have no digests, so damage that got into one would never show again.
     contents.insist_on_digests()
     contents.require_intact()
+    _require_true_weights(contents)
     tensors = contents.weights.sources()
     if suffix == _PDPARAMS:
+        _require_paddles_layout(contents)
         _require_paddles_dtypes(tensors)
     lost = _lost(contents, suffix)
 
@@ -48,6 +51,29 @@ def export(
     place.write_file(fill, overwrite)
     if lost:
         warn(f"a {suffix} file holds the weights alone, so {place.label!r} lacks:" + bullets(lost))
+
+
+def _require_true_weights(contents: Contents) -> None:
+    if coded := coded_weights(contents.graph(), contents.desc):
+        raise UnsupportedError(
+            "these weights are quantized, and without the graph their integer codes would pass for weights:"
+            + bullets(sorted(coded)),
+            file=contents.label,
+            features=["quantized weights"],
+            hint="Export the float model that was quantized. Module.save and hubdesc convert keep the graph.",
+        )
+
+
+def _require_paddles_layout(contents: Contents) -> None:
+    if contents.desc.layout == "torch":
+        raise UnsupportedError(
+            f"these weights are in PyTorch's layout, which a {_PDPARAMS} file cannot record, so Paddle would "
+            "take the matrix of each Linear untransposed",
+            file=contents.label,
+            features=["PyTorch's layout"],
+            hint='Restore them into the model\'s class with layout="torch", and paddle.save its state_dict(). '
+            f"A {_SAFETENSORS} file keeps the layout.",
+        )
 
 
 def _require_paddles_dtypes(tensors: Mapping[str, TensorSource]) -> None:
@@ -87,9 +113,6 @@ def _lost(contents: Contents, suffix: str) -> list[str]:
         "the assets": contents.assets,
         "info and extra_info": desc.info or desc.extra_info,
         "the ties: each tied name has a copy of its own": desc.ties and suffix == _SAFETENSORS,
-        "the mark that the weights are in PyTorch's layout: Paddle would take them untransposed": (
-            desc.layout == "torch" and suffix == _PDPARAMS
-        ),
     }
     return [part for part, is_there in parts.items() if is_there]
 

@@ -1,0 +1,52 @@
+"""A quantizer's integer codes go only into a model that decodes them."""
+
+from __future__ import annotations
+
+from paddle.nn.quant.format import LinearDequanter
+
+from hubdesc.descriptor.report import grouped
+from hubdesc.errors import MismatchError, bullets
+from hubdesc.formats.contents import Contents
+from hubdesc.live.compat import Layer
+from hubdesc.live.compat.tracing import is_from_jit_load
+from hubdesc.live.filling import layout_of
+from hubdesc.live.fitting import Fit, is_floating
+from hubdesc.live.models import ModelView
+from hubdesc.live.stored_layer import StoredLayer
+from hubdesc.programs.quantized import coded_weights
+
+
+def require_no_codes(contents: Contents, fit: Fit) -> None:
+    """Also where a code's dtype keeps it out, since the model would then lack that weight."""
+    coded, view = coded_weights(contents.graph(), contents.desc), fit.view
+    if not coded:
+        return
+    paired = [name for name in (*fit.values, *fit.other_layouts) if fit.naming.sources[name] in coded]
+    decoded = view.with_tied(_decoded(view))
+    if names := [n for n in paired if n not in decoded and is_floating(layout_of(view.tensor(n))[1])]:
+        reasons = dict.fromkeys(names, "stored as integer codes, which the model would take for weights")
+        raise MismatchError(
+            "these weights are quantized, so the model was not changed:" + bullets(grouped(reasons)),
+            file=contents.label,
+            mismatched=reasons,
+            hint="Restore the float model that was quantized, or run this one's own graph with to_layer().",
+        )
+
+
+def _decoded(view: ModelView) -> set[str]:
+    """The names of the model's tensors that it may take for codes."""
+    if view.is_program:
+        return set(view.names_with_values()) if "dequant" in str(view.model) else set()
+    names: set[str] = set()
+    for prefix, layer in view.named_layers():
+        if isinstance(layer, StoredLayer):
+            names.update(prefix + name for name in coded_weights(layer.origin_graph, layer.origin))
+        elif _decodes(layer):
+            names.update(prefix + key for key in layer.state_dict(include_sublayers=False))
+    return names
+
+
+def _decodes(layer: Layer) -> bool:
+    if is_from_jit_load(layer):
+        return "dequant" in str(layer.program())
+    return any(isinstance(inner, LinearDequanter) for inner in layer.sublayers())

@@ -32,14 +32,38 @@ def apply_to_view(desc: ModuleDesc, view: ModelView, strict: bool, registry: Reg
     return report
 
 
-def plan_attributes(fit: Fit, registry: Registry | None) -> Callable[[], None]:
+def plan_attributes(fit: Fit, registry: Registry | None, *, may_unfreeze: bool = True) -> Callable[[], None]:
     """Build the objects that the attributes need, and return the step that sets them."""
     live_values = _live_values(fit.params, registry)
     _warn_of_half_frozen(fit)
-    return lambda: _set_all(fit, live_values)
+    freeze_again = (lambda: None) if may_unfreeze else _plan_freezing_again(fit.view)
+
+    def set_all() -> None:
+        _set_all(fit, live_values)
+        freeze_again()
+
+    return set_all
 
 
-def is_stored_frozen(fit: Fit, name: str) -> bool:
+def _plan_freezing_again(view: ModelView) -> Callable[[], None]:
+    """By name, as a restore that ties two parameters replaces one."""
+    holds = norms.read_holds(view)
+    held = [name for name, param in view.parameters.items() if holds.get(id(param))]
+    untrainable = [name for name, param in view.parameters.items() if not param.trainable]
+    stopped = [name for name in view.names_with_values() if view.tensor(name).stop_gradient]
+
+    def freeze_again() -> None:
+        for name in untrainable:
+            view.parameters[name].trainable = False
+        for name in stopped:
+            view.tensor(name).stop_gradient = True
+        if held:
+            norms.set_holds(view, {id(view.parameters[name]): True for name in held})
+
+    return freeze_again
+
+
+def _is_stored_frozen(fit: Fit, name: str) -> bool:
     """A graph has two flags on a parameter, and either freezes a Layer's."""
     variable = fit.naming.variables.get(name)
     return not fit.params[name].trainable or (variable is not None and variable.stop_gradient)
@@ -99,7 +123,7 @@ def _set_all(fit: Fit, live_values: Mapping[int, dict[str, Any]]) -> None:
             compat.set_all_attributes(param, values)
         if name in flags and "trainable" in values:
             param.stop_gradient = (
-                flags[name].stop_gradient if view.is_program else is_stored_frozen(fit, name)
+                flags[name].stop_gradient if view.is_program else _is_stored_frozen(fit, name)
             )
         if spec.use_global_stats is not None:
             holds[id(param)] = spec.use_global_stats

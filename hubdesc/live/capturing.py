@@ -14,10 +14,10 @@ from hubdesc.descriptor.graph import StoredGraph
 from hubdesc.descriptor.manifest import OPTIMIZER_STATE, STATE_TENSORS, WEIGHTS
 from hubdesc.descriptor.module_desc import ModuleDesc
 from hubdesc.descriptor.specs import checked_info
-from hubdesc.errors import bullets, warn
+from hubdesc.errors import EncodeError, bullets
 from hubdesc.formats.native.assets import Assets, collect_assets
 from hubdesc.formats.native.writing import Draft
-from hubdesc.live import saving
+from hubdesc.live import lora, saving
 from hubdesc.live.compat import Tensor
 from hubdesc.live.describing import describe_view
 from hubdesc.live.models import open_model
@@ -29,6 +29,10 @@ from hubdesc.values.registry import Registry
 
 # From a model and its descriptor to one with signatures, the graph, and the tensors that only it needs.
 Trace = Callable[[Any, ModuleDesc], tuple[ModuleDesc, StoredGraph, Mapping[str, Tensor]]]
+_MERGES_IN_EVAL = (
+    "A graph has one set of weights for both modes, and a LoRA layer that merges in eval() has two. "
+    "Turn that off, as merge_weights=False does, or save without input_spec."
+)
 
 
 def capture(
@@ -52,7 +56,11 @@ def capture(
         registry = loaded.origin_registry
     desc = describe_view(view, registry)
     if view.additions.unread:
-        warn("these entries of state_dict() are not stored:" + bullets(view.additions.unread))
+        raise EncodeError(
+            "what these calls add to the parameters and buffers cannot be stored:"
+            + bullets(view.additions.unread),
+            hint="Make each state_dict() work without arguments.",
+        )
     check_clip_groups({name: spec.clip for name, spec in desc.params.items()})
     changes: dict[str, Any] = {"info": {**desc.info, **checked_info({} if info is None else info)}}
     if extra_info is not None:
@@ -63,7 +71,12 @@ def capture(
     graph: StoredGraph | None = None
     graph_tensors: Mapping[str, Tensor] = {}
     if trace is not None:
-        desc, graph, graph_tensors = trace(view.model, desc)
+        try:
+            desc, graph, graph_tensors = trace(view.model, desc)
+        except EncodeError as error:
+            if any("eval" in each.methods(True) for each in lora.merging_layers(view).values()):
+                error.hint = _MERGES_IN_EVAL
+            raise
     elif loaded is not None:
         graph, graph_tensors = loaded.current_graph(), loaded.graph_tensors()
     optimizers, moments = capture_optimizers(model, optimizer, registry)

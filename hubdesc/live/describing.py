@@ -13,6 +13,7 @@ from hubdesc.errors import EncodeError, UsageError
 from hubdesc.live import norms
 from hubdesc.live.compat import Tensor
 from hubdesc.live.models import ModelView
+from hubdesc.live.plain_state import read_plain_state
 from hubdesc.live.stored_layer import StoredLayer
 from hubdesc.live.tensors import dtype_name
 from hubdesc.values.objects import to_inert
@@ -32,7 +33,8 @@ def describe_view(view: ModelView, registry: Registry | None) -> ModuleDesc:
         table[name] = dataclasses.replace(table[name], shape=part.shape)
     if isinstance(view.model, StoredLayer):
         return _with_origin(view.model, params, variables, view.ties)
-    return ModuleDesc(params=params, variables=variables, ties=view.ties)
+    plain_state = read_plain_state(view, registry)
+    return ModuleDesc(params=params, variables=variables, ties=view.ties, plain_state=plain_state)
 
 
 class _ParamReader:

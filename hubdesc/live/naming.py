@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 from collections import defaultdict
 from collections.abc import Callable, Mapping
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from hubdesc.descriptor.adaptation import Adaptation, Rename, renamed
+from hubdesc.descriptor.merged import MERGED, merge_flags
 from hubdesc.descriptor.module_desc import ModuleDesc
 from hubdesc.descriptor.patterns import Pattern, matching
 from hubdesc.descriptor.report import grouped
@@ -24,10 +26,12 @@ class Naming:
     """
 
     def __init__(self, desc: ModuleDesc, view: ModelView, adaptation: Adaptation) -> None:
-        self._view = view
+        self._view, self._desc = view, desc
         self._params = _with_aliases(desc.params, desc.ties)
         self._variables = _with_aliases(desc.variables, desc.ties)
-        self._stored = list(self._params | self._variables)
+        tensors = self._params | self._variables
+        self._plain = {n: value for n, value in self._plain_values(desc).items() if n not in tensors}
+        self._stored = [*tensors, *self._plain]
         self.transposed: set[str] = set()
         # A Program has variables without values too, which only another Program's descriptor lists.
         self.compares_graphs = (
@@ -63,10 +67,27 @@ class Naming:
         keeps_names = list(self.sources) == list(self.sources.values()) == self._stored
         self.params = self._params if keeps_names else _renamed(self._params, self.sources)
         self.variables = self._variables if keeps_names else _renamed(self._variables, self.sources)
+        self.plain = _renamed(self._plain, self.sources) if self._plain else {}
         self.ties = _renamed_ties(desc.ties, self.sources)
+
+    @functools.cached_property
+    def is_foreign(self) -> bool:
+        """Another tool's file may hold anything beside the weights."""
+        return any(spec.unrecorded for spec in self._desc.params.values())
+
+    def _plain_values(self, desc: ModuleDesc) -> dict[str, Any]:
+        """A LoRA layer's flag goes with its weights. A flat .pdparams has its values in `extra_info`."""
+        own = self._view.additions.plain
+        flags = {prefix + MERGED for prefix in merge_flags(desc)} - own.keys()
+        values = {name: value for name, value in desc.plain_state.items() if name not in flags}
+        if own and not values and self.is_foreign:
+            return {key: value for key, value in desc.extra_info.items() if type(key) is str}
+        return values
 
     def is_needed(self, stored: str) -> bool:
         """Whether the model must have it. A Layer's `forward` may add or drop any other variable."""
+        if stored in self._plain:
+            return False
         if stored in self._params or self.compares_graphs:
             return True
         return self._variables[stored].persistable and self._variables[stored].shape is not None
@@ -127,7 +148,8 @@ class Naming:
         return {old: new for old, new in pairs.items() if new is not None} | unpaired | placed
 
     def _has(self, name: str) -> bool:
-        return name in self._view.parameters or name in self._view.variables
+        view = self._view
+        return name in view.parameters or name in view.variables or name in view.additions.plain
 
     def _chosen(
         self, argument: str, pattern: Pattern | None, targets: Mapping[str, str]
@@ -135,7 +157,8 @@ class Naming:
         """The stored names that a pattern matches, before or after renaming, and the model's."""
         if pattern is None:
             return set(), set()
-        sides = (self._view.parameters, self._view.variables, self._stored, targets.values())
+        view = self._view
+        sides = (view.parameters, view.variables, view.additions.plain, self._stored, targets.values())
         try:
             found = matching(dict.fromkeys(name for side in sides for name in side), pattern)
         except HubDescError as error:

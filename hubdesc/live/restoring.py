@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import math
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
@@ -18,17 +17,19 @@ from hubdesc.descriptor.specs import ParamSpec, stored_tensors
 from hubdesc.errors import MismatchError, bullets, warn
 from hubdesc.formats.contents import Contents
 from hubdesc.formats.weights import Reader, Weights
-from hubdesc.live import additions, compat, filling, tying
+from hubdesc.live import compat, filling, tying
 from hubdesc.live.advice import advise
-from hubdesc.live.applying import is_stored_frozen, plan_attributes
+from hubdesc.live.applying import plan_attributes
 from hubdesc.live.compat import Tensor
 from hubdesc.live.describing import describe_view
 from hubdesc.live.filling import AS_STORED, Target
 from hubdesc.live.fitting import Fit
 from hubdesc.live.interrupts import uninterrupted
+from hubdesc.live.lora import LoraPlan
 from hubdesc.live.models import LayerView, ModelView, open_model
-from hubdesc.live.optimizers.clips import honours_clips
 from hubdesc.live.optimizers.resume import each_optimizer, plan_optimizers
+from hubdesc.live.plain_state import Handover
+from hubdesc.live.quantized import require_no_codes
 from hubdesc.live.ranks.finding import find_team, held_elsewhere
 from hubdesc.live.ranks.restoring import allocate_lazy, find_seat, warn_of_reordering
 from hubdesc.live.state.entries import plan_state
@@ -59,12 +60,15 @@ def restore(
         _require_known_layout(contents, adaptation)
         contents.require_intact()
         fit = Fit(contents.desc, view, adaptation)
+        require_no_codes(contents, fit)
         targets = _targets(fit, contents.weights)
         reader = stack.enter_context(contents.weights.reader({target.source for target in targets.values()}))
         if view.is_program:
             fit.require_same_ties()
         tying.check_model_ties(fit, targets, reader)
+        handover = Handover(fit, registry)
         report = fit.report()
+        report = dataclasses.replace(report, unexpected=(*report.unexpected, *handover.unexpected))
         if strict and report != Report():
             raise mismatch(report, "Pass strict=False to skip what does not fit.", advise(fit))
         if targets.keys() - fit.values.keys():  # ties that disagree
@@ -72,27 +76,32 @@ def restore(
         _require_finite_casts(targets, contents.weights, reader)
         held = [param for each in optimizers for param in compat.parameters_of(each)]
         replacements = {} if view.is_program else tying.plan_ties(fit, held)
-        set_attributes = plan_attributes(fit, registry)
+        filled = view.with_tied(targets)
+        loaded = tuple(name for name in view.names_with_values() if name in filled)
+        set_attributes = plan_attributes(fit, registry, may_unfreeze=_is_whole(fit, loaded))
+        lora = LoraPlan(fit, filled)
+        handover.add_copies(view, targets, reader)
         elsewhere = held_elsewhere(view, optimizer, team) if team else {}
         set_optimizers = plan_optimizers(contents, model, optimizer, registry, _pairing(fit), elsewhere)
         set_state = plan_state(contents, state, registry, find_seat(division, fit, team))
-        filled = view.with_tied(targets)
-        loaded = tuple(name for name in view.names_with_values() if name in filled)
-        _warn_of_surprises(fit, loaded, optimizers)
+        _warn_of_surprises(fit, loaded, handover.lacking)
         warn_of_reordering(division, fit)
 
         agree: Callable[[], object] = team.exchange if team else lambda: None
         notices = []
         with uninterrupted():
             agree()  # no rank changes anything unless the checks of all have passed
-            set_state(agree)  # first, as a user's setter may fail
+            # First, as a user's setter may fail.
+            set_state(lambda: handover.carry_out(targets.values(), reader, agree))
             if view.is_program:
                 filling.fill_scope(list(targets.values()), reader)
             else:
-                notices = _fill_layer(view, targets.values(), replacements, reader)
+                with lora.around_filling():
+                    notices = _fill_layer(view, targets.values(), replacements, reader)
             set_attributes()
             _derive_again(view, loaded)
             set_optimizers()
+            lora.switch_back()
         for notice in notices:
             warn(notice)
     return dataclasses.replace(report, loaded=loaded)
@@ -105,6 +114,13 @@ def _require_known_layout(contents: Contents, adaptation: Adaptation) -> None:
             file=contents.label,
             hint='Pass layout="torch" to convert them, or layout="paddle" to take them as they are.',
         )
+
+
+def _is_whole(fit: Fit, loaded: Collection[str]) -> bool:
+    """Whether the model is the saved one, and not one that takes a part of it, or has more."""
+    fills_all = len(loaded) + len(fit.lacking_additions) >= len(fit.view.names_with_values())
+    is_resized = bool(fit.naming.resizable) and any(each.shape for each in fit.values.values())
+    return fills_all and not is_resized and not fit.naming.leaves_out and fit.report() == Report()
 
 
 def _targets(fit: Fit, weights: Weights) -> dict[str, Target]:
@@ -149,11 +165,7 @@ def _fill_layer(
     view: LayerView, targets: Collection[Target], replacements: Mapping[int, Tensor], reader: Reader
 ) -> list[str]:
     """Returns the warnings that are due, which must wait until all is done."""
-    added, notices = view.additions.entries, []
-    copies = {t.name: added[t.name] for t in targets if t.name in added and added[t.name].is_copy}
-    if copies:  # first, since the layer's own set_state_dict may write anywhere
-        filling.fill_tensors([target for target in targets if target.name in added], reader)
-        notices += additions.hand_back(copies.values())
+    notices = []
     if replacements:
         view.replace(replacements)
         targets = [target._replace(tensor=view.tensor(target.name)) for target in targets]
@@ -165,11 +177,6 @@ def _fill_layer(
     if len(targets) < len(view.parameters) + len(view.stored):
         for name in view.names_with_values():
             compat.initialize(view.tensor(name))
-    if stale := additions.not_taken(copies):
-        notices.append(
-            "state_dict() gives out copies of these, and no set_state_dict() took the stored values back; "
-            "read them from module.weights:" + bullets(stale)
-        )
     return notices
 
 
@@ -182,7 +189,7 @@ def _derive_again(view: ModelView, loaded: Collection[str]) -> None:
                 compat.derive_again(layer, hook)
 
 
-def _warn_of_surprises(fit: Fit, loaded: Collection[str], optimizers: Collection[Any]) -> None:
+def _warn_of_surprises(fit: Fit, loaded: Collection[str], lacking: list[str]) -> None:
     """Before the first change, so that a warning that is turned into an error changes nothing."""
     own = fit.view.names_with_values()
     if not loaded and (own or (fit.desc.params and not fit.view.share.elsewhere)):
@@ -191,41 +198,15 @@ def _warn_of_surprises(fit: Fit, loaded: Collection[str], optimizers: Collection
             f"restore filled nothing. The module has {_a_few(stored)}, and the model has {_a_few(own)}."
             + advise(fit)
         )
-    if lacking := fit.lacking_additions:
+    if lacking := [*fit.lacking_additions, *lacking]:
         warn(
-            "the module lacks these tensors that state_dict() adds, so they are unchanged:" + bullets(lacking)
-        )
-    if len(loaded) + len(lacking) < len(own) or fit.naming.leaves_out or fit.report() != Report():
-        _warn_of_unfreezing(fit)
-    clips = sum(s.clip is not None and s.clip.name != "ErrorClipByValue" for s in fit.params.values())
-    if clips and not any(map(honours_clips, optimizers)):
-        warn(
-            f"{clips} restored parameters have a clip, which Paddle's optimizers ignore; "
-            "get yours from hubdesc.make_optimizer or restore_optimizer"
+            "the module lacks these entries that state_dict() adds, so they are unchanged:" + bullets(lacking)
         )
 
 
 def _a_few(names: list[str]) -> str:
     more = f" and {len(names) - _SHOWN} more" if names[_SHOWN:] else ""
     return ", ".join(map(repr, names[:_SHOWN])) + more if names else "no tensors"
-
-
-def _warn_of_unfreezing(fit: Fit) -> None:
-    """As when a base model goes into a LoRA model, whose maker froze the base."""
-    params = fit.view.parameters
-    names = [
-        name
-        for name, spec in fit.params.items()
-        if params[name].stop_gradient
-        and "trainable" not in spec.unrecorded
-        and not is_stored_frozen(fit, name)
-    ]
-    if names:
-        count = sum({id(params[name]): math.prod(params[name].shape) for name in names}.values())
-        warn(
-            f"this partial restore unfreezes {count:,} values that are frozen in the model, "
-            f"in {_a_few(names)}; pass attributes=False to restore the values only"
-        )
 
 
 def warn_if_not_restored(desc: ModuleDesc, model: Any, registry: Registry | None) -> None:

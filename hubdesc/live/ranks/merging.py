@@ -35,6 +35,7 @@ def merge(descs: Sequence[ModuleDesc], pipelined: Sequence[str], state_keys: Col
         params=params,
         variables=_in_plain_order(_union(desc.variables for desc in descs), pipelined),
         ties=_in_plain_order(_union(desc.ties for desc in descs), pipelined),
+        plain_state=_in_plain_order(_union(desc.plain_state for desc in descs), pipelined),
         optimizer=optimizers.pop(None, None),
         optimizers=optimizers,
     )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import functools
 from collections import OrderedDict
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
@@ -13,7 +14,9 @@ from hubdesc.descriptor.optimizers.checking import check_entries
 from hubdesc.descriptor.optimizers.stored import key_prefix
 from hubdesc.errors import HubDescError, MismatchError, UsageError, bullets, warn
 from hubdesc.formats.contents import Contents
+from hubdesc.live import lora
 from hubdesc.live.compat.ranks import inner_optimizer
+from hubdesc.live.models import open_model
 from hubdesc.live.optimizers import rates, schedules
 from hubdesc.live.optimizers.inert import Writer, with_leaves, with_tensors
 from hubdesc.live.optimizers.resume import require_same_names
@@ -74,7 +77,9 @@ def plan_state(
             continue
         new, old = with_tensors(value, arrays, _builder(registry, path)), _state_of(entry, path)
         _require_same_layers(new, old, path, isinstance(entry, paddle.nn.Layer))
-        changes.append(_Change(path, setter_of(entry), new, copied(old)))
+        is_layer = isinstance(entry, paddle.nn.Layer)
+        setter = functools.partial(lora.set_state, entry) if is_layer else setter_of(entry)
+        changes.append(_Change(path, setter, new, copied(old)))
 
     def fill(agree: Callable[[], object]) -> None:
         _apply(changes)
@@ -124,6 +129,8 @@ def _state_of(entry: Any, path: str) -> Any:
     state = entry.state_dict()
     if not isinstance(state, Mapping):
         raise UsageError(f"state_dict() must return a dict, not {type(state).__name__}", path=path)
+    if isinstance(entry, paddle.nn.Layer) and (flags := lora.read_flags(open_model(entry, added=False))):
+        return {**state, **flags}
     return state if type(state) is OrderedDict else dict(state)
 
 

@@ -7,7 +7,7 @@ import pytest
 from paddle import nn
 
 import hubdesc
-from hubdesc import HubDescWarning, MismatchError, Report
+from hubdesc import MismatchError, Report
 from tests.live.models import (
     Net,
     arrays,
@@ -228,7 +228,7 @@ def test_values_only_leaves_attributes_and_ties(saved):
     assert (values(target), hubdesc.describe(target)) == (values(source), before)
 
 
-def test_a_partial_restore_that_unfreezes_warns(saved):
+def test_only_a_whole_restore_unfreezes(saved):
     def adapted():
         model = Net()
         hubdesc.select(model).freeze()
@@ -237,8 +237,11 @@ def test_a_partial_restore_that_unfreezes_warns(saved):
 
     module = saved(Net())
     for options in ({"strict": False}, {"exclude": "adapter"}):
-        with pytest.warns(HubDescWarning, match="unfreezes 44 values.*attributes=False"):
-            module.restore(adapted(), **options)
+        module.restore(model := adapted(), **options)
+        assert [name for name, p in model.named_parameters() if p.trainable] == [
+            "adapter.weight",
+            "adapter.bias",
+        ]
     module.restore(model := adapted(), exclude="adapter", attributes=False)
     assert not model.stem.weight.trainable
     del model.adapter

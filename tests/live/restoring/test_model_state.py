@@ -76,19 +76,23 @@ def test_a_copy_goes_back_through_set_state_dict(saved, make):
     assert (target.count, target.weight.tolist()) == (5, source.weight.tolist())
 
 
-def test_a_set_state_dict_that_fails_does_not_stop_the_rest(saved):
+def test_a_set_state_dict_that_fails_changes_nothing(saved):
     source, target = Counting([1, 2], np.array), Counting([0, 0], np.array)
-    with pytest.warns(HubDescWarning) as caught:
+    before = target.weight.tolist()
+    with pytest.raises(hubdesc.MismatchError, match=r"Counting\.set_state_dict raised TypeError"):
         saved(source).restore(target)
-    assert "Counting.set_state_dict raised TypeError" in str(caught[0].message)
-    assert target.weight.tolist() == source.weight.tolist()
+    assert (target.weight.tolist(), target.count) == (before, [0, 0])
 
 
-def test_a_copy_that_nothing_takes_back_is_reported(saved):
+def test_a_copy_that_nothing_takes_back_is_refused(saved):
     module = saved(with_hook(7.0, "ema", paddle.clone))
     assert module.weights["ema"].tolist() == [7, 7]
-    with pytest.warns(HubDescWarning, match=r"(?s)copies.*ema"):
-        module.restore(with_hook(0.0, "ema", paddle.clone))
+    target = with_hook(0.0, "ema", paddle.clone)
+    before = values(target)
+    with pytest.raises(hubdesc.MismatchError, match=r"(?s)did not take.*ema.*exclude"):
+        module.restore(target)
+    assert values(target) == before
+    assert module.restore(target, exclude="ema").loaded == ("weight", "bias")
 
 
 class Renaming(nn.Linear):

@@ -36,6 +36,7 @@ from hubdesc.live.state.entries import plan_state
 from hubdesc.values.registry import Registry
 
 _SHOWN = 3
+_NOT_STRICT = "With strict=False, what does not fit is skipped and keeps the values that it has now."
 
 
 def restore(
@@ -70,7 +71,7 @@ def restore(
         report = fit.report()
         report = dataclasses.replace(report, unexpected=(*report.unexpected, *handover.unexpected))
         if strict and report != Report():
-            raise mismatch(report, "Pass strict=False to skip what does not fit.", advise(fit))
+            raise mismatch(report, _NOT_STRICT, advise(fit))
         if targets.keys() - fit.values.keys():  # ties that disagree
             targets = {name: target for name, target in targets.items() if name in fit.values}
         _require_finite_casts(targets, contents.weights, reader)

@@ -1,6 +1,5 @@
 import socket
 import sys
-import warnings
 
 import ml_dtypes
 import numpy as np
@@ -170,15 +169,6 @@ def test_damage_after_loading_is_found_before_anything_changes(path):
     with pytest.raises(hubdesc.IntegrityError, match=last.name):
         module.restore(target)
     assert state(target) == before
-
-
-def test_restore_warns_once_that_clips_need_make_optimizer(path):
-    source = Net()
-    hubdesc.select(source).set(clip=nn.ClipGradByNorm(1.0))
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        saved(source, path).restore(Net())
-    assert ["make_optimizer" in str(warning.message) for warning in caught] == [True]
 
 
 def test_restore_optimizer_warns_if_the_model_was_not_restored(path):

@@ -54,6 +54,7 @@ class Base:
 class Cut:
     grid: tuple[int, ...]  # the number of blocks along each axis
     by_layer: bool  # by a tensor-parallel layer, and not as an auto-parallel tensor
+    gathered: bool = False  # the layer joins its output again, so the order of its columns is the whole's
 
 
 @dataclass(frozen=True)

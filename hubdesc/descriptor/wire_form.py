@@ -110,9 +110,7 @@ def _write_manifest(manifest: Manifest) -> pb.Manifest:
         message.base.borrowed = manifest.base.borrowed
         message.base.names.extend(_write_pairs(manifest.base.names))
     if division := manifest.division:
-        cuts = [
-            pb.Cut(name=name, grid=cut.grid, by_layer=cut.by_layer) for name, cut in division.cuts.items()
-        ]
+        cuts = [pb.Cut(name=name, **vars(cut)) for name, cut in division.cuts.items()]
         message.division.CopyFrom(pb.Division(ranks=division.ranks, stages=division.stages, cuts=cuts))
     return message
 
@@ -162,7 +160,7 @@ def _read_manifest(message: pb.Manifest) -> Manifest:
 
 
 def _read_division(message: pb.Division) -> Division:
-    cuts = _once([(cut.name, Cut(tuple(cut.grid), cut.by_layer)) for cut in message.cuts])
+    cuts = _once([(cut.name, Cut(tuple(cut.grid), cut.by_layer, cut.gathered)) for cut in message.cuts])
     return Division(message.ranks, message.stages, cuts)
 
 

@@ -191,14 +191,16 @@ class Division(_message.Message):
     def __init__(self, ranks: _Optional[int] = ..., stages: _Optional[int] = ..., cuts: _Optional[_Iterable[_Union[Cut, _Mapping]]] = ...) -> None: ...
 
 class Cut(_message.Message):
-    __slots__ = ("name", "grid", "by_layer")
+    __slots__ = ("name", "grid", "by_layer", "gathered")
     NAME_FIELD_NUMBER: _ClassVar[int]
     GRID_FIELD_NUMBER: _ClassVar[int]
     BY_LAYER_FIELD_NUMBER: _ClassVar[int]
+    GATHERED_FIELD_NUMBER: _ClassVar[int]
     name: str
     grid: _containers.RepeatedScalarFieldContainer[int]
     by_layer: bool
-    def __init__(self, name: _Optional[str] = ..., grid: _Optional[_Iterable[int]] = ..., by_layer: _Optional[bool] = ...) -> None: ...
+    gathered: bool
+    def __init__(self, name: _Optional[str] = ..., grid: _Optional[_Iterable[int]] = ..., by_layer: _Optional[bool] = ..., gathered: _Optional[bool] = ...) -> None: ...
 
 class Base(_message.Message):
     __slots__ = ("digest", "names", "borrowed")

@@ -36,8 +36,8 @@ _DAMAGE = (
     *(EOFError, UnicodeError, OverflowError, IndexError),  # the last two from tarfile's parsing
 )
 
-# A name, a size, and for a file the way to its bytes.
-_Member = tuple[str, int, Callable[[], IO[bytes]] | None]
+# A name, a size, and for a file the way to its bytes, or for a hard link the name of its file.
+_Member = tuple[str, int, Callable[[], IO[bytes]] | str | None]
 
 
 def has_archive_name(name: str) -> bool:
@@ -90,9 +90,12 @@ class ArchiveTree(FilledTree):
             raise self._cannot_hold(name.removeprefix(self._prefix), fault)
         return list(self._unpacker.sizes)
 
-    def has_near_the_start(self, path: str) -> bool:
-        """Searches no more of a tar archive than hubdesc puts before the weights."""
-        return self._prefix + path in self._unpacker.find_first(2)
+    def files_but(self, is_unwanted: Callable[[str], bool]) -> dict[str, Path]:
+        """Every other file, by its path. Call it last: a tar archive's unwanted files are passed for good."""
+        self._unpacker.is_unwanted = lambda name: is_unwanted(name.removeprefix(self._prefix))
+        paths = [path for path in self._all_paths() if not is_unwanted(path)]
+        passed_over = [name.removeprefix(self._prefix) for name in self._unpacker.passed_over]
+        return {path: self.fetch(path) for path in (*paths, *passed_over) if not is_unwanted(path)}
 
     def size(self, path: str) -> int | None:
         name = self._unpacker.find(self._prefix + path)
@@ -126,6 +129,7 @@ class _Unpacker:
         self.sizes: dict[str, int] = {}
         self.packed: dict[str, Callable[[], IO[bytes]]] = {}
         self.passed_over: dict[str, str] = {}  # why this system cannot hold a file
+        self.is_unwanted: Callable[[str], bool] = lambda name: False
         self._folded: set[str] = set()
         file.seek(0)
         kind = kind_of(file.read(HEAD))
@@ -159,6 +163,10 @@ class _Unpacker:
                 return False
             stored_name, size, content = member
             name = _checked_name(stored_name, content is None)
+            if isinstance(content, str):
+                if (target := _checked_name(content, False)) not in self.sizes:
+                    raise DecodeError(f"the entry {name!r} is a link to {content!r}, which the archive lacks")
+                size, content = self.sizes[target], self._opener(target)
             self._budget -= size + _BYTES_PER_ENTRY * (1 + name.count("/"))
             if self._budget < 0:
                 raise _too_large()
@@ -177,7 +185,7 @@ class _Unpacker:
             return
         self._folded.add(name.lower())
         self.sizes[name], self.packed[name] = size, content
-        if not self._is_zip:
+        if not self._is_zip and not self.is_unwanted(name):
             self.unpack(name)
 
     def rename(self, name: str, right_name: str) -> None:
@@ -188,8 +196,11 @@ class _Unpacker:
             (self._folder / right_name).parent.mkdir(parents=True, exist_ok=True)
             (self._folder / name).rename(self._folder / right_name)
 
+    def _opener(self, name: str) -> Callable[[], IO[bytes]]:
+        return self.packed.get(name, lambda: (self._folder / name).open("rb"))
+
     def head(self, name: str, count: int) -> bytes:
-        with self._errors(), self.packed.get(name, lambda: (self._folder / name).open("rb"))() as file:
+        with self._errors(), self._opener(name)() as file:
             return file.read(count)
 
     def unpack(self, name: str) -> None:
@@ -295,6 +306,9 @@ def _tar_members(file: IO[bytes], kind: str, budget: int) -> Iterator[_Member]:
     with opened:
         for entry in opened:
             name = _decoded(entry.name.encode(errors="surrogateescape"))
+            if entry.islnk():  # tar stores a file once, under the first of its names
+                yield name, 0, _decoded(entry.linkname.encode(errors="surrogateescape"))
+                continue
             if not (entry.isfile() or entry.isdir()) or entry.size < 0:
                 raise _not_a_file(name)
             content: Any = functools.partial(opened.extractfile, entry) if entry.isfile() else None

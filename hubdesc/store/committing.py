@@ -9,13 +9,15 @@ from __future__ import annotations
 import contextlib
 import json
 import os
+import shutil
 from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
 
 from hubdesc.descriptor.manifest import FileEntry, is_inner_path
 from hubdesc.errors import DecodeError, ExistsError, IntegrityError, NotFoundError, StorageError, warn
-from hubdesc.store import progress
+from hubdesc.store import progress, system
 from hubdesc.store.files import digest_of, write_flushed
+from hubdesc.store.folders import Folder
 from hubdesc.store.layout import (
     LOCK,
     RECORD,
@@ -37,14 +39,14 @@ _REPOSITORY_MARKS = {".git", ".git/", ".gitattributes"}
 def write(
     store: Store, layout: Layout, stage: Stage, *, overwrite: bool, mending: bool, reuse: Store | None
 ) -> None:
-    with _writing(store, layout) as writer:
+    with _writing(store, layout, reuse) as writer:
         if not mending:
             _check_replaceable(layout, writer.old, writer.foreign_names(), overwrite, store.commits_at_once)
         staged = stage(writer.work)
         writer.commit(staged, kept=staged, mending=mending, reuse=reuse)
 
 
-def edit(store: Store, layout: Layout, change: Change, sign: Sign | None) -> None:
+def edit(store: Store, layout: Layout, change: Change, sign: Sign | None, supply: Path | None) -> None:
     with _writing(store, layout) as writer:
         if writer.old is None:
             raise NotFoundError(f"this is no module: {layout.index} is missing")
@@ -52,7 +54,19 @@ def edit(store: Store, layout: Layout, change: Change, sign: Sign | None) -> Non
         write_flushed(writer.work / layout.index, new)
         if sign:
             write_flushed(writer.work / layout.signature, sign(new))
-        writer.commit((), kept=layout.listed_in(new) or ())
+        kept = layout.listed_in(new) or ()
+        writer.commit(take_supplied(kept, supply, writer.work), kept=kept)
+
+
+def take_supplied(listed: Sequence[FileEntry], supply: Path | None, folder: Path) -> list[FileEntry]:
+    """Bring those files of a changed index that the change has made into the folder."""
+    if supply is None:
+        return []
+    entries = [entry for entry in listed if (supply / entry.path).exists()]
+    for entry in entries:
+        (folder / entry.path).parent.mkdir(parents=True, exist_ok=True)
+        system.flush(shutil.copyfile(supply / entry.path, folder / entry.path))
+    return entries
 
 
 def remove(store: Store, layout: Layout) -> None:
@@ -94,9 +108,14 @@ def check_unprotected(layout: Layout, names: Collection[str]) -> None:
 
 
 @contextlib.contextmanager
-def _writing(store: Store, layout: Layout) -> Iterator[_Writer]:
+def _writing(store: Store, layout: Layout, before: Store | None = None) -> Iterator[_Writer]:
+    """The new files are as private as the old module's or, if there is none, as those of `before`."""
     with store.locked(LOCK) as lock, store.workspace(STAGING) as work:
-        yield _Writer(store, layout, lock, work)
+        writer = _Writer(store, layout, lock, work)
+        if isinstance(store, Folder):
+            model = before if writer.old is None and isinstance(before, Folder) else store
+            store.keep_private(work, model, [layout.index, *filter(layout.is_own_file, model.names())])
+        yield writer
 
 
 class _Writer:

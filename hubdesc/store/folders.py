@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from hubdesc.descriptor.manifest import FileEntry
 from hubdesc.errors import ExistsError
 from hubdesc.store import system
-from hubdesc.store.files import digest_of, regular_file_status, remove
+from hubdesc.store.access import Access
+from hubdesc.store.files import digest_of, files_under, regular_file_status, remove
 from hubdesc.store.locks import Lease, file_lock
 from hubdesc.store.stores import Guard, Lock, Store
 
@@ -24,6 +26,7 @@ class Folder(Store):
     def __init__(self, root: Path, label: str) -> None:
         self.root, self.label = root, label
         self._unflushed: set[Path] = set()
+        self._access: Access | None = None
 
     def names(self) -> list[str]:
         try:
@@ -57,11 +60,27 @@ class Folder(Store):
             link.unlink()
         target.parent.mkdir(parents=True, exist_ok=True)
         self._unflushed.update(self.root / parent for parent in Path(path).parents)
+        access = self._access
+        if guard and target.is_file() and not target.is_symlink():
+            shutil.copymode(target, source)
+            access = Access.of([target])
+        if access:
+            for made in (source, *(self.root / parent for parent in Path(path).parents[:-1])):
+                access.impose(made)
         if guard:
-            if target.is_file() and not target.is_symlink():
-                shutil.copymode(target, source)
             guard.lock.confirm()
         system.move(source, target)
+
+    def keep_private(self, work: Path, model: Folder, names: Collection[str]) -> None:
+        """Open the workspace, and all that is put, to no more people than these entries of `model` are."""
+        tops = [model.root / name for name in names]
+        inner = [top / path for top in tops for path in files_under(top)]
+        whole = [model.root] * (model.root != self.root)  # this folder keeps its own mode anyway
+        self._access = Access.of([*tops, *inner, *whole])
+        if access := self._access:
+            (dataclasses.replace(access, denied=0o077) if access.acl else access).impose(work)
+        if of_the_folder := Access.of(whole):
+            of_the_folder.impose(self.root)
 
     def swap(self, path: str, old: bytes | None, new: bytes) -> bool:
         with contextlib.suppress(FileExistsError):

@@ -21,6 +21,7 @@ RUN_LOCK = ".hubdesc-run"
 RECORD = ".hubdesc-record-"
 UNFINISHED = ".hubdesc-part-"  # after the name that the file will have
 
+DOWNLOAD_MARK = "Zone.Identifier"  # a stream of a file on Windows, which a copy to WSL makes a file
 _CLUTTER = (".DS_Store", "Thumbs.db", "desktop.ini")
 
 
@@ -39,4 +40,5 @@ class Layout:
 def is_clutter(path: str) -> bool:
     """What macOS and Windows add to a folder or an archive."""
     parts = path.split("/")
-    return "__MACOSX" in parts or parts[-1] in _CLUTTER or parts[-1].startswith("._")
+    is_mark = parts[-1].startswith("._") or parts[-1].endswith(DOWNLOAD_MARK)
+    return is_mark or "__MACOSX" in parts or parts[-1] in _CLUTTER

@@ -132,12 +132,12 @@ class Place:
         """The stage may leave a signature beside the index, which is then stored with it.
 
         `mending` says that the folder is a module's, however damaged. `reuse` is a module in the same
-        store, whose files the store may copy in place of an upload.
+        store, whose files the store may copy in place of an upload. A new module is as private as that one.
         """
         _check_flag(overwrite)
         with naming(self.label):
-            if archives.has_archive_name(self._name()) and not self._is_folder():
-                single_files.write_archive(self._around(), self._name(), layout, stage, overwrite)
+            if archives.has_archive_name(self.name()) and not self._is_folder():
+                single_files.write_archive(self._around(), self.name(), layout, stage, overwrite)
             elif self._is_file():
                 raise ExistsError("a file that is not a module is here", hint="Choose another path.")
             else:
@@ -150,24 +150,27 @@ class Place:
         with naming(self.label):
             if self._is_folder():
                 raise ExistsError("a folder is here", hint="Give the name of a file.")
-            single_files.write_file(self._around(), self._name(), fill, overwrite)
+            single_files.write_file(self._around(), self.name(), fill, overwrite)
 
-    def edit(self, layout: Layout, change: Change) -> None:
-        """Replace the index, with no other writer between reading it and writing it."""
-        self._edit(layout, change, None)
+    def edit(self, layout: Layout, change: Change, *, supply: Path | None = None) -> None:
+        """Replace the index, with no other writer between reading it and writing it.
+
+        `supply` is a folder in which `change` lays out the files that only the new index lists.
+        """
+        self._edit(layout, change, None, supply)
 
     def sign(self, layout: Layout, make: Sign) -> None:
         """Store the signature that `make` gives for the index's bytes."""
-        self._edit(layout, lambda index: index, make)
+        self._edit(layout, lambda index: index, make, None)
 
-    def _edit(self, layout: Layout, change: Change, sign: Sign | None) -> None:
+    def _edit(self, layout: Layout, change: Change, sign: Sign | None, supply: Path | None) -> None:
         with naming(self.label):
             if not self._is_file():
-                committing.edit(self._store(), layout, change, sign)
-            elif self._name() == layout.index:
-                committing.edit(self._around(), layout, change, sign)
+                committing.edit(self._store(), layout, change, sign, supply)
+            elif self.name() == layout.index:
+                committing.edit(self._around(), layout, change, sign, supply)
             else:
-                single_files.edit(self._around(), self._name(), layout, change, sign)
+                single_files.edit(self._around(), self.name(), layout, change, sign, supply)
 
     def remove(self, layout: Layout) -> None:
         """Remove a folder's index, then the files that it listed, and the folder if that empties it."""
@@ -181,6 +184,18 @@ class Place:
         from hubdesc.store.remote import urls
 
         return dataclasses.replace(self, label=label, url=urls.join(self.url, name))
+
+    def parent(self) -> Place:
+        if self.path:
+            return Place(str(self.path.parent), path=self.path.parent)
+        from hubdesc.store.remote import urls
+
+        return Place.of(urls.split(self.url)[0], self.storage_options)
+
+    def read(self, name: str) -> bytes | None:
+        """A small file in it."""
+        with naming(self.label):
+            return self._store().read(name)
 
     def names(self) -> list[str]:
         """What lies directly in it, but for a writer's own files. A folder's name ends in "/"."""
@@ -228,7 +243,7 @@ class Place:
         store.label = self.label
         return store
 
-    def _name(self) -> str:
+    def name(self) -> str:
         if self.path:
             return self.path.name
         from hubdesc.store.remote import urls

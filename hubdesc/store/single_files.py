@@ -8,12 +8,12 @@ import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from hubdesc.errors import DecodeError, ExistsError, NotFoundError, UsageError
+from hubdesc.errors import ChecksumError, DecodeError, ExistsError, NotFoundError, UsageError
 from hubdesc.store import archives, committing, packing, progress, system
 from hubdesc.store.committing import Sign
-from hubdesc.store.files import remove
+from hubdesc.store.files import digest_of, link_or_copy, remove
 from hubdesc.store.folders import Folder
-from hubdesc.store.layout import LOCK, STAGING, Change, Layout, Stage
+from hubdesc.store.layout import LOCK, STAGING, Change, Layout, Stage, is_clutter
 from hubdesc.store.locks import file_lock
 from hubdesc.store.stores import Guard, Store
 from hubdesc.store.trees import Landing
@@ -28,6 +28,8 @@ def _replacing(store: Store, name: str) -> Iterator[tuple[Path, bool]]:
     with store.locked(f"{LOCK}-{mark}") as lock, store.workspace(f"{STAGING}-{mark}") as work:
         if lock.was_abandoned:
             store.discard_unfinished([name])
+        if isinstance(store, Folder):
+            store.keep_private(work, store, [name])
         guard, new = Guard(lock, store.version(name)), work / "new"
         yield new, guard.version is not None
         if not new.exists():
@@ -62,19 +64,26 @@ def write_archive(store: Store, name: str, layout: Layout, stage: Stage, overwri
     with _replacing(store, name) as (new, exists):
         if exists and not overwrite:
             raise ExistsError("a file is already here", hint="Pass overwrite=True to replace a module.")
-        old, was_signed = _look_into(store, name, layout, new.parent) if exists else (None, False)
+        old, added = _look_into(store, name, layout, new.parent) if exists else (None, {})
+        was_signed = added.pop(layout.signature, None) is not None
         (folder := new.with_name("module")).mkdir()
         paths = [layout.index, *(entry.path for entry in stage(folder))]
         is_signed = (folder / layout.signature).exists()
         paths += [layout.signature] * is_signed
+        for path, file in added.items():
+            if path not in paths:
+                link_or_copy(file, folder / path)
+                paths.append(path)
+            elif digest_of(file) != digest_of(folder / path):
+                raise ExistsError(f"{path} is in the way, and belongs to no module", hint="Move it away.")
         packing.pack(folder, paths, new, packing.kind_named_by(name), first=(layout.index, layout.signature))
         is_same = old == (folder / layout.index).read_bytes()
     if was_signed and not is_signed:
         committing.warn_of_lost_signature(store.label, layout, has_changed=not is_same)
 
 
-def _look_into(store: Store, name: str, layout: Layout, work: Path) -> tuple[bytes, bool]:
-    """The index of an archive that may be replaced, and whether it has a signature."""
+def _look_into(store: Store, name: str, layout: Layout, work: Path) -> tuple[bytes, dict[str, Path]]:
+    """The index of an archive that may be replaced, and the files in it that the index does not list."""
     try:
         with store.opened(name, work) as file:
             if not archives.kind_of(file.peek(archives.HEAD)):
@@ -82,14 +91,29 @@ def _look_into(store: Store, name: str, layout: Layout, work: Path) -> tuple[byt
             tree = archives.ArchiveTree(file, Landing(work), store.label, lazily=True)
             index = tree.fetch(layout.index).read_bytes() if tree.size(layout.index) else b""
             if layout.is_index(index):
-                return index, tree.has_near_the_start(layout.signature)
+                return index, _unlisted(tree, layout, index)
             committing.check_unprotected(layout, tree.names())
     except DecodeError as error:
         raise ExistsError(f"a file that is not a module is here ({error.problem})") from error
     raise ExistsError("something that is not a hubdesc module is here", hint="Choose another path.")
 
 
-def edit(store: Store, name: str, layout: Layout, change: Change, sign: Sign | None) -> None:
+def _unlisted(tree: archives.ArchiveTree, layout: Layout, index: bytes) -> dict[str, Path]:
+    is_listed = layout.is_own_file  # for an index that is damaged, or comes from a newer writer
+    with contextlib.suppress(DecodeError):
+        is_listed = {entry.path for entry in layout.listed_in(index) or ()}.__contains__
+    try:
+        return tree.files_but(lambda path: path == layout.index or is_listed(path) or is_clutter(path))
+    except (ChecksumError, DecodeError) as error:
+        raise ExistsError(
+            f"files that were added to this archive could be lost, because {error.problem}",
+            hint="Take out what you need and delete it, or choose another path.",
+        ) from error
+
+
+def edit(
+    store: Store, name: str, layout: Layout, change: Change, sign: Sign | None, supply: Path | None
+) -> None:
     """An archive keeps its kind, its top folder and its other files."""
     with _replacing(store, name) as (new, exists):
         if not exists:
@@ -110,6 +134,11 @@ def edit(store: Store, name: str, layout: Layout, change: Change, sign: Sign | N
             return
         paths = {*tree.members()} - {signed := signature.relative_to(tree.top).as_posix()}
         index.write_bytes(after)
+        listed = layout.listed_in(after) or ()
+        freed = {*(layout.listed_in(before) or ())} - {*listed}
+        top = signed.removesuffix(layout.signature)
+        paths -= {top + entry.path for entry in freed}
+        paths |= {top + entry.path for entry in committing.take_supplied(listed, supply, tree.root)}
         unsigns = signature.exists() and not sign
         if sign:
             signature.write_bytes(sign(after))

@@ -194,7 +194,7 @@ def write_linked(draft: Draft, place: Place, last: Place | None, mending: bool) 
         split = [shard for group in groups for shard in shards.split(group, limit)]
         return draft.shard_writer(folder, role, split, last.path if last else None)
 
-    draft.write(place, True, stage_shards, mending=mending, reuse=last if place.url else None)
+    draft.write(place, True, stage_shards, mending=mending, reuse=last)
 
 
 def link_if_same(last: Path, folder: Path, entry: FileEntry) -> None:

@@ -28,7 +28,12 @@ if TYPE_CHECKING:
 
 # What a CI secret holds: PEM, base64 of it, or nothing if it is unset.
 _KEY_ITSELF = re.compile(r"-----(BEGIN|END)|\A([A-Za-z0-9][A-Za-z0-9+/=\s]{99,})?\Z")
-_MAKE_ONE = "Make one with: openssl ecparam -name prime256v1 -genkey -noout -out release.key"
+# No command to paste: it would write over the key that has the name in it.
+_HINTS = {
+    "private": "Give the file that starts with BEGIN EC PRIVATE KEY or BEGIN PRIVATE KEY. "
+    'The manual\'s "Packaging pipelines" shows how to make a first one.',
+    "public": "Give the file that starts with BEGIN PUBLIC KEY. `openssl pkey -pubout -in KEY` prints it.",
+}
 
 
 def signer(private_key: PrivateKey) -> Callable[[bytes], bytes]:
@@ -62,7 +67,7 @@ def _key(given: object, kind: str, parse: Callable[[bytes], Any]) -> object:
             return _key(file.read_bytes(), kind, parse)
     key = _parsed(given, kind, parse) if isinstance(given, bytes) else given
     if not isinstance(getattr(key, "curve", None), ec.SECP256R1):
-        raise UsageError(f"this is no {kind} key on the curve P-256", hint=_MAKE_ONE)
+        raise UsageError(f"this is no {kind} key on the curve P-256", hint=_HINTS[kind])
     return key
 
 
@@ -73,7 +78,6 @@ def _parsed(pem: bytes, kind: str, parse: Callable[[bytes], Any]) -> object:
         hint = "Decrypt it with cryptography's load_pem_private_key, and pass the key object to hubdesc.sign."
         raise UsageError("the private key has a password", hint=hint) from None
     except (ValueError, UnsupportedAlgorithm):
-        hint = _MAKE_ONE
-        if kind == "public":
-            hint = "Get it from the private key with: openssl ec -in release.key -pubout -out release.pub"
-        raise UsageError(f"this is no {kind} key in PEM form", hint=hint) from None
+        other = "public" if kind == "private" else "private"
+        found = f", but a {other} one" if f"{other.upper()} KEY-----".encode() in pem else ""
+        raise UsageError(f"this is no {kind} key in PEM form{found}", hint=_HINTS[kind]) from None

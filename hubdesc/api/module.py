@@ -11,6 +11,7 @@ from hubdesc.descriptor.module_desc import ModuleDesc
 from hubdesc.descriptor.patterns import Pattern
 from hubdesc.descriptor.report import Report
 from hubdesc.descriptor.specs import TensorSpec
+from hubdesc.errors import UsageError
 from hubdesc.formats.contents import Contents
 from hubdesc.formats.weights import Array
 from hubdesc.frozen import FrozenMap
@@ -21,12 +22,18 @@ from hubdesc.values.registry import Registry
 if TYPE_CHECKING:
     from hubdesc.api.hints import Layer, Model, Optimizers, State
     from hubdesc.descriptor.adaptation import Layout, Match, Rename
+    from hubdesc.formats.native.assets import Assets
 
 
 class Module:
     """What `load` returns. A file that changes afterwards is checked again before it is used."""
 
-    def __init__(self, contents: Contents) -> None:
+    def __init__(self, contents: Contents | None = None, *_: object, **__: object) -> None:
+        if not isinstance(contents, Contents):  # as in PaddleHub, whose Module took a name
+            raise UsageError(
+                "a Module is not made by calling the class, and hubdesc looks no model up by its name",
+                hint="Use hubdesc.load(path), with the model's folder, archive or URL.",
+            )
         self._contents = contents
         self._weights = contents.weights
         self._assets = _Assets(contents)
@@ -67,16 +74,18 @@ class Module:
         overwrite: bool = False,
         max_shard_size: int | None = None,
         desc: ModuleDesc | None = None,
+        assets: Assets | None = None,
         storage_options: StorageOptions = None,
     ) -> None:
         """Write the module in hubdesc's format, whole. Needs no Paddle.
 
-        `desc` replaces its attributes and metadata. An unchanged copy of a module that is in this
-        format keeps its digest and its signature.
+        `desc` replaces its attributes and metadata. `assets` adds a list of files, or maps names to files,
+        where None removes one. Of the files beside one of Paddle's own models, only the kinds that belong
+        to a model go along. An unchanged copy of a module in this format keeps its digest and its signature.
         """
         from hubdesc.formats.native.converting import convert
 
-        convert(self._contents, Place.of(path, storage_options), desc, max_shard_size, overwrite)
+        convert(self._contents, Place.of(path, storage_options), desc, assets, max_shard_size, overwrite)
 
     def export(
         self, path: Location, *, overwrite: bool = False, storage_options: StorageOptions = None
@@ -169,7 +178,8 @@ class Module:
         return self._contents.options.registry if given is None else given
 
     def __del__(self) -> None:
-        self._contents.forget_tensors()
+        if hasattr(self, "_contents"):
+            self._contents.forget_tensors()
 
     def _repr_html_(self) -> str:
         from hubdesc.api.overview import as_html, overview_of

@@ -54,6 +54,7 @@ def save(
     for several ranks, or divided among them.
     """
     from hubdesc.formats.native.adapters import less_the_base
+    from hubdesc.formats.native.loans import note_loan
     from hubdesc.live.capturing import capture
     from hubdesc.live.ranks.finding import find_team
 
@@ -65,9 +66,10 @@ def save(
     def write(draft: Draft) -> None:
         place = Place.of(path, storage_options)
         if base is not None:
-            contents = open_base(base, None, None, storage_options)
+            contents = open_base(base, storage_options)
             _spare_the_base(contents, place)
             draft = less_the_base(draft, contents)
+            note_loan(contents, draft.base, place.label)
         draft.write(place, overwrite)
 
     arguments: dict[str, Any] = {
@@ -97,12 +99,14 @@ def save(
 
 
 def _spare_the_base(base: Contents, place: Place) -> None:
+    from hubdesc.formats.native.converting import is_in_place
+
     there, needed = None, [base]
     while needed[-1].base_contents:  # the base may be an adapter itself
         needed.append(needed[-1].base_contents)
     with contextlib.suppress(HubDescError):
         there = open_unchecked(place, ReadOptions(), lazily=True).digest
-    if there and any(there == each.digest for each in needed):
+    if there and any(there == each.digest or (each.manifest and is_in_place(each, place)) for each in needed):
         raise ExistsError(
             "the base is here, and the adapter needs it", file=place.label, hint="Choose another path."
         )
@@ -131,6 +135,7 @@ def sign(path: Location, private_key: PrivateKey, *, storage_options: StorageOpt
 
     The key is on the curve P-256: a PEM file, its content, or a key of the package cryptography.
     """
+    from hubdesc.formats.native.editing import place_to_change
     from hubdesc.formats.native.signatures import signer
 
     make, place = signer(private_key), Place.of(path, storage_options)
@@ -144,4 +149,4 @@ def sign(path: Location, private_key: PrivateKey, *, storage_options: StorageOpt
             raise StorageError("the module was replaced while it was being signed")
         return make(descriptor)
 
-    place.sign(LAYOUT, signature_of)
+    place_to_change(place, contents).sign(LAYOUT, signature_of)

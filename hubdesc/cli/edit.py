@@ -8,16 +8,20 @@ from typing import Annotated
 import typer
 
 from hubdesc.cli import output, settings
+from hubdesc.cli.assets import AssetOption, parse_assets
 from hubdesc.cli.diff import say_changes
 from hubdesc.descriptor import editing, wire_form
-from hubdesc.descriptor.differences import Difference, diff
+from hubdesc.descriptor.differences import Difference, diff, diff_tables
+from hubdesc.descriptor.manifest import Manifest
 from hubdesc.descriptor.module_desc import ModuleDesc
 from hubdesc.errors import UsageError
 from hubdesc.formats.contents import ReadOptions
+from hubdesc.formats.native.editing import place_to_change, with_assets
 from hubdesc.formats.native.layout import LAYOUT
 from hubdesc.formats.opening import open_unchecked
 from hubdesc.store.files import naming
 from hubdesc.store.locations import Place
+from hubdesc.store.scratch import Scratch
 from hubdesc.values.limits import MAX_BYTES
 
 Repeated = list[str] | None
@@ -40,14 +44,18 @@ def edit(
     ] = False,
     unfreeze: Annotated[bool, typer.Option("--unfreeze", help="Undo --freeze.")] = False,
     info: Annotated[Repeated, typer.Option(metavar="NAME=VALUE", help="Such as version=1.10.")] = None,
+    asset: AssetOption = None,
+    remove_asset: Annotated[Repeated, typer.Option(metavar="NAME", help="Remove an asset.")] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the change and write nothing.")] = False,
 ) -> None:
-    """Change attributes and metadata, atomically. No weights are rewritten. Options repeat."""
+    """Change attributes, metadata and assets, atomically. No weights are rewritten. Options repeat."""
     implied = [editing.FREEZE] * freeze + [editing.UNFREEZE] * unfreeze
     values, texts = settings.parse_attributes(set_ or (), *implied), settings.parse_info(info or ())
-    if not values and (select or exclude or not texts):
+    assets = parse_assets(asset or (), remove_asset or ())
+    if not values and (select or exclude or not (texts or assets)):
         raise UsageError(
-            "there is nothing to set", hint="Give --set NAME=VALUE, --freeze, or --info NAME=VALUE alone."
+            "there is nothing to set",
+            hint="Give --set NAME=VALUE or --freeze; or --info, --asset or --remove-asset alone.",
         )
     changes: list[Difference] = []
 
@@ -56,12 +64,15 @@ def edit(
         new = old.edit(*select or (), exclude=exclude, **values) if values else old
         new = dataclasses.replace(new, info={**old.info, **texts})
         changes.extend(diff(old, new))
+        if assets:
+            before, manifest = manifest, with_assets(contents, manifest, assets, supply)
+            changes.extend(diff_tables("assets", _assets_in(before), _assets_in(manifest)))
         return wire_form.write(new, manifest, None, MAX_BYTES)
 
     place = Place.of(path)
-    with output.progress_bar(), naming(place.label):
-        stored = open_unchecked(place, ReadOptions(), lazily=True).descriptor_bytes
-        if stored is None:
+    with output.progress_bar(), naming(place.label), Scratch() as supply:
+        contents = open_unchecked(place, ReadOptions(), lazily=True)
+        if (stored := contents.descriptor_bytes) is None:
             raise UsageError(
                 "files of Paddle or PaddleHub are never changed in place",
                 hint="Convert it first, and edit the result.",
@@ -69,7 +80,11 @@ def edit(
         if dry_run:
             change(stored)
         else:
-            place.edit(LAYOUT, change)
+            place_to_change(place, contents).edit(LAYOUT, change, supply=supply)
     say_changes(changes)
     count = f"{len(changes):,} change{'s' * (len(changes) != 1)}"
     output.say(f"{count}; nothing was written." if dry_run or not changes else f"{count} written.")
+
+
+def _assets_in(manifest: Manifest | None) -> dict[str, str]:
+    return {entry.inner_name: entry.digest.hex()[:16] for entry in (manifest or Manifest()).assets}

@@ -18,8 +18,10 @@ from hubdesc.descriptor.manifest import Base, Manifest
 from hubdesc.descriptor.module_desc import ModuleDesc
 from hubdesc.errors import ChecksumError, IntegrityError, UsageError, bullets
 from hubdesc.formats.weights import Weights
+from hubdesc.frozen import FrozenMap
 from hubdesc.store.files import digest_of, naming
-from hubdesc.store.trees import Tree
+from hubdesc.store.locations import Place
+from hubdesc.store.trees import Nearby, Tree
 from hubdesc.values.limits import MAX_BYTES, byte_limit
 from hubdesc.values.registry import Registry
 
@@ -66,6 +68,15 @@ class Contents(abc.ABC):
     has_keys = False  # whether the reader used `options.key`
     unchecked: Sequence[str] = ()  # what `verify` cannot know, in sentences
     notices: Sequence[str] = ()  # what `load` warns of
+    damaged: Mapping[str, str] = (
+        FrozenMap()
+    )  # files that could not be read, though the weights could, and why
+    pickled_names: Collection[
+        str
+    ] = ()  # the classes and functions that `paddle.load` would run for these files
+    no_optimizer_hint: str | None = None  # why an optimizer's state in these files is not the module's
+    partial: str | None = None  # what shows that these are only some of a model's tensors, or slices of them
+    place: Place | None = None  # where it was opened, if that can be asked again
     # Only a module in hubdesc's format has these, and so can be copied, edited and signed as it is.
     descriptor_bytes: bytes | None = None
     manifest: Manifest | None = None
@@ -73,11 +84,17 @@ class Contents(abc.ABC):
 
     def __init__(self, tree: Tree, options: ReadOptions) -> None:
         self.tree = tree
+        self.home = tree  # the outermost folder that holds this model and no other
         self.options = options
 
     @property
     def label(self) -> str:
         return self.tree.label
+
+    @property
+    def top(self) -> str:
+        """Where `tree` lies in `home`: "", or a path that ends in "/"."""
+        return "".join(f"{name}/" for name in self.tree.root.relative_to(self.home.root).parts)
 
     @property
     def base(self) -> Base | None:
@@ -104,6 +121,24 @@ class Contents(abc.ABC):
     def assets(self) -> Mapping[str, str]:
         """Each asset's path in the tree, by name."""
         return {}
+
+    @property
+    def own_weights(self) -> Weights:
+        """Without those that an adapter borrows."""
+        return self.weights
+
+    @cached_property
+    def nearby(self) -> Nearby:
+        return Nearby({}, ())
+
+    def carried(self) -> Nearby:
+        """The files that go along when the model is written anew, and the names of those that do not."""
+        self.require_intact(self.assets.values())
+        return Nearby({name: self.tree.fetch(path) for name, path in self.assets.items()}, ())
+
+    def had_digest(self, digest: str) -> bool:
+        """Whether the model is proven to have had this digest, with the tensors that it has now."""
+        return self.digest == digest
 
     @property
     def optimizer_state(self) -> Weights:
@@ -156,6 +191,15 @@ class Contents(abc.ABC):
 
     def name_of(self, path: str) -> str:
         return self.tree.name_of(path)
+
+    def require_whole(self) -> None:
+        if self.partial:
+            raise UsageError(
+                self.partial,
+                file=self.label,
+                hint="Load the index that lists all the shards, or merge the ranks' files with the toolkit "
+                "that wrote them. If the file does hold a whole model, rename it.",
+            )
 
     def require_intact(self, paths: Collection[str] | None = None) -> None:
         report = self.check(self.listed if paths is None else paths)

@@ -4,19 +4,22 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
 import os
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+import posixpath
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from io import BufferedReader
 
 from blake3 import blake3
 
 from hubdesc.descriptor.manifest import is_inner_path
-from hubdesc.errors import DecodeError, IntegrityError, UnsupportedError, bullets
-from hubdesc.formats import kinds, strangers
+from hubdesc.errors import DecodeError, HubDescError, IntegrityError, UnsupportedError, bullets
+from hubdesc.formats import belongings, kinds, strangers
 from hubdesc.formats.contents import Contents, FileReport, ReadOptions
-from hubdesc.store import progress
+from hubdesc.store import progress, system
 from hubdesc.store.files import digest_of, naming, regular_file_status
-from hubdesc.store.trees import Tree
+from hubdesc.store.layout import DOWNLOAD_MARK
+from hubdesc.store.trees import Nearby, Tree
 
 # A Hub repository holds one model in several frameworks' formats, and a training run holds its state.
 _NO_ASSETS = (
@@ -29,6 +32,7 @@ _MODEL_KINDS = (kinds.SAFETENSORS, kinds.PICKLE, kinds.RECORD, kinds.PYTORCH, ki
 # A layer keeps its assets in memory, and a model may lie in a folder of downloads.
 _MOST_ASSETS = 100
 _LARGEST_ASSET = 64 * 2**20
+_MOST_GUESSES = 5000  # of which files were added to a folder
 _LONGEST_REFUSAL = 512  # of a server, saved by a download as the file
 
 
@@ -71,16 +75,25 @@ def report_on(tree: Tree, paths: Collection[str], check: Callable[[str, Stamp], 
     return report
 
 
+def _is_small_and_plain(tree: Tree, path: str) -> bool:
+    with contextlib.suppress(HubDescError):
+        if (size := tree.size(path)) is not None and size <= _LARGEST_ASSET and not tree.leads_out(path):
+            return kinds.kind_of(tree.head(path, kinds.HEAD)) not in (*_MODEL_KINDS, kinds.LFS_POINTER)
+    return False
+
+
 class ForeignContents(Contents):
     """A reader opens each of the model's files through `parsing`, and may fill `asset_paths`."""
 
     unchecked: Sequence[str] = (
         "these files hold no digests: their structure was checked, but a changed value would not show",
     )
+    unhashed_params: Collection[str] = ()  # parameters whose names the digest does not cover
 
     def __init__(self, tree: Tree, options: ReadOptions) -> None:
         super().__init__(tree, options)
         self.asset_paths: dict[str, str] = {}
+        self.unhashed: set[str] = set()  # parsed files that the digest does not cover
         self._parsed: dict[str, Stamp] = {}
 
     @contextlib.contextmanager
@@ -129,6 +142,32 @@ class ForeignContents(Contents):
         if left_out:
             self.notice("these files beside the model are not among its assets:" + bullets(left_out))
 
+    @functools.cached_property
+    def nearby(self) -> Nearby:
+        home = self.home
+        if home.entry and self.format != "export":  # a weight file that is named stands alone
+            return Nearby({}, ())
+        top = self.top
+        folder = posixpath.dirname(top + next(iter(self._parsed), ""))
+        paths, others = {}, []
+        for name, path in belongings.files_around(home, folder, {top + path for path in self.listed}):
+            is_free = name not in self.assets and name not in paths and len(paths) < _MOST_ASSETS
+            if is_free and belongings.belongs(name) and _is_small_and_plain(home, path):
+                paths[name] = path
+            elif not name.lower().endswith(_NO_ASSETS) and (not home.entry or "/" in name):
+                others.append(path)
+        return Nearby({name: home.fetch(path) for name, path in paths.items()}, others)
+
+    def carried(self) -> Nearby:
+        """A PaddleHub module declares a file by putting it under assets/."""
+        paths = {n: p for n, p in self.assets.items() if p.startswith("assets/") or belongings.belongs(n)}
+        self.require_intact(paths.values())
+        top = self.top
+        return Nearby(
+            {**self.nearby.files, **{name: self.tree.fetch(path) for name, path in paths.items()}},
+            [*(top + path for name, path in self.assets.items() if name not in paths), *self.nearby.others],
+        )
+
     def notice(self, message: str) -> None:
         self.notices = [*self.notices, f"{self.label}: {message}"]
 
@@ -143,14 +182,36 @@ class ForeignContents(Contents):
     @functools.cached_property
     def digest(self) -> str:
         """Of the files' bytes in the order of parsing, the key, the tensors' names and the assets."""
+        return self._digest_from(self._hash_files(self.assets).values())
+
+    def _hash_files(self, assets: Mapping[str, str]) -> dict[str, bytes]:
         self.require_intact()
-        named = [*(("", path) for path in self._parsed), *sorted(self.assets.items())]
-        hasher = blake3(repr((self.format, self.options.key, list(self.desc.params))).encode())
+        named = [*(("", path) for path in self._parsed if path not in self.unhashed), *sorted(assets.items())]
         progress.begin("Hashing", sum(self.tree.size(path) or 0 for _, path in named))
+        marks = {}
         for name, path in named:
             with naming(self.name_of(path)):
-                hasher.update(name.encode() + b"\0" + digest_of(self.tree.fetch(path)))
-        return hasher.hexdigest()
+                marks[f"{name}\0{path}"] = name.encode() + b"\0" + digest_of(self.tree.fetch(path))
+        return marks
+
+    def _digest_from(self, marks: Iterable[bytes]) -> str:
+        names = [name for name in self.desc.params if name not in self.unhashed_params]
+        head = repr((self.format, self.options.key, names)).encode()
+        return blake3(head + b"".join(marks)).hexdigest()
+
+    def had_digest(self, digest: str) -> bool:
+        """It had, if that is its digest without some files that hold no weights, as few as will do."""
+        # Release 2 took Windows' download marks for assets.
+        marked = [f"{path}:{DOWNLOAD_MARK}" for path in self.listed]
+        marked = [path for path in marked if not system.name_fault(path) and self.tree.size(path) is not None]
+        marks = self._hash_files({**self.assets, **{posixpath.basename(path): path for path in marked}})
+        needed = {f"\0{part.path}" for at in self.weights.locations.values() for part in at.parts()}
+        spare = [key for key in marks if key not in needed]
+        added = (some for count in range(len(spare) + 1) for some in itertools.combinations(spare, count))
+        return any(
+            self._digest_from(mark for key, mark in marks.items() if key not in some) == digest
+            for some in itertools.chain([spare], itertools.islice(added, _MOST_GUESSES))
+        )
 
     def check(self, paths: Collection[str]) -> FileReport:
         return report_on(self.tree, paths, self._require_unchanged)

@@ -36,7 +36,9 @@ def to_layer(
         kinds.require_known(graph)
         if outputs is not None:
             graph, desc = kinds.cut(graph, desc, outputs)
-        assets = {name: contents.read(path) for name, path in contents.assets.items()}
+        files, left = contents.carried()
+        assets = {name: file.read_bytes() for name, file in files.items()}
         layer = _LAYERS[graph.format](desc, contents.weights, graph, assets, registry)
+    layer.left_behind = left
     layer.start(structured)
     return layer

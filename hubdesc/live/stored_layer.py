@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import paddle
 
@@ -23,6 +23,8 @@ from hubdesc.values.registry import Registry
 
 class StoredLayer(NormsSpared, paddle.nn.Layer, GraphFlags):
     """Its tensors sit side by side under the descriptor's names: a name from a file is no path."""
+
+    left_behind: Sequence[str] = ()  # the files around its model that a save does not take along
 
     def __init__(
         self,

@@ -2,6 +2,7 @@
 
 modules/DIGEST/    its files; those that several modules share are hard links
 notes/DIGEST       where it came from; the note's time is that of its last use
+nearby/DIGEST/URL/ the files around it there, which its digest does not cover
 sources/URL        what the URL held last, under a hash of the URL
 downloads/URL/     a download that is under way, or that can be resumed
 """
@@ -27,7 +28,7 @@ from hubdesc.store.files import digest_of, files_under, link_or_copy, naming, re
 from hubdesc.store.folders import Folder
 from hubdesc.store.layout import LOCK
 from hubdesc.store.locks import Busy
-from hubdesc.store.trees import Landing, Tree
+from hubdesc.store.trees import Landing, Nearby, Tree
 
 _WORTH_RESUMING = 2**20
 _DIGEST = re.compile(r"[0-9a-f]{64}")
@@ -89,6 +90,21 @@ class Cache:
             copy = shutil.copyfile(file, file.with_name(os.urandom(8).hex()))
             system.replace(copy, self._modules / digest / file.name)
 
+    def keep_nearby(self, nearby: Nearby, digest: str, url: str) -> None:
+        """Each file is kept under its own digest, so that a new download harms no open module."""
+        part = f"nearby/{digest}/{_hash_of(url)}"
+        files = {name: digest_of(file).hex() for name, file in nearby.files.items()}
+        self._write(part, "names", {"files": files, "others": list(nearby.others)})
+        for name, file in nearby.files.items():
+            copy = shutil.copyfile(file, self.root / part / f".{os.urandom(8).hex()}")
+            system.replace(copy, self.root / part / files[name])
+
+    def nearby(self, digest: str, url: str) -> Nearby | None:
+        part = f"nearby/{digest}/{_hash_of(url)}"
+        if not (note := self._read(part, "names")):
+            return None
+        return Nearby({name: self.root / part / file for name, file in note["files"].items()}, note["others"])
+
     def note_use(self, digest: str, label: str, is_pinned: bool) -> None:
         note = self._read("notes", digest)
         with contextlib.suppress(OSError):  # a cache that cannot be written still serves
@@ -130,6 +146,7 @@ class Cache:
                 remove(self._modules / "leaving")
                 system.replace(self._modules / module.digest, self._modules / "leaving")
                 remove(self.root / "notes" / module.digest)
+                remove(self.root / "nearby" / module.digest)
             remove(self._modules / "leaving")
             for name in self._names("sources", _URL_HASH):
                 if not (self._modules / str(self._read("sources", name).get("digest"))).is_dir():
@@ -137,7 +154,7 @@ class Cache:
         return unwanted
 
     def size(self) -> int:
-        return sum(size_of(self.root / part) for part in ("modules", "downloads"))
+        return sum(size_of(self.root / part) for part in ("modules", "downloads", "nearby"))
 
     def _locked(self) -> contextlib.AbstractContextManager[object]:
         return Folder(self._modules, str(self.root)).locked(LOCK, is_quiet=True)

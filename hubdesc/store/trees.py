@@ -7,8 +7,9 @@ import functools
 import os
 import shutil
 import tempfile
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from blake3 import blake3
 
@@ -103,6 +104,13 @@ class Tree:
         if path == self.entry:
             return self.label
         return self.label.removesuffix(self.entry) + "/" * (not self.label.endswith(self.entry)) + path
+
+
+class Nearby(NamedTuple):
+    """What lies around a model and is not among its assets."""
+
+    files: Mapping[str, Path]  # those that belong to it, by name
+    others: Sequence[str]
 
 
 class Landing:

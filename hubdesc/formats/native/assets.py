@@ -4,37 +4,65 @@ from __future__ import annotations
 
 import os
 import unicodedata
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path, PurePosixPath
+from typing import TypeVar
 
 from hubdesc.descriptor.manifest import is_inner_path
-from hubdesc.errors import HubDescError, NotFoundError, UsageError, bullets, warn
+from hubdesc.errors import HubDescError, NotFoundError, UsageError, bullets, suggest, warn
+from hubdesc.frozen import FrozenMap
 from hubdesc.store import system
 from hubdesc.store.files import naming
 from hubdesc.store.locations import Location, Place
 from hubdesc.store.names import fault_on_windows
 
-Assets = Location | Iterable[Location] | Mapping[str, Location]
+Assets = Location | Iterable[Location] | Mapping[str, Location | None]
+T = TypeVar("T")
 
 
-def collect_assets(assets: Assets | None) -> dict[str, Path]:
-    """`assets=`, a list of files or a mapping from name to file, as a checked mapping."""
+def collect_assets(
+    assets: Assets | None, present: Mapping[str, T] = FrozenMap(), left: Sequence[str] = ()
+) -> dict[str, T | Path]:
+    """The `present` ones, changed by `assets=`: a list of files, or a mapping from name to file or None.
+
+    It warns of the files that are `left` where the model came from, unless `assets=` settles them.
+    """
     if isinstance(assets, str | os.PathLike):
         assets = [assets]
+    pairs: list[tuple[str, Path | None]]
     try:
         if isinstance(assets, Mapping):
-            pairs = [(os.fspath(name), local_file(file)) for name, file in assets.items()]
+            pairs = [(os.fspath(n), None if file is None else local_file(file)) for n, file in assets.items()]
         else:
             pairs = [(Path(file).name, local_file(file)) for file in (() if assets is None else assets)]
     except HubDescError:
         raise
     except TypeError as error:
         raise UsageError(f"assets must be a list of files or a mapping from name to file: {error}") from error
-    names = [name for name, _ in pairs]
-    check_asset_names(names)
+    given, names = dict(pairs), [name for name, file in pairs if file]
+    kept = {name: file for name, file in present.items() if name not in given}
+    check_asset_names([*kept, *names])
+    for name, file in pairs:
+        if file is None and name not in present and not any(_ends_in(path, name) for path in left):
+            raise UsageError(f"there is no asset {name!r} to remove", hint=suggest(name, present))
     if faults := {name: fault for name in names if (fault := fault_on_windows(name))}:
         warn("the module will not load on Windows, because of these asset names:" + bullets(faults))
-    return {name: _readable(file) for name, file in pairs}
+    added = {name: _readable(file) for name, file in pairs if file}
+    if left := [
+        path
+        for path in left
+        if not any(_ends_in(path, name) for name in given)
+        and not any(_ends_in(file.as_posix(), path) for file in added.values())
+    ]:
+        warn(
+            "only the files that are known to belong to a model go along. Add any other with assets=[FILE], "
+            "or --asset [NAME=]FILE. These were left behind:" + bullets(left)
+        )
+    return {**kept, **added}
+
+
+def _ends_in(path: str, tail: str) -> bool:
+    return f"/{path}".endswith(f"/{tail}")
 
 
 def local_file(location: Location) -> Path:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from hubdesc.descriptor import wire_form
@@ -12,30 +12,47 @@ from hubdesc.descriptor.consistency import check_clip_groups, check_ties
 from hubdesc.descriptor.manifest import OPTIMIZER_STATE, STATE_TENSORS, WEIGHTS, FileEntry, Role
 from hubdesc.descriptor.module_desc import ModuleDesc
 from hubdesc.descriptor.specs import stored_tensors
-from hubdesc.errors import ChecksumError, MismatchError, UsageError, bullets, warn
+from hubdesc.errors import ChecksumError, MismatchError, UsageError, bullets
 from hubdesc.formats.contents import Contents
 from hubdesc.formats.native import layout
+from hubdesc.formats.native.assets import Assets, collect_assets
 from hubdesc.formats.native.writing import Draft, put, write_module
 from hubdesc.store import progress, system
 from hubdesc.store.files import digest_of
+from hubdesc.store.layout import is_clutter
 from hubdesc.store.locations import Place
+from hubdesc.store.trees import Nearby
 from hubdesc.values.sameness import same
 
 
 def convert(
-    contents: Contents, place: Place, desc: ModuleDesc | None, max_shard_size: int | None, overwrite: bool
+    contents: Contents,
+    place: Place,
+    desc: ModuleDesc | None,
+    assets: Assets | None,
+    max_shard_size: int | None,
+    overwrite: bool,
 ) -> None:
+    contents.require_whole()
+    for path, problem in contents.damaged.items():
+        hint = (
+            "Fetch or save it again. To convert the weights without it, move it away, or export them first."
+        )
+        raise ChecksumError(problem, file=contents.name_of(path), changed=[path], hint=hint)
     desc = contents.desc if desc is None else _fitting(desc, contents.desc)
     wire_form.refuse_rewriting(desc)
     contents.insist_on_digests()
     contents.require_intact()
-    left = [] if _is_in_place(contents, place) else contents.extra_files()
+    carried = contents.carried()
+    files = collect_assets(
+        assets, carried.files, [] if is_in_place(contents, place) else _left(contents, carried)
+    )
     signature = contents.signature()
     shards = contents.manifest if max_shard_size is None and not contents.base else None
-    if shards and desc == contents.desc:
+    if shards and desc == contents.desc and files == carried.files:
         write_module(place, functools.partial(_stage_copy, contents, shards.files, signature), overwrite)
     else:
-        draft = _draft(contents, desc, signature)
+        draft = _draft(contents, desc, files, signature)
         if max_shard_size is not None:
             draft = dataclasses.replace(draft, max_shard_size=max_shard_size)
 
@@ -43,14 +60,21 @@ def convert(
             return _copy(contents, shards.of(role) if shards and role in draft.tensors else (), folder)
 
         draft.write(place, overwrite, copy_shards if shards else None)
-    if left:
-        warn(
-            f"these files of {contents.label!r} are no part of the model, and were left behind:"
-            + bullets(left)
-        )
 
 
-def _is_in_place(contents: Contents, place: Place) -> bool:
+def _left(contents: Contents, carried: Nearby) -> list[str]:
+    """With hidden files and other models', which `carried` does not name."""
+    top = contents.top
+    folders = tuple(path for path in carried.others if path.endswith("/"))
+    extra = [
+        top + path
+        for path in contents.extra_files()
+        if path not in contents.nearby.files and not is_clutter(path)
+    ]
+    return list(dict.fromkeys([*carried.others, *(path for path in extra if not path.startswith(folders))]))
+
+
+def is_in_place(contents: Contents, place: Place) -> bool:
     return place.label == contents.label or system.resolved(place.path or Path()) == system.resolved(
         contents.tree.root
     )
@@ -73,6 +97,8 @@ def _fitting(desc: ModuleDesc, stored: ModuleDesc) -> ModuleDesc:
         for name in ("optimizer", "optimizers", "state")
         if getattr(desc, name) and not same(getattr(desc, name), getattr(stored, name))
     }
+    if stored.layout == "torch" and desc.layout != "torch":
+        problems["layout"] = "the weights are in PyTorch's layout, and stay so"
     if problems:
         hint = "Start from module.desc, or give new weights to hubdesc.pack."
         problem = "the descriptor does not fit the module's files:" + bullets(problems)
@@ -80,7 +106,9 @@ def _fitting(desc: ModuleDesc, stored: ModuleDesc) -> ModuleDesc:
     return desc
 
 
-def _draft(contents: Contents, desc: ModuleDesc, signature: bytes | None) -> Draft:
+def _draft(
+    contents: Contents, desc: ModuleDesc, assets: Mapping[str, Path], signature: bytes | None
+) -> Draft:
     tensors = {WEIGHTS: contents.weights.sources(skipped=desc.ties)}
     if desc.optimizer or desc.optimizers:
         tensors[OPTIMIZER_STATE] = contents.optimizer_state.sources()
@@ -89,7 +117,7 @@ def _draft(contents: Contents, desc: ModuleDesc, signature: bytes | None) -> Dra
     return Draft(
         desc=desc,
         tensors=tensors,
-        assets={name: contents.tree.fetch(path) for name, path in contents.assets.items()},
+        assets=assets,
         graph=contents.graph(),
         division=contents.manifest.division if contents.manifest else None,
         signature=None if signature is None else (contents.digest, signature),

@@ -16,6 +16,7 @@ from hubdesc.values.limits import PROTOBUF_MAX_BYTES
 DESCRIPTOR = "hubdesc.pb"
 SIGNATURE = "hubdesc.sig"
 OLD_DESCRIPTOR = "module_desc.pb"
+STEP = re.compile(r"step-([0-9]{8}|[1-9][0-9]{8,17})")  # a module in the folder of a run
 
 _PATTERNS = {
     role: re.compile(

@@ -131,6 +131,10 @@ class NativeContents(Contents):
             )
         return index
 
+    @property
+    def own_weights(self) -> Weights:
+        return Weights(self._own_weights, self.opened)
+
     def _require_described(self, found: Mapping[str, TensorLocation], wanted: Set[str]) -> None:
         layouts = stored_tensors(self.desc)
         names = wanted ^ found.keys() | {
@@ -146,7 +150,7 @@ class NativeContents(Contents):
         firsts = {
             n: ties.get(n, n) for n in (*layouts, *(a for a, first in ties.items() if first in layouts))
         }
-        if not self.base:
+        if not self.base or not self.base.names:
             return Weights({name: own[first] for name, first in firsts.items()}, self.opened)
         mine, theirs, names = Weights(own, self.opened), self._base_weights(self.base), self.base.names
         return Weights.joined({n: (mine, f) if f in own else (theirs, names[f]) for n, f in firsts.items()})

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import math
-import re
 import tempfile
 from collections.abc import Iterator
 
@@ -19,12 +18,13 @@ from hubdesc.errors import (
 )
 from hubdesc.formats.contents import Contents, ReadOptions
 from hubdesc.formats.native import layout
+from hubdesc.formats.native.adapters import lends
 from hubdesc.formats.native.increments import Increments
+from hubdesc.formats.native.loans import Loan, loans_in
 from hubdesc.formats.native.writing import Draft
 from hubdesc.formats.opening import open_checked, open_unchecked
 from hubdesc.store.locations import Place
 
-_STEP = re.compile(r"step-([0-9]{8}|[1-9][0-9]{8,17})")
 DAMAGE = (IntegrityError, DecodeError, NotFoundError)
 
 
@@ -55,6 +55,7 @@ class Run:
         self.metrics: dict[int, float | None] = {}
         self.damaged: dict[int, str] = {}
         self.increments = Increments()
+        self._lenders: dict[int, dict[Loan, bool]] = {}
         self._options, self._keep, self._best, self._holds = options, keep, best, holds
         with contextlib.ExitStack() as stack:
             if holds:
@@ -63,7 +64,7 @@ class Run:
             self._mirror = place.url and Place.of(
                 stack.enter_context(tempfile.TemporaryDirectory(prefix="hubdesc-"))
             )
-            for match in filter(None, map(_STEP.fullmatch, place.children() if holds else ())):
+            for match in filter(None, map(layout.STEP.fullmatch, place.children() if holds else ())):
                 self._survey(int(match[1]))
             self.close = stack.pop_all().close
 
@@ -92,7 +93,9 @@ class Run:
             self.damaged[step] = str(error).partition("\n")[0]
 
     def read(self, step: int) -> Contents:
-        return open_checked(self.place_of(step), self._options, None, None)
+        contents = open_checked(place := self.place_of(step), self._options, None, None)
+        contents.place = place
+        return contents
 
     def last_sound_step(self) -> tuple[int, Contents] | None:
         """None for a new run. A run whose steps are all damaged is no new run."""
@@ -131,12 +134,13 @@ class Run:
         last = self.place_of(max(self.metrics)) if self.metrics else None
         self._store(snapshot, self.place_of(step), last, step in self.damaged)
         self.damaged.pop(step, None)
+        self._lenders.pop(step, None)
         self.metrics[step] = metric
         self._prune(step)
 
     def _store(self, draft: Draft, place: Place, last: Place | None, mending: bool) -> None:
         local = self._mirror or place
-        self.increments.write(draft, local, mending=mending)
+        self.increments.write(draft, local, mending=mending, reuse=None if self._mirror else last)
         self.increments.follow(open_unchecked(local, ReadOptions(verify=False, max_bytes=draft.max_bytes)))
         if local is not place:
             self.increments.write(draft, place, mending=mending, reuse=last)
@@ -151,9 +155,21 @@ class Run:
         if self._keep is None:
             return
         kept = {*sorted(self.metrics)[-self._keep :], self.best_step}
+        for loan in sorted(loans_in(self.place)) if self.metrics.keys() - kept else ():
+            order = sorted(self.metrics, key=lambda step: (step not in kept, -step))
+            kept.add(next((step for step in order if self._lends(step, loan)), None))
         for step in sorted(self.metrics.keys() - kept | {step for step in self.damaged if step < newest}):
             self._check_lock()
             if not _unlinked(place := self.place_of(step)):
                 place.remove(layout.LAYOUT)
-            self.metrics.pop(step, None)
-            self.damaged.pop(step, None)
+            for table in (self.metrics, self.damaged, self._lenders):
+                table.pop(step, None)
+
+    def _lends(self, step: int, loan: Loan) -> bool:
+        known = self._lenders.setdefault(step, {})
+        if loan not in known:
+            try:
+                known[loan] = lends(open_unchecked(self.place_of(step), self._options, lazily=True), *loan)
+            except DAMAGE:
+                known[loan] = False
+        return known[loan]

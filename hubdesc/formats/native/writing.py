@@ -82,8 +82,8 @@ class Draft:
         files: dict[str, Any] = {role.field: tuple(stage_shards(folder, role)) for role in TENSOR_ROLES}
         manifest = Manifest(
             **files,
-            assets=_stage_group(folder, ASSETS, self.assets),
-            graph_parts=_stage_group(folder, GRAPH_PARTS, graph.parts),
+            assets=stage_group(folder, ASSETS, self.assets),
+            graph_parts=stage_group(folder, GRAPH_PARTS, graph.parts),
             graph_format=graph.format,
             graph_version=graph.version,
             base=self.base,
@@ -132,7 +132,7 @@ def name_shard(file: Path, folder: Path, entry: FileEntry) -> FileEntry:
     return entry
 
 
-def _stage_group(folder: Path, role: Role, files: Mapping[str, Path | bytes]) -> tuple[FileEntry, ...]:
+def stage_group(folder: Path, role: Role, files: Mapping[str, Path | bytes]) -> tuple[FileEntry, ...]:
     """Files that keep their names, under a folder that is named for them all."""
     found, hasher = [], blake3()
     for name in sorted(files):

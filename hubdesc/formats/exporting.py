@@ -19,7 +19,7 @@ from hubdesc.store.locations import Location, Place, StorageOptions
 
 _PDPARAMS, _SAFETENSORS = ".pdparams", ".safetensors"
 # `paddle.load` would take the first for bfloat16, and cannot make tensors of the others.
-_NOT_IN_PDPARAMS = ("uint16", "uint32", "uint64", "float8_e4m3fn", "float8_e5m2")
+_NOT_IN_PDPARAMS = ("uint16", "uint32", "uint64", "float8")
 
 
 def export(
@@ -77,7 +77,7 @@ def _require_paddles_layout(contents: Contents) -> None:
 
 
 def _require_paddles_dtypes(tensors: Mapping[str, TensorSource]) -> None:
-    refused = {name: tensor.dtype for name, tensor in tensors.items() if tensor.dtype in _NOT_IN_PDPARAMS}
+    refused = {name: t.dtype for name, t in tensors.items() if t.dtype.startswith(_NOT_IN_PDPARAMS)}
     if refused:
         raise UnsupportedError(
             f"Paddle would not read these dtypes back from a {_PDPARAMS} file:" + bullets(refused),

@@ -83,12 +83,20 @@ def test_a_dtype_that_pdparams_would_change_is_refused(tmp_path, dtype):
     assert hubdesc.load(tmp_path / "w.safetensors").weights["w"].dtype == dtype
 
 
-def test_pytorchs_layout_stays_marked_or_is_warned_of(tmp_path):
+def test_pytorchs_layout_stays_marked_or_is_refused(tmp_path):
     module = hubdesc.load(building.write(tmp_path / "m", ARRAYS, layout="torch"))
     module.export(tmp_path / "w.safetensors")
     assert hubdesc.load(tmp_path / "w.safetensors").desc.layout == "torch"
-    with pytest.warns(hubdesc.HubDescWarning, match="PyTorch's layout"):
-        module.export(tmp_path / "w.pdparams")
+    for source in (module, hubdesc.load(tmp_path / "w.safetensors")):
+        with pytest.raises(hubdesc.UnsupportedError, match=r"""(?s)PyTorch's layout.*layout="torch\""""):
+            source.export(tmp_path / "w.pdparams")
+    assert not (tmp_path / "w.pdparams").exists()
+
+
+def test_another_descriptor_does_not_drop_pytorchs_layout(tmp_path):
+    module = hubdesc.load(building.write(tmp_path / "m", ARRAYS, layout="torch"))
+    with pytest.raises(hubdesc.MismatchError, match="PyTorch's layout"):
+        module.save(tmp_path / "copy", desc=hubdesc.ModuleDesc(params=module.desc.params))
 
 
 @SUFFIXES

@@ -76,6 +76,7 @@ class Contents(abc.ABC):
     ] = ()  # the classes and functions that `paddle.load` would run for these files
     no_optimizer_hint: str | None = None  # why an optimizer's state in these files is not the module's
     partial: str | None = None  # what shows that these are only some of a model's tensors, or slices of them
+    unhashed: Collection[str] = ()  # parsed files that the digest does not cover
     place: Place | None = None  # where it was opened, if that can be asked again
     # Only a module in hubdesc's format has these, and so can be copied, edited and signed as it is.
     descriptor_bytes: bytes | None = None

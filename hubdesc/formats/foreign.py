@@ -93,7 +93,7 @@ class ForeignContents(Contents):
     def __init__(self, tree: Tree, options: ReadOptions) -> None:
         super().__init__(tree, options)
         self.asset_paths: dict[str, str] = {}
-        self.unhashed: set[str] = set()  # parsed files that the digest does not cover
+        self.unhashed: set[str] = set()
         self._parsed: dict[str, Stamp] = {}
 
     @contextlib.contextmanager

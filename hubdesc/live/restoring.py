@@ -31,7 +31,7 @@ from hubdesc.live.optimizers.resume import each_optimizer, plan_optimizers
 from hubdesc.live.plain_state import Handover
 from hubdesc.live.quantized import require_no_codes
 from hubdesc.live.ranks.finding import find_team, held_elsewhere
-from hubdesc.live.ranks.restoring import allocate_lazy, find_seat, warn_of_reordering
+from hubdesc.live.ranks.restoring import allocate_lazy, find_seat, refuse_reordering
 from hubdesc.live.state.entries import plan_state
 from hubdesc.values.registry import Registry
 
@@ -74,6 +74,7 @@ def restore(
             raise mismatch(report, _NOT_STRICT, advise(fit))
         if targets.keys() - fit.values.keys():  # ties that disagree
             targets = {name: target for name, target in targets.items() if name in fit.values}
+        refuse_reordering(division, fit)
         _require_finite_casts(targets, contents.weights, reader)
         held = [param for each in optimizers for param in compat.parameters_of(each)]
         replacements = {} if view.is_program else tying.plan_ties(fit, held)
@@ -86,7 +87,6 @@ def restore(
         set_optimizers = plan_optimizers(contents, model, optimizer, registry, _pairing(fit), elsewhere)
         set_state = plan_state(contents, state, registry, find_seat(division, fit, team))
         _warn_of_surprises(fit, loaded, handover.lacking)
-        warn_of_reordering(division, fit)
 
         agree: Callable[[], object] = team.exchange if team else lambda: None
         notices = []

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import paddle
 
+from hubdesc.descriptor.manifest import Cut
 from hubdesc.errors import UnsupportedError, bullets
 from hubdesc.live import compat
 from hubdesc.live.compat import Layer, Tensor, ranks
@@ -39,10 +40,15 @@ class Part:
     block: Shape | None  # this rank's place in the grid, if it has one
     term: Shape = ()  # the whole is the sum of the blocks with different terms
     by_layer: bool = False  # a layer computes on the slice, and Paddle does not know of the whole
+    gathered: bool = False  # that layer joins its output again
 
     @classmethod
     def whole(cls, shape: Shape) -> Part:
         return cls(shape, (1,) * len(shape), (0,) * len(shape))
+
+    @property
+    def cut(self) -> Cut:
+        return Cut(self.grid, self.by_layer, self.gathered)
 
     @property
     def index(self) -> tuple[Any, ...]:
@@ -100,7 +106,7 @@ def refuse_stage(stage: int | None) -> None:
 
 
 def find_share(layers: Sequence[tuple[str, Layer]], tensors: Mapping[str, Tensor]) -> Share:
-    share, slicings = Share(), dict[int, tuple[Any, int]]()
+    share, slicings = Share(), dict[int, tuple[Any, int, bool]]()
     prefixes = {prefix for prefix, _ in layers}
     for prefix, layer in layers:
         share.sharding_stage = share.sharding_stage or ranks.sharding_stage(layer)
@@ -110,7 +116,7 @@ def find_share(layers: Sequence[tuple[str, Layer]], tensors: Mapping[str, Tensor
         parameters, buffers, *_ = compat.slots(layer)
         for key, tensor in (parameters | buffers).items():
             if tensor is not None and (slicing := ranks.slicing(layer, key, tensor)):
-                slicings.setdefault(id(tensor), slicing)
+                slicings.setdefault(id(tensor), (*slicing, vars(layer).get("gather_output") is True))
     share.elsewhere = tuple(prefix for prefix in share.pipelined if prefix not in prefixes)
     for name, tensor in tensors.items():
         share.sharding_stage = share.sharding_stage or ranks.sharding_stage(tensor)
@@ -130,19 +136,20 @@ def _is_placed(tensor: Tensor) -> bool:
     return isinstance(tensor, paddle.Tensor) and tensor.is_dist()
 
 
-def _slice(tensor: Tensor, slicing: tuple[Any, int] | None) -> Part | None:
+def _slice(tensor: Tensor, slicing: tuple[Any, int, bool] | None) -> Part | None:
     if getattr(tensor, "no_sync", False):
         raise UnsupportedError("it is marked no_sync, so each rank has other values, as experts do")
     if slicing is None:
         if getattr(tensor, "is_distributed", False):
             raise UnsupportedError("it is marked is_distributed, but its axis or its group is not known")
         return None
-    (group, axis), axes = slicing, range(tensor.ndim)
+    (group, axis, gathered), axes = slicing, range(tensor.ndim)
     if group.nranks < 2:
         return None
     grid = tuple(group.nranks if each == axes[axis] else 1 for each in axes)
     block = tuple(group.rank if each == axes[axis] else 0 for each in axes)
-    return Part(tuple(map(math.prod, zip(tensor.shape, grid, strict=True))), grid, block, by_layer=True)
+    shape = tuple(map(math.prod, zip(tensor.shape, grid, strict=True)))
+    return Part(shape, grid, block, by_layer=True, gathered=gathered)
 
 
 def placed_part(tensor: Tensor) -> Part:

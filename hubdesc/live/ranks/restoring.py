@@ -6,8 +6,10 @@ from collections.abc import Iterable
 
 import paddle
 
+from hubdesc.descriptor.fused import fused_names, stored_fused
 from hubdesc.descriptor.manifest import Division
-from hubdesc.errors import bullets, warn
+from hubdesc.descriptor.report import grouped
+from hubdesc.errors import MismatchError, bullets
 from hubdesc.live import compat
 from hubdesc.live.filling import Target
 from hubdesc.live.fitting import Fit
@@ -35,18 +37,28 @@ def allocate_lazy(targets: Iterable[Target]) -> None:
             )
 
 
-def warn_of_reordering(saved: Division | None, fit: Fit) -> None:
+def refuse_reordering(saved: Division | None, fit: Fit) -> None:
     """A layer that splits its slice of the columns, as into query, key and value, gives them an order."""
+    changed = _cut_otherwise(saved, fit)
+    # For PyTorch's weights that argument speaks of the transposition.
+    if not changed or fit.adaptation.layout == fit.desc.layout == "paddle":
+        return
+    parts, stored = fit.view.share.parts, set(stored_fused(fit.desc, saved))
+    own = set(fused_names({n: p.cut for n, p in parts.items()}, {n: p.shape for n, p in parts.items()}))
     degrees = {
-        name: f"{then[-1]} when saved, {now[-1]} here"
-        for name, (then, now) in _cut_otherwise(saved, fit).items()
-        if len(now) > 1 and then[-1] != now[-1]
+        name: f"{max(then)} when saved, {max(now)} here"
+        for name, (then, now) in changed.items()
+        if name in own or fit.naming.sources[name] in stored
     }
     if degrees:
-        warn(
-            "these weights' columns are cut for another tensor-parallel degree. A fused weight, such as "
-            "query, key and value in one, is then reordered, unless it is laid out head by head:"
-            + bullets(degrees)
+        as_they_are = 'If they are laid out head by head, layout="paddle" takes them as they are. Otherwise '
+        raise MismatchError(
+            "these look like fused weights, such as query, key and value in one, which another "
+            "tensor-parallel degree would take in the wrong order. The model was not changed:"
+            + bullets(grouped(degrees)),
+            mismatched=degrees,
+            hint=(as_they_are if fit.desc.layout == "paddle" else "You can ")
+            + "restore at the saved degree, or pass them to exclude and set them from module.weights.",
         )
 
 

@@ -23,7 +23,6 @@ from hubdesc.descriptor.manifest import (
     STATE_TENSORS,
     TENSOR_ROLES,
     WEIGHTS,
-    Cut,
     Division,
     FileEntry,
     Role,
@@ -105,7 +104,7 @@ class _Joint:
             descs = [desc, *map(_read_desc, self._descs[1:])]
             desc = merge(descs, share.pipelined, self._tensors[OPTIMIZER_STATE])
             parts = {name: next(iter(t.pieces.values())) for name, t in self._tensors[WEIGHTS].items()}
-            cuts = {name: Cut(p.grid, p.by_layer) for name, p in parts.items() if max(p.grid, default=1) > 1}
+            cuts = {name: p.cut for name, p in parts.items() if max(p.grid, default=1) > 1}
             division = Division(self._team.size, share.stages, cuts)
         tensors = {
             role: {

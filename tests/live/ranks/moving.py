@@ -7,7 +7,7 @@ import paddle
 
 import hubdesc
 import hubdesc.testing
-from tests.live.ranks.layouts import build, rank, recorded_warnings, size, train
+from tests.live.ranks.layouts import build, recorded_warnings, size, train
 
 
 def prepare(folder):
@@ -37,14 +37,7 @@ def go_on(folder, kind, source=None):
     source = source or kind
     with recorded_warnings() as messages:
         report = hubdesc.load(folder / f"{source}-2").restore(model, optimizer=optimizer)
-    assert report == hubdesc.Report()
-    degrees = [
-        2 if "hybrid" in each else count if "tensor" in each else 1
-        for each, count in ((source, 2), (kind, size()))
-    ]
-    expected = [f"1.weight: {degrees[0]} when saved, {degrees[1]} here"] * (degrees[0] != degrees[1])
-    expected = [] if "pipeline" in kind and rank() else expected  # the first stage has that weight
-    assert [message.partition("\n")[2].strip() for message in messages] == expected, messages
+    assert (report, messages) == (hubdesc.Report(), [])
     train(model, stepping, range(2, 4))
     hubdesc.save(model, folder / f"{source}-{kind}-on-{size()}", optimizer=optimizer)
 

@@ -152,6 +152,17 @@ def test_what_cannot_be_known_or_done_is_refused(saved, values_only):
         assert (values(target), target.fc.merged) == before
 
 
+@pytest.mark.parametrize("name", ["m.pdparams", "m.safetensors"])
+def test_only_unmerged_weights_are_exported(saved, tmp_path, name):
+    with pytest.raises(hubdesc.UnsupportedError, match=r"(?s)saved merged.*fc\.\*"):
+        saved(build(ByCall, merged=True)).export(tmp_path / name)
+    source, target = build(ByCall), build(ByCall)
+    with pytest.warns(hubdesc.HubDescWarning, match="what is frozen"):
+        saved(source).export(tmp_path / name)
+    hubdesc.load(tmp_path / name).restore(target)
+    assert values(target) == values(source)
+
+
 def test_a_setting_of_the_flags_name_is_left_alone(saved):
     class Heads(nn.Linear):
         merged = True

@@ -152,6 +152,13 @@ def test_a_loaded_graph_keeps_it_and_takes_its_own_module(saved):
     assert saved(layer).desc.plain_state == {"updates": 7}
 
 
+def test_it_is_exported_in_a_pdparams(saved, tmp_path):
+    source, target = Noting(updates=7, losses=[0.5, None]), Noting()
+    saved(source).export(tmp_path / "m.pdparams")
+    target.set_state_dict(paddle.load(str(tmp_path / "m.pdparams")))
+    assert (target.notes, target.weight.tolist()) == (source.notes, source.weight.tolist())
+
+
 def test_diff_shows_it():
     changes = hubdesc.diff(*(hubdesc.describe(Noting(updates=number)) for number in (1, 2)))
     assert list(map(str, changes)) == ["plain_state updates: 1 -> 2"]

@@ -34,6 +34,7 @@ def export(
             file=place.label,
             hint="To write hubdesc's own format, use Module.save or hubdesc convert.",
         )
+    contents.require_whole()
     # These formats have no digests, so damage that got into one would never show again.
     contents.insist_on_digests()
     contents.require_intact()

@@ -33,7 +33,6 @@ _Request = tuple[str, int, memoryview]
 
 _BLOCK = 4 * 2**20
 _SMALL_BLOCK = 2**18  # it fits in the processor's cache
-_SAMPLES, _SAMPLE_LENGTH = 4, 1024
 _MOST_OPEN = 64  # a process may have as few as 256 files open
 
 
@@ -44,7 +43,7 @@ class TensorLocation(NamedTuple):
     offset: int
     shape: tuple[int, ...]
     dtype: str
-    is_fortran: bool = False
+    axes: tuple[int, ...] = ()  # the stored array is to be transposed by these
     is_big_endian: bool = False
     text_size: int | None = None  # the bytes are stored as characters, in this many bytes of UTF-8
     pieces: tuple[Piece, ...] = ()  # the values lie in these instead
@@ -177,16 +176,15 @@ class Reader:
         """Fill C-ordered arrays of the right shapes and dtypes, on several cores."""
         self._serve([r for name, array in targets.items() for r in self._fill(self._locations[name], array)])
 
-    def are_copies(self, name: str, other: str, *, by_sample: bool) -> bool:
+    def are_copies(self, name: str, other: str) -> bool:
         """Whether two tensors are stored as the same bytes. It stops at the first block that differs."""
-        blocks = self._sample if by_sample else self._blocks
         mine, theirs = self._locations[name], self._locations[other]
         return mine == theirs or (
             _without_places(mine) == _without_places(theirs)
             and all(
                 np.array_equal(a, b)
                 for parts in zip(mine.parts(), theirs.parts(), strict=True)
-                for a, b in zip(*map(blocks, parts), strict=True)
+                for a, b in zip(*map(self._blocks, parts), strict=True)
             )
         )
 
@@ -218,7 +216,7 @@ class Reader:
         """Fill what needs rearranging now, through one copy at most, and return the plain reads."""
         if at.pieces:
             return [request for piece in at.pieces for request in self._fill_piece(piece, array)]
-        stored = np.empty(at.shape[::-1], array.dtype) if at.is_fortran else array
+        stored = np.empty([at.shape[n] for n in np.argsort(at.axes)], array.dtype) if at.axes else array
         memory, requests = stored.reshape(-1).view(np.uint8).data, []
         if at.text_size is not None:
             self._decode_text(at, memory)
@@ -227,14 +225,14 @@ class Reader:
             requests = [(at.path, at.offset + start, memory[start : start + _BLOCK]) for start in starts]
         elif len(memory):
             requests = [(at.path, at.offset, memory)]
-        if not (at.is_fortran or at.is_big_endian):
+        if not (at.axes or at.is_big_endian):
             return requests
         self._serve(requests)
         if at.is_big_endian:
             # ml_dtypes 0.5.0 leaves a bfloat16 unswapped.
             (stored.view(np.uint16) if stored.itemsize == 2 else stored).byteswap(inplace=True)
-        if at.is_fortran:
-            array[...] = stored.T
+        if at.axes:
+            array[...] = stored.transpose(at.axes)
         return []
 
     def _fill_piece(self, piece: Piece, array: Array) -> list[_Request]:
@@ -262,17 +260,14 @@ class Reader:
                     shares = [batch[first::THREADS] for first in range(THREADS)]
                     list(pool.map(functools.partial(_read_all, files), shares))
 
-    def _blocks(self, at: TensorLocation, length: int = _SMALL_BLOCK, gap: int = 0) -> Iterator[Array]:
+    def _blocks(self, at: TensorLocation) -> Iterator[Array]:
         """The bytes as they are stored."""
         size = at.size if at.text_size is None else at.text_size
         with self._opened([at.path]) as files:
-            for start in range(0, size, length + gap):
-                block = np.empty(min(length, size - start), np.uint8)
+            for start in range(0, size, _SMALL_BLOCK):
+                block = np.empty(min(_SMALL_BLOCK, size - start), np.uint8)
                 _read_all(files, [(at.path, at.offset + start, block.data)])
                 yield block
-
-    def _sample(self, at: TensorLocation) -> Iterator[Array]:
-        return self._blocks(at, _SAMPLE_LENGTH, gap=at.size // _SAMPLES)
 
     def _decode_text(self, at: TensorLocation, memory: memoryview) -> None:
         decoder, filled = codecs.getincrementaldecoder("utf-8")(), 0

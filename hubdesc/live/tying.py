@@ -54,9 +54,12 @@ def plan_ties(fit: Fit, held: Iterable[Tensor]) -> dict[int, Tensor]:
 
 
 def _groups_to_tie(fit: Fit) -> list[list[str]]:
-    """Only names that end with the same values can be one tensor: not an embedding and its transpose."""
+    """Only names that end with the same values can be one tensor: not an embedding and its transpose.
+
+    A weight file's ties are not made: there a student that began as a copy of its teacher looks tied to it.
+    """
     groups = defaultdict(list)
-    if fit.adaptation.attributes:
+    if fit.adaptation.attributes and fit.desc.has_attributes:
         for index, group in enumerate(fit.tied_groups(fit.naming.ties)):
             for name in group:
                 groups[index, fit.values[name], name in fit.view.parameters].append(name)

@@ -13,7 +13,14 @@ import numpy as np
 from hubdesc.errors import DecodeError, EncodeError
 
 # Types that NumPy's own type strings cannot tell from another.
-EXTENDED = ("bfloat16", "float8_e4m3fn", "float8_e5m2")
+EXTENDED = (
+    "bfloat16",
+    "float8_e4m3fn",
+    "float8_e5m2",
+    "float8_e8m0fnu",
+    "float8_e4m3fnuz",
+    "float8_e5m2fnuz",
+)
 _NAMED = (*EXTENDED, "longlong", "ulonglong")
 # No long double: its bytes mean another number on another processor. The digits keep sizes within
 # a C int, and a time unit from being zero, by which NumPy would divide.

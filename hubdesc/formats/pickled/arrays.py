@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +14,7 @@ from hubdesc.errors import UnsupportedError
 from hubdesc.formats.pickled.opcodes import Span, damaged
 from hubdesc.formats.weights import Piece, TensorLocation
 from hubdesc.values.arrays import EXTENDED
+from hubdesc.values.object_spec import ObjectSpec
 
 NAME_TABLE = "StructuredToParameterName@@"
 _SPLIT_TABLE = "UnpackBigParamInfor@@"
@@ -71,15 +72,24 @@ def checked_shape(shape: Any) -> tuple[int, ...]:
     return tuple(shape)
 
 
-def located(path: str, data: Span, shape: tuple[int, ...], dtype: Dtype, is_fortran: bool) -> StoredArray:
+def checked_axes(axes: Any, count: int) -> tuple[int, ...]:
+    if sorted(checked_shape(axes)) != list(range(count)):
+        raise damaged("an array has no valid order of its axes")
+    return tuple(axes)
+
+
+def located(
+    path: str, data: Span, shape: tuple[int, ...], dtype: Dtype, axes: tuple[int, ...]
+) -> StoredArray:
+    """The array is the stored one of this `shape`, transposed by `axes`."""
     name = "bfloat16" if dtype.code == "u2" else _NUMBERS.get(dtype.code, dtype.code)
     is_text = data.encoding == "utf-8"  # each byte is then a character, of one or two bytes
     location = TensorLocation(
         path,
         data.offset,
-        shape,
+        tuple(shape[axis] for axis in axes),
         name,
-        is_fortran=is_fortran and len(shape) > 1,
+        axes=() if list(axes) == sorted(axes) else axes,
         is_big_endian=dtype.order == ">",
         text_size=data.size if is_text else None,
     )
@@ -90,6 +100,18 @@ def located(path: str, data: Span, shape: tuple[int, ...], dtype: Dtype, is_fort
 
 def named(name: str, array: StoredArray) -> StoredArray:
     return StoredArray(array.location, name)
+
+
+def with_arrays(value: Any, change: Callable[[StoredArray], Any]) -> Any:
+    """A copy of a pickle's value, with each array changed."""
+    cls = type(value)
+    if cls is ObjectSpec:
+        return ObjectSpec(value.name, with_arrays(dict(value.fields), change))
+    if cls is dict:
+        return {with_arrays(key, change): with_arrays(item, change) for key, item in value.items()}
+    if cls in (list, tuple, set, frozenset):
+        return cls(with_arrays(item, change) for item in value)
+    return change(value) if cls is StoredArray else value
 
 
 def undo_layout(entries: dict[Any, Any]) -> None:

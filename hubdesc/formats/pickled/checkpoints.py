@@ -9,11 +9,14 @@ from typing import Any
 from hubdesc.errors import DecodeError, MissingKeyError, UsageError, bullets, suggest
 from hubdesc.formats.pickled.arrays import StoredArray
 from hubdesc.formats.pickled.optimizer import is_optimizer_state
+from hubdesc.formats.pickled.owners import is_named_after
 
 Steps = tuple[Any, ...]
 
 _LEFT_OUT = object()
 _USUAL_KEYS = [(key,) for key in ("optimizer", "optimizer_state_dict", "optim", "opt")]
+# What a trainer saves as a .pdparams though it is no model: the state of a GradScaler, and of a schedule.
+_NO_MODELS = ({"scale", "incr_ratio", "decr_ratio"}, {"last_epoch", "last_lr"})
 
 
 @dataclass(frozen=True)
@@ -21,6 +24,9 @@ class Checkpoint:
     tensors: dict[str, StoredArray]
     optimizers: dict[str, Any] = field(default_factory=dict)  # each state dict by its key
     rest: dict[Any, Any] = field(default_factory=dict)  # the plain values, among which can be arrays
+    plain_state: dict[str, Any] = field(default_factory=dict)  # those in a nested model's own dict
+    key: str = ""  # of the tensors
+    networks: dict[str, dict[str, StoredArray]] = field(default_factory=dict)  # the file's models, by key
 
 
 def is_array(value: object) -> bool:
@@ -29,6 +35,8 @@ def is_array(value: object) -> bool:
 
 def holds_a_model(root: Any, is_expected: bool) -> bool:
     """Where one `is_expected`, any tensors will do."""
+    if type(root) is dict and any(keys <= root.keys() for keys in _NO_MODELS):
+        is_expected = False
     values = [value for _, value in _entries(root, ()) if not _is_optimizer(value)]
     return any(map(is_array if is_expected else _is_model, values))
 
@@ -37,27 +45,49 @@ def take_apart(root: Any, key: str | None, fallback_name: str) -> Checkpoint:
     """`fallback_name` is for a file that is one array, without any name."""
     entries = dict(_entries(root, ()))
     optimizers = {steps: value for steps, value in entries.items() if _is_optimizer(value)}
+    models = [steps for steps, value in entries.items() if steps not in optimizers and _is_model(value)]
     # Plain SGD has no state, and so nothing but its key to be known by.
     optimizers |= {
-        steps: {} for steps in _USUAL_KEYS if type(entries.get(steps)) is dict and not entries[steps]
+        steps: {}
+        for steps, value in entries.items()
+        if type(value) is dict and not value and _is_optimizers_key(steps, models)
     }
-    models = [steps for steps, value in entries.items() if steps not in optimizers and _is_model(value)]
     chosen = () if key is None else _named(entries, key)
     if key is None or chosen not in models:
         chosen = _choose(entries, models, chosen)
     optimizers.pop(chosen, None)
-    holders = {chosen, *models}
+    networks = [steps for steps in models if not (chosen in models and _lies_beside(steps, chosen, entries))]
+    holders = {chosen, *networks}
 
     def is_taken(steps: Steps, value: Any) -> bool:
         is_in_model = is_array(value) and (steps == chosen or steps[:-1] in holders)
         return is_in_model or steps in optimizers
 
     rest = _without(root, (), is_taken)
+    own = _without(entries[chosen], chosen, is_taken) if chosen else None
     return Checkpoint(
         _tensors(entries[chosen], str(chosen[-1]) if chosen else fallback_name),
         {_as_key(steps): value for steps, value in optimizers.items()},
         {} if rest is _LEFT_OUT else dict(_children(rest)),
+        {step: value for step, value in _children(own) if type(step) is str},
+        _as_key(chosen),
+        {_as_key(steps): {str(k): array for k, array in _arrays(entries[steps])} for steps in networks},
     )
+
+
+def _is_optimizers_key(steps: Steps, models: list[Steps]) -> bool:
+    key = _as_key(steps)
+    is_derived = "opt" in key.lower() and any(is_named_after(key, _as_key(model)) for model in models)
+    return steps in _USUAL_KEYS or is_derived
+
+
+def _lies_beside(steps: Steps, chosen: Steps, entries: dict[Steps, Any]) -> bool:
+    """Whether a set of tensors is the checkpoint's data, such as a queue, and not a network of its own."""
+    if steps == chosen[: len(steps)]:
+        return steps != chosen
+    own, other = entries[chosen], entries[steps]
+    is_alike = not dict(_arrays(own)).keys().isdisjoint(dict(_arrays(other)))
+    return _has_tensors(own) and not _has_tensors(other) and not is_alike
 
 
 def _children(value: Any) -> list[tuple[Any, Any]]:

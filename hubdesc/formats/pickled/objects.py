@@ -1,4 +1,7 @@
-"""A pickle as plain values, in which each array of numbers is a `StoredArray`."""
+"""A pickle as plain values, in which each array of numbers is a `StoredArray`.
+
+Any other class or call is an `ObjectSpec`. Nothing is imported or called.
+"""
 
 from __future__ import annotations
 
@@ -6,16 +9,18 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import IO, Any
 
-from hubdesc.errors import DecodeError, UnknownTypeError, warn
+from hubdesc.errors import DecodeError, UnknownTypeError
 from hubdesc.formats.pickled import arrays
 from hubdesc.formats.pickled.arrays import Dtype, StoredArray
 from hubdesc.formats.pickled.opcodes import Call, Global, Machine, Span, damaged
 from hubdesc.values.arrays import read_array, read_scalar
 from hubdesc.values.limits import CROWDED, MAX_BYTES, MAX_DEPTH, TOO_DEEP, are_crowded
+from hubdesc.values.object_spec import ObjectSpec
 
 _ITEM_COST = 8  # of max_bytes, for each value; text costs its length too
 _MOST_GROWTH = 100  # by shared references, beyond the first megabytes
 _FREE_SIZE = 4_000_000
+_NO_TENSORS = ("O", "V", "M", "m")  # NumPy's codes of objects, records, dates and durations
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,20 +30,47 @@ class Record:
     fields: dict[Any, Any]
 
 
-def parse(file: IO[bytes], path: str, max_bytes: int = MAX_BYTES, records: Collection[str] = ()) -> Any:
-    """The file's value. `path` goes into each array's location, and `records` names allowed classes."""
-    machine = Machine(file, {*_MAKERS, *_ARGUMENTS, *records}, max_bytes)
+class _UnusualError(Exception):
+    """A known function is called in another way than to make data."""
+
+
+def parse(
+    file: IO[bytes],
+    path: str,
+    max_bytes: int = MAX_BYTES,
+    records: Collection[str] = (),
+    unknown: set[str] | None = None,
+) -> Any:
+    """The file's value. The file is left at the pickle's end.
+
+    `path` goes into each array's location, and `records` names expected classes. The names of all other
+    classes and functions are added to `unknown`. Without that set, they are refused.
+    """
+    machine = Machine(file, max_bytes)
     root = machine.run()
-    value = _Builder(file, path, min(max_bytes, _FREE_SIZE + _MOST_GROWTH * machine.size)).value(root)
-    if unread := machine.size - machine.position:
-        warn(f"{path!r} has {unread:,} more bytes after its pickle, which are not read")
+    builder = _Builder(file, path, min(max_bytes, _FREE_SIZE + _MOST_GROWTH * machine.size), records)
+    value = builder.value(root)
+    for call in machine.calls:  # an unpickler also runs those whose results are thrown away
+        if call.function == "builtins.eval":
+            builder.value(call)
+    names = builder.inert | (machine.names.keys() - {*_MAKERS, *_ARGUMENTS, *records})
+    if unknown is not None:
+        unknown |= names
+    elif names:
+        problem = f"the pickle names {', '.join(sorted(names))}, where only data belongs. Nothing was run"
+        raise UnknownTypeError(problem, names=sorted(names))
+    file.seek(machine.position)
     return value
 
 
 class _Builder:
     """Makes each node's value once, but counts its size and depth wherever it is used."""
 
-    def __init__(self, file: IO[bytes], path: str, limit: int) -> None:
+    def __init__(self, file: IO[bytes], path: str, limit: int, records: Collection[str]) -> None:
+        self.inert: set[str] = set()  # the functions of the calls that are no data
+        self._records = records
+        self._open_objects = 0
+        self._parts: list[Call] = []  # kept, so that no other node gets the id of one
         self._file = file
         self._path = path
         self._limit = limit
@@ -51,10 +83,14 @@ class _Builder:
         self._spend(_ITEM_COST)
         if type(node) not in (Span, tuple, Call):
             if type(node) is Global:
-                raise UnknownTypeError(f"the pickle holds {node.name} itself as a value", names=[node.name])
+                self._spend(len(node.name))
+                self.inert.add(node.name)
+                return ObjectSpec(node.name, {"is_called": False})
             return node
         if id(node) in self._made:
             made = self._made[id(node)]
+            if made is None and self._open_objects:  # as a config's node refers to its parent
+                return ObjectSpec(getattr(node, "function", "builtins.tuple"), {"is_enclosing": True})
             if made is None:
                 raise DecodeError("a value in the pickle contains itself")
             self._spend(made[1])
@@ -92,9 +128,33 @@ class _Builder:
             # Outside a plain state dict, a tensor is a pair of its name and its array.
             is_tensor = len(items) == 2 and type(items[0]) is str and type(items[1]) is StoredArray
             return arrays.named(*items) if is_tensor and items[1].name is None else items
-        if node.function in _ARGUMENTS:
-            raise _unusual(node)
-        return _MAKERS.get(node.function, _Builder._record)(self, node)
+        maker = _Builder._record if node.function in self._records else _MAKERS.get(node.function)
+        try:
+            if maker and node.keywords is None:
+                return maker(self, node)
+        except _UnusualError:
+            pass
+        return self._object(node)
+
+    def _object(self, call: Call) -> ObjectSpec:
+        """An instance that is only given attributes has those as its fields."""
+        self._spend(len(call.function))
+        self.inert.add(call.function)
+        arguments = Call("builtins.list", items=list(call.arguments))
+        items = Call("builtins.dict" if call.is_mapping else "builtins.list", items=call.items)
+        self._parts += arguments, items
+        parts = {
+            "arguments": arguments if call.arguments else None,
+            "keywords": call.keywords,
+            "items": items if call.items else None,
+            "state": call.state,
+        }
+        self._open_objects += 1
+        fields = {name: self.value(part) for name, part in parts.items() if part is not None}
+        self._open_objects -= 1
+        state = fields.get("state")
+        is_plain = len(fields) == 1 and type(state) is dict and all(type(key) is str for key in state)
+        return ObjectSpec(call.function, fields["state"] if is_plain else fields)
 
     def _content(self, span: Span) -> bytes:
         self._spend(span.size)
@@ -118,7 +178,7 @@ class _Builder:
                 return text
             case Call("builtins.bytes", ()):
                 return Span(0, 0, None, b"")
-        raise damaged("something else stands where bytes belong")
+        raise _UnusualError
 
     def _bytes(self, node: Any) -> bytes:
         span = self._span_of(node)
@@ -134,13 +194,13 @@ class _Builder:
                 return [self.value(item) for item in call.items]
             case (argument,) if not call.items and type(items := self.value(argument)) is list:
                 return items
-        raise _unusual(call)
+        raise _UnusualError
 
     def _tuple(self, call: Call) -> Any:
         match call.arguments:
             case (tuple() as items,):
                 return self.value(items)
-        raise _unusual(call)
+        raise _UnusualError
 
     def _set(self, call: Call) -> Any:
         members = _hashable(self._items(call))
@@ -150,9 +210,12 @@ class _Builder:
         items = self._items(call)
         if call.arguments:  # Python 2's OrderedDict
             if any(type(pair) is not list or len(pair) != 2 for pair in items):
-                raise _unusual(call)
+                raise _UnusualError
             items = [item for pair in items for item in pair]
-        entries = dict(zip(_hashable(items[::2]), items[1::2], strict=True))
+        keys = _hashable(items[::2])
+        entries = dict(zip(keys, items[1::2], strict=True))
+        if len(entries) < len(keys) and ObjectSpec in map(type, keys):
+            raise DecodeError("two keys of a dict are objects with the same fields")
         arrays.undo_layout(entries)
         return entries
 
@@ -160,12 +223,12 @@ class _Builder:
         match call.arguments:
             case (float(real), float(imaginary)):
                 return complex(real, imaginary)
-        raise _unusual(call)
+        raise _UnusualError
 
     def _record(self, call: Call) -> Record:
         fields = self.value(call.state)
         if call.arguments or type(fields) is not dict:
-            raise _unusual(call)
+            raise _UnusualError
         return Record(fields)
 
     def _dense_tensor(self, call: Call) -> Any:
@@ -174,7 +237,7 @@ class _Builder:
             case (Span(content=b"data"), Call("builtins.dict", (), [Span(content=b"data"), data])):
                 if type(array := self.value(data)) is StoredArray:
                     return arrays.named("", array)
-        raise _unusual(call)
+        raise _UnusualError
 
     def _dtype(self, node: Any) -> Dtype:
         match node:
@@ -182,29 +245,37 @@ class _Builder:
                 return Dtype.of(arrays.EXTENDED_TYPES[name], self.value(node.state))
             case Call("numpy.dtype", (code, *_)):
                 code = self.value(code)
-                # A structured dtype's state holds more dtypes, and it is refused for its code.
-                return Dtype.of(code, None if str(code)[:1] == "V" else self.value(node.state))
+                if type(code) is str and code.startswith(_NO_TENSORS):
+                    raise _UnusualError
+                return Dtype.of(code, self.value(node.state))
         raise damaged("an array has no dtype")
 
     def _scalar(self, call: Call) -> Any:
         match call.arguments:
             case (dtype, data):
                 return read_scalar(self._dtype(dtype).description, self._bytes(data))
-        raise _unusual(call)
+        raise _UnusualError
 
     def _array(self, call: Call) -> Any:
+        permutation = None
         match call:
             case Call(_, (Global("numpy.ndarray"), _, _), state=(1, shape, dtype, order, data)):
                 is_fortran = order in (True, 1)
             case Call(_, (data, dtype, shape, Span(content=b"C" | b"F") as order)):  # protocol 5
                 is_fortran = order.content == b"F"
+            case Call(_, (data, dtype, shape, Span(content=b"K"), permutation)):
+                is_fortran = False
             case _:
-                raise _unusual(call)
+                raise _UnusualError
         shape, dtype = arrays.checked_shape(self.value(shape)), self._dtype(dtype)
-        if not dtype.is_text:
-            return arrays.located(self._path, self._span_of(data), shape, dtype, is_fortran)
-        array = read_array(dtype.description, shape[::-1] if is_fortran else shape, self._bytes(data))
-        return array.T if is_fortran else array
+        axes = tuple(range(len(shape)))
+        if is_fortran:
+            shape, axes = shape[::-1], axes[::-1]
+        elif permutation is not None:
+            axes = arrays.checked_axes(self.value(permutation), len(shape))
+        if dtype.is_text:
+            return read_array(dtype.description, shape, self._bytes(data)).transpose(axes)
+        return arrays.located(self._path, self._span_of(data), shape, dtype, axes)
 
 
 _MAKERS: dict[str, Callable[[_Builder, Call], Any]] = {
@@ -224,13 +295,6 @@ _MAKERS: dict[str, Callable[[_Builder, Call], Any]] = {
 }
 # These are known only as parts of an array.
 _ARGUMENTS = frozenset({"numpy.ndarray", "numpy.dtype", *arrays.EXTENDED_TYPES})
-
-
-def _unusual(call: Call) -> DecodeError:
-    return UnknownTypeError(
-        f"the pickle calls {call.function} in a way that paddle.save does not. Nothing was run",
-        names=[call.function],
-    )
 
 
 def _hashable(keys: list[Any]) -> list[Any]:

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import os
 import struct
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import IO, Any
 
-from hubdesc.errors import ChecksumError, DecodeError, UnknownTypeError
+from hubdesc.errors import ChecksumError, DecodeError
 
 PROTOCOLS = range(2, 6)
 
 _READ_AT_ONCE = 256  # longer data may be an array's, and waits until that is known
 _LONGEST_NUMBER = 1024
 _LONGEST_NAME = 256
+_MAPPINGS = ("builtins.dict", "collections.OrderedDict")
+_CONTAINERS = (*_MAPPINGS, "builtins.list", "builtins.set")
 _BYTES_PER_OPCODE = 20  # of max_bytes: an opcode takes one byte in the file, but makes an object
 
 
@@ -41,6 +43,8 @@ class Call:
     arguments: tuple[Any, ...] = ()
     items: list[Any] = field(default_factory=list)  # of a mapping, keys and values in turn
     state: Any = None
+    keywords: Any = None
+    is_mapping: bool = False
 
 
 def damaged(why: str) -> DecodeError:
@@ -48,11 +52,12 @@ def damaged(why: str) -> DecodeError:
 
 
 class Machine:
-    """Follows the opcodes of protocols 2 to 5. A global that is not `known` stops it."""
+    """Follows the opcodes of protocols 2 to 5. It notes every global and call, whatever becomes of it."""
 
-    def __init__(self, file: IO[bytes], known: Collection[str], max_bytes: int) -> None:
+    def __init__(self, file: IO[bytes], max_bytes: int) -> None:
         self._file = file
-        self._known = known
+        self.names: dict[str, None] = {}
+        self.calls: list[Call] = []
         self._most_opcodes = max_bytes // _BYTES_PER_OPCODE
         self.size = file.seek(0, os.SEEK_END)
         self.position = file.seek(0)
@@ -72,6 +77,12 @@ class Machine:
                         raise damaged("it ends with objects left over")
                     return self._stack[0]
                 step = _STEPS.get(code)
+                if code == b"\0":
+                    raise ChecksumError(
+                        f"the pickle is damaged: it has zeros at byte {self.position - 1:,}, "
+                        "as a broken download leaves them",
+                        hint="Fetch or save it again.",
+                    )
                 if step is None:
                     raise DecodeError(
                         f"the pickle is damaged, or not Paddle's: byte {self.position - 1:,} is the "
@@ -135,15 +146,21 @@ class Machine:
         return [self._stack.pop() for _ in range(count)][::-1]
 
     def _add(self, items: list[Any], *containers: str) -> None:
-        target = self._stack[-1]
-        if type(target) is not Call or target.function not in containers:
+        """A class that is not one of Python's containers may be derived from any of them."""
+        target, is_mapping = self._stack[-1], containers == _MAPPINGS
+        if (
+            type(target) is not Call
+            or (target.function not in containers and target.function in _CONTAINERS)
+            or (target.items and target.is_mapping != is_mapping)
+        ):
             raise damaged("it adds items to an object that takes none")
         target.items += items
+        target.is_mapping = is_mapping
 
     def _set_items(self, items: list[Any]) -> None:
         if len(items) % 2:
             raise damaged("a key has no value")
-        self._add(items, "builtins.dict", "collections.OrderedDict")
+        self._add(items, *_MAPPINGS)
 
     def _remember(self, index: int) -> None:
         self._memo[index] = self._stack[-1]
@@ -163,20 +180,17 @@ class Machine:
         name = (module + b"." + attribute).decode(errors="replace")
         # Python 2's and NumPy 2's spellings.
         name = name.replace("__builtin__.", "builtins.", 1).replace("numpy._core.", "numpy.core.", 1)
-        if name not in self._known:
-            raise UnknownTypeError(
-                f"the pickle names {name}, which is not data. hubdesc imports and runs nothing for a file",
-                names=[name],
-                hint="If you trust the file, open it with the program that wrote it, "
-                "and save only tensors and plain values.",
-            )
+        self.names[name] = None
         self._push(Global(name))
 
-    def _call(self) -> None:
+    def _call(self, keywords: Any = None) -> None:
         function, arguments = self._last(2)
-        if type(function) is not Global or type(arguments) is not tuple:
+        if type(function) not in (Global, Call) or type(arguments) is not tuple:
             raise damaged("a call has no function or no arguments")
-        self._push(Call(function.name, arguments))
+        if type(function) is Call:  # such as a method, which is first looked up by a call
+            function, arguments = Global("operator.call"), (function, *arguments)
+        self.calls.append(Call(function.name, arguments, keywords=keywords))
+        self._push(self.calls[-1])
 
     def _build(self) -> None:
         state, target = self._stack.pop(), self._stack[-1]
@@ -230,6 +244,9 @@ _STEPS: dict[bytes, Callable[[Machine], object]] = {
     b"\x93": Machine._stack_global,  # STACK_GLOBAL
     b"R": Machine._call,  # REDUCE
     b"\x81": Machine._call,  # NEWOBJ
+    b"\x92": lambda m: m._call(m._stack.pop()),  # NEWOBJ_EX
+    b"0": lambda m: m._stack.pop(),  # POP
+    b"1": Machine._since_mark,  # POP_MARK
     b"b": Machine._build,  # BUILD
 }
 

@@ -16,9 +16,9 @@ IsTensor = Callable[[Any], bool]
 
 _SCHEDULE, _MASTERS, _NAME_TABLE = "LR_Scheduler", "master_weights", "StructuredToParameterName@@"
 _KNOWN_SLOTS = "|".join(sorted({"moment2_max", *(slot for slots in SLOTS.values() for slot in slots)}))
-_ACCUMULATOR = re.compile(rf"_(?:{_KNOWN_SLOTS})_\d+$")
+_ACCUMULATOR = re.compile(rf"(?:_fp32_master_\d+)?_({_KNOWN_SLOTS})_\d+$")
 # What follows a parameter's internal name in a key. The last number counts the process's optimizers.
-_SUFFIX = re.compile(r"_(?:fp32_master_\d+_)?(.+)_\d+")
+_SUFFIX = re.compile(r"_(?!deepcopy_\d)(?:fp32_master_\d+_)?(.+)_\d+")
 # Tensors that belong to no parameter. All but the first come from static graphs.
 _SHARED = re.compile(r"global_step|learning_rate_\d+|@\w+@|(?:loss_scaling|num_good_steps|num_bad_steps)_\d+")
 
@@ -33,6 +33,15 @@ def is_optimizer_state(value: Any, is_tensor: IsTensor) -> bool:
         return True
     keys = [str(key) for key, item in value.items() if is_tensor(item) and not _SHARED.fullmatch(str(key))]
     return bool(keys) and all(map(_ACCUMULATOR.search, keys))
+
+
+def parameters_in(state: Mapping[Any, Any], is_tensor: IsTensor) -> dict[str, Any]:
+    """The internal names that have accumulators, in order, each with one that has the parameter's shape."""
+    parameters: dict[str, Any] = {}
+    for key, item in state.items():
+        if is_tensor(item) and (found := _ACCUMULATOR.search(str(key))) and "pow_acc" not in found[1]:
+            parameters.setdefault(str(key)[: found.start()], item)
+    return parameters
 
 
 def read_optimizers(
@@ -135,6 +144,8 @@ class _Reader:
             key = f"{self._prefix}extra.{len(self.tensors)}"
             self.tensors[key] = value
             return ObjectSpec(reference, {"key": key})
+        if isinstance(value, ObjectSpec):
+            return ObjectSpec(value.name, self._referring(dict(value.fields), reference))
         if isinstance(value, dict):
             return {key: self._referring(item, reference) for key, item in value.items()}
         if isinstance(value, list | tuple):

@@ -3,19 +3,16 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Collection, Hashable, Mapping
 from typing import Any
 
 from hubdesc.descriptor.dtypes import SAFETENSORS_CODES
 from hubdesc.descriptor.specs import ATTRIBUTES, ParamSpec
 from hubdesc.errors import UnsupportedError
-from hubdesc.formats.pickled.arrays import StoredArray
-from hubdesc.formats.weights import Opener, Reader, Weights
-from hubdesc.values.limits import key_step
+from hubdesc.formats.pickled.arrays import StoredArray, with_arrays
+from hubdesc.formats.weights import Array, Opener, Reader, TensorLocation, Weights
 
 _TORCH_NAMES = ("running_mean", "running_var", "num_batches_tracked")
-_LARGEST_VALUE = 2**20
-_ALL_VALUES = 16 * 2**20
 
 
 def params_of(tensors: Mapping[str, StoredArray]) -> dict[str, ParamSpec]:
@@ -34,7 +31,7 @@ def has_torch_names(tensors: Mapping[str, StoredArray]) -> bool:
     return any(not array.name and name.rpartition(".")[2] in _TORCH_NAMES for name, array in tensors.items())
 
 
-def ties_among(tensors: Mapping[str, StoredArray], opener: Opener, *, by_sample: bool) -> dict[str, str]:
+def ties_among(tensors: Mapping[str, StoredArray], opener: Opener) -> dict[str, str]:
     """Paddle stores a tied tensor under each of its keys, with one internal name.
 
     Weights from two processes have the same names too. If any namesakes differ, the file is such a
@@ -45,7 +42,7 @@ def ties_among(tensors: Mapping[str, StoredArray], opener: Opener, *, by_sample:
     locations = {name: array.location for name, array in tensors.items()}
     reader = Reader(locations, {}, opener)
     distinct = {(first, locations[name]): name for name, first in by_name.items()}
-    if all(reader.are_copies(name, first, by_sample=by_sample) for (first, _), name in distinct.items()):
+    if all(reader.are_copies(name, first) for (first, _), name in distinct.items()):
         return by_name
     return _repeats({name: (array.name, array.location) for name, array in tensors.items() if array.name})
 
@@ -56,24 +53,15 @@ def _repeats(marks: Mapping[str, Hashable]) -> dict[str, str]:
     return {name: firsts[mark] for name, mark in marks.items() if firsts[mark] != name}
 
 
-class PlainValues:
-    """Reads the small arrays among a file's plain values. Larger ones are `left_out`."""
+def plain_values(value: Any, opener: Opener, check: Callable[[Collection[TensorLocation]], None]) -> Any:
+    """The value with its arrays read, after `check` has seen them all."""
+    locations: set[TensorLocation] = set()
+    with_arrays(value, lambda array: locations.add(array.location))
+    check(locations)
 
-    def __init__(self, opener: Opener) -> None:
-        self.left_out: list[str] = []
-        self._opener = opener
-        self._room = _ALL_VALUES
+    @functools.cache
+    def read(location: TensorLocation, is_uint16: bool) -> Array:
+        array = Weights({"": location}, opener)[""]
+        return array.view("uint16") if is_uint16 else array
 
-    def read(self, value: Any, path: str = "extra_info") -> Any:
-        if type(value) is dict:
-            return {key: self.read(item, path + key_step(key)) for key, item in value.items()}
-        if type(value) in (list, tuple):
-            return type(value)(self.read(item, f"{path}[{index}]") for index, item in enumerate(value))
-        if type(value) is not StoredArray:
-            return value
-        if value.location.size > min(_LARGEST_VALUE, self._room):
-            self.left_out.append(path)
-            return None
-        self._room -= value.location.size
-        array = Weights({"": value.location}, self._opener)[""]
-        return array.view("uint16") if value.is_uint16 else array
+    return with_arrays(value, lambda array: read(array.location, array.is_uint16))

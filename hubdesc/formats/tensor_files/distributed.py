@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import posixpath
 import re
@@ -17,13 +18,15 @@ from hubdesc.formats.tensor_files.indexes import ReadFile, read_all
 from hubdesc.formats.weights import Piece, TensorLocation
 from hubdesc.values.limits import MAX_DEPTH
 
-RANK_FILE = re.compile(r"\d+_\d+\.(distcp|safetensors)")
+RANK_FILE = re.compile(r"\d+_\d+\.(distcp|safetensors)", re.IGNORECASE)
 
 _CLASSES = [
     f"paddle.distributed.{package}.metadata.{name}"
     for package in ("checkpoint", "flex_checkpoint.dcp")  # before Paddle 3.2, and since
     for name in ("Metadata", "LocalTensorMetadata", "LocalTensorIndex")
 ]
+
+_FLOAT8 = ("float8_e4m3fn", "float8_e5m2")
 
 Shape = tuple[int, ...]
 
@@ -64,7 +67,7 @@ def read_ranks(contents: ForeignContents, path: str, read_file: ReadFile) -> dic
     state: dict[str, Any] = {}
     for key, records in _of_type(metadata.get("state_dict_metadata"), dict).items():
         try:
-            tensor = _whole(key, [_fields(record) for record in _of_type(records, list)], homes, files)
+            tensor = _whole(key, [_fields(record) for record in _of_type(records, list, set)], homes, files)
             _nest(state, _of_type(nesting.get(key, (key,)), tuple, list), tensor)
         except DecodeError as error:
             error.path = str(key)
@@ -89,6 +92,8 @@ def _whole(
         start, end = slot.run or (0, math.prod(slot.box))
         if values.shape != slot.box if slot.run is None else math.prod(values.shape) != end - start:
             raise DecodeError(f"{home} holds a piece of shape {list(values.shape)}. {_STALE}")
+        if values.dtype == "int8" and fields.get("dtype") in _FLOAT8:  # a pickle does not record those
+            values = values.moved(functools.partial(TensorLocation._replace, dtype=fields["dtype"]))
         if values.dtype != fields.get("dtype", values.dtype):
             raise DecodeError(f"{home} holds a piece of dtype {values.dtype}. {_STALE}")
         pieces.append(Piece(values, slot.corner, slot.box, start))

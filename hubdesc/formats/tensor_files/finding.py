@@ -24,9 +24,12 @@ _USUAL_NAMES = (
     *("model_state.pdparams", "model.pdparams", "model.safetensors", "0.metadata"),
 )
 _OF_EXPORTS = (".pdiparams", "__params__")
-# An optimizer's state, also as PaddleNLP's unified checkpoints hold it, and PyTorch's index.
-_NO_MODELS = re.compile(r"\.pdopt$|^(optimizer|master_weights)\b.*\.safetensors|\.bin\.index\.json$")
-_PART = re.compile(rf"{indexes.SHARD.pattern}|^\d+(?=_\d+\.distcp$)")
+# An optimizer's state, also as PaddleNLP's unified checkpoints hold it, PyTorch's index, and the
+# metadata that Paddle adds to a folder of safetensors when it loads them.
+_NO_MODELS = re.compile(
+    r"\.pdopt$|^(optimizer|master_weights)\b.*\.safetensors|\.bin\.index\.json$|\.auto_generated\.metadata$"
+)
+_PART = re.compile(rf"{indexes.SHARD.pattern}|^\d+(?=_\d+\.distcp$)", re.IGNORECASE)
 _CHEAP_TO_FETCH = 2**20
 _OPENING = 1024
 _DATACLASS = re.compile(rb"paddle\.distributed\.[a-z_.]+\.metadata")
@@ -36,7 +39,7 @@ def find(tree: Tree) -> list[str]:
     if tree.entry:
         return _named(tree)
     names = [name for name in tree.names() if not name.startswith(".") and not name.endswith("/")]
-    candidates = [name for name in names or _USUAL_NAMES if not _NO_MODELS.search(name)]
+    candidates = [name for name in names or _USUAL_NAMES if not _NO_MODELS.search(name.lower())]
     found = {name: kind for name in candidates if (kind := kind_of(tree, name))}
     tables = [name for name, kind in found.items() if kind in (INDEX, METADATA)]
     shards = {shard for name in tables if found[name] == INDEX for shard in _listed_in(tree, name)}
@@ -47,7 +50,7 @@ def find(tree: Tree) -> list[str]:
             continue
         if kind == kinds.SAFETENSORS or (kind == kinds.PICKLE and _holds_a_model(tree, name)):
             models.append(name)
-    records = [n for n, kind in found.items() if kind == kinds.RECORD and not n.endswith(_OF_EXPORTS)]
+    records = [n for n, kind in found.items() if kind == kinds.RECORD and not _ends(n, *_OF_EXPORTS)]
     if records and not models:
         return [""]
     # Without their index or metadata, shards and the ranks' files are one damaged model and not many.
@@ -64,14 +67,19 @@ def kind_of(tree: Tree, path: str) -> str | None:
     text = opening.decode(json.detect_encoding(opening), "replace")
     is_index = text.lstrip().startswith("{") and '"weight_map"' in text
     # Whatever has an index's name stands for one, so that reading it says what is wrong.
-    return INDEX if is_index or (path.endswith(".index.json") and tree.size(path) is not None) else None
+    return INDEX if is_index or (_ends(path, ".index.json") and tree.size(path) is not None) else None
 
 
 def _named(tree: Tree) -> list[str]:
     if tree.size(tree.entry) is not None:
         return [tree.entry] if kind_of(tree, tree.entry) else []
     # Paddle's model suites name a checkpoint without its suffix.
-    return [tree.entry + PARAMS] if tree.size(tree.entry + PARAMS) is not None else []
+    names = (tree.entry + suffix for suffix in (PARAMS, PARAMS.upper()))
+    return next(([name] for name in names if tree.size(name) is not None), [])
+
+
+def _ends(path: str, *suffixes: str) -> bool:
+    return path.lower().endswith(suffixes)
 
 
 def _listed_in(tree: Tree, path: str) -> Iterable[str]:
@@ -84,10 +92,10 @@ def _listed_in(tree: Tree, path: str) -> Iterable[str]:
 
 def _holds_a_model(tree: Tree, path: str) -> bool:
     """A run's folder has other pickles too: a schedule's state, its arguments."""
-    if path.endswith(PARAMS) and (tree.size(path) or 0) > _CHEAP_TO_FETCH:
+    if _ends(path, PARAMS) and (tree.size(path) or 0) > _CHEAP_TO_FETCH:
         return True
     try:
         with naming(path), tree.fetch(path).open("rb") as file:
-            return checkpoints.holds_a_model(parse(file, path), is_expected=path.endswith(PARAMS))
+            return checkpoints.holds_a_model(parse(file, path, unknown=set()), _ends(path, PARAMS))
     except HubDescError:
-        return path.endswith((PARAMS, ".distcp"))  # and reading it will say what is wrong
+        return _ends(path, PARAMS, ".distcp")  # and reading it will say what is wrong

@@ -2,20 +2,14 @@
 
 from __future__ import annotations
 
+import os
 import posixpath
 import re
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Callable, Collection, Iterable
+from typing import Any, TypeVar
 
 from hubdesc.descriptor.module_desc import ModuleDesc
-from hubdesc.errors import (
-    ChecksumError,
-    DecodeError,
-    HubDescError,
-    IntegrityError,
-    UsageError,
-    bullets,
-)
+from hubdesc.errors import ChecksumError, DecodeError, HubDescError, IntegrityError, UsageError
 from hubdesc.formats import kinds, weight_files
 from hubdesc.formats.contents import ReadOptions
 from hubdesc.formats.foreign import ForeignContents
@@ -23,6 +17,7 @@ from hubdesc.formats.pickled.arrays import StoredArray
 from hubdesc.formats.pickled.checkpoints import Checkpoint, is_array, take_apart
 from hubdesc.formats.pickled.objects import parse
 from hubdesc.formats.pickled.optimizer import read_optimizers
+from hubdesc.formats.pickled.owners import own_optimizers
 from hubdesc.formats.tensor_files import describing, distributed, finding, indexes, safetensors
 from hubdesc.formats.tensor_files.finding import find
 from hubdesc.formats.weights import TensorLocation, Weights
@@ -31,11 +26,22 @@ from hubdesc.store.trees import Tree
 
 __all__ = ["find", "read"]
 
+T = TypeVar("T")
+_Optimizers = tuple[dict[str, Any], dict[str, Any]]  # the descriptor's fields, and the tensors
+
 _MOST_GROWTH = 16  # a pickle can name one array under any number of keys
 _WEIGHT_NAME = re.compile(r"\.[wb]_\d+$")
 # What PaddleNLP's trainer writes beside optimizer.pdopt.
-_OF_A_TRAINER = re.compile(r"(?<![^/])(lora_|prefix_)?model_state(?=\.[^/]*$)")
-_RANK_IN_NAME = re.compile(r"[._](tp|pp)\d\d\b")  # as PaddleNLP names them
+_OF_A_TRAINER = re.compile(r"(?<![^/])(lora_|prefix_)?model_state(?=\.[^/]*$)", re.IGNORECASE)
+# As PaddleNLP marks a rank's file: model_state.tp00_pp01.pdparams. A model may be called ernie_moe16.
+_RANK_IN_NAME = re.compile(
+    r"(?:(?:\.(?=[a-z_]+\d\d)|(?<![^_-])(?=[a-z_]+0))(?:(?:tp|pp|shard|moe|moe_sharding)\d{2,4}(?![^\W_])_?)+)",
+    re.IGNORECASE,
+)
+_TRAINED = ".pdema"  # where there is one, PaddleClas and PaddleDetection put the averages in the .pdparams
+_LAST_COPY = re.compile(r"_deepcopy_\d+$")
+_PROGRESS = (".states", ".pdstates")  # PaddleOCR's, and PaddleClas's or PaddleScience's
+_EPOCHS = ("epoch", "last_epoch")  # in a .pdopt
 
 
 def read(tree: Tree, found: str, options: ReadOptions) -> TensorFiles:
@@ -45,26 +51,33 @@ def read(tree: Tree, found: str, options: ReadOptions) -> TensorFiles:
 class TensorFiles(ForeignContents):
     def __init__(self, tree: Tree, path: str, options: ReadOptions) -> None:
         super().__init__(tree, options)
+        self.pickled_names: set[str] = set()
         self._metadata: dict[str, str] = {}
+        self._beside: dict[Any, Any] = {}  # plain values from shards, and from the files beside the weights
+        self._unused: set[str] = set()
         checkpoint = self._read_model(path) if path else self._read_records()
         tensors = checkpoint.tensors
         params = describing.params_of(tensors)
         self._check_growth({array.location for array in tensors.values()})  # before any are compared
-        ties = describing.ties_among(tensors, self.opened, by_sample=options.only_looks)
+        ties = describing.ties_among(tensors, self.opened)
         self._weights = Weights(
             {name: tensors[ties.get(name, name)].location for name in tensors}, self.opened
         )
         optimizers, state = self._read_optimizers(path, checkpoint)
+        self._read_progress(path)
         self._optimizer_state = Weights({key: array.location for key, array in state.items()}, self.opened)
         untied = [array for name, array in tensors.items() if name not in ties]
         self._check_growth([array.location for array in (*untied, *state.values())])
         is_torch = self._metadata.pop(safetensors.FORMAT, None) == safetensors.TORCH
+        plain = self._metadata | self._beside | checkpoint.rest, checkpoint.plain_state
+        extra_info, plain_state = describing.plain_values(plain, self.opened, self._check_growth)
         self.desc = ModuleDesc(
             params=params,
             ties=ties,
             internal_names={name: array.name for name, array in tensors.items() if array.name},
             layout="torch" if is_torch or describing.has_torch_names(tensors) else "paddle",
-            extra_info=self._metadata | self._plain_values(checkpoint.rest),
+            extra_info=extra_info,
+            plain_state=plain_state,
             **optimizers,
         )
         if not tree.entry:
@@ -78,6 +91,10 @@ class TensorFiles(ForeignContents):
     def optimizer_state(self) -> Weights:
         return self._optimizer_state
 
+    @property
+    def listed(self) -> Collection[str]:
+        return dict.fromkeys(path for path in super().listed if path not in self._unused)
+
     def check_tensors(self) -> None:
         for weights in (self._weights, self._optimizer_state) if self.options.verify else ():
             with weights.reader(weights):
@@ -86,7 +103,11 @@ class TensorFiles(ForeignContents):
     def _read_model(self, path: str) -> Checkpoint:
         kind, name = finding.kind_of(self.tree, path), posixpath.basename(path)
         if kind == finding.INDEX:
-            return Checkpoint(indexes.read_shards(self, path, self._read_flat))
+            tensors = indexes.read_shards(self, path, self._read_flat)
+            ranks = {_rank_in(array.location.path) for array in tensors.values()}
+            if _rank_in(path) or (len(ranks) == 1 and ranks != {None}):
+                self._note_a_part(f"by their names, the shards of {name} hold one rank's part of a model")
+            return Checkpoint(tensors)
         self._refuse_a_part(path)
         if kind not in (finding.METADATA, kinds.PICKLE):
             return Checkpoint(self._read_flat(path))
@@ -105,7 +126,7 @@ class TensorFiles(ForeignContents):
         metadata = path.removesuffix(name) + re.sub(r"^\d+_|\.\w+$", "", name) + ".metadata"
         if distributed.RANK_FILE.fullmatch(name) and self.tree.size(metadata) is not None:
             raise UsageError("this file holds one rank's pieces of the tensors", hint="Load its folder.")
-        if distributed.RANK_FILE.fullmatch(name) and name.endswith(".distcp"):
+        if distributed.RANK_FILE.fullmatch(name) and name.lower().endswith(".distcp"):
             raise IntegrityError(
                 f"{name} holds one rank's pieces, and {metadata}, which places them, is missing",
                 missing=[metadata],
@@ -115,13 +136,37 @@ class TensorFiles(ForeignContents):
             problem = f"{name} is one shard of a model, and {index}, which lists them all, is missing"
             raise IntegrityError(problem, missing=[index])
         if indexes.SHARD.search(name):
-            self.notice(f"{name} is one shard of a model. Its index file opens the whole")
-        elif _RANK_IN_NAME.search(name) or distributed.RANK_FILE.fullmatch(name):
-            self.notice(f"by its name, {name} holds one rank's part of a model, whose tensors may be slices")
+            self._note_a_part(f"{name} is one shard of a model")
+        elif _rank_in(name) or distributed.RANK_FILE.fullmatch(name):
+            self._note_a_part(
+                f"by its name, {name} holds one rank's part of a model, whose tensors may be slices"
+            )
+
+    def _note_a_part(self, evidence: str) -> None:
+        self.partial = evidence
+        self.notice(evidence)
+
+    def _note_damage(self, path: str, problem: str) -> None:
+        """The weights are still of use, so this is no error until the whole is asked for."""
+        self.damaged = {**self.damaged, path: problem}
+        self.notice(f"{path}: {problem}")
 
     def _read_pickle(self, path: str) -> Any:
         with self.parsing(path) as file:
-            return parse(file, path, self.options.max_bytes)
+            root = parse(file, path, self.options.max_bytes, unknown=self.pickled_names)
+            end = file.tell()
+            if unread := file.seek(0, os.SEEK_END) - end:
+                self._note_damage(
+                    path, f"{unread:,} more bytes follow the pickle's {end:,}, and are not read"
+                )
+        return root
+
+    def _read_beside(self, path: str, read: Callable[[Any], T]) -> T | None:
+        try:
+            return read(self._read_pickle(path))
+        except HubDescError as error:
+            self._note_damage(path, f"it is left out, as it cannot be read: {error.problem}")
+            return None
 
     def _read_flat(self, path: str) -> dict[str, StoredArray]:
         """A file that is a model, a shard or a rank's part, and has nothing nested."""
@@ -130,12 +175,14 @@ class TensorFiles(ForeignContents):
             if kind == kinds.RECORD:
                 self.format = "weight files"
                 return {path: StoredArray(TensorLocation(path, *weight_files.read_header(file)), path)}
-            if kind == kinds.PICKLE:
-                self.format, root = "pdparams", parse(file, path, self.options.max_bytes)
-                entries = root.items() if type(root) is dict else ()
-                return {key: value for key, value in entries if type(key) is str and is_array(value)}
-            if kind != kinds.SAFETENSORS:
+            if kind not in (kinds.PICKLE, kinds.SAFETENSORS):
                 raise ChecksumError("this is no weight file, or its first bytes are cut or damaged")
+        if kind == kinds.PICKLE:
+            self.format, root = "pdparams", self._read_pickle(path)
+            entries = root if type(root) is dict else {}
+            arrays = {key: value for key, value in entries.items() if type(key) is str and is_array(value)}
+            self._beside |= {key: value for key, value in entries.items() if key not in arrays}
+            return arrays
         self.format = "safetensors"
         tensors, metadata = safetensors.read_safetensors(self, path)
         self._metadata |= metadata
@@ -152,27 +199,72 @@ class TensorFiles(ForeignContents):
     def _is_record(self, path: str) -> bool:
         """One that is cut, or a pointer to one, must not pass for an asset."""
         head = self.tree.head(path, kinds.HEAD)
-        is_stump = len(head) <= 20 and not head[:16].strip(b"\0") and bool(head or _WEIGHT_NAME.search(path))
+        is_stump = not (head[:16] + head[20:]).strip(b"\0") and bool(head or _WEIGHT_NAME.search(path))
         return is_stump or kinds.kind_of(head) in (kinds.RECORD, kinds.LFS_POINTER)
 
-    def _read_optimizers(self, path: str, checkpoint: Checkpoint) -> tuple[dict[str, Any], dict[str, Any]]:
+    def _read_optimizers(self, path: str, checkpoint: Checkpoint) -> _Optimizers:
         names = {name: array.name or name for name, array in checkpoint.tensors.items()}
         if checkpoint.optimizers:
-            return read_optimizers(checkpoint.optimizers, names, is_array)
-        for beside in self._optimizer_paths(path):
-            try:
-                if self.tree.size(beside) is not None:
-                    return read_optimizers(self._read_pickle(beside), names, is_array)
-            except HubDescError as error:
-                problem = f"the optimizer's state is left out, as {beside} cannot be read: {error.problem}"
-                self.unchecked = (*self.unchecked, problem)
-                self.notice(problem)
+            own, revealed = own_optimizers(checkpoint.key, checkpoint.networks, checkpoint.optimizers)
+            if own:
+                return read_optimizers(own, names | revealed, is_array)
+            self.no_optimizer_hint = (
+                f"The file's optimizers did not train {checkpoint.key!r}. "
+                "To resume, choose the trained network with key=."
+            )
+        elif beside := self._find_beside(path, finding.OPTIMIZER):
+            state = self._read_beside(beside, lambda root: self._read_pdopt(root, path, names))
+            if (
+                trained := self._find_beside(path, _TRAINED)
+                if path.lower().endswith(finding.PARAMS)
+                else None
+            ):
+                self._unused.add(beside)
+                self.unhashed.add(trained)
+                self.tree.fetch(trained)  # a download's copy in the cache must show the same
+                self.no_optimizer_hint = (
+                    f"These are averaged weights. To resume, load {trained}, which holds those that "
+                    f"{beside} trained. If it is the other way round in your run, move {trained} away."
+                )
+            elif state:
+                return state
         return {}, {}
 
-    def _optimizer_paths(self, path: str) -> list[str]:
-        own = posixpath.splitext(path.removesuffix(".index.json"))[0] + finding.OPTIMIZER
-        paths = dict.fromkeys([own, _OF_A_TRAINER.sub("optimizer", own)])
-        return [] if self.format != "pdparams" or path in paths else list(paths)
+    def _read_pdopt(self, root: Any, path: str, names: dict[str, str]) -> _Optimizers:
+        readings = [read_optimizers(root, names, is_array)]
+        if path.lower().endswith(_TRAINED):  # PaddleDetection's is a deep copy of the state dict
+            originals = {name: _LAST_COPY.sub("", internal) for name, internal in names.items()}
+            readings.append(read_optimizers(root, originals, is_array))
+        if type(root) is dict:
+            self._beside |= {key: root[key] for key in _EPOCHS if key in root}
+        return min(readings, key=_count_unmatched)
+
+    def _read_progress(self, path: str) -> None:
+        """The digest does not cover these files, so that one which was pinned without them holds."""
+        for suffix in _PROGRESS:
+            if beside := self._find_beside(path, suffix):
+                head = self.tree.head(beside, kinds.HEAD)
+                if kinds.kind_of(head) == kinds.PICKLE:
+                    self.unhashed.add(beside)
+                    value = self._read_beside(beside, lambda root: root)
+                    if value is not None:
+                        self._beside |= value if type(value) is dict else {suffix[1:]: value}
+                elif not head.strip(b"\0"):
+                    self._note_damage(beside, "it is left out, as it is empty or begins with zeros")
+
+    def _find_beside(self, path: str, suffix: str) -> str | None:
+        """The checkpoint's file with this suffix, which may be in upper case if the weights' is."""
+        stem, own = posixpath.splitext(re.sub(r"(?i)\.index\.json$", "", path))
+        if self.format != "pdparams" or own.lower() == suffix:
+            return None
+        for ending in (suffix, suffix.upper()) if own.isupper() else (suffix,):
+            trainers = [_OF_A_TRAINER.sub("optimizer", stem + ending)] if suffix == finding.OPTIMIZER else []
+            for beside in dict.fromkeys([stem + ending, *trainers]):
+                if self.tree.size(beside) is not None:
+                    if ending != suffix:  # as with the files of `_read_progress`
+                        self.unhashed.add(beside)
+                    return beside
+        return None
 
     def _check_growth(self, tensors: Iterable[TensorLocation]) -> None:
         needed = sum(location.size for location in tensors)
@@ -180,11 +272,13 @@ class TensorFiles(ForeignContents):
         if needed > _MOST_GROWTH * present + self.options.max_bytes:
             raise DecodeError(f"{present:,} bytes of files stand for {needed:,} bytes of tensors")
 
-    def _plain_values(self, rest: dict[Any, Any]) -> dict[Any, Any]:
-        plain = describing.PlainValues(self.opened)
-        values: dict[Any, Any] = plain.read(rest)
-        if plain.left_out:
-            self.notice(
-                "these arrays are too large for extra_info, and read as None:" + bullets(plain.left_out)
-            )
-        return values
+
+def _rank_in(path: str) -> str | None:
+    found = _RANK_IN_NAME.search(posixpath.basename(path))
+    return found[0] if found else None
+
+
+def _count_unmatched(reading: _Optimizers) -> int:
+    fields = reading[0]
+    specs = [fields["optimizer"]] if "optimizer" in fields else fields["optimizers"].values()
+    return sum(len(spec.fields["unmatched"]) for spec in specs)

@@ -1,8 +1,10 @@
 """The parser, against Python's own pickle."""
 
+import codecs
 import collections
 import contextlib
 import io
+import itertools
 import operator
 import pickle
 import struct
@@ -112,6 +114,7 @@ def test_parsing_reads_no_array(protocol):
     [
         (Calls(operator.add, (2, 3)), "_operator.add"),
         (collections.Counter("a"), "collections.Counter"),
+        (Calls(codecs.encode, ("a", "rot13")), "_codecs.encode"),
         (Calls(eval, ("1 + 1", {"data": np.ones(1)})), "builtins.eval"),
         (Calls(eval, ("data", {"data": np.ones(1), "more": 1})), "builtins.eval"),
         (Calls(eval, ("data", {"data": 1})), "builtins.eval"),
@@ -119,20 +122,39 @@ def test_parsing_reads_no_array(protocol):
         (Calls(np.ndarray, ((2**40,),)), "numpy.ndarray"),
     ],
 )
-def test_anything_but_data_is_refused_by_name(value, name, protocol):
+def test_anything_but_data_is_inert_and_named_or_else_refused(value, name, protocol):
+    data, unknown = pickle.dumps({"w": np.ones(2), "x": value}, protocol), set()
+    spec = parsed(data, unknown=unknown)["x"]
+    assert type(spec) is hubdesc.ObjectSpec and {spec.name} == unknown
+    assert spec.name.lstrip("_") == name.lstrip("_")
     with pytest.raises(hubdesc.UnknownTypeError, match=name.lstrip("_")) as caught:
-        parsed(pickle.dumps({"w": np.ones(2), "x": value}, protocol))
-    assert [each.lstrip("_") for each in caught.value.names] == [name.lstrip("_")]
+        parsed(data)
+    assert caught.value.names == (spec.name,)
+
+
+@pytest.mark.parametrize("function", [b"builtins\neval", b"builtins\nprint"])
+@pytest.mark.parametrize("around", [b"%b0}", b"(%b1}", b"}%bb", b"}K\x01%bsK\x01Ns"])
+def test_a_call_whose_result_is_thrown_away_is_named_too(function, around):
+    unknown = set()
+    parsed(b"\x80\x04" + around % (b"c" + function + b"\n\x8c\x011\x85R") + b".", unknown=unknown)
+    assert unknown == {function.decode().replace("\n", ".")}
 
 
 def test_the_one_form_of_eval_that_paddle_writes_is_a_tensor():
     assert parsed(pickle.dumps(Calls(eval, ("data", {"data": np.ones(3)})))).location.shape == (3,)
 
 
-@pytest.mark.parametrize("array", [np.array([{}]), np.zeros(1, [("a", "f4")]), np.zeros(1, "M8[s]")])
-def test_an_array_of_other_things_is_refused(array):
+def test_an_array_of_unknown_numbers_is_refused():
     with pytest.raises(hubdesc.UnsupportedError, match="neither numbers nor text"):
-        parsed(pickle.dumps(array))
+        parsed(pickle.dumps(np.zeros(2, ml_dtypes.float4_e2m1fn)), unknown=set())
+
+
+@pytest.mark.parametrize("axes", list(itertools.permutations(range(3))))
+@pytest.mark.parametrize("dtype", ["<f4", ">i8", "U3"])
+def test_a_permuted_array_in_protocol_5(tmp_path, axes, dtype):
+    array = np.arange(120).astype(dtype).reshape(4, 5, 6).transpose(axes)
+    data = pickle.dumps(array, 5)
+    assert (parsed(data) if dtype == "U3" else values_of(data, tmp_path)).tolist() == array.tolist()
 
 
 def doubled(times):
@@ -187,6 +209,9 @@ def test_a_file_that_is_cut_anywhere_says_so(protocol):
             parsed(data[:end])
 
 
-def test_a_second_pickle_in_the_file_is_reported():
-    with pytest.warns(hubdesc.HubDescWarning, match="5 more bytes"):
-        assert parsed(pickle.dumps(1, 2) + pickle.dumps(2, 2)) == 1
+@pytest.mark.parametrize("protocol", PROTOCOLS)
+def test_a_tail_of_zeros_of_any_length_is_refused(protocol):
+    data = pickle.dumps({"w": np.arange(100.0), "epoch": 3}, protocol)
+    for end in range(len(data)):
+        with pytest.raises(hubdesc.DecodeError):
+            parsed(data[:end].ljust(len(data), b"\0"), unknown=set())

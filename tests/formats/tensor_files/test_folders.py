@@ -150,7 +150,7 @@ def test_an_archive_may_hold_its_models_whole_path(tmp_path):
 
 
 def test_files_that_open_only_by_their_path_are_pointed_to(tmp_path):
-    dump(tmp_path / "m" / "last.pd", {"w": ones(2), "args": functools.partial(int)})
+    dump(tmp_path / "m" / "last.pd", {"w": ones(1), "args": functools.partial(int)})
     (tmp_path / "m" / "README.md").write_text("<!-- no failed download -->")
     shutil.make_archive(tmp_path / "m" / "inner", "gztar", SAMPLES / "sharded")
     with pytest.raises(hubdesc.HubDescError, match="Give the path of .*: inner.tar.gz, last.pd$"):

@@ -3,7 +3,6 @@
 import io
 import os
 import shutil
-import warnings
 
 import numpy as np
 import pytest
@@ -144,15 +143,6 @@ def test_which_part_is_the_model(tmp_path, value, names, extra):
     assert list(module.weights) == names and same(dict(module.desc.extra_info), extra)
 
 
-def test_a_large_array_among_plain_values_is_left_out_with_a_warning(tmp_path):
-    path = dump(tmp_path / "c.pd", {"model": state("w"), "features": ones(10**6)})
-    with pytest.warns(hubdesc.HubDescWarning, match="features"):
-        assert hubdesc.load(path).desc.extra_info == {"features": None}
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        assert hubdesc.load(path, key="features").weights["features"].shape == (10**6,)
-
-
 @pytest.mark.parametrize("protocol", [2, 4])
 @pytest.mark.parametrize("other", [None, "last value", "shape"])
 def test_namesakes_are_tied_unless_some_differ(tmp_path, protocol, other):
@@ -224,7 +214,7 @@ def test_refusals(tmp_path, value, problem):
 def test_a_damaged_pdopt_leaves_the_weights_usable(tmp_path):
     shutil.copy(SAMPLES / "3.3" / "adamw.pdparams", tmp_path)
     (tmp_path / "adamw.pdopt").write_bytes((SAMPLES / "3.3" / "adamw.pdopt").read_bytes()[:-9])
-    with pytest.warns(hubdesc.HubDescWarning, match="adamw.pdopt cannot be read: the file is cut"):
+    with pytest.warns(hubdesc.HubDescWarning, match="adamw.pdopt: .*cannot be read: the file is cut"):
         module = hubdesc.load(tmp_path / "adamw.pdparams")
     assert module.desc.optimizer is None and len(module.weights) == 13
 

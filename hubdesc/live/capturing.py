@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Mapping
-from pathlib import Path
 from typing import Any
 
 import paddle
@@ -65,8 +64,11 @@ def capture(
     changes: dict[str, Any] = {"info": {**desc.info, **checked_info({} if info is None else info)}}
     if extra_info is not None:
         changes["extra_info"] = extra_info
-    files: dict[str, Path | bytes] = dict(loaded.origin_assets) if loaded is not None else {}
-    files |= collect_assets(assets)
+    files = (
+        collect_assets(assets)
+        if loaded is None
+        else collect_assets(assets, loaded.origin_assets, loaded.left_behind)
+    )
 
     graph: StoredGraph | None = None
     graph_tensors: Mapping[str, Tensor] = {}

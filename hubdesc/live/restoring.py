@@ -70,6 +70,8 @@ def restore(
         handover = Handover(fit, registry)
         report = fit.report()
         report = dataclasses.replace(report, unexpected=(*report.unexpected, *handover.unexpected))
+        if report != Report() or adaptation.resize is not None or adaptation.exclude is not None:
+            contents.require_whole()  # one rank's file may fill only a model that it fits exactly
         if strict and report != Report():
             raise mismatch(report, _NOT_STRICT, advise(fit))
         if targets.keys() - fit.values.keys():  # ties that disagree

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from hubdesc.descriptor.optimizers.fields import is_reference
 from hubdesc.descriptor.optimizers.schedules import check_schedule
-from hubdesc.errors import DecodeError, bullets, warn
+from hubdesc.errors import DecodeError, MismatchError, bullets, warn
 from hubdesc.live.optimizers.inert import with_leaves
 from hubdesc.values.object_spec import ObjectSpec
 from hubdesc.values.objects import find_specs
@@ -58,7 +58,7 @@ def _with_keys(value: Any, keys: Mapping[str, str]) -> Any:
 
 
 def own_values(stored: Mapping[str, Any], entries: Mapping[str, Any], seat: Seat) -> dict[str, Any]:
-    """What this rank takes for each entry, in the order to set them. An entry that is left out stays."""
+    """What this rank takes for each entry, in the order to set them. One that it did not save stays."""
     own, notes = {}, {}
     # The generators come last: a loader's setter sets them too, to those of the rank that saved it.
     for name in sorted(entries, key=lambda name: _is_random_state(entries[name])):
@@ -68,7 +68,12 @@ def own_values(stored: Mapping[str, Any], entries: Mapping[str, Any], seat: Seat
         elif len(values) == seat.size and seat.is_cut_alike:
             own[name] = values[seat.rank]
         elif not seat.is_cut_alike and _has_tensors(values):
-            notes[name] = "its tensors may be slices of another size, so it is left as it is"
+            raise MismatchError(
+                "each rank saved its own tensors, which may be slices or stages of another layout",
+                path=f"state[{name!r}]",
+                mismatched=[f"state[{name!r}]"],
+                hint="Go on with the saved layout, or restore the module without state= and begin a new run.",
+            )
         elif seat.rank < len(values):
             own[name], notes[name] = values[seat.rank], f"it takes that of rank {seat.rank} of {len(values)}"
         elif _is_random_state(entries[name]):

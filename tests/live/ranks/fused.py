@@ -28,6 +28,8 @@ def save_and_restore(folder):
         hubdesc.save(source, folder / kind)
         hubdesc.load(folder / kind).restore(target)
         assert target.parameters()[0].tolist() == source.parameters()[0].tolist()
+    source.out.weight.set_value(source.out.weight + rank())
+    hubdesc.save(source, folder / "with-average", state={"average": source.out})
 
 
 def cut_a_plain_model(folder):

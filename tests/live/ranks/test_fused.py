@@ -64,7 +64,13 @@ def test_any_other_weight_moves_and_is_exported(folder, two, tmp_path, kind):
     module.export(tmp_path / "m.pdparams")
     for each in (module, hubdesc.load(tmp_path / "m.pdparams")):
         each.restore(model)
-        assert values(model) == {name: array.tolist() for name, array in module.weights.items()}
+        assert values(model) == {name: array.tobytes() for name, array in module.weights.items()}
+
+
+def test_an_entry_of_state_with_each_ranks_slices_is_refused(folder, two):
+    model = build("narrower")
+    with pytest.raises(hubdesc.MismatchError, match=r"(?s)average.*another layout.*without state="):
+        hubdesc.load(folder / "with-average").restore(model, state={"average": model.out})
 
 
 def test_which_weights_of_a_decoder_count_as_fused():

@@ -10,6 +10,7 @@ from hubdesc.descriptor.specs import ParamSpec
 from hubdesc.errors import UnsupportedError, UsageError, bullets, warn
 from hubdesc.formats import shards
 from hubdesc.formats.contents import Contents
+from hubdesc.formats.meaning import require_self_sufficient
 from hubdesc.formats.pickled.writing import write_state_dict
 from hubdesc.formats.tensor_files.safetensors import FORMAT, NUMPY, TORCH
 from hubdesc.formats.weights import TensorSource
@@ -39,6 +40,7 @@ def export(
     contents.insist_on_digests()
     contents.require_intact()
     _require_true_weights(contents)
+    require_self_sufficient(contents)
     tensors = contents.weights.sources()
     if suffix == _PDPARAMS:
         _require_paddles_layout(contents)

@@ -10,7 +10,7 @@ from hubdesc.formats.contents import Contents
 
 def require_self_sufficient(contents: Contents) -> None:
     """Before the weights go into a file that holds nothing else."""
-    if fused := stored_fused(contents.desc, contents.manifest and contents.manifest.division):
+    if fused := stored_fused(contents.desc, contents.manifest.division if contents.manifest else None):
         raise UnsupportedError(
             "these look like fused weights, and the file could not say that they are joined rank by rank:"
             + bullets(fused),

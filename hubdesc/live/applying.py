@@ -36,11 +36,12 @@ def plan_attributes(fit: Fit, registry: Registry | None, *, may_unfreeze: bool =
     """Build the objects that the attributes need, and return the step that sets them."""
     live_values = _live_values(fit.params, registry)
     _warn_of_half_frozen(fit)
-    freeze_again = (lambda: None) if may_unfreeze else _plan_freezing_again(fit.view)
+    freeze_again = None if may_unfreeze else _plan_freezing_again(fit.view)
 
     def set_all() -> None:
         _set_all(fit, live_values)
-        freeze_again()
+        if freeze_again:
+            freeze_again()
 
     return set_all
 

@@ -82,8 +82,8 @@ def merging_layers(view: ModelView) -> dict[str, Merging]:
         defaults = own.get(type(layer))
         if defaults is None or (not defaults and vars(layer).keys().isdisjoint(_FLAGS)):
             continue
-        flags = [*filter(vars(layer).__contains__, _FLAGS), *defaults]
-        flag = next((flag for flag in flags if type(getattr(layer, flag)) is bool), None)
+        names = [*filter(vars(layer).__contains__, _FLAGS), *defaults]
+        flag = next((flag for flag in names if type(getattr(layer, flag)) is bool), None)
         if flag and _has_adapter(merging := Merging(layer, flag)):
             found[prefix] = merging
     return found

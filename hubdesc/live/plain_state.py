@@ -105,7 +105,7 @@ class Handover:
             raise
 
     def _hand(self, values: Mapping[str, Any]) -> dict[str, str]:
-        failures = {}
+        failures: dict[str, str] = {}
         for layer in {id(entry.layer): entry.layer for entry in self._entries.values()}.values():
             keys = {name: entry.key for name, entry in self._entries.items() if entry.layer is layer}
             try:

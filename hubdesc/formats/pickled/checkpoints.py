@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -14,6 +15,7 @@ from hubdesc.formats.pickled.owners import is_named_after
 Steps = tuple[Any, ...]
 
 _LEFT_OUT = object()
+_OF_A_LAYER = re.compile(r"\.[wb]_\d")  # in the internal name of a weight or a bias
 _USUAL_KEYS = [(key,) for key in ("optimizer", "optimizer_state_dict", "optim", "opt")]
 # What a trainer saves as a .pdparams though it is no model: the state of a GradScaler, and of a schedule.
 _NO_MODELS = ({"scale", "incr_ratio", "decr_ratio"}, {"last_epoch", "last_lr"})
@@ -83,11 +85,10 @@ def _is_optimizers_key(steps: Steps, models: list[Steps]) -> bool:
 
 def _lies_beside(steps: Steps, chosen: Steps, entries: dict[Steps, Any]) -> bool:
     """Whether a set of tensors is the checkpoint's data, such as a queue, and not a network of its own."""
-    if steps == chosen[: len(steps)]:
-        return steps != chosen
-    own, other = entries[chosen], entries[steps]
-    is_alike = not dict(_arrays(own)).keys().isdisjoint(dict(_arrays(other)))
-    return _has_tensors(own) and not _has_tensors(other) and not is_alike
+    own, other = dict(_arrays(entries[chosen])), dict(_arrays(entries[steps]))
+    if own.keys() & other.keys() or any(_OF_A_LAYER.search(array.name or "") for array in other.values()):
+        return False
+    return steps == chosen[: len(steps)] or (_has_tensors(own) and not _has_tensors(other))
 
 
 def _children(value: Any) -> list[tuple[Any, Any]]:

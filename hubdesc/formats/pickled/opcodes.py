@@ -77,17 +77,8 @@ class Machine:
                         raise damaged("it ends with objects left over")
                     return self._stack[0]
                 step = _STEPS.get(code)
-                if code == b"\0":
-                    raise ChecksumError(
-                        f"the pickle is damaged: it has zeros at byte {self.position - 1:,}, "
-                        "as a broken download leaves them",
-                        hint="Fetch or save it again.",
-                    )
                 if step is None:
-                    raise DecodeError(
-                        f"the pickle is damaged, or not Paddle's: byte {self.position - 1:,} is the "
-                        f"opcode 0x{code.hex()}, which paddle.save does not write"
-                    )
+                    raise _no_opcode(code, self.position - 1)
                 step(self)
         except (IndexError, KeyError):
             raise damaged(
@@ -249,6 +240,18 @@ _STEPS: dict[bytes, Callable[[Machine], object]] = {
     b"1": Machine._since_mark,  # POP_MARK
     b"b": Machine._build,  # BUILD
 }
+
+
+def _no_opcode(code: bytes, position: int) -> DecodeError:
+    if code == b"\0":
+        return ChecksumError(
+            f"the pickle is damaged: it has zeros at byte {position:,}, as a broken download leaves them",
+            hint="Fetch or save it again.",
+        )
+    return DecodeError(
+        f"the pickle is damaged, or not Paddle's: byte {position:,} is the "
+        f"opcode 0x{code.hex()}, which paddle.save does not write"
+    )
 
 
 def _decimal(digits: bytes) -> int:

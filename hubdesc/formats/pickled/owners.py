@@ -55,7 +55,7 @@ def _pairs(tensors: Tensors, parameters: Tensors) -> dict[str, str] | None:
 
 
 def _by_order(tensors: Tensors, parameters: Tensors) -> dict[str, str] | None:
-    """Without a name table, the state must list all parameters in the order of the network and its numbers."""
+    """Without a name table, the state must list all parameters, in the network's order and by number."""
     names = [name for name in tensors if name.rpartition(".")[2] not in _STATISTICS]
     if [tensors[name].location.shape for name in names] != [a.location.shape for a in parameters.values()]:
         return None

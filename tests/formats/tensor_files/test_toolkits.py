@@ -220,3 +220,12 @@ def test_a_ranks_slices_fill_only_a_model_that_they_fit(tmp_path, options):
 def test_a_nested_state_dicts_plain_values_are_the_models(tmp_path):
     path = dump(tmp_path / "last.pd", {"model": {"w": ("w_0", ones(2)), "updates": 7}, "epoch": 3})
     assert hubdesc.load(path).desc.plain_state == {"updates": 7}
+
+
+def test_averages_below_the_trained_weights_neither_resume_nor_carry_them(tmp_path):
+    model, optimizer = step(*build())
+    path = str(tmp_path / "last.pd")
+    paddle.save({**model.state_dict(), "ema": model.state_dict(), "opt": optimizer.state_dict()}, path)
+    desc = hubdesc.load(path, key="ema").desc
+    assert desc.optimizer is None and not desc.extra_info
+    assert hubdesc.load(path, key="").desc.optimizer

@@ -13,6 +13,7 @@ from hubdesc.descriptor.editing import check_attribute_names, check_multiplier
 from hubdesc.descriptor.specs import ParamSpec
 from hubdesc.errors import UsageError
 from hubdesc.live.compat import Tensor
+from hubdesc.live.optimizers.steps import note_new_clip, watch_steps
 from hubdesc.values.object_spec import ObjectSpec
 from hubdesc.values.objects import build_objects
 
@@ -58,4 +59,7 @@ def set_attributes(param: Tensor, values: Mapping[str, Any]) -> None:
         if name in values:
             setattr(param, name, values[name])
     if "clip" in values and not (values["clip"] is None and isinstance(param, paddle.pir.Value)):
+        if values["clip"] is not None:
+            watch_steps()
+        note_new_clip(param)
         param.gradient_clip_attr = values["clip"]

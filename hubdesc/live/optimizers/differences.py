@@ -38,6 +38,10 @@ def _about(fields: Mapping[str, Any], trained: Collection[str]) -> dict[str, Any
     else:
         groups = [_about(group, trained) for group in kept.pop("parameters") if type(group) is dict]
         kept["groups"] = sorted((group for group in groups if group["params"]), key=lambda g: g["params"])
+        # All that it decides is whether groups share a global norm.
+        group_clips = (group.get("grad_clip", kept.get("grad_clip")) for group in kept["groups"])
+        if sum(getattr(clip, "name", None) == "ClipGradByGlobalNorm" for clip in group_clips) < 2:
+            kept.pop("parameter_clips", None)
     return kept
 
 

@@ -12,10 +12,11 @@ import paddle
 
 from hubdesc.descriptor.optimizers.fields import NUMBER
 from hubdesc.descriptor.patterns import match_names
-from hubdesc.errors import HubDescError, UsageError, bullets, suggest, warn
+from hubdesc.errors import HubDescError, UsageError, bullets, suggest
 from hubdesc.live import compat
 from hubdesc.live.optimizers import clips
 from hubdesc.live.optimizers.construction import Names, attributes_kept, is_paddles_own, nearest_kind
+from hubdesc.live.optimizers.steps import clip_to_build_in, watch_steps
 
 _GROUP_KEYS = ("params", "learning_rate", "weight_decay", "grad_clip", "name")
 
@@ -30,8 +31,8 @@ def build(cls: Any, model: Any, parameters: Any, grad_clip: Any, settings: Mappi
     if any(isinstance(item, dict) and "params" in item for item in given):
         groups = [_group(cls, group, names, f"parameters[{at}]") for at, group in enumerate(given)]
     held = [param for group in groups for param in group["params"]] or _resolve(given, names, "parameters")
-    held_names = names.of(held)
-    arguments = {**settings, "grad_clip": clips.ParameterClips(grad_clip)}
+    names.of(held)
+    arguments = {**settings, "grad_clip": clip_to_build_in(grad_clip, bool(groups))}
     try:
         with attributes_kept(held):
             # Copies, because Momentum rewrites the dicts that it is given.
@@ -40,10 +41,13 @@ def build(cls: Any, model: Any, parameters: Any, grad_clip: Any, settings: Mappi
         raise
     except (AssertionError, NotImplementedError, TypeError, ValueError) as error:
         raise UsageError(f"{cls.__name__} refuses these settings: {error}") from error
+    if compat.clip_of(optimizer) is not arguments["grad_clip"]:
+        raise UsageError(f"{cls.__name__} does not pass grad_clip on, so no clip would act")
     clips.join_groups(optimizer)
+    if any(map(clips.has_clip, held)):
+        watch_steps()
     clips.check_clips(optimizer, names.by_id)
-    _refuse_ignored_attributes(cls, groups or [{"params": held}], arguments, names)
-    _warn_of_error_clips(dict(zip(held_names, held, strict=True)))
+    _refuse_ignored_attributes(cls, groups or [{"params": held}], {**settings, "grad_clip": grad_clip}, names)
     for group in groups:
         _impose(cls, group)
     return optimizer
@@ -139,21 +143,10 @@ def _refuse_ignored_attributes(
         for param in filter(lambda param: param.trainable, group["params"]):
             multiplier = group.get("learning_rate", (param.optimize_attr or {}).get("learning_rate", 1.0))
             decay = group.get("weight_decay") or param.regularizer or arguments.get("weight_decay")
-            clip = clips.acting_clip(param, group.get("grad_clip", arguments["grad_clip"].default))
+            clip = clips.acting_clip(param, group.get("grad_clip", arguments["grad_clip"]))
             found = {"multiplier": multiplier != 1, "decay": is_lbfgs and decay, "clip": is_lbfgs and clip}
             ignored += [f"the {what} of {names.by_id[id(param)]}" for what, has in found.items() if has]
     if ignored:
         raise UsageError(
             f"{cls.__name__} would ignore:{bullets(ignored)}", hint="Remove them, or use another optimizer."
         )
-
-
-def _warn_of_error_clips(params: Mapping[str, Any]) -> None:
-    skipped = [
-        name
-        for name, param in params.items()
-        if isinstance(getattr(param, "gradient_clip_attr", None), compat.ERROR_CLIP)
-    ]
-    if skipped:
-        message = f"ErrorClipByValue is no gradient clip, and is skipped on:{bullets(skipped)}"
-        warn(message)

@@ -22,6 +22,7 @@ from hubdesc.errors import (
 from hubdesc.live import compat
 from hubdesc.live.optimizers import clips, schedules
 from hubdesc.live.optimizers.construction import CLASSES, Names, attributes_kept
+from hubdesc.live.optimizers.steps import clip_to_build_in
 from hubdesc.values.object_spec import ObjectSpec
 from hubdesc.values.objects import build_objects, check_objects, find_specs
 from hubdesc.values.registry import Registry, entry_named
@@ -64,9 +65,11 @@ def rebuild(stored: Stored, names: Names, registry: Registry | None) -> Any:
     if type(rate) is ObjectSpec:
         rate = schedules.build_schedule(rate, registry, f"{stored.path}.learning_rate")
     clip = _arguments({"grad_clip": fields["grad_clip"]}, names, registry)["grad_clip"]
+    if fields["parameter_clips"]:
+        clip = clip_to_build_in(clip, bool(stored.groups))
     arguments = {
         "learning_rate": rate,
-        "grad_clip": clips.ParameterClips(clip) if fields["parameter_clips"] else clip,
+        "grad_clip": clip,
         "parameters": [_arguments(group, names, registry) for group in stored.groups] or held,
     }
     construct = (
@@ -88,7 +91,7 @@ def rebuild(stored: Stored, names: Names, registry: Registry | None) -> Any:
         raise DecodeError(f"from_fields gave {type(optimizer).__name__}, not an optimizer", path=stored.path)
     if fields.get("multi_precision"):
         compat.set_multi_precision(optimizer, True)
-    if fields["parameter_clips"]:
+    if clips.has_parameter_clips(optimizer):
         clips.join_groups(optimizer)
         clips.check_clips(optimizer, names.by_id)
     return optimizer

@@ -153,12 +153,10 @@ def test_a_group_that_sets_its_own_wins(cls):
     assert model.movement(optimizer) == [2 * (3 + 2), 0.5 * (4 + 4), 0.5 * 6, 0.5 * (8 + 2)]
 
 
-def test_an_error_clip_is_skipped_with_one_warning():
+def test_an_error_clip_bounds_the_values():
     model = Scalars()
     select(model, "a", "b").set(clip=ErrorClipByValue(0.1))
-    with pytest.warns(HubDescWarning, match="ErrorClipByValue") as caught:
-        assert model.movement(sgd(model, grad_clip=ClipGradByValue(3.5))) == [3, 3.5, 3.5, 3.5]
-    assert len([warning for warning in caught if warning.category is HubDescWarning]) == 1
+    assert model.movement(sgd(model, grad_clip=ClipGradByValue(3.5))) == [0.1, 0.1, 3.5, 3.5]
 
 
 def test_contradicting_clips_are_refused(tmp_path):

@@ -25,7 +25,8 @@ _SHARDERS = (
     ranks.stage_1.DygraphShardingOptimizerV2,
     ranks.group_sharded_optimizer_stage2.GroupShardedOptimizerStage2,
 )
-NEVER_CLIPPING = (paddle.optimizer.LBFGS, incubate.LBFGS, incubate.DistributedFusedLamb)
+# The second is deprecated, and so hidden in a function.
+NEVER_CLIPPING = (paddle.optimizer.LBFGS, inspect.unwrap(incubate.LBFGS), incubate.DistributedFusedLamb)
 READING_NO_GRADIENTS = (incubate.LookAhead, incubate.ModelAverage)
 
 # Takes the optimizer, the gradients if the method was given them, and the call that is to be made.

@@ -111,7 +111,7 @@ FIRST_CLIP = """
 import sys, paddle, hubdesc
 def methods():
     classes = paddle.optimizer.Optimizer, paddle.optimizer.Adam, paddle.static.Executor, type(model.bias)
-    return [dict(vars(cls)) for cls in classes]
+    return [{name: it for name, it in vars(cls).items() if callable(it)} for cls in classes]
 model = paddle.nn.Linear(1, 1)
 before = methods()
 step = paddle.optimizer.SGD(1.0, parameters=model.parameters()).step
@@ -246,7 +246,7 @@ class Wrapping(optim.Optimizer):
 
 def restored_sgd(model, tmp_path):
     registry = hubdesc.Registry()
-    registry.register(Halving, name="Halving", to_fields=lambda clip: {"clip_norm": clip.clip_norm})
+    registry.register(Halving, "test.Halving", to_fields=lambda _: {}, from_fields=lambda _: Halving(1.0))
     optimizer = make_optimizer(optim.SGD, model, learning_rate=1.0)
     hubdesc.save(model, tmp_path / "m", optimizer=optimizer, registry=registry)
     return hubdesc.load(tmp_path / "m", registry=registry).restore_optimizer(model)

@@ -4,12 +4,14 @@ import copy
 import subprocess
 import sys
 import warnings
+from collections import defaultdict
 
 import numpy as np
 import paddle
 import pytest
 from paddle import nn
 from paddle import optimizer as optim
+from paddle.amp.grad_scaler import _refresh_optimizer_state
 from paddle.distributed.fleet.utils.mix_precision_utils import MixPrecisionLayer, MixPrecisionOptimizer
 from paddle.incubate import optimizer as incubate
 from paddle.nn import ClipGradByGlobalNorm, ClipGradByNorm, ClipGradByValue
@@ -157,6 +159,7 @@ def test_a_paddlehub_modules_clips_act_as_in_paddle_1(sample):
             np.testing.assert_allclose(actual, truth[f"after_clip.{name}"], rtol=0, atol=1e-6, err_msg=name)
 
 
+@paddle.no_grad()
 def by_hand(model):
     """The clips of `clipped_net`, and a global norm of 0.1 for the rest, without any of Paddle's classes."""
     found = {name: p for name, p in model.named_parameters() if p.grad is not None}
@@ -298,7 +301,7 @@ def test_a_scaler_unscales_first(method):
     model, scaler = clipped_scalars(), paddle.amp.GradScaler(init_loss_scaling=1024.0)
     # Paddle switches a scaler off on a CPU, though its kernels are there.
     scaler._enable, scaler._use_dynamic_loss_scaling = True, False
-    scaler._scale, scaler._optimizer_states = paddle.to_tensor([1024.0]), scaler_states()
+    scaler._scale, scaler._optimizer_states = paddle.to_tensor([1024.0]), defaultdict(_refresh_optimizer_state)
     for name in ("_found_inf", "_temp_found_inf_value_false", "_temp_found_inf_fp32"):
         setattr(scaler, name, paddle.to_tensor([False]))
     loss = scaler.scale(model.loss())
@@ -306,12 +309,6 @@ def test_a_scaler_unscales_first(method):
     assert model.a.grad.item() == 3 * 1024
     scaler.step(sgd(model)) if method == "step" else scaler.minimize(sgd(model), loss)
     assert moved(model) == MOVED
-
-
-def scaler_states():
-    from collections import defaultdict
-
-    return defaultdict(paddle.amp.grad_scaler._refresh_optimizer_state)
 
 
 def test_accumulated_gradients_are_clipped_as_their_sum():
@@ -415,8 +412,7 @@ def test_a_compiled_step_is_clipped_or_refused_and_other_models_compile_as_befor
 
         def step():
             loss = model.loss()
-            loss.backward()
-            optimizer.step()
+            optimizer.minimize(loss) if full_graph else (loss.backward(), optimizer.step())
             return loss
 
         return paddle.jit.to_static(step, full_graph=full_graph)
@@ -430,6 +426,10 @@ def test_a_compiled_step_is_clipped_or_refused_and_other_models_compile_as_befor
     else:
         compiled(model)()
     assert moved(model) == ([0] * 4 if full_graph else MOVED)
+
+
+def static_loss(model):
+    return paddle.sum(3 * model.a + 4 * model.b + 6 * model.c + 8 * model.d)
 
 
 def run_once(main, startup, model, times=1):
@@ -453,7 +453,7 @@ def run_once(main, startup, model, times=1):
 def test_minimize_builds_the_clips_into_an_old_ir_program(build, runs, last):
     with static_graph("old") as (main, startup):
         model = Scalars()
-        loss = model.loss()
+        loss = static_loss(model)
         select(main, model.a.name).set(clip=ClipGradByValue(0.5))
         select(main, model.b.name, model.c.name).set(clip=ClipGradByGlobalNorm(52**0.5 / 2, "pair"))
         build().minimize(loss)
@@ -463,7 +463,7 @@ def test_minimize_builds_the_clips_into_an_old_ir_program(build, runs, last):
 def test_in_a_program_need_clip_exempts_even_when_all_have_a_clip():
     with static_graph("old") as (main, startup):
         model = Scalars()
-        loss = model.loss()
+        loss = static_loss(model)
         select(main).set(clip=ClipGradByValue(0.5), need_clip=False)
         optim.SGD(1.0).minimize(loss)
         assert run_once(main, startup, model) == [3, 4, 6, 8]
@@ -472,7 +472,7 @@ def test_in_a_program_need_clip_exempts_even_when_all_have_a_clip():
 def test_a_program_whose_clips_changed_after_minimize_does_not_run():
     with static_graph("old") as (main, startup):
         model = Scalars()
-        loss = model.loss()
+        loss = static_loss(model)
         first = select(main, model.a.name)
         first.set(clip=ClipGradByValue(0.5))
         forward = main.clone(for_test=True)

@@ -75,7 +75,7 @@ def join_groups(optimizer: Any) -> None:
         siblings.append(group["grad_clip"])
 
 
-def honours_clips(optimizer: Any) -> bool:
+def has_parameter_clips(optimizer: Any) -> bool:
     """Whether the optimizer has `ParameterClips` built in."""
     return isinstance(compat.clip_of(optimizer), ParameterClips)
 

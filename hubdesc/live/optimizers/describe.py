@@ -37,7 +37,7 @@ def describe_optimizer(optimizer: Any, names: Names, writer: Writer) -> ObjectSp
     fields: dict[str, Any] = {}
     for name in kind.settings:
         fields[name] = _setting(kind, name, compat.argument_of(optimizer, name), held, names, writer)
-    is_built_in = clips.honours_clips(optimizer)
+    is_built_in = clips.has_parameter_clips(optimizer)
     clip = compat.clip_of(optimizer).default if is_built_in else compat.clip_of(optimizer)
     fields["grad_clip"] = writer.setting(clip)
     fields["parameter_clips"] = is_built_in
@@ -96,9 +96,9 @@ def _group(
     for key, value in compat.group_arguments(optimizer, group).items():
         if key == "grad_clip":
             # A clip of another kind than the optimizer's cannot be rebuilt, and stays undescribed.
-            is_joined = clips.honours_clips(optimizer) and isinstance(value, clips.GroupClips)
+            is_joined = clips.has_parameter_clips(optimizer) and isinstance(value, clips.GroupClips)
             clip = value.default if is_joined else value
-            if is_joined != clips.honours_clips(optimizer):
+            if is_joined != clips.has_parameter_clips(optimizer):
                 stored[key] = undescribed(value)
             elif clip is not shared_clip:
                 stored[key] = writer.setting(clip)

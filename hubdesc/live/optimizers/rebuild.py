@@ -91,7 +91,7 @@ def rebuild(stored: Stored, names: Names, registry: Registry | None) -> Any:
         raise DecodeError(f"from_fields gave {type(optimizer).__name__}, not an optimizer", path=stored.path)
     if fields.get("multi_precision"):
         compat.set_multi_precision(optimizer, True)
-    if clips.honours_clips(optimizer):
+    if clips.has_parameter_clips(optimizer):
         clips.join_groups(optimizer)
         clips.check_clips(optimizer, names.by_id)
     return optimizer

@@ -69,7 +69,7 @@ def _take_step(optimizer: Any, given: Any, step: Callable[[], Any]) -> Any:
 
 @contextlib.contextmanager
 def _lent_clips(optimizer: Any, given: Any) -> Iterator[None]:
-    if not steps.takes_a_clip(optimizer) or clips.honours_clips(optimizer):
+    if not steps.takes_a_clip(optimizer) or clips.has_parameter_clips(optimizer):
         yield
         return
     if isinstance(given, dict):  # one group, from a wrapper that goes through the groups itself

@@ -328,7 +328,7 @@ def test_fit_clips():
     assert (network.weight.item(), network.bias.item()) == (0.5, 2)
 
 
-@pytest.mark.parametrize("groups", [None, ["ad", "bc"]])
+@pytest.mark.parametrize("groups", [None, ["ab", "cd"]])
 def test_main_gradients_are_clipped(groups):
     model = clipped_scalars()
     MixPrecisionLayer(model, "float16")
@@ -340,12 +340,13 @@ def test_main_gradients_are_clipped(groups):
 
 def test_a_norm_over_groups_that_come_one_at_a_time_is_refused():
     model = clipped_scalars()
-    MixPrecisionLayer(model, "float16")
-    optimizer = MixPrecisionOptimizer(sgd(model, ["ab", "cd"]))
+    step = optim.SGD.step.__wrapped__  # as a program has it that took `optimizer.step` before any clip
     model.loss().backward()
     with pytest.raises(UnsupportedError, match="flat list"):
-        optimizer.step()
+        step(sgd(model, ["ab", "cd"]))
     assert moved(model) == [0] * 4
+    step(sgd(model, ["ad", "bc"]))
+    assert moved(model) == MOVED
 
 
 @LAYOUTS
@@ -405,31 +406,22 @@ def test_a_hand_written_step_that_never_clips_is_refused_and_undone():
     assert model.movement(optimizer) == [3, 4, 6, 8]
 
 
-@pytest.mark.parametrize("full_graph", [True, False])
-def test_a_compiled_step_is_clipped_or_refused_and_other_models_compile_as_before(full_graph):
-    def compiled(model):
-        optimizer = sgd(model)
+def test_a_step_inside_to_static_is_clipped_or_refused():
+    def step(model, optimizer):
+        model.loss().backward()
+        optimizer.step()
 
-        def step():
-            loss = model.loss()
-            optimizer.minimize(loss) if full_graph else (loss.backward(), optimizer.step())
-            return loss
-
-        return paddle.jit.to_static(step, full_graph=full_graph)
-
-    model, other = clipped_scalars(), Scalars()
-    compiled(other)()
-    assert moved(other) == [3, 4, 6, 8]
-    if full_graph:
-        with pytest.raises(Exception, match="outside to_static"):
-            compiled(model)()
-    else:
-        compiled(model)()
-    assert moved(model) == ([0] * 4 if full_graph else MOVED)
+    for model, expected in ((Scalars(), [3, 4, 6, 8]), (clipped_scalars(), MOVED)):
+        paddle.jit.to_static(step, full_graph=False)(model, sgd(model))
+        assert moved(model) == expected
+    optimizer = sgd(model)
+    with pytest.raises(Exception, match="outside to_static"):
+        paddle.jit.to_static(lambda: optimizer.step(), full_graph=True)()
+    assert moved(model) == MOVED
 
 
 def static_loss(model):
-    return paddle.sum(3 * model.a + 4 * model.b + 6 * model.c + 8 * model.d)
+    return paddle.mean(3 * model.a + 4 * model.b + 6 * model.c + 8 * model.d)
 
 
 def run_once(main, startup, model, times=1):

@@ -301,7 +301,10 @@ def test_a_scaler_unscales_first(method):
     model, scaler = clipped_scalars(), paddle.amp.GradScaler(init_loss_scaling=1024.0)
     # Paddle switches a scaler off on a CPU, though its kernels are there.
     scaler._enable, scaler._use_dynamic_loss_scaling = True, False
-    scaler._scale, scaler._optimizer_states = paddle.to_tensor([1024.0]), defaultdict(_refresh_optimizer_state)
+    scaler._scale, scaler._optimizer_states = (
+        paddle.to_tensor([1024.0]),
+        defaultdict(_refresh_optimizer_state),
+    )
     for name in ("_found_inf", "_temp_found_inf_value_false", "_temp_found_inf_fp32"):
         setattr(scaler, name, paddle.to_tensor([False]))
     loss = scaler.scale(model.loss())
@@ -415,8 +418,14 @@ def test_a_step_inside_to_static_is_clipped_or_refused():
         paddle.jit.to_static(step, full_graph=False)(model, sgd(model))
         assert moved(model) == expected
     optimizer = sgd(model)
-    with pytest.raises(Exception, match="outside to_static"):
-        paddle.jit.to_static(lambda: optimizer.step(), full_graph=True)()
+
+    def whole(x):
+        loss = model.loss() * x
+        optimizer.step()
+        return loss
+
+    with pytest.raises(UnsupportedError, match="outside to_static"):
+        paddle.jit.to_static(whole, full_graph=True)(paddle.ones([1]))
     assert moved(model) == MOVED
 
 
@@ -447,9 +456,9 @@ def test_minimize_builds_the_clips_into_an_old_ir_program(build, runs, last):
         model = Scalars()
         loss = static_loss(model)
         select(main, model.a.name).set(clip=ClipGradByValue(0.5))
-        select(main, model.b.name, model.c.name).set(clip=ClipGradByGlobalNorm(52**0.5 / 2, "pair"))
+        select(main, model.b.name, model.c.name).set(clip=ClipGradByNorm(2.0))
         build().minimize(loss)
-        assert run_once(main, startup, model, runs) == [*MOVED[:3], last]
+        assert run_once(main, startup, model, runs) == [0.5, 2, 2, last]
 
 
 def test_in_a_program_need_clip_exempts_even_when_all_have_a_clip():

@@ -1,0 +1,82 @@
+"""Parameters' clips on several ranks: each acts as in one process, or the step is refused."""
+
+import paddle
+import pytest
+from paddle import optimizer as optim
+from paddle.distributed import fleet
+from paddle.distributed.sharding import group_sharded_parallel
+from paddle.nn import ClipGradByGlobalNorm, ClipGradByNorm, ClipGradByValue
+
+from hubdesc import make_optimizer, select
+from hubdesc.errors import UnsupportedError
+from tests.live.optimizers.test_clipping_steps import MOVED, clipped_scalars, moved, sgd
+from tests.live.optimizers.test_make_optimizer import Scalars
+from tests.live.ranks.layouts import rank, size, start_fleet
+
+
+def step(model, optimizer):
+    model.loss().backward()
+    fleet.distributed_optimizer(optimizer).step()
+    return moved(model)
+
+
+def after_the_mean_of_the_ranks(_):
+    start_fleet(dp_degree=size())
+    model = clipped_scalars()
+    model.forward = lambda: model.loss() * (3 if rank() else -1)
+    paddle.DataParallel(model)().backward()
+    sgd(model).step()
+    assert moved(model) == MOVED
+
+
+def beside_fleets_global_norm(_):
+    start_fleet(sharding_degree=size())
+    model = Scalars()
+    select(model, "a", "c").set(clip=ClipGradByValue(0.5))  # all that one of the ranks updates
+    select(model, "b").set(clip=ClipGradByNorm(2.0))
+    assert step(model, sgd(model, grad_clip=ClipGradByGlobalNorm(1.0))) == [0.5, 2, 0.5, 1]
+    model = Scalars()
+    clip = ClipGradByGlobalNorm(125**0.5 / 2)
+    assert step(model, make_optimizer(optim.SGD, model, learning_rate=1.0, grad_clip=clip)) == [1.5, 2, 3, 4]
+
+
+def refuse_a_norm_over_shards(_):
+    start_fleet(sharding_degree=size())
+    model = clipped_scalars()
+    with pytest.raises(UnsupportedError, match="this rank's share"):
+        step(model, sgd(model))
+    assert moved(model) == [0] * 4
+
+
+def refuse_a_norm_of_a_slice(_):
+    start_fleet(mp_degree=size())
+    model = fleet.meta_parallel.RowParallelLinear(4, 2, has_bias=True, input_is_parallel=True)
+    before = model.weight.numpy()
+    (model.weight.sum() * 9 + model.bias.sum() * 9).backward()
+    optimizer = sgd(model)
+    for clip in (ClipGradByNorm(1.0), ClipGradByGlobalNorm(1.0)):
+        select(model).set(clip=clip)
+        with pytest.raises(UnsupportedError, match="this rank's share"):
+            optimizer.step()
+    select(model, "weight").set(clip=ClipGradByValue(0.5))
+    optimizer.step()
+    assert (before - model.weight.numpy()).ravel().tolist() == pytest.approx([0.5] * 4)
+    assert model.bias.tolist() == pytest.approx([-(0.5**0.5)] * 2)
+
+
+def refuse_a_step_on_buffers(_):
+    start_fleet(sharding_degree=size())
+    fleet.fleet._user_defined_strategy.hybrid_configs["sharding_configs"].split_param = True
+    model = Scalars()
+    select(model, "a").set(clip=ClipGradByValue(0.5))
+    with pytest.raises(UnsupportedError, match="split_param"):
+        step(model, sgd(model))
+    assert moved(model) == [0] * 4
+
+
+def refuse_a_global_norm_in_stage_2(_):
+    start_fleet(dp_degree=size())
+    model = clipped_scalars()
+    optimizer = group_sharded_parallel(model, sgd(model), "os_g")[1]
+    with pytest.raises(UnsupportedError, match="this rank's share"):
+        optimizer.step()

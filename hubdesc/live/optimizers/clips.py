@@ -157,7 +157,7 @@ def _needs_other_ranks(clip: Any, pairs: Pairs, is_own: bool) -> bool:
 
 
 def _clip(batches: Sequence[tuple[Pairs, Any]]) -> dict[int, Any]:
-    """From gradients, each batch with its default clip, to the clipped gradients by their parameter's `id`."""
+    """The clipped gradients by their parameter's `id`. Each batch of gradients has a default clip."""
     if steps.hides_clips():
         raise UnsupportedError(
             "per-parameter clips cannot act in a step that is compiled to a static graph",

@@ -126,6 +126,14 @@ def adamw_by_internal_name(model):
     return made(optim.AdamW, weight_decay=0.3, apply_decay_param_fun=decayed.__contains__)(model)
 
 
+def lbfgs(*arguments, **settings):
+    def build(model):
+        hubdesc.select(model).set(clip=None)
+        return optim.LBFGS(*arguments, parameters=model.parameters(), **settings)
+
+    return build
+
+
 def is_vector(param):
     return param.ndim == 1
 
@@ -148,10 +156,8 @@ OPTIMIZERS = {
     "RAdam": made(optim.RAdam, beta2=0.9),
     "ASGD": made(optim.ASGD, batch_num=3),
     "Rprop": lambda model: optim.Rprop(1e-3, (1e-3, 0.02), model.parameters(), (1 / 3, 1.7)),
-    "LBFGS": lambda model: optim.LBFGS(0.1, 3, history_size=4, parameters=model.parameters()),
-    "LBFGS-wolfe": lambda model: optim.LBFGS(
-        1.0, 2, line_search_fn="strong_wolfe", parameters=model.parameters()
-    ),
+    "LBFGS": lbfgs(0.1, 3, history_size=4),
+    "LBFGS-wolfe": lbfgs(1.0, 2, line_search_fn="strong_wolfe"),
     "plain-clip": lambda model: optim.Adam(
         0.01, parameters=model.parameters(), grad_clip=nn.ClipGradByNorm(0.1)
     ),

@@ -12,7 +12,7 @@ from hubdesc.live import compat
 from tests.live.optimizers.scenarios import SCENARIOS, Net, saved_midway, train, weights
 
 pytestmark = pytest.mark.filterwarnings(
-    "error::hubdesc.HubDescWarning", "ignore:When training", "ignore:(?s).*make_optimizer"
+    "error::hubdesc.HubDescWarning", "ignore:When training"
 )
 
 

@@ -22,7 +22,7 @@ BACK_AT_ZERO = {"PiecewiseDecay", "InverseTimeDecay", "MultiStepDecay", "StepDec
 TOLERANCE, LBFGS_TOLERANCE = 2e-5, 3e-3
 
 pytestmark = pytest.mark.filterwarnings(
-    "error::hubdesc.HubDescWarning", "ignore:When training", "ignore:(?s).*make_optimizer"
+    "error::hubdesc.HubDescWarning", "ignore:When training"
 )
 
 
@@ -33,7 +33,10 @@ def modules(tmp_path_factory):
     return folder
 
 
-def assert_goes_on(name, model, optimizer):
+def assert_goes_on(name, module, model, optimizer):
+    assert model.head.bias.gradient_clip_attr.max == 0.01
+    if not module.desc.optimizer.fields["parameter_clips"]:  # then release 1 trained without the clips
+        hubdesc.select(model).set(clip=None)
     rates, values = go_on(model, optimizer)
     np.testing.assert_allclose(rates, EXPECTED["rates"][NAMES.index(name)], rtol=1e-12)
     # Another processor may round a kernel's last bit differently.
@@ -47,12 +50,12 @@ def assert_goes_on(name, model, optimizer):
 def test_rebuilt(modules, name):
     model, module = Net(seed=1), hubdesc.load(modules / name)
     module.restore(model)
-    assert_goes_on(name, model, module.restore_optimizer(model))
+    assert_goes_on(name, module, model, module.restore_optimizer(model))
 
 
 @pytest.mark.parametrize("name", NAMES)
 def test_filled(modules, name):
-    model = Net(seed=1)
+    model, module = Net(seed=1), hubdesc.load(modules / name)
     optimizer = SAMPLES[name](model)
-    hubdesc.load(modules / name).restore(model, optimizer=optimizer)
-    assert_goes_on(name, model, optimizer)
+    module.restore(model, optimizer=optimizer)
+    assert_goes_on(name, module, model, optimizer)

@@ -29,7 +29,7 @@ from tests.live.optimizers.scenarios import (
 )
 
 pytestmark = pytest.mark.filterwarnings(
-    "error:(?s).*(saved one|becomes the saved)", "ignore:When training", "ignore:(?s).*make_optimizer"
+    "error:(?s).*(saved one|becomes the saved)", "ignore:When training"
 )
 
 

@@ -12,7 +12,7 @@ from tests.live.optimizers.custom import UNDESCRIBED, Forgetful, HalfClip, Halvi
 from tests.live.optimizers.scenarios import Net, made, saved_midway, train, weights
 
 pytestmark = pytest.mark.filterwarnings(
-    "error:(?s).*(saved one|becomes the saved)", "ignore:When training", "ignore:(?s).*make_optimizer"
+    "error:(?s).*(saved one|becomes the saved)", "ignore:When training"
 )
 
 

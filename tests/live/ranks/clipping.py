@@ -4,7 +4,6 @@ import paddle
 import pytest
 from paddle import optimizer as optim
 from paddle.distributed import fleet
-from paddle.distributed.sharding import group_sharded_parallel
 from paddle.nn import ClipGradByGlobalNorm, ClipGradByNorm, ClipGradByValue
 
 from hubdesc import make_optimizer, select
@@ -77,6 +76,9 @@ def refuse_a_step_on_buffers(_):
 def refuse_a_global_norm_in_stage_2(_):
     start_fleet(dp_degree=size())
     model = clipped_scalars()
-    optimizer = group_sharded_parallel(model, sgd(model), "os_g")[1]
+    # It cannot be constructed on the CPU, so it is put together as its constructor does.
+    stage_2 = fleet.meta_parallel.sharding.group_sharded_optimizer_stage2.GroupShardedOptimizerStage2
+    optimizer = object.__new__(stage_2)
+    vars(optimizer).update(_optim=sgd(model), _local_params=model.parameters())
     with pytest.raises(UnsupportedError, match="this rank's share"):
         optimizer.step()

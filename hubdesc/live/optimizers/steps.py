@@ -143,7 +143,9 @@ def _watch_runs() -> None:
 
 def _settings(param: Any) -> Any:
     clip = clips.acting_clip(param, None)
-    plain = clip and {name: value for name, value in vars(clip).items() if isinstance(value, int | float | str)}
+    plain = clip and {
+        name: value for name, value in vars(clip).items() if isinstance(value, int | float | str)
+    }
     return type(clip), plain
 
 

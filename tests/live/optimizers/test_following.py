@@ -11,9 +11,7 @@ from hubdesc.errors import HubDescWarning, MismatchError
 from hubdesc.live import compat
 from tests.live.optimizers.scenarios import SCENARIOS, Net, saved_midway, train, weights
 
-pytestmark = pytest.mark.filterwarnings(
-    "error::hubdesc.HubDescWarning", "ignore:When training"
-)
+pytestmark = pytest.mark.filterwarnings("error::hubdesc.HubDescWarning", "ignore:When training")
 
 
 def state(optimizer, param):

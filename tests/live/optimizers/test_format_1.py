@@ -21,9 +21,7 @@ BACK_AT_ZERO = {"PiecewiseDecay", "InverseTimeDecay", "MultiStepDecay", "StepDec
 # A lost optimizer state moves them by 2.6e-4 or more, and by 0.3 there.
 TOLERANCE, LBFGS_TOLERANCE = 2e-5, 3e-3
 
-pytestmark = pytest.mark.filterwarnings(
-    "error::hubdesc.HubDescWarning", "ignore:When training"
-)
+pytestmark = pytest.mark.filterwarnings("error::hubdesc.HubDescWarning", "ignore:When training")
 
 
 @pytest.fixture(scope="module")

@@ -28,9 +28,7 @@ from tests.live.optimizers.scenarios import (
     weights,
 )
 
-pytestmark = pytest.mark.filterwarnings(
-    "error:(?s).*(saved one|becomes the saved)", "ignore:When training"
-)
+pytestmark = pytest.mark.filterwarnings("error:(?s).*(saved one|becomes the saved)", "ignore:When training")
 
 
 def rebuilt(path):

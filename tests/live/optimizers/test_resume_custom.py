@@ -11,9 +11,7 @@ from hubdesc.values.objects import find_specs
 from tests.live.optimizers.custom import UNDESCRIBED, Forgetful, HalfClip, Halving, Power, SignedAdam
 from tests.live.optimizers.scenarios import Net, made, saved_midway, train, weights
 
-pytestmark = pytest.mark.filterwarnings(
-    "error:(?s).*(saved one|becomes the saved)", "ignore:When training"
-)
+pytestmark = pytest.mark.filterwarnings("error:(?s).*(saved one|becomes the saved)", "ignore:When training")
 
 
 @pytest.mark.parametrize("name", UNDESCRIBED)

@@ -23,7 +23,8 @@ def after_the_mean_of_the_ranks(_):
     start_fleet(dp_degree=size())
     model = clipped_scalars()
     model.forward = lambda: model.loss() * (3 if rank() else -1)
-    paddle.DataParallel(model)().backward()
+    parallel = paddle.DataParallel(model)
+    parallel().backward()
     sgd(model).step()
     assert moved(model) == MOVED
 

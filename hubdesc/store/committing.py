@@ -76,9 +76,8 @@ def remove(store: Store, layout: Layout) -> None:
     store.remove_if_empty()
 
 
-def warn_of_lost_signature(label: str, layout: Layout, *, has_changed: bool = True) -> None:
-    why = "the module has changed" if has_changed else "the archive was replaced by an unsigned copy"
-    warn(f"the signature of {label!r}, {layout.signature}, was removed, because {why}")
+def warn_of_lost_signature(label: str, layout: Layout) -> None:
+    warn(f"the signature of {label!r}, {layout.signature}, was removed, because the module has changed")
 
 
 def _check_replaceable(

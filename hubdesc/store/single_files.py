@@ -65,10 +65,12 @@ def write_archive(store: Store, name: str, layout: Layout, stage: Stage, overwri
         if exists and not overwrite:
             raise ExistsError("a file is already here", hint="Pass overwrite=True to replace a module.")
         old, added = _look_into(store, name, layout, new.parent) if exists else (None, {})
-        was_signed = added.pop(layout.signature, None) is not None
+        signature = added.pop(layout.signature, None)
         (folder := new.with_name("module")).mkdir()
         paths = [layout.index, *(entry.path for entry in stage(folder))]
         is_signed = (folder / layout.signature).exists()
+        if signature and not is_signed and old == (folder / layout.index).read_bytes():
+            added[layout.signature], signature = signature, None  # it still fits
         paths += [layout.signature] * is_signed
         for path, file in added.items():
             if path not in paths:
@@ -77,9 +79,8 @@ def write_archive(store: Store, name: str, layout: Layout, stage: Stage, overwri
             elif digest_of(file) != digest_of(folder / path):
                 raise ExistsError(f"{path} is in the way, and belongs to no module", hint="Move it away.")
         packing.pack(folder, paths, new, packing.kind_named_by(name), first=(layout.index, layout.signature))
-        is_same = old == (folder / layout.index).read_bytes()
-    if was_signed and not is_signed:
-        committing.warn_of_lost_signature(store.label, layout, has_changed=not is_same)
+    if signature and not is_signed:
+        committing.warn_of_lost_signature(store.label, layout)
 
 
 def _look_into(store: Store, name: str, layout: Layout, work: Path) -> tuple[bytes, dict[str, Path]]:

@@ -47,7 +47,7 @@ class Access:
                 denied &= ~((~denied & 0o044) >> 1)
             try:
                 os.chown(path, -1, self.group)
-                if sys.platform == "linux" and self.acl and not denied & _GROUP and path.is_file():
+                if sys.platform == "linux" and self.acl and not denied & stat.S_IRGRP and path.is_file():
                     os.setxattr(path, _ACL, self.acl)  # with one, the group's bits only limit its entries
             except OSError:  # the bits would let other people in
                 denied |= _GROUP

@@ -11,7 +11,7 @@ from hubdesc.errors import DecodeError, HubDescError, IntegrityError, NotFoundEr
 from hubdesc.formats import table
 from hubdesc.formats.contents import Contents, ReadOptions
 from hubdesc.formats.native import layout
-from hubdesc.store.files import naming
+from hubdesc.store.files import digest_of, naming
 from hubdesc.store.locations import Location, Place
 from hubdesc.store.stores import Replaced
 from hubdesc.store.trees import Landing, Tree
@@ -83,6 +83,8 @@ class _Download:
     def open(self) -> Contents:
         contents = (self._pin and self._cached(self._pin)) or self._fetch()
         self._cache.note_use(contents.digest, self._place.label, self._pin is not None)
+        if not contents.has_digests and (nearby := self._cache.nearby(contents.digest, self._place.url)):
+            contents.nearby = nearby
         return contents
 
     def _cached(self, digest: str) -> Contents | None:
@@ -120,10 +122,15 @@ class _Download:
         digest = found.digest
         if found.has_digests:
             self._cache.keep_beside(found.tree.fetch(layout.SIGNATURE), digest)
+        else:
+            self._cache.keep_nearby(found.nearby, digest, self._place.url)
+        for path in found.unhashed:  # a copy that has this digest may lack it, or have an older one
+            new, old = found.tree.fetch(path), self._cache.tree(digest, self._place.label).fetch(path)
+            if not old.is_file() or digest_of(old) != digest_of(new):
+                self._cache.keep_beside(new, digest)
         if (kept := self._cached(digest)) is None:
             _checked(found, self._pin)
-            files = found.tree if found.has_digests else found.home
-            self._cache.keep(files, digest, is_kept=lambda: self._cached(digest) is not None)
+            self._cache.keep(found.tree, digest, is_kept=lambda: self._cached(digest) is not None)
         marks = self._visit.marks() if found.tree.is_archive or not found.has_digests else None
         self._cache.note_seen_at(self._place.url, digest, key=self._options.key, marks=marks)
         if kept := kept or self._cached(digest):

@@ -11,6 +11,7 @@ PICKLE = "pickle"
 RECORD = "tensor record"
 PYTORCH = "PyTorch"
 ONNX = "ONNX"
+PADDLE_LITE = "Paddle-Lite"
 LFS_POINTER = "Git LFS pointer"
 WEB_PAGE = "web page"
 OTHER_WEIGHTS = ("HDF5", "GGUF", "TensorFlow Lite", "NumPy")
@@ -23,6 +24,7 @@ _OPENINGS = {
     PICKLE: rb"\x80[\x02-\x05]",
     RECORD: rb"\0{16}.[\0-\x04]\0\0\x08|\0{4}[\x01-\x40]\0{7}.{4}\0{4}",  # without and with sequence lengths
     ONNX: rb"\x08[\x01-\x20][\x12\x1a\x22\x28\x32\x3a]",
+    PADDLE_LITE: rb"[\x01\x02]\0(v?\d+\.\d|[0-9a-f]{7})",  # its format's version, and its writer's
     LFS_POINTER: rb"version https://git-lfs\.",
     WEB_PAGE: rb"(\xef\xbb\xbf)?\s*<(?i:!doctype|html|head|body|script|!--|\?xml|error)",
     "HDF5": rb"\x89HDF",

@@ -5,9 +5,10 @@ from __future__ import annotations
 from typing import NoReturn
 
 from hubdesc.errors import ChecksumError, DecodeError, HubDescError, UnsupportedError
-from hubdesc.formats import kinds
+from hubdesc.formats import kinds, weight_files
 from hubdesc.formats.contents import ReadOptions
 from hubdesc.store import archives
+from hubdesc.store.files import naming
 from hubdesc.store.trees import Tree
 
 _MOST_LOOKED_AT = 200
@@ -46,6 +47,8 @@ def _explain_unread(tree: Tree, path: str) -> HubDescError:
     head = tree.head(path, kinds.HEAD)
     if error := explain_file(head):
         return error
+    if is_selected_rows(tree, path):
+        return weight_files.selected_rows()
     hint = hint_for_text(head)
     if archives.has_archive_name(path):
         return DecodeError("this is no zip or tar archive, or its first bytes are cut or damaged", hint=hint)
@@ -81,7 +84,15 @@ def explain_file(head: bytes) -> HubDescError | None:
             features=[kind],
             hint="Unpack it, and give the result.",
         )
-    return _of_another_framework(kind) if kind in (kinds.PYTORCH, kinds.ONNX, *kinds.OTHER_WEIGHTS) else None
+    others = kinds.PYTORCH, kinds.ONNX, kinds.PADDLE_LITE, *kinds.OTHER_WEIGHTS
+    return _of_another_framework(kind) if kind in others else None
+
+
+def is_selected_rows(tree: Tree, path: str) -> bool:
+    if tree.head(path, 4) != bytes(4):
+        return False
+    with naming(tree.name_of(path)), tree.fetch(path).open("rb") as file:
+        return weight_files.is_selected_rows(file)
 
 
 def _explain_folder(tree: Tree) -> HubDescError | None:
@@ -91,8 +102,10 @@ def _explain_folder(tree: Tree) -> HubDescError | None:
     if "data.pkl" in names:  # torch.save writes a zip archive
         return _of_another_framework(kinds.PYTORCH)
     for name, head in _heads(tree).items():
-        error = _of_another_framework(kinds.PYTORCH) if _is_torch_zip(head) else head and explain_file(head)
-        if error:
+        if _is_torch_zip(head) or (head and explain_file(head)) or is_selected_rows(tree, name):
+            error = (
+                _of_another_framework(kinds.PYTORCH) if _is_torch_zip(head) else _explain_unread(tree, name)
+            )
             error.file = tree.name_of(name)
             return error
     return None
@@ -122,6 +135,7 @@ def _of_another_framework(kind: str) -> HubDescError:
     hints = {
         kinds.PYTORCH: 'Get the model as safetensors, and restore that with layout="torch".',
         kinds.ONNX: "Use the Paddle model that it was made from, or convert it with X2Paddle.",
+        kinds.PADDLE_LITE: "Use the inference export that paddle_lite_opt made it from.",
     }
     return UnsupportedError(
         f"this file is in the format of {kind}, which hubdesc does not read",

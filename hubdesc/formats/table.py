@@ -19,7 +19,7 @@ class Reader(Protocol):
         """The models of this format at the tree's top, or only the one that `tree.entry` names.
 
         Each is given by what a user would name in the folder to open it: a file, or the start of
-        its files' names. "" is a model that is the whole folder, and ends the search.
+        its files' names. "" is a model that is the whole folder, unless an earlier reader found any.
         """
 
     def read(self, tree: Tree, found: str, options: ReadOptions) -> Contents: ...
@@ -80,16 +80,16 @@ def _models(tree: Tree, folder: str) -> dict[str, _Model]:
     models: dict[str, _Model] = {}
     for reader in _readers():
         for found in reader.find(tree):
-            models.setdefault(found, _Model(reader, tree, found, folder))
-        if "" in models:
-            return {"": models[""]}
-        if models and tree.entry:
+            if found or not models:
+                models.setdefault(found, _Model(reader, tree, found, folder))
+        if "" in models or (models and tree.entry):
             break
     if not models and not tree.entry:
         from hubdesc.formats import strangers
 
         # A failed download counts, or another model, in a folder nearby, would open in its place.
-        return {"": _Model(strangers, tree, found, folder) for found in strangers.find(tree)[:1]}
+        if failed := strangers.find(tree):
+            return {"": _Model(strangers, tree, failed[0], folder)}
     return models
 
 

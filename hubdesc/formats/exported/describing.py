@@ -40,6 +40,11 @@ def checked_info(value: object) -> dict[str, Info]:
     }
 
 
+def covers(info: Mapping[str, Info], graph: ExportedGraph) -> bool:
+    """Whether it can be this graph's. It may list more, and lack the constants that a tool has added."""
+    return all(name in info for name in graph.tensors if graph.trainable.get(name) is not False)
+
+
 def describe(
     graph: ExportedGraph, locations: Mapping[str, TensorLocation], info: Mapping[str, Info]
 ) -> ModuleDesc:
@@ -54,6 +59,8 @@ def describe(
         trainable = known.trainable and by_graph is not False if known else by_graph
         is_buffer = trainable is None if known else not trainable and _BUFFER_NAME.fullmatch(internal)
         is_float = at.dtype.startswith(("float", "bfloat", "complex"))
+        if at.dtype == "int8" and trainable is None:  # a quantized weight
+            trainable = False
         if is_buffer or (trainable is None and not is_float):
             variables[name] = VarSpec(stop_gradient=True, persistable=True, shape=at.shape, dtype=at.dtype)
         else:

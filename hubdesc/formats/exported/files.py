@@ -26,6 +26,10 @@ _USUAL_PREFIXES = ("inference", "model")
 # A ProgramDesc starts with its first block, and that with its number, 0, and its parent's.
 _PROGRAM_START = re.compile(rb"\n[\x80-\xff]{0,4}[\x00-\x7f]\x08\x00\x10")
 _HEAD = 256
+_MOST_COMBINED = 8
+# A browser marks a second download before the last dot, as in "model.pdiparams (1).info". wget adds ".1".
+_SPELLING = re.compile(r"(.*)\.(pdmodel|json|pdiparams(?:([^./]*)(\.info))?)(\.[0-9]+)?", re.I | re.DOTALL)
+_MARK_OF_A_COPY = re.compile(r"( ?\([0-9]+\)|[ .-][0-9]{1,2})$")
 
 
 def is_graph(start: bytes) -> bool:
@@ -38,9 +42,32 @@ def is_old_graph(path: str) -> bool:
     return name in _OLD_GRAPHS or "." not in name
 
 
+def _plain(path: str) -> str:
+    """The name with a copy's mark in its prefix, and with its suffix in lower case."""
+    if not (spelling := _SPELLING.fullmatch(path)):
+        return path
+    stem, suffix, mark, info, number = spelling.groups("")
+    return stem + mark + number + (INFO if info else f".{suffix.lower()}")
+
+
 def prefix_of(path: str) -> str:
     """What the names of an export's files have in common."""
+    path = _plain(path)
     return path.removesuffix(INFO) if path.endswith(INFO) else posixpath.splitext(path)[0]
+
+
+def _spelled(tree: Tree, name: str, like: str) -> str | None:
+    """The file whose plain name this is. Of two, the one that is spelled `like` its partner."""
+    exact = name if tree.size(name) is not None else None
+    if exact and _plain(like) == like:
+        return exact
+    return next((path for path in beside(tree, name) if path != name and _plain(path) == name), exact)
+
+
+def _class_prefix(prefix: str) -> str | None:
+    """`jit.save` writes a further method as <prefix>.<method>."""
+    shorter, method = posixpath.splitext(prefix)
+    return shorter if method[1:].isidentifier() else None
 
 
 def graphs_at_top(tree: Tree) -> list[str]:
@@ -59,26 +86,29 @@ def usual_graphs(tree: Tree, folders: Iterable[str]) -> list[str]:
 
 
 def graphs_among(tree: Tree, paths: list[str]) -> list[str]:
-    prefixes = {prefix_of(path) for path in paths if path.endswith(PARAMS)}
+    names = {path: _plain(path) for path in paths}
+    prefixes = {prefix_of(name) for name in names.values() if name.endswith(PARAMS)}
     candidates = (
         path
-        for path in paths
-        if path.endswith(_GRAPH_SUFFIXES)
+        for path, name in names.items()
+        if name.endswith(_GRAPH_SUFFIXES)
         or is_old_graph(path)
-        or (prefix_of(path) in prefixes and not path.endswith((PARAMS, INFO)))
+        or (prefix_of(name) in prefixes and not name.endswith((PARAMS, INFO)))
     )
     return _graphs(tree, candidates)
 
 
 def _graphs_named(tree: Tree, entry: str) -> list[str]:
-    if tree.size(entry) is None:
-        return _graphs(tree, (entry + suffix for suffix in _GRAPH_SUFFIXES))
-    if _graphs(tree, [entry]):
-        return [entry]
-    if not entry.endswith(INFO) and not has_records(tree, entry):
-        return []
-    siblings = [prefix_of(entry) + suffix for suffix in _GRAPH_SUFFIXES]
-    return _graphs(tree, _OLD_GRAPHS if entry in _OLD_PARAMS else siblings)
+    prefix = entry
+    if tree.size(entry) is not None:
+        if _graphs(tree, [entry]):
+            return [entry]
+        if not _plain(entry).endswith(INFO) and not has_records(tree, entry):
+            return []
+        if entry in _OLD_PARAMS:
+            return _graphs(tree, _OLD_GRAPHS)
+        prefix = prefix_of(entry)
+    return _graphs(tree, filter(None, (_spelled(tree, prefix + end, entry) for end in _GRAPH_SUFFIXES)))
 
 
 def _graphs(tree: Tree, candidates: Iterable[str]) -> list[str]:
@@ -96,14 +126,19 @@ def _stands_for_a_graph(tree: Tree, path: str) -> bool:
     is_expected = path.endswith(".pdmodel") or (
         path.endswith(".json") and tree.size(prefix + ".pdmodel") is None
     )
-    return is_expected and tree.size(prefix + PARAMS) is not None
+    return posixpath.basename(path) == "__model__" or (is_expected and tree.size(prefix + PARAMS) is not None)
 
 
 def weights_without_a_graph(tree: Tree) -> list[str]:
     if tree.entry and has_records(tree, tree.entry) and _has_several_records(tree, tree.entry):
         return [tree.entry]
     names = [tree.entry, tree.entry + PARAMS] if tree.entry else tree.names()
-    return [name for name in names if name.endswith((PARAMS, "__params__")) and has_records(tree, name)]
+    found = [n for n in names if _plain(n).endswith((PARAMS, "__params__")) and has_records(tree, n)]
+    if found or tree.entry:
+        return found
+    # Paddle 1.x let its user name the file. Among many files with records, each is one weight.
+    found = list(itertools.islice((name for name in names if has_records(tree, name)), _MOST_COMBINED + 1))
+    return [name for name in found if len(found) <= _MOST_COMBINED and _has_several_records(tree, name)]
 
 
 def _has_several_records(tree: Tree, path: str) -> bool:
@@ -122,34 +157,49 @@ def weights_of(tree: Tree, graph: str) -> str | None:
     candidates = [prefix + PARAMS]
     if is_old_graph(graph):
         candidates += (posixpath.join(posixpath.dirname(graph), old) for old in _OLD_PARAMS)
-    if methods_share_weights(tree, prefix_of(prefix)):
-        candidates.append(prefix_of(prefix) + PARAMS)
-    found = next((path for path in candidates if tree.size(path) is not None), None)
+    if (shared := _class_prefix(prefix)) and methods_share_weights(tree, shared):
+        candidates.append(shared + PARAMS)
+    found = next(filter(None, (_spelled(tree, name, graph) for name in candidates)), None)
     # Some authors gave the records the suffix of paddle.save's files.
     return found or (prefix + ".pdparams" if has_records(tree, prefix + ".pdparams") else None)
 
 
 def only_weights_beside(tree: Tree, graph: str) -> str | None:
-    found = [path for path in beside(tree, graph) if not path.endswith(PARAMS) and has_records(tree, path)]
+    found = [path for path in beside(tree, graph) if not _plain(path).endswith(PARAMS)]
+    found = [path for path in found if has_records(tree, path)]
     return found[0] if len(found) == 1 else None
 
 
 def methods_share_weights(tree: Tree, prefix: str) -> bool:
-    """Whether `jit.save` had `combine_params`. It writes a further method as <prefix>.<method>."""
+    """Whether `jit.save` had `combine_params`."""
     return tree.size(prefix + SHARING_MARK) is not None
 
 
 def methods_of(tree: Tree, prefix: str) -> list[str]:
-    return graphs_among(tree, [path for path in beside(tree, prefix) if path.startswith(prefix + ".")])
+    paths = [
+        path for path in beside(tree, prefix) if prefix in (prefix_of(path), _class_prefix(prefix_of(path)))
+    ]
+    return graphs_among(tree, paths)
 
 
 def info_of(tree: Tree, graph: str) -> str | None:
     prefix = prefix_of(graph)
-    candidates = [prefix + INFO, prefix_of(prefix) + INFO]  # methods share one
+    candidates = [each + INFO for each in (prefix, _class_prefix(prefix)) if each]  # methods share one
     if is_old_graph(graph):
         others = [path for path in beside(tree, graph) if path.endswith((INFO, "__variables.info__"))]
         candidates += others if len(others) == 1 else []
-    return next((path for path in candidates if tree.size(path) is not None), None)
+    return next(filter(None, (_spelled(tree, name, graph) for name in candidates)), None)
+
+
+def copies_without_info(tree: Tree, graph: str) -> list[str]:
+    """Other downloads of this name that have no .info. A browser's numbers are then out of step."""
+
+    def stem(path: str) -> str:
+        return _MARK_OF_A_COPY.sub("", prefix_of(path))
+
+    paths = [path for path in beside(tree, graph) if _plain(path).endswith(".pdmodel")]
+    copies = _graphs(tree, (path for path in paths if path != graph and stem(path) == stem(graph)))
+    return [copy for copy in copies if not info_of(tree, copy)]
 
 
 def beside(tree: Tree, path: str) -> list[str]:

@@ -7,10 +7,9 @@ from dataclasses import dataclass
 
 from hubdesc.descriptor.graph import StoredGraph
 from hubdesc.descriptor.specs import Signature, TensorSpec
-from hubdesc.errors import ChecksumError, DecodeError, UnsupportedError
-from hubdesc.formats.weight_files import weight_variables
+from hubdesc.errors import UnsupportedError
+from hubdesc.formats.weight_files import weight_variables, whole_graph
 from hubdesc.programs.fluid import exports
-from hubdesc.programs.fluid.graph import parse_graph
 from hubdesc.programs.pir import exported
 from hubdesc.programs.pir.paddle_json import is_paddle_json, parse_json
 from hubdesc.programs.pir.source import Value
@@ -33,10 +32,7 @@ def parse_export(data: bytes) -> ExportedGraph:
 
 
 def _from_protobuf(data: bytes) -> ExportedGraph:
-    try:
-        graph = parse_graph(data)
-    except DecodeError as error:  # `verify` then reports it with the file, as it does a cut .json
-        raise ChecksumError(error.problem, hint="Fetch or export the model again.") from error
+    graph = whole_graph(data)
     weights = weight_variables(graph)
     read = (
         name for block in graph.blocks for op in block.ops for slot in op.inputs.values() for name in slot

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import itertools
 import posixpath
@@ -10,7 +11,7 @@ from collections import Counter
 from hubdesc.descriptor.graph import StoredGraph
 from hubdesc.descriptor.manifest import is_inner_path
 from hubdesc.descriptor.specs import TensorSpec
-from hubdesc.errors import ChecksumError, IntegrityError, UnsupportedError
+from hubdesc.errors import ChecksumError, DecodeError, IntegrityError, UnsupportedError, UsageError
 from hubdesc.formats import weight_files
 from hubdesc.formats.contents import ReadOptions
 from hubdesc.formats.exported import describing, files
@@ -70,11 +71,14 @@ class ExportContents(ForeignContents):
         self._graph_path = graph_path
         self._graph = self._read_graph(graph_path)
         self._locations = self._locate_weights()
-        info = {}
-        if info_path := files.info_of(tree, graph_path):
-            with self.parsing(info_path) as file:
-                info = describing.checked_info(parse(file, info_path, options.max_bytes))
+        info = self._read_info()
         self.desc = describing.describe(self._graph, self._locations, info)
+        # Pinned digests were made without the names of int8 weights that nothing else calls parameters.
+        self.unhashed_params = {
+            name
+            for name, at in self._locations.items()
+            if at.dtype == "int8" and name not in info and name not in self._graph.trainable
+        }
         self._add_assets()
 
     @functools.cached_property
@@ -101,6 +105,31 @@ class ExportContents(ForeignContents):
                     "For its graph, export it with paddle.static.save_inference_model.",
                 )
         return graph
+
+    def _read_info(self) -> dict[str, describing.Info]:
+        """Internal names recur in every model, so another download's file would give wrong names."""
+        if not (path := files.info_of(self.tree, self._graph_path)):
+            return {}
+        with self.parsing(path) as file:
+            info = describing.checked_info(parse(file, path, self.options.max_bytes))
+        copies = files.copies_without_info(self.tree, self._graph_path)
+        is_sure = path == files.prefix_of(self._graph_path) + files.INFO or files.is_old_graph(
+            self._graph_path
+        )
+        if (copies or not is_sure) and not describing.covers(info, self._graph):
+            del self._parsed[path]
+            return {}
+        mine = self._graph.tensors
+        for copy in copies:
+            with naming(self.name_of(copy)), contextlib.suppress(DecodeError):
+                other = parse_export(read_message(self.tree.fetch(copy), self.options.max_bytes))
+                is_other = other.tensors != mine and not other.tensors.keys() < mine.keys()
+                if is_other and describing.covers(info, other):
+                    raise UsageError(
+                        f"{path} may belong to this graph or to {self._graph_path}: it fits both",
+                        hint="Put the files of each download in a folder of their own.",
+                    )
+        return info
 
     def _locate_weights(self) -> dict[str, TensorLocation]:
         if not self._graph.tensors:

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from hubdesc.descriptor.module_desc import ModuleDesc
 from hubdesc.descriptor.specs import INFO_KEYS, ParamSpec, Signature, TensorSpec, VarSpec
 from hubdesc.descriptor.wire_form import build_extra_info
-from hubdesc.errors import DecodeError, UsageError, warn
+from hubdesc.errors import ChecksumError, DecodeError, UsageError
 from hubdesc.formats.weight_files import weight_variables
 from hubdesc.programs.fluid.graph import FluidGraph, Variable
 from hubdesc.values.decoder import Decoder
@@ -72,6 +72,9 @@ def _root(message: Any) -> dict[str, Any]:
     root = Decoder().decode(message, "descriptor")
     if type(root) is not dict or root.keys().isdisjoint(("param_attrs", "module_info")):
         raise DecodeError("this is no PaddleHub descriptor, or it is cut: it has no parameter attributes")
+    texts = (*root.values(), *_entry(root, "module_info", dict, {}).values())
+    if any(type(text) is str and text.endswith("\0") for text in texts):
+        raise ChecksumError("the descriptor is cut or damaged: it ends in zeros", hint="Fetch it again.")
     return root
 
 
@@ -107,11 +110,6 @@ def to_module_desc(old: OldDescriptor, graph: FluidGraph, registry: Registry | N
 def _param(name: str, stored: Mapping[str, Any], variable: Variable) -> ParamSpec:
     others = dict(_entry(stored, "optimize_attr", dict, {}))
     rate = others.pop("learning_rate", 1.0)
-    if rate is None:
-        message = (
-            f"the learning rate of {name!r} was a graph variable, which PaddleHub did not store; it is 1"
-        )
-        warn(message)
     try:
         return ParamSpec(
             shape=variable.shape,
@@ -122,6 +120,8 @@ def _param(name: str, stored: Mapping[str, Any], variable: Variable) -> ParamSpe
             clip=stored.get("gradient_clip_attr"),
             do_model_average=stored.get("do_model_average"),
             optimize_attr=others,
+            # PaddleHub stored nothing for a rate that the graph computed.
+            unrecorded=frozenset(["learning_rate"] if rate is None else ()),
         )
     except UsageError as error:
         raise UsageError(error.problem, path="param_attrs" + key_step(name)) from error

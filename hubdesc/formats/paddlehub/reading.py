@@ -55,11 +55,11 @@ class PaddleHubContents(Contents):
         with naming(self.name_of(GRAPH)):
             stored = self._read_message(GRAPH)
             with explaining(tree, GRAPH):
+                stored_names = weight_files.weight_variables(weight_files.whole_graph(stored))
                 self._program = strip_prefix(stored, old.prefix)
             graph = parse_graph(self._program)
             self._variables = weight_files.weight_variables(graph)
             # A file has its variable's name, prefix and all.
-            stored_names = weight_files.weight_variables(parse_graph(stored))
             self._weight_names = {
                 self._inside(f"model/{n}"): n.removeprefix(old.prefix) for n in stored_names
             }

@@ -30,6 +30,10 @@ DTYPES: Mapping[int, str] = MappingProxyType(
         24: "complex128",
     }
 )
+# A variable may have these too, which no operator is asked to make.
+STORED_DTYPES: Mapping[int, str] = MappingProxyType(
+    {**DTYPES, 32: "float8_e4m3fn", 33: "float8_e5m2", 36: "uint16", 37: "uint32", 38: "uint64"}
+)
 
 _UNKNOWN_RELEASE = 2_005_000  # development builds of any age write no version
 _TENSOR, _TENSOR_LIST = 7, 13
@@ -235,7 +239,7 @@ def _variable(variable: fluid_pb2.VarDesc) -> Variable:
     return Variable(
         # Fluid's shape inference can multiply a -1, so any negative size is dynamic.
         shape=tuple(max(size, -1) for size in declared.tensor.dims),
-        dtype=DTYPES.get(declared.tensor.data_type),
+        dtype=STORED_DTYPES.get(declared.tensor.data_type),
         lod_level=max(declared.lod_level, 0),
         persistable=variable.persistable,
     )

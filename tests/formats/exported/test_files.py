@@ -12,7 +12,15 @@ import hubdesc
 from hubdesc.formats.weight_files import read_records
 from hubdesc.wire import fluid_pb2
 from tests.building import files_in
-from tests.formats.exported.samples import EXPORTS, GRAPH, copy_export, each_net, each_release, source_names
+from tests.formats.exported.samples import (
+    EXPORTS,
+    GRAPH,
+    NETS,
+    copy_export,
+    each_net,
+    each_release,
+    source_names,
+)
 from tests.hosting import as_snapshot, serving
 
 REFUSAL = b'{"code":"NoSuchKey","message":"The specified key does not exist."}'
@@ -282,6 +290,7 @@ for number, source in enumerate(sys.argv[2:]):
 
 
 def test_the_commands_need_no_paddle(tmp_path, run_python):
-    printed = run_python(WITHOUT_PADDLE, tmp_path, *EXPORTS.glob("*/*"))
-    assert len(list(tmp_path.iterdir())) == 10
+    sources = [copy_export(release, net, tmp_path / release / net) for release in GRAPH for net in NETS]
+    printed = run_python(WITHOUT_PADDLE, tmp_path / "out", *sources)
+    assert len(list((tmp_path / "out").iterdir())) == 10
     assert "softmax_0" in printed

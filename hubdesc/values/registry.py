@@ -9,7 +9,7 @@ import inspect
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
-from hubdesc.errors import EncodeError, UsageError
+from hubdesc.errors import EncodeError, PaddleMissingError, UsageError
 from hubdesc.values import field_types, paddle_types
 from hubdesc.values.leaves import is_built_in
 from hubdesc.values.object_spec import ObjectSpec, is_text
@@ -183,6 +183,8 @@ def spec_of(obj: Any, registry: Registry | None) -> ObjectSpec:
         )
     try:
         spec = ObjectSpec(entry.name, entry.to_fields(obj))
+    except PaddleMissingError:
+        raise
     except Exception as error:
         raise EncodeError(f"the fields of {entry.name!r} cannot be read: {error!r}") from error
 

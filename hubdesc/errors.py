@@ -108,7 +108,7 @@ class UnsupportedError(HubDescError):
 
 
 class PaddleMissingError(UnsupportedError, ImportError):
-    """Paddle is an extra, and is not installed."""
+    """Paddle is an extra, and is not installed, or is too old."""
 
 
 class StorageError(HubDescError, OSError):
@@ -165,5 +165,5 @@ def bullets(lines: Sequence[str] | Mapping[str, str]) -> str:
 
 def suggest(name: object, known: Iterable[str]) -> str | None:
     """A hint that offers the known names nearest to a wrong one."""
-    near = difflib.get_close_matches(str(name), list(known), n=3, cutoff=0.5)
+    near = difflib.get_close_matches(str(name), [each for each in known if each != name], n=3, cutoff=0.5)
     return f"Did you mean {' or '.join(map(repr, near))}?" if near else None

@@ -9,6 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from hubdesc.descriptor.differences import Difference, diff_tables
+from hubdesc.descriptor.manifest import WEIGHTS, Role
+from hubdesc.descriptor.specs import VarSpec
 from hubdesc.formats.contents import Contents
 from hubdesc.formats.weights import Array, Weights
 from hubdesc.store import progress
@@ -33,8 +35,31 @@ def diff_parts(a: Contents, b: Contents) -> Iterator[Difference]:
         yield from diff_tables(section, before, after)
 
 
+def undecided(a: Contents, b: Contents, role: Role) -> tuple[Weights, Weights] | None:
+    """What to compare, or None if digests show it equal. What two adapters borrow alike needs no base."""
+    if a.manifest and b.manifest and (role is not WEIGHTS or a.base == b.base):
+        if {entry.digest for entry in a.manifest.of(role)} == {entry.digest for entry in b.manifest.of(role)}:
+            return None
+        if role is WEIGHTS:
+            return a.own_weights, b.own_weights
+    return getattr(a, role.field), getattr(b, role.field)
+
+
+def diff_layouts(role: Role, a: Weights, b: Weights) -> Iterator[Difference]:
+    """A descriptor has the shapes of the weights, but of other tensors only whether there are any."""
+    if role is not WEIGHTS and a and b:
+        old, new = (
+            {
+                name: VarSpec(persistable=True, shape=at.shape, dtype=at.dtype)
+                for name, at in sorted(side.locations.items())
+            }
+            for side in (a, b)
+        )
+        yield from diff_tables(role.field, old, new)
+
+
 def diff_tensors(a: Weights, b: Weights) -> Iterator[TensorChange]:
-    """Tensors that have one name and shape on both sides. The descriptors' difference has the rest."""
+    """Tensors that have one name and shape on both sides."""
     names = [name for name in a if name in b and a.locations[name].shape == b.locations[name].shape]
     with a.reader(names) as old, b.reader(names) as new:
         progress.begin("Comparing", sum(math.prod(a.locations[name].shape) for name in names))
@@ -44,8 +69,16 @@ def diff_tensors(a: Weights, b: Weights) -> Iterator[TensorChange]:
                 yield change
 
 
+def _are_same_bytes(old: Array, new: Array) -> bool:
+    pieces = (slice(start, start + _PIECE) for start in range(0, len(old), _PIECE))
+    return all(old[piece].tobytes() == new[piece].tobytes() for piece in pieces)
+
+
 def _compare(name: str, old: Array, new: Array) -> TensorChange:
     differing, largest, change, norm = 0, 0.0, 0.0, 0.0
+    if old.dtype == new.dtype and _are_same_bytes(old, new):
+        progress.advance(len(old))
+        return TensorChange(name, len(old), 0, 0.0, 0.0)
     for start in range(0, len(old), _PIECE):
         x, y = old[start : start + _PIECE], new[start : start + _PIECE]
         wide = np.complex128 if "c" in (x.dtype.kind, y.dtype.kind) else np.float64

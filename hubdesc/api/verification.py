@@ -71,7 +71,7 @@ def verify(
             raise
         reasons = dict.fromkeys(error.changed, error.problem)
         return Verdict(missing=list(error.missing), changed=list(reasons), reasons=reasons)
-    notes = list(contents.unchecked)
+    notes = [*contents.unchecked, *filter(None, [contents.partial])]
     of_the_base = {}
     if base is not None:
         try:
@@ -97,19 +97,26 @@ def _verdict(contents: Contents, allowed: set[str], notes: list[str], of_the_bas
 
     files = contents.check(contents.listed)
     is_whole = not files.missing and not files.changed
+    reasons = {**contents.damaged, **files.changed, **of_the_base}
+    if pickled := set(contents.pickled_names) - allowed:
+        notes.append("hubdesc runs nothing that a pickle names, but paddle.load would run the unknown types")
     try:
         graph = contents.graph()
     except IntegrityError:  # reported among the files
         graph = None
+    else:
+        if graph is None and contents.desc.signatures:
+            names = ", ".join(contents.desc.signatures)
+            notes.append(f"there is no graph, so to_layer cannot run these signatures: {names}")
     return Verdict(
         format=contents.format,
         digest=contents.digest if contents.has_digests or is_whole else None,
         missing=files.missing,
-        changed=[*files.changed, *of_the_base],
-        reasons=files.changed | of_the_base,
+        changed=list(reasons),
+        reasons=reasons,
         extra=sorted(contents.extra_files()),
         malformed=_malformed(contents) if is_whole and contents.listed else [],
-        unknown_types=sorted(_unknown_types(contents.desc) - allowed),
+        unknown_types=sorted(_unknown_types(contents.desc) - allowed | pickled),
         unsupported_operators=unsupported_features(graph) if graph else [],
         notes=notes,
     )

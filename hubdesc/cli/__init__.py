@@ -8,9 +8,11 @@ import io
 import re
 import sys
 import warnings
+from typing import Annotated
 
 import typer
 
+import hubdesc
 from hubdesc.cli import cache, convert, diff, edit, export, inspect, output, sign, verify
 from hubdesc.errors import HubDescError, HubDescWarning
 
@@ -37,6 +39,22 @@ for command in (
 ):
     app.command()(command)
 app.add_typer(cache.app, name="cache")
+
+
+def _say_version(is_asked: bool) -> None:
+    if is_asked:
+        output.say(f"hubdesc {hubdesc.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_say_version, is_eager=True, help="Show the version and exit."),
+    ] = False,
+) -> None:
+    pass
 
 
 def main() -> None:

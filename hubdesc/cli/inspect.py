@@ -32,9 +32,9 @@ def inspect(
     ] = False,
     entry: output.EntryOption = None,
 ) -> None:
-    """Show a module's metadata, signatures, assets and layers. Reads no weights."""
+    """Show a module's metadata, signatures, assets and layers."""
     with output.progress_bar():
-        contents = open_unchecked(Place.of(path), ReadOptions(key=entry, only_looks=True), lazily=True)
+        contents = open_unchecked(Place.of(path), ReadOptions(key=entry), lazily=True)
     names = match_names(contents.desc.params, select or (), ties=contents.desc.ties)
     with naming(contents.label):
         points = _cut_points(contents) if graph else None

@@ -20,6 +20,8 @@ from hubdesc.errors import printable
 from hubdesc.store import progress
 from hubdesc.values.object_spec import ObjectSpec
 
+_MOST_ITEMS = 2**16  # of an array that is printed whole
+
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print JSON and nothing else.")]
 PathArgument = Annotated[str, typer.Argument(metavar="PATH", show_default=False)]
 
@@ -83,7 +85,11 @@ def _jsonable(value: Any) -> Any:
         return list(map(_jsonable, value))
     if isinstance(value, set | frozenset):
         return sorted(map(_jsonable, value), key=str)
-    if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biuf" and value.size:
+    if (
+        isinstance(value, np.ndarray | np.generic)
+        and value.dtype.kind in "biuf"
+        and 0 < value.size <= _MOST_ITEMS
+    ):
         return _jsonable(value.tolist())
     return spell(value)
 

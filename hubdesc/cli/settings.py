@@ -90,7 +90,12 @@ def _object(text: str, names: tuple[str, ...]) -> ObjectSpec | None:
     spellings = {old.lower(): name for old, name in paddle_types.CURRENT_NAMES.items() if name in names}
     if not call or call[1].lower() not in spellings:
         forms = ", ".join(f"{n}({', '.join(paddle_types.PADDLE_TYPES[n].fields)})" for n in names)
-        raise UsageError(f"{text!r} is not one of: none, {forms}", hint=suggest(text[:80], names))
+        typed = re.split(r"[^\w.]", text[:80])[0].rpartition(".")[2]
+        hint = suggest(typed, names)
+        if name := spellings.get(typed.lower()):
+            number = "0.0001" if name in paddle_types.REGULARIZERS else "1.0"
+            hint = f'Give its arguments in parentheses, and quote it for the shell: "{name}({number})".'
+        raise UsageError(f"{text!r} is not one of: none, {forms}", hint=hint)
     name = spellings[call[1].lower()]
     known = paddle_types.PADDLE_TYPES[name]
     parsers: dict[Any, Callable[[str], Any]] = {Number: _number, bool: _flag, str: _unquoted}

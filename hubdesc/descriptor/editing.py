@@ -36,7 +36,10 @@ _SYNONYMS = {
 def check_attribute_names(names: Iterable[object]) -> None:
     unknown = [name for name in names if name not in SETTINGS]
     if unknown:
-        near = [suggest(_SYNONYMS.get(str(name), name), SETTINGS) for name in unknown]
+        near = [
+            f"Did you mean {_SYNONYMS[n]!r}?" if n in _SYNONYMS else suggest(n, SETTINGS)
+            for n in map(str, unknown)
+        ]
         raise UsageError(
             f"a parameter has no attribute {' or '.join(map(repr, unknown))}",
             hint=" ".join([*filter(None, near), f"It has {', '.join(SETTINGS)}."]),

@@ -99,7 +99,7 @@ def test_diff_says_which_tensors_differ_and_by_how_much(run, tmp_path):
     }
     new = old | {"w": np.float32([3, 4.5, 0]), "ids": np.int64([2**60 + 1]), "z": -np.zeros(1)}
     a, b = write(tmp_path / "a", old), write(tmp_path / "b", new)
-    assert "weights were not compared" in run("diff", a, b).out
+    assert "weights w: 1 of 3 values differ, by up to 0.5, relative 0.1" in run("diff", a, b, status=1).lines
     assert run("diff", a, b, "--weights", "--json", status=1).json["weights"] == [
         {"name": "w", "size": 3, "differing": 1, "max_abs": 0.5, "relative": 0.1},
         {"name": "ids", "size": 1, "differing": 1, "max_abs": 1.0, "relative": 2**-60},
@@ -275,3 +275,32 @@ def test_a_pipe_in_a_code_page_of_windows(tmp_path, encoding, shown):
     assert shown in command_line("inspect", "模型", folder=tmp_path, PYTHONIOENCODING=encoding).decode(
         encoding
     )
+
+
+def test_version(run):
+    assert run("--version").lines == [f"hubdesc {hubdesc.__version__}"]
+
+
+@pytest.mark.parametrize("typed", ["L2Decay", "l2decay", "L2Decay 0.1", "paddle.regularizer.L2Decay"])
+def test_a_name_without_its_arguments_gets_a_hint_that_works(run, tmp_path, typed):
+    module = write_version(tmp_path, 1)
+    hint = run("edit", module, "--set", f"regularizer={typed}", status=2).err.splitlines()[-1]
+    assert "Did you mean" not in hint
+    assert "-> L2Decay(0.0001)" in run("edit", module, "--set", "regularizer=" + hint.split('"')[1]).out
+
+
+def test_verify_names_the_signatures_that_have_no_graph(run, tmp_path):
+    old = hubdesc.load(PADDLEHUB / "lac_mini/module")
+    assert "signatures" not in run("verify", PADDLEHUB / "lac_mini/module").out
+    write(tmp_path, {}, signatures=old.desc.signatures)
+    assert (
+        "no graph, so to_layer cannot run these signatures: emission, lexical" in run("verify", tmp_path).out
+    )
+
+
+def test_inspect_does_not_print_a_large_array(run, tmp_path):
+    write(tmp_path, {}, extra_info={"few": np.arange(3), "many": np.zeros((300, 300))})
+    assert run("inspect", tmp_path, "--json").json["extra_info"] == {
+        "few": [0, 1, 2],
+        "many": "<float64 array [300, 300]>",
+    }

@@ -48,7 +48,9 @@ class StoredLayer(NormsSpared, paddle.nn.Layer, GraphFlags):
 
         parameters, buffers, non_persistable, _ = compat.slots(self)
         made: dict[str, Tensor] = {}
-        for name in (*tensors, *desc.ties):
+        # An optimizer gives its learning rate the dtype of the first parameter.
+        codes = {name for name, spec in desc.params.items() if "int" in spec.dtype}
+        for name in sorted((*tensors, *desc.ties), key=codes.__contains__):
             first = desc.ties.get(name, name)
             if first not in made:
                 values = to_tensor(weights[first])

@@ -1,4 +1,4 @@
-"""Works out which arguments of `restore` would make a model fit and keep its function. They are only printed."""
+"""Which arguments of `restore` would make a model fit and keep its function. They are only printed."""
 
 from __future__ import annotations
 

@@ -21,9 +21,12 @@ def require_no_codes(contents: Contents, fit: Fit) -> None:
     coded, view = coded_weights(contents.graph(), contents.desc), fit.view
     if not coded:
         return
-    paired = [name for name in (*fit.values, *fit.other_layouts) if fit.naming.sources[name] in coded]
+    paired = [name for name in view.names_with_values() if fit.naming.sources.get(name) in coded]
     decoded = view.with_tied(_decoded(view))
-    if names := [n for n in paired if n not in decoded and is_floating(layout_of(view.tensor(n))[1])]:
+    names = [n for n in paired if n not in decoded and is_floating(layout_of(view.tensor(n))[1])]
+    if not (paired or decoded or fit.values):  # no advice on names would help
+        names = sorted(coded)
+    if names:
         reasons = dict.fromkeys(names, "stored as integer codes, which the model would take for weights")
         raise MismatchError(
             "these weights are quantized, so the model was not changed:" + bullets(grouped(reasons)),

@@ -29,10 +29,11 @@ class Attempts:
     interrupts: Interrupts
     rewriter: Rewriter = field(default_factory=Rewriter)
     doubts: list[str] = field(default_factory=list)
+    checkers: list[Checker] = field(default_factory=list)  # of the programs that passed
 
     def signature(self, entry: Entry) -> tuple[Signature, dict[str, Program]]:
         try:
-            evaluating, outputs, checked = self._program(entry, "eval")
+            evaluating, outputs = self._program(entry, "eval")
         except EncodeError as error:
             own, cause = self._models_error(entry, "eval"), error.__cause__
             if own is None or cause is None or (type(own), raised_at(own)) != (type(cause), raised_at(cause)):
@@ -45,13 +46,12 @@ class Attempts:
         try:
             training = self._program(entry, "train")[0]
         except (EncodeError, UnsupportedError):
-            if not checked or (own := self._models_error(entry, "train")) is None:
+            if (own := self._models_error(entry, "train")) is None:
                 raise
             training = self._without_training(entry, own)
         return Signature(inputs=entry.inputs, outputs=outputs), {"eval": evaluating, "train": training}
 
-    def _program(self, entry: Entry, mode: str) -> tuple[Program, tuple[TensorSpec, ...], bool]:
-        """The program, its outputs, and whether it could be compared with the model."""
+    def _program(self, entry: Entry, mode: str) -> tuple[Program, tuple[TensorSpec, ...]]:
         errors: list[EncodeError] = []
         rewriter: Rewriter | None = self.rewriter
         while True:
@@ -72,7 +72,7 @@ class Attempts:
 
     def _attempt(
         self, entry: Entry, mode: str, rewriter: Rewriter | None
-    ) -> tuple[Program, tuple[TensorSpec, ...], bool]:
+    ) -> tuple[Program, tuple[TensorSpec, ...]]:
         self.interrupts.check()
         self.snapshot.restore()
         enter_mode(self.model, self.snapshot.layers, mode)
@@ -80,13 +80,15 @@ class Attempts:
         self.interrupts.check()
         checker = Checker(self.model, entry, mode, self.snapshot, self.names)
         stored = write_programs({entry.method: dict.fromkeys(MODES, program)})
-        checked = checker.check(read_programs(stored)[entry.method][mode])  # as a reader will get it
+        checker.check(read_programs(stored)[entry.method][mode])  # as a reader will get it
         self.doubts += checker.doubts
-        return program, outputs, checked
+        self.checkers.append(checker)
+        return program, outputs
 
     def _models_error(self, entry: Entry, mode: str) -> Exception | None:
         self.interrupts.check()
-        return Checker(self.model, entry, mode, self.snapshot, self.names).error_without_tracing()
+        known = [arrays for each in self.checkers if each.entry is entry for arrays in each.samples[:1]]
+        return Checker(self.model, entry, mode, self.snapshot, self.names).error_without_tracing(known)
 
     def _without_training(self, entry: Entry, error: Exception) -> Program:
         """A detector, say, needs labels in train mode. What runs before it raises can still be cut out."""

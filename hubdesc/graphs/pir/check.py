@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -16,12 +17,14 @@ from hubdesc.errors import EncodeError, HubDescError, bullets
 from hubdesc.graphs.pir import outcomes
 from hubdesc.graphs.pir.entries import Entry, takes_gradient
 from hubdesc.graphs.pir.outcomes import Outcome
-from hubdesc.graphs.pir.refusals import defined_at, in_brief
+from hubdesc.graphs.pir.python_state import PythonState
+from hubdesc.graphs.pir.refusals import defined_at, in_brief, raised_at
 from hubdesc.graphs.pir.replay import Replay
 from hubdesc.graphs.pir.results import is_dense, results_copied, split_result, sublayers_watched
-from hubdesc.graphs.pir.samples import draw, integer_limits, sample_shapes, shapes_at
+from hubdesc.graphs.pir.samples import draw, integer_limits, last_resorts, sample_shapes, shapes_at
 from hubdesc.graphs.pir.snapshot import Snapshot
 from hubdesc.graphs.pir.trace import TensorNames, can_learn, enter_mode
+from hubdesc.live import compat
 from hubdesc.live.compat import tracing
 from hubdesc.live.compat.rewriting import recompute_inlined
 from hubdesc.live.models import open_model
@@ -33,7 +36,7 @@ _HINT = (
     "that axis in input_spec), an in-place method such as tanh_() on an intermediate tensor, a write through "
     "a view, or a tensor that was computed from a parameter before the call."
 )
-_STATE_HINT = "The model keeps state between calls in Python. A graph keeps only buffers: register it as one."
+STATE_HINT = "The model keeps state between calls in Python. A graph keeps only buffers: register it as one."
 
 
 @dataclass
@@ -47,7 +50,7 @@ class _Side:
 
 @dataclass
 class Checker:
-    """Compares programs with one method in one mode. What may be wrong, or not, goes to `doubts`."""
+    """Compares programs with one method in one mode. What is less exact than the model goes to `doubts`."""
 
     model: Any
     entry: Entry
@@ -55,10 +58,14 @@ class Checker:
     snapshot: Snapshot
     names: TensorNames
     doubts: list[str] = field(default_factory=list)
+    samples: list[list[np.ndarray]] = field(default_factory=list)  # those that the model ran on
+    changes_state: bool = False
+    _has_gradients: bool = False
+    _updated: Collection[str] = ()
 
-    def check(self, program: Program) -> bool:
-        """Compare at two sizes, with 0 and 1 as integers and with more. False if the model never ran."""
-        specs = self.entry.inputs
+    def check(self, program: Program) -> None:
+        """Compare at two sizes, with 0 and 1 as integers and with more."""
+        specs, self._updated = self.entry.inputs, program.updates
         narrow, wide = [2] * len(specs), integer_limits(specs, program, self.names.tensors)
         compared, errors = 0, []
         for attempt, shapes in enumerate(every := sample_shapes(specs)):
@@ -68,30 +75,47 @@ class Checker:
                     errors.append(error)
                     break
                 compared += limits is narrow
+                self.samples.append(arrays)
             if compared == min(2, len(every)):
                 break
+        for arrays in () if compared else last_resorts(specs, self.entry.examples, program):
+            if self._compare(program, arrays, gradients=True) is None:
+                self.samples.append(arrays)
+                break
+        if not self.samples:
+            raise EncodeError(
+                f"the {self.mode} graph of {self.entry.subject} cannot be checked, since the model refuses "
+                f"random inputs: {in_brief(errors[-1])}{raised_at(errors[-1])}",
+                hint="In input_spec, fix the axes that it needs, or give an example tensor that it takes.",
+            )
         if any(step.operator == "if" for step in all_steps(program.body)):
             # `if length > 1` is the usual branch on a size, and the other samples take only one side of it.
             self._compare(
                 program, draw(specs, shapes_at(specs, 1, 1), narrow, positive=True), gradients=False
             )
-        if not compared:
-            self.doubts.append(
-                f"the {self.mode} graph of {self.entry.subject} is unchecked: the model refuses random "
-                f"inputs ({in_brief(errors[-1])})"
-            )
-        return compared > 0
 
-    def error_without_tracing(self) -> Exception | None:
-        """What the model raises by itself, if it does so on every sample."""
+    def error_without_tracing(self, known: Sequence[list[np.ndarray]]) -> Exception | None:
+        """What the model raises by itself, if it does so on every sample, and on those in `known`."""
         specs, errors = self.entry.inputs, []
-        for attempt, shapes in enumerate(sample_shapes(specs)):
+        drawn = (
+            draw(specs, shapes, [2] * len(specs), i > 0) for i, shapes in enumerate(sample_shapes(specs))
+        )
+        for arrays in itertools.chain(drawn, known):
             try:
-                self._observe(self._fresh_model(()), draw(specs, shapes, [2] * len(specs), attempt > 0))
+                self._observe(self._fresh_model(()), arrays)
                 return None
             except Exception as error:
                 errors.append(error)
         return errors[-1]
+
+    def call_again(self, arrays: list[np.ndarray]) -> Outcome:
+        """With the Python state that earlier calls left, but the first call's tensors and random numbers."""
+        self.snapshot.restore_values()
+        tensors = self.names.tensors
+        for prefix, layer in open_model(self.model).named_layers():  # an assignment replaces a buffer
+            buffers = compat.slots(layer)[1]
+            buffers.update({key: tensors[prefix + key] for key in buffers if prefix + key in tensors})
+        return self._observe(self._model(self._updated), arrays, self._has_gradients)
 
     def _compare(self, program: Program, arrays: list[np.ndarray], gradients: bool) -> Exception | None:
         """Returns what the model raises, if anything: it may demand more than input_spec can state."""
@@ -99,13 +123,16 @@ class Checker:
         gradients &= not any(s.operator == "rnn" and s.arguments["is_test"] for s in all_steps(program.body))
         model = self._fresh_model(program.updates)
         gradients &= not any(map(tracing.cuts_gradients, self.snapshot.layers))
+        self._has_gradients |= gradients
+        state = None if self.changes_state else PythonState(self.model)
         try:
             expected = [self._observe(model, arrays, gradients)]
+            self.changes_state |= bool(state and state.again().changed_since(state))
             if self.snapshot.has_new_state():  # it may matter from the second call on
                 expected.append(self._observe(model, arrays))
         except Exception as error:
             return error
-        self._note_python_state()
+        self._refuse_python_generators()
         graph = self._fresh_graph(program)
         actual = []
         try:
@@ -139,7 +166,7 @@ class Checker:
         return EncodeError(
             f"{self.entry.subject} cannot be traced faithfully in {self.mode} mode. On random inputs {shapes}"
             f"{', in the second call' if call else ''}:{bullets(found)}{place}",
-            hint=_STATE_HINT if call else _HINT,
+            hint=STATE_HINT if call else _HINT,
         )
 
     def _first_wrong_sublayer(self, program: Program, arrays: list[np.ndarray]) -> str | None:
@@ -179,7 +206,11 @@ class Checker:
         except Exception:
             return outcomes.TOLERANCE
 
-    def _fresh_model(self, updated: Sequence[str] | Mapping[str, int]) -> _Side:
+    def _fresh_model(self, updated: Collection[str]) -> _Side:
+        self.snapshot.restore()
+        return self._model(updated)
+
+    def _model(self, updated: Collection[str]) -> _Side:
         def run(inputs: list[Any]) -> list[Any]:
             with recompute_inlined():  # whose backward pass would add to the model's own gradients
                 return [leaf for _, leaf in split_result(self.entry.call(self.model, inputs))[0]]
@@ -188,7 +219,6 @@ class Checker:
             view = open_model(self.model)
             return {**view.parameters, **view.buffers}
 
-        self.snapshot.restore()
         frozen = [self.names.tensors[name] for name in updated]
         enter_mode(self.model, self.snapshot.layers, self.mode, keep_frozen=frozen)
         return _Side(run, self.names.tensors, tensors_now)
@@ -204,7 +234,7 @@ class Checker:
             tensors[name].stop_gradient = not (learns and original.is_leaf)
         return _Side(functools.partial(Replay(program), tensor=tensors.__getitem__), tensors, lambda: tensors)
 
-    def _note_python_state(self) -> None:
+    def _refuse_python_generators(self) -> None:
         subject = self.entry.subject
         if self.snapshot.python_generators_moved():
             raise EncodeError(
@@ -212,8 +242,6 @@ class Checker:
                 f"generator, and a graph would repeat one draw for ever{self._definition()}",
                 hint="Draw with paddle.rand and its relatives.",
             )
-        if changed := sorted(self.snapshot.changed_numbers()):
-            self.doubts.append(f"{subject} changes {', '.join(changed)}, and its graph cannot: use a buffer")
 
     def _observe(self, side: _Side, arrays: list[np.ndarray], gradients: bool = False) -> Outcome:
         leaves = {}

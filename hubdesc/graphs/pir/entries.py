@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -32,6 +32,7 @@ class Entry:
     inputs: tuple[TensorSpec, ...]
     arguments: Mapping[str, Any]  # lists, tuples and dicts of constants, and of Slots that count `inputs`
     by_position: tuple[str, ...]  # the other arguments go by keyword
+    examples: tuple[Any, ...]  # for each input, the tensor that stood for it, or None
     until_error: bool = False  # whether to return what the sublayers did, up to where the method raises
 
     @property
@@ -85,7 +86,16 @@ def _entry(model: Any, method: object, items: object) -> Entry:
     }
     nested = [name for name, argument in arguments.items() if not isinstance(argument, Slot)]
     _refuse_repeats([*nested, *(word for spec in inputs for word in {spec.name, spec.alias})], where)
-    return Entry(method, f"{type(model).__name__}.{method}", tuple(inputs), arguments, by_position)
+    subject = f"{type(model).__name__}.{method}"
+    return Entry(method, subject, tuple(inputs), arguments, by_position, tuple(_examples(items)))
+
+
+def _examples(item: Any) -> Iterator[Any]:
+    if isinstance(item, paddle.Tensor | paddle.static.InputSpec):
+        yield item if isinstance(item, paddle.Tensor) else None
+    elif isinstance(item, Mapping | list | tuple):
+        for part in item.values() if isinstance(item, Mapping) else item:
+            yield from _examples(part)
 
 
 def _signature(function: Any) -> inspect.Signature:

@@ -16,7 +16,9 @@ from hubdesc.errors import EncodeError, UnsupportedError, UsageError, warn
 from hubdesc.graphs.pir.attempts import Attempts
 from hubdesc.graphs.pir.entries import read_input_spec
 from hubdesc.graphs.pir.interrupts import Interrupts
+from hubdesc.graphs.pir.python_state import PythonState
 from hubdesc.graphs.pir.snapshot import Snapshot
+from hubdesc.graphs.pir.state_check import require_no_state
 from hubdesc.graphs.pir.trace import TensorNames
 from hubdesc.live import compat
 from hubdesc.live.compat.tracing import is_from_jit_load, mixed_precision_off
@@ -65,7 +67,7 @@ def _export(
     state = {**view.parameters, **{name: t for name, t in view.buffers.items() if name in view.stored}}
     owned = {name: tensor for name, tensor in {**state, **view.buffers}.items() if name not in view.ties}
     names = TensorNames(owned, taken={name.partition(".")[0] for name in (*desc.params, *desc.variables)})
-    snapshot = Snapshot(model)
+    snapshot, python_state = Snapshot(model), PythonState(model)
     signatures, programs = {}, {}
     with Interrupts() as interrupts, compat.global_mode_kept(), paddle.enable_grad(), mixed_precision_off():
         attempts = Attempts(model, snapshot, names, interrupts)
@@ -74,10 +76,12 @@ def _export(
                 warnings.simplefilter("ignore")  # Paddle's, about runs that the user did not ask for
                 for entry in entries:
                     signatures[entry.method], programs[entry.method] = attempts.signature(entry)
+                require_no_state(attempts.checkers)
                 doubts = [*attempts.doubts, *_unkept_modes(model, snapshot)]
         finally:
             interrupts.postpone()
             snapshot.restore()
+            python_state.put_back(containers=False)  # what a hook has collected elsewhere stays
     for doubt in dict.fromkeys(doubts):
         warn(doubt)
     graph = write_programs(

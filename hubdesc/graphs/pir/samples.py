@@ -13,6 +13,7 @@ from hubdesc.programs.pir.program import Program, Slot, all_steps, slots_in
 
 # For a dynamic first axis, and for other dynamic axes. The later ones serve models that refuse the earlier.
 _SIZES = ((2, 5), (3, 8), (2, 32), (3, 64), (2, 2), (1, 1), (2, 224))
+_MOST_OWN_SIZES, _LARGEST_BATCH, _LARGEST_SIZE = 8, 64, 1024
 _SMALL, _LARGE = 16, 2**40
 _Shapes = tuple[tuple[int, ...], ...]
 
@@ -41,6 +42,24 @@ def shapes_at(specs: Sequence[TensorSpec], first: int, other: int) -> _Shapes:
 
 def sample_shapes(specs: Sequence[TensorSpec]) -> list[_Shapes]:
     return list(dict.fromkeys(shapes_at(specs, *sizes) for sizes in _SIZES))
+
+
+def last_resorts(
+    specs: Sequence[TensorSpec], examples: Sequence[Any], program: Program
+) -> Iterator[list[np.ndarray]]:
+    """For a model that refuses the usual samples: the user's examples, and the sizes that it reshapes to."""
+    reshapes = (step for step in all_steps(program.body) if step.operator == "reshape")
+    targets = (step.arguments["shape"] for step in reshapes)
+    named = (size for shape in targets if isinstance(shape, tuple) for size in shape if isinstance(size, int))
+    sizes = [size for size in dict.fromkeys(named) if 1 < size <= _LARGEST_SIZE][:_MOST_OWN_SIZES]
+    pairs = [*((size, 32) for size in sizes if size <= _LARGEST_BATCH), *((2, size) for size in sizes)]
+    has_examples = any(example is not None for example in examples)
+    for shapes in dict.fromkeys(shapes_at(specs, *pair) for pair in (*_SIZES * has_examples, *pairs)):
+        arrays = draw(specs, shapes, [2] * len(specs), positive=True)
+        yield [
+            array if example is None else example.astype(array.dtype.name).numpy()
+            for array, example in zip(arrays, examples, strict=True)
+        ]
 
 
 def draw(

@@ -12,7 +12,6 @@ import numpy as np
 import paddle
 
 from hubdesc.live import compat
-from hubdesc.live.compat.tracing import LAYER_FLAGS
 from hubdesc.live.tensors import to_array
 
 _NUMBERS = (bool, int, float)
@@ -24,7 +23,6 @@ class Snapshot:
     def __init__(self, model: Any) -> None:
         self.layers: list[Any] = []
         self._containers: list[tuple[Any, Any]] = []
-        self._attributes: list[tuple[Any, dict[str, Any]]] = []
         self._tensors: dict[int, tuple[Any, bool, np.ndarray | None]] = {}
         self._collect(model)
         self._paddle_generator = paddle.get_rng_state()
@@ -35,6 +33,10 @@ class Snapshot:
             if not _holds(container, content):
                 container.clear()
                 (container.update if isinstance(container, dict | set) else container.extend)(content)
+        self.restore_values()
+
+    def restore_values(self) -> None:
+        """Only the tensors and the random generators."""
         for tensor, stop_gradient, values in self._tensors.values():
             if values is not None and self.changed(tensor, tensor):
                 _write_back(tensor, values)
@@ -56,16 +58,6 @@ class Snapshot:
         before, now = self._python_generators[1], np.random.get_state()
         same_numpy = all(np.array_equal(old, new) for old, new in zip(before, now, strict=True))
         return not same_numpy or random.getstate() != self._python_generators[0]
-
-    def changed_numbers(self) -> set[str]:
-        """Python attributes, such as step counters, that hold another number now."""
-        return {
-            f"{type(owner).__name__}.{name}"
-            for owner, before in self._attributes
-            for name, old in before.items()
-            if type(old) in _NUMBERS and type(new := vars(owner).get(name)) in _NUMBERS and new is not old
-            if new != old and name not in LAYER_FLAGS
-        }
 
     def has_new_state(self) -> bool:
         """Whether a container has grown or shrunk, or holds another number or another type of thing."""
@@ -99,9 +91,8 @@ class Snapshot:
                 pending += item
             elif isinstance(item, tuple):
                 pending += item
-            elif _is_part_of_model(item):
+            elif is_part_of_model(item):
                 self.layers += [item] if isinstance(item, paddle.nn.Layer) else []
-                self._attributes.append((item, dict(vars(item))))
                 pending.append(vars(item))
 
 
@@ -130,10 +121,13 @@ def _holds(container: Any, content: Any) -> bool:
     return all(now is before for now, before in zip(container, content, strict=True))
 
 
-def _is_part_of_model(item: object) -> bool:
+def is_part_of_model(item: object) -> bool:
     """Layers and the user's own helper objects, but not loggers, threads, classes and the like."""
     if isinstance(item, paddle.nn.Layer | SimpleNamespace):
         return True
-    package = type(item).__module__.partition(".")[0]
-    is_library = package in ("paddle", "hubdesc") or package in sys.stdlib_module_names
-    return not is_library and isinstance(getattr(item, "__dict__", None), dict)
+    return not is_library_class(type(item)) and isinstance(getattr(item, "__dict__", None), dict)
+
+
+def is_library_class(cls: type) -> bool:
+    package = str(getattr(cls, "__module__", "builtins")).partition(".")[0]
+    return package in ("paddle", "hubdesc", "numpy") or package in sys.stdlib_module_names

@@ -30,7 +30,7 @@ try:
 except ImportError:  # its place in Paddle 3.0
     from paddle.jit.pir_dy2static import parameter_recorder
 
-LAYER_FLAGS = ("training", "_built", "_is_test")  # what Paddle itself changes in a layer
+LAYER_FLAGS = ("training", "_built", "_is_test", "_data_format")  # what Paddle itself changes in a layer
 _FAILED_PROGRAMS: list[Any] = []  # held only so that no new program gets one of their addresses
 
 

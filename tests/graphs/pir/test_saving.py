@@ -12,9 +12,9 @@ from paddle import nn
 from paddle.static import InputSpec
 
 import hubdesc
-from hubdesc.errors import EncodeError, HubDescWarning, UnsupportedError, UsageError
+from hubdesc.errors import EncodeError, UnsupportedError, UsageError
 from hubdesc.live.compat.tracing import parameter_recorder
-from tests.graphs.pir.helpers import ROWS, SEQUENCES, Function, assert_close, random_tensor
+from tests.graphs.pir.helpers import ROWS, SEQUENCES, Function, assert_close, random_tensor, reloaded
 
 pytestmark = pytest.mark.filterwarnings("ignore:When training")
 
@@ -203,9 +203,9 @@ def test_state_in_python_is_refused_where_it_shows(tmp_path, model):
         hubdesc.save(model, tmp_path / "m", input_spec=ROWS)
 
 
-def test_state_in_python_is_reported_where_it_may_show_later(tmp_path):
+def test_state_in_python_is_refused_where_it_may_show_later(tmp_path):
     model = Counts(warm_up=100)
-    with pytest.warns(HubDescWarning, match="changes Counts.steps"):
+    with pytest.raises(EncodeError, match="changes Counts.steps"):
         hubdesc.save(model, tmp_path / "m", input_spec=ROWS)
     assert model.steps == 0
 
@@ -229,9 +229,26 @@ def needs_nine_rows(x):
     return x.reshape([9, 4])
 
 
-def test_a_graph_that_could_not_be_checked_is_reported(tmp_path):
-    with pytest.warns(HubDescWarning, match="unchecked"):
-        hubdesc.save(Function(needs_nine_rows), tmp_path / "m", input_spec=ROWS)
+def test_a_graph_is_checked_at_a_size_that_it_names(tmp_path):
+    model, x = Function(needs_nine_rows), paddle.rand([9, 4])
+    assert reloaded(model, tmp_path / "m")(x).allclose(model(x))
+    with pytest.raises(EncodeError, match="faithfully"):
+        hubdesc.save(Function(lambda x: needs_nine_rows(x).tanh_() * x), tmp_path / "n", input_spec=ROWS)
+
+
+class TakesLargeValues(nn.Linear):
+    def forward(self, x):
+        assert x.min() > 100
+        return super().forward(x)
+
+
+def test_a_graph_that_cannot_be_checked_needs_an_example(tmp_path):
+    model, x = TakesLargeValues(4, 2), paddle.rand([3, 4]) + 101
+    with pytest.raises(EncodeError, match=r"(?s)cannot be checked.*example tensor"):
+        hubdesc.save(model, tmp_path / "m", input_spec=ROWS)
+    layer = reloaded(model, tmp_path / "m", [x])
+    layer.train()
+    assert layer(x).allclose(model(x))
 
 
 class Doubled(paddle.autograd.PyLayer):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import io
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -74,8 +75,14 @@ class _StateCheck:
                 self._try_every_path(checker)
 
     def _call(self, checker: Checker, arrays: list[np.ndarray]) -> Outcome:
-        with contextlib.redirect_stdout(io.StringIO()):  # progress lines, with unknown values in them
-            return checker.call_again(arrays)
+        """Quietly, since a progress line would have unknown values in it."""
+        level = logging.root.manager.disable
+        try:
+            logging.disable()
+            with contextlib.redirect_stdout(io.StringIO()):
+                return checker.call_again(arrays)
+        finally:
+            logging.disable(level)
 
     def _use(self, checker: Checker) -> None:
         sample = checker.samples[-1]

@@ -232,8 +232,8 @@ def needs_nine_rows(x):
 def test_a_graph_is_checked_at_a_size_that_it_names(tmp_path):
     model, x = Function(needs_nine_rows), paddle.rand([9, 4])
     assert reloaded(model, tmp_path / "m")(x).allclose(model(x))
-    with pytest.raises(EncodeError, match="faithfully"):
-        hubdesc.save(Function(lambda x: needs_nine_rows(x).tanh_() * x), tmp_path / "n", input_spec=ROWS)
+    with pytest.raises(EncodeError, match="the gradient of 1.weight differs"):
+        hubdesc.save(nn.Sequential(model, Derived()), tmp_path / "n", input_spec=ROWS)
 
 
 class TakesLargeValues(nn.Linear):

@@ -1,6 +1,7 @@
 """Python state that a call changes is refused if it can change a result, and saved if it cannot."""
 
 import itertools
+import logging
 from collections import deque
 from dataclasses import dataclass
 
@@ -197,6 +198,7 @@ def reports_progress(self, x):
     self.calls += 1
     if self.calls % 100 == 0:
         print(f"step {self.calls:6d}")
+        logging.getLogger(__name__).warning("step %d", self.calls)
     return x
 
 

@@ -19,8 +19,9 @@ _KINDS = re.compile(
     | (.*[_.-])? (vocab|vocabs|vocabulary) ([_.-].*)? \.(txt|json|model|bpe) | vocab
     | (.*[_.-])? (dict|dictionary|charset) ([_.-].*)? \.txt | ppocr_keys.*\.txt | .*\.(dic|dict|vocab)
     | (tokenizer|special_tokens_map|added_tokens|chat_template)\.(json|jinja) | (merges|bpe_codes)\.txt
+    | (stop_?words|phone_id_map|tone_id_map)\.txt
     | (.*[_.-])? (tokenizer|spiece|sentencepiece|spm|bpe) ([_.-].*)? \.model | .*\.(spm|tiktoken)
-    | (readme|licen[cs]e|copying|notice|model_?card) ([_-][^.]*)? (\.(md|txt|rst))?
+    | (readme|licen[cs]e|copying|notice|model_?card) ( ([_-][^.]*)? | ([_.-].*)? \.(md|txt|rst) )
     """,
     re.VERBOSE,
 )

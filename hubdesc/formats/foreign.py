@@ -149,7 +149,8 @@ class ForeignContents(Contents):
             return Nearby({}, ())
         top = self.top
         folder = posixpath.dirname(top + next(iter(self._parsed), ""))
-        paths, others = {}, []
+        paths: dict[str, str] = {}
+        others = []
         for name, path in belongings.files_around(home, folder, {top + path for path in self.listed}):
             is_free = name not in self.assets and name not in paths and len(paths) < _MOST_ASSETS
             if is_free and belongings.belongs(name) and _is_small_and_plain(home, path):

@@ -16,7 +16,7 @@ OWN = [
     *("deploy.yaml", "vocab.txt", "vocab.json", "merges.txt", "tokenizer.json", "tokenizer_config.json"),
     *("special_tokens_map.json", "added_tokens.json", "sentencepiece.bpe.model", "spiece.model"),
     *("labels.txt", "label_list.txt", "imagenet1k_label_list.txt", "coco.names", "ppocr_keys_v1.txt"),
-    *("en_dict.txt", "README.md", "README_cn.md", "LICENSE", "conf/word.dic", "tokenizer/vocab.txt"),
+    *("en_dict.txt", "README.md", "README.zh.md", "LICENSE", "conf/word.dic", "tokenizer/vocab.txt"),
 ]
 PRIVATE = [
     *("release.key", "id_rsa", "credentials.json", "prod.env", "patients.csv", "train.py", "train.log"),

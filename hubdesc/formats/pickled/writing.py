@@ -2,24 +2,34 @@
 
 from __future__ import annotations
 
+import struct
 from collections.abc import Iterable, Mapping
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 
+from hubdesc.errors import EncodeError
 from hubdesc.formats.pickled.arrays import NAME_TABLE
 from hubdesc.formats.weights import TensorSource
+from hubdesc.frozen import FrozenMap
 from hubdesc.store import progress
 
 _PROTOCOL_4, _STOP = b"\x80\x04", b"."
 _EMPTY_DICT, _SETITEM, _REDUCE, _BUILD = b"}", b"s", b"R", b"b"
 _MARK, _TUPLE, _NONE, _TRUE, _FALSE = b"(", b"t", b"N", b"\x88", b"\x89"
 _BYTES = b"\x8e"  # with a length of 8 bytes
+_LONG, _FLOAT = b"\x8b", b"G"
+_COLLECTIONS = {list: (b"]", b"e"), set: (b"\x8f", b"\x90"), frozenset: (b"", b"\x91")}
 _BLOCK = 16 * 2**20
 
 
-def write_state_dict(file: IO[bytes], tensors: Mapping[str, TensorSource], names: Mapping[str, str]) -> None:
-    """`names` has each tensor's internal name."""
+def write_state_dict(
+    file: IO[bytes],
+    tensors: Mapping[str, TensorSource],
+    names: Mapping[str, str],
+    plain: Mapping[str, object] = FrozenMap(),
+) -> None:
+    """`names` has each tensor's internal name, and `plain` the entries that are built-in values."""
     file.write(_PROTOCOL_4 + _EMPTY_DICT)
     for key, tensor in tensors.items():
         file.write(_text(key) + _opening(tensor))
@@ -28,8 +38,33 @@ def write_state_dict(file: IO[bytes], tensors: Mapping[str, TensorSource], names
             progress.advance(file.write(values[start : start + _BLOCK].data))
         del values
         file.write(_TUPLE + _BUILD + _SETITEM)
+    for key, value in plain.items():
+        file.write(_text(key) + _value(value) + _SETITEM)
     table = b"".join(_text(key) + _text(names[key]) + _SETITEM for key in tensors)
     file.write(_text(NAME_TABLE) + _EMPTY_DICT + table + _SETITEM + _STOP)
+
+
+def _value(value: Any) -> bytes:
+    cls = type(value)
+    if value is None or cls is bool:
+        return {None: _NONE, True: _TRUE, False: _FALSE}[value]
+    if cls is int:
+        size = value.bit_length() // 8 + 1
+        return _LONG + size.to_bytes(4, "little") + value.to_bytes(size, "little", signed=True)
+    if cls is float:
+        return _FLOAT + struct.pack(">d", value)
+    if cls is str:
+        return _text(value)
+    if cls is bytes:
+        return _BYTES + len(value).to_bytes(8, "little") + value
+    if cls is dict:
+        return _EMPTY_DICT + b"".join(_value(key) + _value(item) + _SETITEM for key, item in value.items())
+    if cls is tuple:
+        return _tuple(map(_value, value))
+    if cls in _COLLECTIONS:
+        start, end = _COLLECTIONS[cls]
+        return start + _MARK + b"".join(map(_value, value)) + end
+    raise EncodeError(f"a {cls.__name__} cannot be written into a .pdparams file")
 
 
 def _opening(tensor: TensorSource) -> bytes:
@@ -59,5 +94,5 @@ def _int(number: int) -> bytes:
 
 
 def _text(text: str) -> bytes:
-    data = text.encode()
+    data = text.encode(errors="surrogatepass")
     return b"X" + len(data).to_bytes(4, "little") + data

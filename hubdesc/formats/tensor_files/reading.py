@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from hubdesc.descriptor.module_desc import ModuleDesc
 from hubdesc.errors import ChecksumError, DecodeError, HubDescError, IntegrityError, UsageError
-from hubdesc.formats import kinds, weight_files
+from hubdesc.formats import kinds, strangers, weight_files
 from hubdesc.formats.contents import ReadOptions
 from hubdesc.formats.foreign import ForeignContents
 from hubdesc.formats.pickled.arrays import StoredArray
@@ -176,6 +176,8 @@ class TensorFiles(ForeignContents):
                 self.format = "weight files"
                 return {path: StoredArray(TensorLocation(path, *weight_files.read_header(file)), path)}
             if kind not in (kinds.PICKLE, kinds.SAFETENSORS):
+                if weight_files.is_selected_rows(file):
+                    raise weight_files.selected_rows()
                 raise ChecksumError("this is no weight file, or its first bytes are cut or damaged")
         if kind == kinds.PICKLE:
             self.format, root = "pdparams", self._read_pickle(path)
@@ -200,7 +202,8 @@ class TensorFiles(ForeignContents):
         """One that is cut, or a pointer to one, must not pass for an asset."""
         head = self.tree.head(path, kinds.HEAD)
         is_stump = not (head[:16] + head[20:]).strip(b"\0") and bool(head or _WEIGHT_NAME.search(path))
-        return is_stump or kinds.kind_of(head) in (kinds.RECORD, kinds.LFS_POINTER)
+        is_known = kinds.kind_of(head) in (kinds.RECORD, kinds.LFS_POINTER)
+        return is_stump or is_known or strangers.is_selected_rows(self.tree, path)
 
     def _read_optimizers(self, path: str, checkpoint: Checkpoint) -> _Optimizers:
         names = {name: array.name or name for name, array in checkpoint.tensors.items()}

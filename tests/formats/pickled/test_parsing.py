@@ -17,6 +17,7 @@ from hypothesis import strategies as st
 
 import hubdesc
 from hubdesc.formats.pickled.objects import parse
+from hubdesc.formats.pickled.writing import write_state_dict
 from hubdesc.formats.weights import Weights
 from hubdesc.values.sameness import same
 
@@ -43,7 +44,8 @@ class Calls:
 
 
 KEYS = st.none() | st.booleans() | st.integers() | st.text() | st.binary()
-LEAVES = KEYS | st.floats() | st.complex_numbers() | st.sets(KEYS) | st.frozensets(KEYS)
+PLAIN = KEYS | st.floats() | st.sets(KEYS) | st.frozensets(KEYS)
+LEAVES = PLAIN | st.complex_numbers()
 VALUES = st.recursive(
     LEAVES | st.text(min_size=300) | st.binary(min_size=300),
     lambda inner: st.lists(inner) | st.lists(inner).map(tuple) | st.dictionaries(KEYS, inner),
@@ -54,6 +56,12 @@ VALUES = st.recursive(
 @given(VALUES, st.sampled_from(PROTOCOLS))
 def test_plain_values_come_back(value, protocol):
     assert same(parsed(pickle.dumps([value, value], protocol)), [value, value])
+
+
+@given(PLAIN | st.dictionaries(KEYS, st.lists(PLAIN | st.tuples(PLAIN))))
+def test_written_plain_values_are_read_by_pythons_pickle(value):
+    write_state_dict(file := io.BytesIO(), {}, {}, {"x": value})
+    assert same(pickle.loads(file.getvalue())["x"], value)
 
 
 @pytest.mark.parametrize("protocol", PROTOCOLS)

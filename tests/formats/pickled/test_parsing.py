@@ -61,7 +61,7 @@ def test_plain_values_come_back(value, protocol):
 @given(PLAIN | st.dictionaries(KEYS, st.lists(PLAIN | st.tuples(PLAIN))))
 def test_written_plain_values_are_read_by_pythons_pickle(value):
     write_state_dict(file := io.BytesIO(), {}, {}, {"x": value})
-    assert same(pickle.loads(file.getvalue())["x"], value)
+    assert same(pickle.loads(file.getvalue())["x"], value)  # noqa: S301
 
 
 @pytest.mark.parametrize("protocol", PROTOCOLS)

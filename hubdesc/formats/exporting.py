@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
+from hubdesc.descriptor.merged import MERGED, merge_flags
 from hubdesc.descriptor.module_desc import ModuleDesc
 from hubdesc.descriptor.specs import ParamSpec
 from hubdesc.errors import UnsupportedError, UsageError, bullets, warn
@@ -91,10 +93,23 @@ def _require_paddles_dtypes(tensors: Mapping[str, TensorSource]) -> None:
 
 def _write_pdparams(path: Path, desc: ModuleDesc, tensors: Mapping[str, TensorSource]) -> None:
     firsts = {name: desc.ties.get(name, name) for name in tensors}
+    names = {name: desc.internal_names.get(first, first) for name, first in firsts.items()}
+    plain = {name: value for name, value in _plain_state(desc).items() if _is_built_in(value)}
     with path.open("xb") as file:
-        write_state_dict(
-            file, tensors, {n: desc.internal_names.get(first, first) for n, first in firsts.items()}
-        )
+        write_state_dict(file, tensors, names, plain)
+
+
+def _plain_state(desc: ModuleDesc) -> dict[str, Any]:
+    """LoRA's flags are no keys of a state dict."""
+    flags = {prefix + MERGED for prefix in merge_flags(desc)}
+    return {name: value for name, value in desc.plain_state.items() if name not in flags}
+
+
+def _is_built_in(value: Any) -> bool:
+    """Whether a pickle holds it without naming a class."""
+    if type(value) in (dict, list, tuple):
+        return all(map(_is_built_in, value.items() if type(value) is dict else value))
+    return value is None or type(value) in (bool, int, float, str, bytes)
 
 
 def _write_safetensors(path: Path, desc: ModuleDesc, tensors: Mapping[str, TensorSource]) -> None:
@@ -106,7 +121,9 @@ def _write_safetensors(path: Path, desc: ModuleDesc, tensors: Mapping[str, Tenso
 
 def _lost(contents: Contents, suffix: str) -> list[str]:
     desc = contents.desc
+    plain = [n for n, value in _plain_state(desc).items() if suffix != _PDPARAMS or not _is_built_in(value)]
     parts = {
+        f"the plain values of state_dict(): {', '.join(plain)}": plain,
         "the training attributes: what is frozen, learning rates, regularizers and clips": any(
             map(_has_settings, set(desc.params.values()))
         ),

@@ -16,6 +16,7 @@ from hubdesc.live.attributes import check_kind, set_attributes
 from hubdesc.live.fitting import Fit
 from hubdesc.live.interrupts import uninterrupted
 from hubdesc.live.models import ModelView
+from hubdesc.live.optimizers.steps import watch_steps
 from hubdesc.values.objects import build_objects, refuse_unknown
 from hubdesc.values.registry import Registry
 
@@ -112,6 +113,8 @@ def _warn_of_half_frozen(fit: Fit) -> None:
 
 
 def _set_all(fit: Fit, live_values: Mapping[int, dict[str, Any]]) -> None:
+    if any(values.get("clip") is not None for values in live_values.values()):
+        watch_steps()
     view, flags = fit.view, fit.naming.variables
     holds = {}
     for name, spec in fit.params.items():

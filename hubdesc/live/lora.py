@@ -23,7 +23,8 @@ from hubdesc.live.models import ModelView, open_model
 if TYPE_CHECKING:
     from hubdesc.live.fitting import Fit
 
-_FLAGS = ("merged", "_merged", "is_merged", "_is_merged", "weights_merged", "lora_merged")
+_NAMES = ("merged", "is_merged", "weights_merged", "lora_merged")
+_FLAGS = (*_NAMES, *(f"_{name}" for name in _NAMES))  # a user's own, so private ones too
 # By what they do: the names of a layer's own methods, and the one of Paddle's that it may override.
 _SWITCHES = {
     True: (("merge", "merge_weights", "merge_lora"), "eval"),

@@ -157,6 +157,10 @@ def test_it_is_exported_in_a_pdparams(saved, tmp_path):
     saved(source).export(tmp_path / "m.pdparams")
     target.set_state_dict(paddle.load(str(tmp_path / "m.pdparams")))
     assert (target.notes, target.weight.tolist()) == (source.notes, source.weight.tolist())
+    with pytest.warns(HubDescWarning, match="plain values of state_dict.*updates, losses"):
+        saved(source).export(tmp_path / "m.safetensors")
+    hubdesc.load(tmp_path / "m.pdparams").restore(target := Noting(updates=0, losses=[]))
+    assert target.notes == source.notes
 
 
 def test_diff_shows_it():

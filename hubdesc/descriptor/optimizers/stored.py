@@ -70,6 +70,12 @@ class Stored:
         return self.spec.name == BARE_STATE
 
     @property
+    def schedule_of(self) -> str | None:
+        """The name of another optimizer, whose schedule is this one's too."""
+        name: str | None = self.spec.fields.get("state", {}).get("schedule_of")
+        return name
+
+    @property
     def type_name(self) -> str:
         return str(self.spec.fields["type"]) if self.is_custom else self.spec.name
 
@@ -97,7 +103,14 @@ def read_all(desc: ModuleDesc, keys: Collection[str]) -> dict[str | None, Stored
     prefixes = tuple(map(key_prefix, specs))
     if stray := [key for key in keys if not key.startswith(prefixes)]:
         raise DecodeError("these tensors belong to no optimizer:" + bullets(stray), path=ROOT)
-    return {name: read_stored(spec, keys, name) for name, spec in specs.items()}
+    found = {name: read_stored(spec, keys, name) for name, spec in specs.items()}
+    for stored in found.values():
+        if (first := stored.schedule_of) is not None:
+            rates = [found[first].spec.fields.get("learning_rate")] if first in found else [None]
+            rates.append(stored.spec.fields["learning_rate"])
+            if any(type(rate) is not ObjectSpec for rate in rates) or found[first].schedule_of is not None:
+                raise DecodeError(f"it cannot share the schedule of {first!r}", path=stored.path)
+    return found
 
 
 def read_stored(spec: ObjectSpec, keys: Collection[str], name: str | None = None) -> Stored:
@@ -149,7 +162,8 @@ def _checked_kind(spec: ObjectSpec, path: str) -> Kind:
     check_fields({name: fields[name] for name in types if name in fields}, types, path)
     kind = _BASES[fields["base"]] if spec.name == CUSTOM_OPTIMIZER else KINDS[spec.name]
     check_fields(fields, {"learning_rate": ANYTHING, **kind.settings, **types}, path, may_be_undescribed=True)
-    check_fields(fields["state"], _STATE, f"{path}.state")
+    sharing = {"schedule_of": TEXT} if "schedule_of" in fields["state"] else {}
+    check_fields(fields["state"], _STATE | sharing, f"{path}.state")
     if kind.name != "LBFGS":
         check_fields(fields["state"]["history"], {}, f"{path}.state.history")
     if kind.has_schedule and type(rate := fields["learning_rate"]) is not float:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import reprlib
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
@@ -12,6 +13,7 @@ from hubdesc.descriptor.optimizer_names import TENSOR
 from hubdesc.descriptor.optimizers.fields import is_undescribed
 from hubdesc.descriptor.optimizers.kinds import PER_PARAMETER
 from hubdesc.descriptor.optimizers.stored import Stored
+from hubdesc.errors import MismatchError, bullets
 from hubdesc.values.object_spec import ObjectSpec
 
 # None of these changes what a step computes.
@@ -25,6 +27,25 @@ def differences(stored: Stored, own: ObjectSpec, trained: Collection[str]) -> li
     if stored.kind.has_schedule:
         del settings["learning_rate"]
     return list(compare(settings, _about(own.fields, trained), ""))
+
+
+def require_same_counters(cls: type, stored: ObjectSpec, own: ObjectSpec, path: str) -> None:
+    """Nothing restores the attributes of a user's class. If its arguments are as saved, all must be."""
+    saved, here = stored.fields["attributes"], own.fields["attributes"]
+    lines = {
+        name: list(compare(value, here.get(name, _ABSENT), name))
+        for name, value in saved.items()
+        if isinstance(value, int | float)
+    }
+    differing = {name.lstrip("_") for name in lines if lines[name]}
+    if differing and differing.isdisjoint(inspect.signature(cls).parameters):
+        raise MismatchError(
+            f"{cls.__name__} has numbers that a restore cannot set, and they are not the saved ones:"
+            + bullets([line for found in lines.values() for line in found]),
+            path=path,
+            mismatched=[path],
+            hint="Give these attributes the stored values first. Change any that is a setting afterwards.",
+        )
 
 
 def _about(fields: Mapping[str, Any], trained: Collection[str]) -> dict[str, Any]:

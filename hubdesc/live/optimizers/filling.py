@@ -13,11 +13,12 @@ from hubdesc.live import compat
 from hubdesc.live.optimizers import rates, schedules
 from hubdesc.live.optimizers.construction import Names, is_paddles_own, nearest_kind
 from hubdesc.live.optimizers.describe import describe_optimizer
-from hubdesc.live.optimizers.differences import differences
+from hubdesc.live.optimizers.differences import differences, require_same_counters
 from hubdesc.live.optimizers.following import Source
 from hubdesc.live.optimizers.inert import Writer
 from hubdesc.live.optimizers.rates import Step
-from hubdesc.live.optimizers.state import filled_draft, read_history, reset_gradients
+from hubdesc.live.optimizers.state import fill_part, filled_draft, read_history, reset_gradients
+from hubdesc.live.tensors import dtype_name
 from hubdesc.values.object_spec import ObjectSpec
 from hubdesc.values.registry import Registry
 
@@ -46,11 +47,18 @@ def plan_fill(
     else:
         set_rate, changed = _plan_rate(source, optimizer, registry)
         own = describe_optimizer(optimizer, names, Writer(registry))
+        if stored.is_custom:
+            require_same_counters(type(optimizer), stored.spec, own, stored.path)
         changed += differences(stored, own, set(stored.held) - stored.frozen - skipped)
-    source.warn_of_losses()
+    exact = {
+        name: source.exact_weight(name, dtype_name(held[name].dtype)) for name in source.unneeded_masters
+    }
+    source.warn_of_resizing()
 
     def fill() -> None:
         set_rate()
+        for name, array in exact.items():
+            fill_part(held[name], array, names.parts.get(name))
         reset_gradients(zeroed, filled)
         compat.adopt_state(optimizer, draft, [param for name, param in held.items() if name in skipped])
         if history is not None:

@@ -19,6 +19,8 @@ from hubdesc.formats.weights import Weights
 from hubdesc.live.tensors import Array
 from hubdesc.values.object_spec import ObjectSpec
 
+_HALF_PRECISION: Mapping[str, Any] = {"rtol": 2**-7, "atol": 2**-24}  # of bfloat16, and of float16 near zero
+
 
 class Source:
     """A stored optimizer under the model's names, less what concerns tensors that are not restored."""
@@ -31,7 +33,7 @@ class Source:
         self._origins = {names[name]: name for name in stored.held if name in names}
         self.is_whole = len(self._origins) == len(stored.held)
         self.resized = [names[name] for name in stored.slots if names.get(name) in pairing.resized]
-        self.dropped_masters: list[str] = []
+        self.unneeded_masters: dict[str, str] = {}  # by parameter, the key
         self.stored = dataclasses.replace(
             stored,
             spec=ObjectSpec(stored.spec.name, _renamed(stored.spec.fields, names)),
@@ -56,17 +58,21 @@ class Source:
             if MASTER_WEIGHT in needed:
                 places.setdefault(MASTER_WEIGHT, (self._weights, self._origins[name]))
             elif places.pop(MASTER_WEIGHT, None):
-                self.dropped_masters.append(name)
+                self.unneeded_masters[name] = keys[MASTER_WEIGHT]
         return {slot: functools.partial(self._read, name, *place) for slot, place in places.items()}
 
-    def warn_of_losses(self) -> None:
+    def exact_weight(self, name: str, dtype: str) -> Array:
+        """The master weight, except where the stored weight is not its rounding but was changed since."""
+        master = self._read(name, self.arrays, self.unneeded_masters[name], dtype)
+        rounded = self._read(name, self._weights, self._origins[name], dtype)
+        is_rounding = np.isclose(rounded.astype("float32"), master.astype("float32"), **_HALF_PRECISION)
+        return np.where(is_rounding, master, rounded)
+
+    def warn_of_resizing(self) -> None:
         if self.resized:
             warn(
                 "these parameters are resized, so their optimizer state starts anew:" + bullets(self.resized)
             )
-        if self.dropped_masters:
-            message = "these are cast from half precision, and their more exact master weights are left out:"
-            warn(message + bullets(self.dropped_masters))
 
     def _read(self, name: str, arrays: Weights, key: str, dtype: str) -> Array:
         array = arrays[key]

@@ -14,7 +14,7 @@ from hubdesc.descriptor.optimizer_names import CUSTOM_SCHEDULE, UNDESCRIBED
 from hubdesc.descriptor.optimizers.fields import NUMBER, referenced_keys
 from hubdesc.errors import MismatchError, warn
 from hubdesc.live.optimizers import schedules
-from hubdesc.live.optimizers.differences import compare
+from hubdesc.live.optimizers.differences import compare, require_same_counters
 from hubdesc.live.optimizers.inert import Arrays, Writer, with_tensors
 from hubdesc.live.optimizers.schedules import family, is_paddles_own, trial_copy
 from hubdesc.values.object_spec import ObjectSpec
@@ -36,15 +36,24 @@ def plan_schedule(
     fetched = {key: arrays[key] for key in referenced_keys(spec, arrays, path)}
     moved = trial_copy(schedule)
     schedules.move_schedule(spec, moved, fetched, registry, path)
-    changed = list(compare(spec, schedules.describe_schedule(moved, Writer(registry)), "learning_rate"))
+
+    def differences() -> list[str]:
+        return list(compare(spec, schedules.describe_schedule(moved, Writer(registry)), "learning_rate"))
+
+    changed = differences()
+    if changed and spec.name == CUSTOM_SCHEDULE and not _is_function_of_step(schedule):
+        require_same_counters(type(moved), spec, schedules.describe_schedule(moved, Writer(registry)), path)
     has_code = any(found.name in (CUSTOM_SCHEDULE, UNDESCRIBED) for _, found in find_specs(spec))
     is_as_saved = not changed and not (has_code and _gives_another_rate(moved))
     correct = None if is_as_saved else _plan_own_rate(schedule, moved, path)
+    if correct:
+        correct(moved)
+        changed = [line for line in differences() if line in changed]
 
     def step() -> None:
         schedules.move_schedule(spec, schedule, fetched, registry, path)
         if correct:
-            correct()
+            correct(schedule)
 
     return step, changed
 
@@ -63,7 +72,7 @@ def plan_counters(stored: Mapping[str, Any], schedule: Any, arrays: Arrays, path
 
     def move() -> None:
         schedules.set_state_dict(schedule, state, path)
-        correct()
+        correct(schedule)
 
     return move
 
@@ -79,28 +88,46 @@ def _as_number(step: Any) -> Any:
     return step.item() if getattr(step, "size", None) == 1 else step
 
 
-def _plan_own_rate(schedule: Any, moved: Any, path: str) -> Step:
+def _plan_own_rate(schedule: Any, moved: Any, path: str) -> Callable[[Any], None]:
     """The step that puts right whatever a schedule took over from one with other settings."""
     step, saved = moved.last_epoch, moved.last_lr
     if not _is_function_of_step(schedule):
-        return lambda: None
+        return lambda _: None
     try:
         arrived = _run_to(schedule, step)
         rate = float(arrived.last_lr)
     except Exception as error:
         problem = f"this {type(schedule).__name__} has no rate at the saved step {step}: {error!r}"
         raise MismatchError(problem, path=path, mismatched=[path]) from error
+    counters = [_counters(*pair) for pair in zip(family(schedule), family(arrived), strict=False)]
     if not _is_close(rate, saved) and not math.isnan(saved):
+        if any(counters) and schedule.last_epoch != 0:
+            raise MismatchError(
+                f"this {type(schedule).__name__} has already counted steps outside its state_dict()",
+                path=path,
+                mismatched=[path],
+                hint="Restore into a schedule that has not been stepped.",
+            )
         warn(f"the learning rate becomes {rate}, which your schedule gives at step {step}; {saved} was saved")
 
-    def correct() -> None:
-        for member, model in zip(family(schedule), family(arrived), strict=False):
-            for name in schedules.nearest_kind(member).position:
+    def correct(target: Any) -> None:
+        for member, model, own in zip(family(target), family(arrived), counters, strict=False):
+            for name in (*schedules.nearest_kind(member).position, *own):
                 # The saved rate has the rounding of the run that is continued.
                 if name != "last_lr" or not _is_close(member.last_lr, model.last_lr):
                     setattr(member, name, getattr(model, name))
 
     return correct
+
+
+def _counters(schedule: Any, arrived: Any) -> list[str]:
+    """The numbers beside its position that a schedule changes as it steps."""
+    known = {*schedules.nearest_kind(schedule).position, "verbose"}
+    return [
+        name
+        for name, value in vars(arrived).items()
+        if name not in known and isinstance(value, int | float) and value != vars(schedule).get(name)
+    ]
 
 
 def _is_close(first: Any, second: Any) -> bool:

@@ -10,6 +10,7 @@ from hubdesc.descriptor.optimizers.stored import Stored, key_prefix, path_of, re
 from hubdesc.descriptor.pairing import Pairing
 from hubdesc.errors import MismatchError, UnsupportedError, UsageError, bullets, warn
 from hubdesc.formats.contents import Contents
+from hubdesc.live import compat
 from hubdesc.live.compat.ranks import inner_optimizer
 from hubdesc.live.optimizers import clips, filling
 from hubdesc.live.optimizers.construction import Names, require_optimizer
@@ -17,6 +18,7 @@ from hubdesc.live.optimizers.describe import describe_optimizer, describe_rate
 from hubdesc.live.optimizers.following import Source
 from hubdesc.live.optimizers.inert import Writer
 from hubdesc.live.optimizers.rebuild import FILL_YOUR_OWN, rebuild
+from hubdesc.live.optimizers.schedules import is_schedule
 from hubdesc.live.optimizers.state import collect_state, describe_history, with_gradient
 from hubdesc.values.object_spec import ObjectSpec, is_text
 from hubdesc.values.registry import Registry
@@ -28,8 +30,12 @@ def capture_optimizers(
     """The fields for a ModuleDesc, and the tensors by key. The tensors are the live ones, not copies."""
     specs = {}
     tensors: dict[str, Any] = {}
+    first_users: dict[int, str | None] = {}
     for name, each in by_name(optimizer).items():
-        specs[name], own = _capture(model, each, registry, key_prefix(name))
+        rate = compat.learning_rate_of(each)
+        first = first_users.setdefault(id(rate), name) if is_schedule(rate) else name
+        sharing = {} if first == name else {"schedule_of": first}
+        specs[name], own = _capture(model, each, registry, key_prefix(name), sharing)
         tensors |= own
     return ({"optimizer": specs[None]} if None in specs else {"optimizers": specs}), tensors
 
@@ -82,7 +88,8 @@ def plan_optimizers(
 def build_optimizers(contents: Contents, model: Any, registry: Registry | None) -> Any:
     """The stored optimizer, or a dict of them if they were saved from a mapping."""
     built, steps = {}, []
-    for name, stored in _stored(contents).items():
+    found = _stored(contents)
+    for name, stored in found.items():
         listed = stored.frozen.union(stored.held)
         built[name] = rebuild(stored, Names(model, listed), registry)
         source = Source(stored, contents, Pairing(names={param: param for param in listed}))
@@ -93,6 +100,9 @@ def build_optimizers(contents: Contents, model: Any, registry: Registry | None) 
         steps.append(fill)
     for step in steps:
         step()
+    for name, stored in found.items():
+        if stored.schedule_of is not None:
+            built[name].set_lr_scheduler(compat.learning_rate_of(built[stored.schedule_of]))
     return built.get(None, built)
 
 
@@ -138,7 +148,7 @@ def _stored(contents: Contents) -> dict[str | None, Stored]:
 
 
 def _capture(
-    model: Any, optimizer: Any, registry: Registry | None, prefix: str
+    model: Any, optimizer: Any, registry: Registry | None, prefix: str, sharing: Mapping[str, Any]
 ) -> tuple[ObjectSpec, dict[str, Any]]:
     names = Names(model)
     held = names.held_by(optimizer)
@@ -157,5 +167,6 @@ def _capture(
         "frozen": [name for name, param in names.parameters.items() if not param.trainable],
         "with_gradient": with_gradient(held),
         "history": history,
+        **sharing,
     }
     return ObjectSpec(spec.name, {**rate, **spec.fields, "state": state}), tensors

@@ -19,7 +19,7 @@ from hubdesc.live.compat import ranks
 from hubdesc.live.optimizers.following import Source
 from hubdesc.live.optimizers.inert import Writer, with_tensors
 from hubdesc.live.ranks.parts import Part, state_part
-from hubdesc.live.tensors import dtype_name, overwrite, to_tensor
+from hubdesc.live.tensors import Array, dtype_name, overwrite, to_tensor
 
 
 def collect_state(optimizer: Any, held: Mapping[str, Any]) -> dict[str, Any]:
@@ -74,8 +74,8 @@ def filled_draft(source: Source, optimizer: Any, params: Mapping[str, Any], part
                 problems[name] = f"has {slot} stored as {has}, but needs {needs}"
             elif part is None:
                 compat.adopt(tensor, to_tensor(array, tensor.place))
-            elif part.block is not None:
-                overwrite(ranks.local_value(tensor) if tensor.is_dist() else tensor, part.of(array))
+            else:
+                fill_part(tensor, array, part)
             del array  # before the next is read
     if problems:
         raise MismatchError(
@@ -85,6 +85,13 @@ def filled_draft(source: Source, optimizer: Any, params: Mapping[str, Any], part
             hint="The class, shapes, dtypes and settings such as multi_precision must be as saved.",
         )
     return draft
+
+
+def fill_part(tensor: Any, whole: Array, part: Part | None) -> None:
+    if part is None:
+        overwrite(tensor, whole)
+    elif part.block is not None:
+        overwrite(ranks.local_value(tensor) if tensor.is_dist() else tensor, part.of(whole))
 
 
 def _check_batch_num(source: Source, optimizer: Any, stepped: Mapping[str, Any]) -> None:

@@ -108,7 +108,7 @@ def test_cast(tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore:Accumulating")
-def test_a_new_master_weight_is_the_stored_weight_and_an_old_one_is_dropped(tmp_path):
+def test_a_new_master_weight_is_the_stored_weight_and_an_old_one_becomes_the_weight(tmp_path):
     saved, half, back = linear("float32"), linear("float16"), linear("float32")
     first, own, last = (
         optim.Adam(parameters=m.parameters(), multi_precision=True) for m in (saved, half, back)
@@ -117,6 +117,10 @@ def test_a_new_master_weight_is_the_stored_weight_and_an_old_one_is_dropped(tmp_
     expected = state(first, saved.weight)
     np.testing.assert_equal(state(own, half.weight), {**expected, "master_weight": saved.weight.numpy()})
     hubdesc.save(half, tmp_path / "half", optimizer=own)
-    with pytest.warns(HubDescWarning, match="(?s)master weights.*weight"):
-        hubdesc.load(tmp_path / "half").restore(back, optimizer=last, cast=True)
+    hubdesc.load(tmp_path / "half").restore(back, optimizer=last, cast=True)
     np.testing.assert_equal(state(last, back.weight), expected)
+    assert back.weight.tolist() == saved.weight.tolist() != half.weight.tolist()
+    half.weight.set_value(np.full(half.weight.shape, 7, "float16"))
+    hubdesc.save(half, tmp_path / "edited", optimizer=own)
+    hubdesc.load(tmp_path / "edited").restore(back, optimizer=last, cast=True)
+    assert back.weight.tolist() == half.weight.tolist()

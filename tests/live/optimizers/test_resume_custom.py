@@ -59,12 +59,61 @@ def test_a_subclass_is_not_its_base(tmp_path):
         hubdesc.load(tmp_path / "m").restore(model, optimizer=made(SignedAdam, size=2.0)(model))
 
 
-def test_a_counter_outside_the_state_dict_is_reported(tmp_path):
+def test_a_schedules_counter_outside_its_state_dict_is_counted_again(tmp_path):
     build = made(optim.SGD, lambda: Forgetful(1.0))
-    saved_midway(build, tmp_path / "m")
-    model = Net()
-    with pytest.warns(HubDescWarning, match="rate: 0.015625 stored, 0.5 here"):
-        hubdesc.load(tmp_path / "m").restore(model, optimizer=build(model))
+    expected = saved_midway(build, tmp_path / "m")
+    model, module = Net(), hubdesc.load(tmp_path / "m")
+    optimizer = build(model)
+    module.restore(model, optimizer=optimizer)
+    train(model, optimizer, range(5, 10))
+    assert weights(model) == expected
+    with pytest.raises(MismatchError, match="already counted steps"):
+        module.restore(model, optimizer=optimizer)
+    assert weights(model) == expected
+
+
+class WarmingSGD(optim.SGD):
+    def __init__(self, **settings):
+        super().__init__(**settings)
+        self.taken = 0
+
+    def step(self):
+        self.taken += 1
+        if self.taken > 3:
+            super().step()
+
+
+class Patient(optim.lr.LRScheduler):
+    misses = 0
+
+    def get_lr(self):
+        return self.base_lr / (1 + self.misses)
+
+    def step(self, loss=None):
+        self.misses += 1
+        super().step()
+
+
+@pytest.mark.parametrize(
+    ("build", "owner", "name", "value"),
+    [
+        (made(WarmingSGD), lambda optimizer: optimizer, "taken", 5),
+        (made(optim.SGD, Patient), hubdesc.schedule_of, "misses", 6),
+    ],
+)
+def test_a_counter_that_cannot_be_set_is_refused_until_it_is_the_saved_one(
+    build, owner, name, value, tmp_path
+):
+    expected = saved_midway(build, tmp_path / "m")
+    model, module = Net(), hubdesc.load(tmp_path / "m")
+    optimizer, before = build(model), weights(model)
+    with pytest.raises(MismatchError, match=f"{name}: {value} stored"):
+        module.restore(model, optimizer=optimizer)
+    assert weights(model) == before
+    setattr(owner(optimizer), name, value)
+    module.restore(model, optimizer=optimizer)
+    train(model, optimizer, range(5, 10))
+    assert weights(model) == expected
 
 
 def test_state_outside_the_accumulators_is_refused(tmp_path):

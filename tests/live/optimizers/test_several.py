@@ -1,11 +1,14 @@
 """`optimizer=` as a mapping."""
 
+import dataclasses
+
 import paddle
 import pytest
 from paddle import nn
 from paddle import optimizer as optim
 
 import hubdesc
+from hubdesc.descriptor.optimizers.stored import read_all
 from hubdesc.errors import MismatchError, UsageError
 from tests.live.optimizers.scenarios import weights
 
@@ -75,3 +78,30 @@ def test_wrong_arguments(tmp_path):
     hubdesc.save(model, tmp_path / "m", optimizer=optimizers["g"])
     with pytest.raises(MismatchError, match="without a name"):
         hubdesc.load(tmp_path / "m").restore(model, optimizer={"g": optimizers["g"]})
+
+
+def test_a_shared_schedule_is_rebuilt_as_one(tmp_path):
+    model, optimizers = build(0, ("z", "a"))
+    optimizers["a"].set_lr_scheduler(hubdesc.schedule_of(optimizers["z"]))
+    train(model, optimizers, range(3))
+    hubdesc.save(model, tmp_path / "m", optimizer=optimizers)
+    expected = train(model, optimizers, range(3, 6))
+    module = hubdesc.load(tmp_path / "m")
+    module.restore(model)
+    rebuilt = module.restore_optimizer(model)
+    assert train(model, {name: rebuilt[name] for name in "za"}, range(3, 6)) == expected
+    assert hubdesc.verify(tmp_path / "m").ok
+
+
+@pytest.mark.parametrize(("name", "first"), [("g", "g"), ("g", "absent"), ("g", "g/d"), ("g/d", "g")])
+def test_only_another_optimizers_schedule_can_be_shared(saved, name, first):
+    desc = saved[0].desc
+    spec = desc.optimizers[name]
+    state = {**spec.fields["state"], "tensors": 0, "schedule_of": first}
+    specs = {
+        key: hubdesc.ObjectSpec(it.name, {**it.fields, "state": {**it.fields["state"], "tensors": 0}})
+        for key, it in desc.optimizers.items()
+    }
+    specs[name] = hubdesc.ObjectSpec(spec.name, {**spec.fields, "state": state})
+    with pytest.raises(hubdesc.DecodeError, match="cannot share the schedule"):
+        read_all(dataclasses.replace(desc, optimizers=specs), [])

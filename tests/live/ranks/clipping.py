@@ -4,6 +4,9 @@ import paddle
 import pytest
 from paddle import optimizer as optim
 from paddle.distributed import fleet
+from paddle.distributed.fleet.meta_optimizers.dygraph_optimizer.dygraph_sharding_optimizer import (
+    DygraphShardingOptimizerV2,
+)
 from paddle.nn import ClipGradByGlobalNorm, ClipGradByNorm, ClipGradByValue
 
 from hubdesc import make_optimizer, select
@@ -11,6 +14,8 @@ from hubdesc.errors import UnsupportedError
 from tests.live.optimizers.test_clipping_steps import MOVED, clipped_scalars, moved, sgd
 from tests.live.optimizers.test_make_optimizer import Scalars
 from tests.live.ranks.layouts import rank, size, start_fleet
+
+STAGE_2 = fleet.meta_parallel.sharding.group_sharded_optimizer_stage2.GroupShardedOptimizerStage2
 
 
 def step(model, optimizer):
@@ -64,22 +69,24 @@ def refuse_a_norm_of_a_slice(_):
     assert model.bias.tolist() == pytest.approx([-(0.5**0.5)] * 2)
 
 
+def assembled(cls, **attributes):
+    """These wrappers cannot be constructed on the CPU, so they are put together as their constructors do."""
+    wrapper = object.__new__(cls)
+    vars(wrapper).update(attributes)
+    return wrapper
+
+
 def refuse_a_step_on_buffers(_):
-    start_fleet(sharding_degree=size())
-    fleet.fleet._user_defined_strategy.hybrid_configs["sharding_configs"].split_param = True
     model = Scalars()
     select(model, "a").set(clip=ClipGradByValue(0.5))
-    with pytest.raises(UnsupportedError, match="split_param"):
-        step(model, sgd(model))
-    assert moved(model) == [0] * 4
+    split = assembled(DygraphShardingOptimizerV2, _inner_opt=sgd(model), _parameter_list=model.parameters())
+    offloaded = assembled(STAGE_2, _optim=sgd(model), _local_params=model.parameters(), offload=True)
+    for optimizer, option in ((split, "split_param"), (offloaded, "offload")):
+        with pytest.raises(UnsupportedError, match=option):
+            optimizer.step()
 
 
 def refuse_a_global_norm_in_stage_2(_):
-    start_fleet(dp_degree=size())
     model = clipped_scalars()
-    # It cannot be constructed on the CPU, so it is put together as its constructor does.
-    stage_2 = fleet.meta_parallel.sharding.group_sharded_optimizer_stage2.GroupShardedOptimizerStage2
-    optimizer = object.__new__(stage_2)
-    vars(optimizer).update(_optim=sgd(model), _local_params=model.parameters())
     with pytest.raises(UnsupportedError, match="this rank's share"):
-        optimizer.step()
+        assembled(STAGE_2, _optim=sgd(model), _local_params=model.parameters()).step()

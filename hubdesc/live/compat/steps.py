@@ -14,6 +14,7 @@ from paddle.base.framework import EagerParamBase
 from paddle.distributed import fleet
 from paddle.incubate import optimizer as incubate
 
+from hubdesc.errors import UnsupportedError
 from hubdesc.live.compat import ranks
 from hubdesc.live.compat.optimizers import groups_of
 
@@ -139,7 +140,15 @@ def is_clip(clip: Any) -> bool:
 
 def call_clip(clip: Any, pairs: Any) -> Any:
     """In a Program, a clip's `__call__` would warn that the parameters' clips have no effect."""
-    return clip(pairs) if paddle.in_dynamic_mode() else clip._static_clip(pairs)
+    if paddle.in_dynamic_mode():
+        return clip(pairs)
+    try:
+        return clip._static_clip(pairs)
+    except TypeError as error:  # Paddle 3.3 has lost operators that a global norm needs there
+        raise UnsupportedError(
+            f"this Paddle cannot build a {type(clip).__name__} into an old-IR Program",
+            hint="Clip by value or by norm, or train a Layer.",
+        ) from error
 
 
 def hides_clips() -> bool:

@@ -225,6 +225,15 @@ def test_either_kind_of_optimizer_takes_the_others_state_without_a_warning(tmp_p
     assert resumed.movement(optimizer) == MOVED
 
 
+def test_it_is_reported_that_groups_no_longer_share_their_global_norm(tmp_path):
+    model, clip = Scalars(), ClipGradByGlobalNorm(1.0)
+    groups = [{"params": ["a", "b"]}, {"params": ["c", "d"]}]
+    made = make_optimizer(optim.SGD, model, learning_rate=1.0, parameters=groups, grad_clip=clip)
+    hubdesc.save(model, tmp_path / "m", optimizer=made)
+    with pytest.warns(hubdesc.HubDescWarning, match="parameter_clips"):
+        hubdesc.load(tmp_path / "m").restore(model, optimizer=sgd(model, ["ab", "cd"], grad_clip=clip))
+
+
 class Counting(optim.SGD):
     def step(self):
         self.count = getattr(self, "count", 0) + 1
@@ -459,6 +468,20 @@ def test_minimize_builds_the_clips_into_an_old_ir_program(build, runs, last):
         select(main, model.b.name, model.c.name).set(clip=ClipGradByNorm(2.0))
         build().minimize(loss)
         assert run_once(main, startup, model, runs) == [0.5, 2, 2, last]
+
+
+def test_a_global_norm_is_built_into_a_program_if_paddle_can():
+    with static_graph("old") as (main, startup):
+        model = Scalars()
+        loss = static_loss(model)
+        select(main, model.a.name, model.b.name).set(clip=ClipGradByGlobalNorm(1.0))
+        try:
+            optim.SGD(1.0).minimize(loss)
+        except UnsupportedError as error:
+            assert "cannot build a ClipGradByGlobalNorm" in str(error)
+            assert run_once(main, startup, model) == [0] * 4
+        else:
+            assert run_once(main, startup, model) == [0.6, 0.8, 6, 8]
 
 
 def test_in_a_program_need_clip_exempts_even_when_all_have_a_clip():

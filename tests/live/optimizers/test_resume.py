@@ -192,12 +192,7 @@ def test_other_settings_are_kept_and_reported(runs):
     with pytest.warns(HubDescWarning, match="saved one") as caught:
         hubdesc.load(runs[0] / "Adadelta" / "module").restore(model, optimizer=optimizer)
     text = "".join(str(warning.message) for warning in caught)
-    for expected in (
-        "rho: 0.8 stored, 0.5 here",
-        "T_max: 12 stored, 99 here",
-        "grad_clip",
-        "parameter_clips",
-    ):
+    for expected in ("rho: 0.8 stored, 0.5 here", "T_max: 12 stored, 99 here", "grad_clip"):
         assert expected in text
     assert (schedule.last_epoch, schedule.learning_rate.T_max) == (5, 99)
 

@@ -2,6 +2,7 @@
 
 import paddle
 import pytest
+from paddle import distributed
 from paddle import optimizer as optim
 from paddle.distributed import fleet
 from paddle.distributed.fleet.meta_optimizers.dygraph_optimizer.dygraph_sharding_optimizer import (
@@ -13,7 +14,7 @@ from hubdesc import make_optimizer, select
 from hubdesc.errors import UnsupportedError
 from tests.live.optimizers.test_clipping_steps import MOVED, clipped_scalars, moved, sgd
 from tests.live.optimizers.test_make_optimizer import Scalars
-from tests.live.ranks.layouts import rank, size, start_fleet
+from tests.live.ranks.layouts import everyone, rank, size, start_fleet
 
 STAGE_2 = fleet.meta_parallel.sharding.group_sharded_optimizer_stage2.GroupShardedOptimizerStage2
 
@@ -67,6 +68,17 @@ def refuse_a_norm_of_a_slice(_):
     optimizer.step()
     assert (before - model.weight.numpy()).ravel().tolist() == pytest.approx([0.5] * 4)
     assert model.bias.tolist() == pytest.approx([-(0.5**0.5)] * 2)
+
+
+def over_a_whole_auto_parallel_tensor(_):
+    for clip in (ClipGradByNorm(1.0), ClipGradByGlobalNorm(1.0), ClipGradByValue(0.5)):
+        model = paddle.nn.Linear(1, 4, weight_attr=paddle.nn.initializer.Constant(0), bias_attr=False)
+        model.weight = distributed.shard_tensor(model.weight, everyone(), [distributed.Shard(1)])
+        select(model).set(clip=clip)
+        optimizer = distributed.shard_optimizer(sgd(model))
+        (model.weight * 9).sum().backward()
+        optimizer.step()
+        assert model.weight._local_value().numpy().ravel().tolist() == pytest.approx([-0.5] * 2)
 
 
 def assembled(cls, **attributes):

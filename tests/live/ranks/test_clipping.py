@@ -11,6 +11,7 @@ SCENARIOS = [
     for name in (
         *("after_the_mean_of_the_ranks", "beside_fleets_global_norm", "refuse_a_norm_over_shards"),
         *("refuse_a_norm_of_a_slice", "refuse_a_step_on_buffers", "refuse_a_global_norm_in_stage_2"),
+        "over_a_whole_auto_parallel_tensor",
     )
 ]
 

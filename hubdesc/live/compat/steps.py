@@ -12,6 +12,8 @@ import paddle
 from paddle.base.dygraph.base import in_to_static_mode
 from paddle.base.framework import EagerParamBase
 from paddle.distributed import fleet
+from paddle.distributed.fleet.meta_optimizers.dygraph_optimizer import dygraph_sharding_optimizer as stage_1
+from paddle.distributed.fleet.meta_parallel.sharding import group_sharded_optimizer_stage2
 from paddle.incubate import optimizer as incubate
 
 from hubdesc.errors import UnsupportedError
@@ -22,9 +24,9 @@ from hubdesc.live.compat.optimizers import groups_of
 _METHODS = ("step", "minimize", "_apply_optimize", "apply_gradients")
 _PLACE_OF_GRADIENTS = {"_apply_optimize": 2, "apply_gradients": 0}
 _SHARDERS = (
-    ranks.stage_1.DygraphShardingOptimizer,
-    ranks.stage_1.DygraphShardingOptimizerV2,
-    ranks.group_sharded_optimizer_stage2.GroupShardedOptimizerStage2,
+    stage_1.DygraphShardingOptimizer,
+    stage_1.DygraphShardingOptimizerV2,
+    group_sharded_optimizer_stage2.GroupShardedOptimizerStage2,
 )
 # The second is deprecated, and so hidden in a function.
 NEVER_CLIPPING = (paddle.optimizer.LBFGS, inspect.unwrap(incubate.LBFGS), incubate.DistributedFusedLamb)
@@ -59,7 +61,7 @@ def wrap_steps(around: Around) -> None:
 
     base = paddle.optimizer.Optimizer
 
-    def on_subclass(cls: Any, **keywords: Any) -> None:
+    def on_subclass(cls: Any, /, **keywords: Any) -> None:
         super(base, cls).__init_subclass__(**keywords)
         wrap_family(cls)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Iterable, Mapping
-from typing import IO, Any
+from typing import IO
 
 import numpy as np
 
@@ -18,8 +18,7 @@ _PROTOCOL_4, _STOP = b"\x80\x04", b"."
 _EMPTY_DICT, _SETITEM, _REDUCE, _BUILD = b"}", b"s", b"R", b"b"
 _MARK, _TUPLE, _NONE, _TRUE, _FALSE = b"(", b"t", b"N", b"\x88", b"\x89"
 _BYTES = b"\x8e"  # with a length of 8 bytes
-_LONG, _FLOAT = b"\x8b", b"G"
-_COLLECTIONS = {list: (b"]", b"e"), set: (b"\x8f", b"\x90"), frozenset: (b"", b"\x91")}
+_LONG, _FLOAT, _EMPTY_LIST, _APPENDS = b"\x8b", b"G", b"]", b"e"
 _BLOCK = 16 * 2**20
 
 
@@ -44,27 +43,26 @@ def write_state_dict(
     file.write(_text(NAME_TABLE) + _EMPTY_DICT + table + _SETITEM + _STOP)
 
 
-def _value(value: Any) -> bytes:
-    cls = type(value)
-    if value is None or cls is bool:
-        return {None: _NONE, True: _TRUE, False: _FALSE}[value]
-    if cls is int:
-        size = value.bit_length() // 8 + 1
-        return _LONG + size.to_bytes(4, "little") + value.to_bytes(size, "little", signed=True)
-    if cls is float:
-        return _FLOAT + struct.pack(">d", value)
-    if cls is str:
-        return _text(value)
-    if cls is bytes:
-        return _BYTES + len(value).to_bytes(8, "little") + value
-    if cls is dict:
-        return _EMPTY_DICT + b"".join(_value(key) + _value(item) + _SETITEM for key, item in value.items())
-    if cls is tuple:
-        return _tuple(map(_value, value))
-    if cls in _COLLECTIONS:
-        start, end = _COLLECTIONS[cls]
-        return start + _MARK + b"".join(map(_value, value)) + end
-    raise EncodeError(f"a {cls.__name__} cannot be written into a .pdparams file")
+def _value(value: object) -> bytes:
+    match value:
+        case None | bool():
+            return {None: _NONE, True: _TRUE, False: _FALSE}[value]
+        case int():
+            size = value.bit_length() // 8 + 1
+            return _LONG + size.to_bytes(4, "little") + value.to_bytes(size, "little", signed=True)
+        case float():
+            return _FLOAT + struct.pack(">d", value)
+        case str():
+            return _text(value)
+        case bytes():
+            return _BYTES + len(value).to_bytes(8, "little") + value
+        case dict():
+            return _EMPTY_DICT + b"".join(_value(k) + _value(item) + _SETITEM for k, item in value.items())
+        case tuple():
+            return _tuple(map(_value, value))
+        case list():
+            return _EMPTY_LIST + _MARK + b"".join(map(_value, value)) + _APPENDS
+    raise EncodeError(f"a {type(value).__name__} cannot be written into a .pdparams file")
 
 
 def _opening(tensor: TensorSource) -> bytes:

@@ -44,8 +44,8 @@ class Calls:
 
 
 KEYS = st.none() | st.booleans() | st.integers() | st.text() | st.binary()
-PLAIN = KEYS | st.floats() | st.sets(KEYS) | st.frozensets(KEYS)
-LEAVES = PLAIN | st.complex_numbers()
+PLAIN = KEYS | st.floats()
+LEAVES = PLAIN | st.complex_numbers() | st.sets(KEYS) | st.frozensets(KEYS)
 VALUES = st.recursive(
     LEAVES | st.text(min_size=300) | st.binary(min_size=300),
     lambda inner: st.lists(inner) | st.lists(inner).map(tuple) | st.dictionaries(KEYS, inner),

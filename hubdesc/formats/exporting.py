@@ -76,8 +76,8 @@ def _require_paddles_layout(contents: Contents) -> None:
             "take the matrix of each Linear untransposed",
             file=contents.label,
             features=["PyTorch's layout"],
-            hint='Restore them into the model\'s class with layout="torch", and paddle.save its state_dict(). '
-            f"A {_SAFETENSORS} file keeps the layout.",
+            hint='Restore them into the model\'s class with layout="torch", and paddle.save its '
+            f"state_dict(). A {_SAFETENSORS} file keeps the layout.",
         )
 
 

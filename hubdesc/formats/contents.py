@@ -34,7 +34,6 @@ class ReadOptions:
     key: str | None = None  # one entry of a nested file, or one of several models
     needs_key: bool = True  # whether a key that chooses nothing is an error
     public_key: Callable[[bytes, bytes], bool] | None = None  # whether a signature fits a message
-    only_looks: bool = False  # no values will be used, so a sample of them may stand for all
 
     @classmethod
     def checked(

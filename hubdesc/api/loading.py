@@ -34,7 +34,7 @@ def load(
 ) -> Module:
     """Open a model of any format: a file, a folder, an archive, a URL or a binary stream. Needs no Paddle.
 
-    `key` chooses one entry of a nested checkpoint, or one of an archive's models. `base` is the
+    `key` chooses one entry of a nested checkpoint, or one of several models. `base` is the
     model that holds the tensors which an adapter borrows. `digest` pins the module, which then loads
     offline once it is cached, and `public_key` demands its signature; either makes `verify` true.
     `storage_options` go to the URL's fsspec file system.

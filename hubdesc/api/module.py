@@ -121,6 +121,7 @@ class Module:
         `exclude` matches keeps its values, and what `resize` matches takes the block that overlaps.
         `cast` converts between floating types, `layout="torch"` from PyTorch's conventions, and
         `match="internal"` pairs by Paddle's internal names. `attributes=False` restores values only.
+        `layout="paddle"` takes weights as they are: PyTorch's, or fused ones of another parallel degree.
         """
         from hubdesc.descriptor.adaptation import Adaptation
         from hubdesc.live import restoring

@@ -51,6 +51,7 @@ def overview_of(contents: Contents, names: Sequence[str] | None = None) -> Overv
         *_listed("optimizer", [desc.optimizer.name] if desc.optimizer else []),
         *_listed("optimizers", [f"{name}: {spec.name}" for name, spec in desc.optimizers.items()]),
         *_listed("state", list(desc.state)),
+        *_listed("plain_state", [f"{name}: {spell(value)}" for name, value in desc.plain_state.items()]),
         *_listed("extra_info", [f"{spell(key)}: {spell(value)}" for key, value in desc.extra_info.items()]),
     ]
     settings = list(dict.fromkeys(text for row in rows for text in row.attributes if text))

@@ -142,7 +142,7 @@ def _unknown_types(desc: ModuleDesc) -> set[str]:
     from hubdesc.descriptor.optimizer_names import KNOWN_NAMES
 
     values = [(spec.regularizer, spec.clip, spec.optimize_attr) for spec in set(desc.params.values())]
-    specs = [spec for _, spec in find_specs([values, desc.extra_info])]
+    specs = [spec for _, spec in find_specs([values, desc.extra_info, desc.plain_state])]
     check_objects([spec for spec in specs if spec.name in paddle_types.CURRENT_NAMES], None, "attributes")
     of_the_run = {spec.name for _, spec in find_specs([desc.optimizer, desc.optimizers, desc.state])}
     return ({spec.name for spec in specs} | of_the_run - KNOWN_NAMES) - paddle_types.CURRENT_NAMES.keys()

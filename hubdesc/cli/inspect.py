@@ -66,6 +66,7 @@ def _as_data(contents: Contents, names: list[str], narrowed: bool) -> dict[str, 
         "digest": contents.digest if contents.has_digests else None,  # another format's needs the weights
         "info": desc.info,
         "extra_info": desc.extra_info,
+        "plain_state": desc.plain_state,
         "signatures": desc.signatures,
         "default_signature": desc.default_signature,
         "assets": contents.asset_sizes(),

@@ -221,6 +221,8 @@ class Unknown:
     `decide` answers for it in a condition, and gets the stack of calls that asks.
     """
 
+    _decide: Callable[[object], bool]
+
     def __init__(self, decide: Callable[[object], bool]) -> None:
         vars(self)["_decide"] = decide
 
@@ -229,7 +231,7 @@ class Unknown:
         while frame:
             stack.append((frame.f_code, frame.f_lasti))
             frame = frame.f_back
-        return bool(vars(self)["_decide"](tuple(stack)))
+        return self._decide(tuple(stack))
 
     def __getattr__(self, name: str) -> Unknown:
         if name.startswith("_"):

@@ -47,6 +47,7 @@ def test_outputs_match_before_and_after_conversion(name, tmp_path):
 @pytest.mark.parametrize("name", TRAINABLE)
 def test_an_sgd_step_matches(name):
     layer = load(name).to_layer()
+    hubdesc.select(layer).set(clip=None)  # as in the recording; the step with clips has a test of its own
     take_step(layer, name)
     with_gradient = {key for key, p in layer.named_parameters() if p.grad is not None}
     assert with_gradient == set(EXPECTED[name]["step"]["updated"])

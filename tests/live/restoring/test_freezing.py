@@ -33,6 +33,11 @@ NORMS = {
 each_norm = pytest.mark.parametrize("norm", NORMS.values(), ids=NORMS)
 
 
+@pytest.fixture(autouse=True)
+def seeded():
+    paddle.seed(0)  # some first vectors of a spectral norm saturate the tanh, and then a bias has no gradient
+
+
 def net(norm=NORMS["BatchNorm1D"]):
     return group(body=group(fc=nn.Linear(4, 4), norm=norm()), head=group(fc=nn.Linear(4, 4), norm=norm()))
 

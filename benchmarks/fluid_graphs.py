@@ -8,8 +8,9 @@ import numpy as np
 from hubdesc.descriptor.graph import StoredGraph
 from hubdesc.descriptor.module_desc import ModuleDesc
 from hubdesc.descriptor.specs import ParamSpec, Signature, TensorSpec
-from hubdesc.graphs.fluid.layer import FluidLayer
-from hubdesc.programs.fluid.graph import DTYPES
+from hubdesc.graph.fluid.source import DTYPES
+from hubdesc.graph.reading import read_graph
+from hubdesc.run.layer import GraphLayer
 from hubdesc.wire import fluid_pb2
 
 TYPE_NUMBERS = {name: number for number, name in DTYPES.items()}
@@ -78,10 +79,10 @@ class GraphBuilder:
     def graph(self) -> StoredGraph:
         return StoredGraph("fluid", {"program.pb": self.program.SerializeToString()})
 
-    def layer(self, *outputs: str) -> FluidLayer:
+    def layer(self, *outputs: str) -> GraphLayer:
         signature = Signature(inputs=tuple(self.inputs), outputs=tuple(map(TensorSpec, outputs)))
         params = {name: ParamSpec(shape=w.shape, dtype=w.dtype.name) for name, w in self.weights.items()}
         desc = ModuleDesc(params=params, signatures={"default": signature})
-        layer = FluidLayer(desc, self.weights, self.graph(), {}, None)
+        layer = GraphLayer(desc, self.weights, read_graph(self.graph(), desc), self.graph())
         layer.eval()
         return layer

@@ -61,11 +61,12 @@ class Module:
     @functools.cached_property
     def cut_points(self) -> Mapping[str, TensorSpec]:
         """The inner values that `to_layer(outputs=)` can return, in running order. Needs no Paddle."""
-        from hubdesc.programs.kinds import cut_points
+        from hubdesc.graph.cutting import cut_points
+        from hubdesc.graph.reading import read_graph
 
         graph = self._contents.graph()
         with naming(self._contents.label):
-            return FrozenMap(cut_points(graph, self.desc) if graph else {})
+            return FrozenMap(cut_points(read_graph(graph, self.desc), self.desc) if graph else {})
 
     def save(
         self,
@@ -169,7 +170,7 @@ class Module:
         With `outputs`, names from `cut_points`, it holds and computes only what those values need.
         `structured` returns dicts and lists as the model did, instead of a flat tuple.
         """
-        from hubdesc.graphs.loading import to_layer
+        from hubdesc.run.loading import to_layer
 
         return to_layer(
             self._contents, outputs=outputs, structured=structured, registry=self._registry(registry)

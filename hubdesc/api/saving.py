@@ -59,7 +59,7 @@ def save(
     from hubdesc.live.ranks.finding import find_team
 
     def trace(layer: Any, desc: ModuleDesc) -> Any:
-        from hubdesc.graphs.pir.export import export_graph
+        from hubdesc.trace.export import export_graph
 
         return export_graph(layer, input_spec, desc)
 
@@ -85,7 +85,7 @@ def save(
     }
     with contextlib.ExitStack() as stack:
         if input_spec is not None:  # another thread's trace changes the model for a moment
-            from hubdesc.graphs.pir.export import TRACING
+            from hubdesc.trace.export import TRACING
 
             stack.enter_context(TRACING)
         if team := find_team(model, optimizer):

@@ -93,7 +93,7 @@ def verify(
 
 
 def _verdict(contents: Contents, allowed: set[str], notes: list[str], of_the_base: dict[str, str]) -> Verdict:
-    from hubdesc.programs.kinds import unsupported_features
+    from hubdesc.graph.reading import unsupported_features
 
     files = contents.check(contents.listed)
     is_whole = not files.missing and not files.changed
@@ -117,7 +117,7 @@ def _verdict(contents: Contents, allowed: set[str], notes: list[str], of_the_bas
         extra=sorted(contents.extra_files()),
         malformed=_malformed(contents) if is_whole and contents.listed else [],
         unknown_types=sorted(_unknown_types(contents.desc) - allowed | pickled),
-        unsupported_operators=unsupported_features(graph) if graph else [],
+        unsupported_operators=unsupported_features(graph, contents.desc) if graph else [],
         notes=notes,
     )
 

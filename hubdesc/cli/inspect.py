@@ -46,12 +46,13 @@ def inspect(
 
 
 def _cut_points(contents: Contents) -> Mapping[str, TensorSpec]:
-    from hubdesc.programs.kinds import cut_points
+    from hubdesc.graph.cutting import cut_points
+    from hubdesc.graph.reading import read_graph
 
     graph = contents.graph()
     if graph is None:
         raise UnsupportedError("there is no graph here, only weights")
-    return cut_points(graph, contents.desc)
+    return cut_points(read_graph(graph, contents.desc), contents.desc)
 
 
 def _as_data(contents: Contents, names: list[str], narrowed: bool) -> dict[str, Any]:

@@ -16,7 +16,7 @@ from hubdesc.formats.meaning import require_self_sufficient
 from hubdesc.formats.pickled.writing import write_state_dict
 from hubdesc.formats.tensor_files.safetensors import FORMAT, NUMPY, TORCH
 from hubdesc.formats.weights import TensorSource
-from hubdesc.programs.quantized import coded_weights
+from hubdesc.graph.quantized import coded_weights
 from hubdesc.store import progress
 from hubdesc.store.locations import Location, Place, StorageOptions
 

@@ -10,7 +10,7 @@ from typing import BinaryIO
 
 from hubdesc.descriptor.dtypes import byte_size, is_array_shape
 from hubdesc.errors import ChecksumError, DecodeError, UnsupportedError
-from hubdesc.programs.fluid.graph import STORED_DTYPES, FluidGraph, Variable, parse_graph
+from hubdesc.graph.fluid.source import STORED_DTYPES, FluidGraph, Variable, parse_graph
 from hubdesc.values.envelope import parse
 from hubdesc.wire.fluid_pb2 import TensorDesc
 

@@ -7,13 +7,13 @@ from paddle.nn.quant.format import LinearDequanter
 from hubdesc.descriptor.report import grouped
 from hubdesc.errors import MismatchError, bullets
 from hubdesc.formats.contents import Contents
+from hubdesc.graph.quantized import coded_weights
 from hubdesc.live.compat import Layer
 from hubdesc.live.compat.tracing import is_from_jit_load
 from hubdesc.live.filling import layout_of
 from hubdesc.live.fitting import Fit, is_floating
 from hubdesc.live.models import ModelView
 from hubdesc.live.stored_layer import StoredLayer
-from hubdesc.programs.quantized import coded_weights
 
 
 def require_no_codes(contents: Contents, fit: Fit) -> None:
@@ -43,7 +43,7 @@ def _decoded(view: ModelView) -> set[str]:
     names: set[str] = set()
     for prefix, layer in view.named_layers():
         if isinstance(layer, StoredLayer):
-            names.update(prefix + name for name in coded_weights(layer.origin_graph, layer.origin))
+            names.update(prefix + name for name in coded_weights(layer.current_graph(), layer.origin))
         elif _decodes(layer):
             names.update(prefix + key for key in layer.state_dict(include_sublayers=False))
     return names

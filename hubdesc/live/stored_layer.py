@@ -11,13 +11,13 @@ from hubdesc.descriptor.module_desc import ModuleDesc
 from hubdesc.descriptor.patterns import statistics
 from hubdesc.descriptor.specs import stored_tensors
 from hubdesc.errors import EncodeError, bullets
+from hubdesc.graph.internal_names import renumbered
 from hubdesc.live import compat
 from hubdesc.live.applying import apply_to_view
 from hubdesc.live.compat import Tensor
 from hubdesc.live.compat.operators import NormsSpared
 from hubdesc.live.models import GraphFlags, open_model
 from hubdesc.live.tensors import Array, dtype_name, to_tensor
-from hubdesc.programs.internal_names import renumbered
 from hubdesc.values.registry import Registry
 
 
@@ -30,16 +30,13 @@ class StoredLayer(NormsSpared, paddle.nn.Layer, GraphFlags):
         self,
         desc: ModuleDesc,
         weights: Mapping[str, Array],
-        graph: StoredGraph,
-        assets: Mapping[str, bytes],
         registry: Registry | None,
         internal_names: Mapping[str, str] | None = None,
     ) -> None:
         """A parameter is named after its entry in `internal_names` or the descriptor's, or its own name."""
         super().__init__()
         self.origin = desc
-        self.origin_graph = graph
-        self.origin_assets = assets  # as bytes, so that saving does not need the old folder
+        self.origin_assets: Mapping[str, bytes] = {}  # as bytes, so that saving does not need the old folder
         self.origin_registry = registry
         # Batch-norm statistics, which unfreezing leaves alone. A subclass adds what its graph shows.
         self.statistic_names = frozenset(statistics(desc.params))
@@ -69,8 +66,8 @@ class StoredLayer(NormsSpared, paddle.nn.Layer, GraphFlags):
         return parameters[name] if name in parameters else buffers[name]
 
     def current_graph(self) -> StoredGraph:
-        """The graph to save. A subclass whose users can change it, as with a dropout rate, says how."""
-        return self.origin_graph
+        """The graph to save, with what its user has changed, such as a dropout rate."""
+        raise NotImplementedError
 
     def graph_tensors(self) -> dict[str, Tensor]:
         """The tensors that the graph needs, which must still be what it was made for."""

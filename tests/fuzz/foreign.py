@@ -12,7 +12,7 @@ from safetensors.numpy import save
 
 import hubdesc
 from hubdesc.api.overview import overview_of
-from hubdesc.programs import kinds
+from hubdesc.graph import cutting, reading, stored
 from tests.examples import ROOT
 
 DATA = ROOT / "tests" / "data"
@@ -33,11 +33,15 @@ def use(path, **options):
 
 def cut_somewhere(graph, desc):
     """A graph that can run can be cut, into one that can run."""
-    is_supported = not kinds.unsupported_features(graph)
-    points = list(kinds.cut_points(graph, desc))
+    try:
+        graph = reading.read_graph(graph, desc)
+    except hubdesc.UnsupportedError:  # of another format
+        return
+    points = list(cutting.cut_points(graph, desc))
     if points:
-        smaller, _ = kinds.cut(graph, desc, points[len(points) // 2 :: 5])
-        assert not (is_supported and kinds.unsupported_features(smaller))
+        smaller, desc = cutting.cut(graph, desc, points[len(points) // 2 :: 5])
+        smaller = reading.read_graph(stored.write_graph(smaller), desc)
+        assert reading.unsupported_in(graph) or not reading.unsupported_in(smaller)
 
 
 def open_file(name, data):

@@ -15,13 +15,13 @@ from types import SimpleNamespace
 import hubdesc
 from hubdesc.cli import output, settings
 from hubdesc.descriptor import wire_form
+from hubdesc.descriptor.graph import StoredGraph
 from hubdesc.descriptor.module_desc import ModuleDesc
 from hubdesc.descriptor.outline import Outline
 from hubdesc.formats import weight_files
 from hubdesc.formats.native import layout
 from hubdesc.formats.paddlehub import descriptors
-from hubdesc.programs.fluid import graph as fluid_graph
-from hubdesc.programs.fluid import plan, support
+from hubdesc.graph.fluid import source as fluid_graph
 from hubdesc.store import archives
 from hubdesc.store.files import naming
 from hubdesc.store.trees import Landing
@@ -29,6 +29,7 @@ from hubdesc.values.sameness import same
 from hubdesc.wire import envelope_pb2, fluid_pb2, paddlehub_pb2
 from tests import examples
 from tests.fuzz import companions, foreign, modules, mutation
+from tests.fuzz.foreign import cut_somewhere
 from tests.fuzz.modules import HEADER, sealed
 
 REGISTRY = examples.registry()
@@ -111,15 +112,16 @@ def read_paddlehub(data):
 
 
 def read_fluid_graph(data):
-    graph = fluid_graph.parse_graph(fluid_graph.strip_prefix(data, "@HUB@"))
-    if support.unsupported_in(graph):
-        return
-    ops = graph.blocks[0].ops
-    fed = tuple(name for op in ops if op.type == "feed" for name in op.outputs.get("Out", ()))
-    fetched = tuple(name for op in ops if op.type == "fetch" for name in op.inputs.get("X", ()))
-    plan.plan_signature(
-        "all", plan.compile_graph(graph), fed, fetched, set(descriptors.weight_variables(graph))
+    program = fluid_graph.strip_prefix(data, "@HUB@")
+    graph = fluid_graph.parse_graph(program)
+    sides = ([hubdesc.TensorSpec(name) for name in names] for names in (graph.feeds, graph.fetches))
+    desc = hubdesc.ModuleDesc(
+        params={
+            name: hubdesc.ParamSpec(shape=v.shape) for name, v in descriptors.weight_variables(graph).items()
+        },
+        signatures={"all": hubdesc.Signature(**dict(zip(("inputs", "outputs"), sides, strict=True)))},
     )
+    cut_somewhere(StoredGraph("fluid", {"program.pb": program}), desc)
 
 
 def graph_seeds():

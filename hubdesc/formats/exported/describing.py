@@ -11,7 +11,7 @@ from hubdesc.descriptor.specs import ATTRIBUTES, ParamSpec, VarSpec
 from hubdesc.errors import DecodeError
 from hubdesc.formats.exported.graphs import ExportedGraph
 from hubdesc.formats.weights import TensorLocation
-from hubdesc.programs.pir.exported import SIGNATURE
+from hubdesc.graph.pir.exported import SIGNATURE
 from hubdesc.values.object_spec import is_text
 
 # What Paddle calls a tensor that was not made as a parameter.

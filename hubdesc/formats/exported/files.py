@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from hubdesc.errors import DecodeError
 from hubdesc.formats import kinds
 from hubdesc.formats.weight_files import read_records
-from hubdesc.programs.pir.paddle_json import is_paddle_json
+from hubdesc.graph.pir.paddle_json import is_paddle_json
 from hubdesc.store.files import naming
 from hubdesc.store.trees import Tree
 

@@ -9,10 +9,10 @@ from hubdesc.descriptor.graph import StoredGraph
 from hubdesc.descriptor.specs import Signature, TensorSpec
 from hubdesc.errors import UnsupportedError
 from hubdesc.formats.weight_files import weight_variables, whole_graph
-from hubdesc.programs.fluid import exports
-from hubdesc.programs.pir import exported
-from hubdesc.programs.pir.paddle_json import is_paddle_json, parse_json
-from hubdesc.programs.pir.source import Value
+from hubdesc.graph.fluid import exported as exports
+from hubdesc.graph.pir import exported
+from hubdesc.graph.pir.paddle_json import is_paddle_json, parse_json
+from hubdesc.graph.pir.source import Value
 
 
 @dataclass(frozen=True)

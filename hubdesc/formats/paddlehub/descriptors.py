@@ -11,7 +11,7 @@ from hubdesc.descriptor.specs import INFO_KEYS, ParamSpec, Signature, TensorSpec
 from hubdesc.descriptor.wire_form import build_extra_info
 from hubdesc.errors import ChecksumError, DecodeError, UsageError
 from hubdesc.formats.weight_files import weight_variables
-from hubdesc.programs.fluid.graph import FluidGraph, Variable
+from hubdesc.graph.fluid.source import FluidGraph, Variable
 from hubdesc.values.decoder import Decoder
 from hubdesc.values.envelope import parse
 from hubdesc.values.limits import key_step

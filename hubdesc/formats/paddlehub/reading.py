@@ -17,7 +17,7 @@ from hubdesc.formats.native import layout
 from hubdesc.formats.paddlehub import code_modules, descriptors
 from hubdesc.formats.paddlehub.descriptors import CHECK_INFO
 from hubdesc.formats.weights import TensorLocation, Weights
-from hubdesc.programs.fluid.graph import parse_graph, strip_prefix
+from hubdesc.graph.fluid.source import parse_graph, strip_prefix
 from hubdesc.store import progress
 from hubdesc.store.files import digest_of, naming, read_message
 from hubdesc.store.layout import is_clutter

@@ -13,9 +13,9 @@ import paddle
 from paddle.base.framework import OpProtoHolder
 from paddle.base.layer_helper import LayerHelper
 
+from hubdesc.graph.operators import OPERATORS, Kind
 from hubdesc.live.compat.patching import patched
 from hubdesc.live.compat.traced_values import is_value
-from hubdesc.programs.pir.operators import OPERATORS, Kind
 
 
 def appending_mended() -> AbstractContextManager[None]:

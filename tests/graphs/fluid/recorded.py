@@ -11,11 +11,12 @@ import numpy as np
 from hubdesc.descriptor.graph import StoredGraph
 from hubdesc.descriptor.module_desc import ModuleDesc
 from hubdesc.descriptor.specs import ParamSpec, Signature, TensorSpec
-from hubdesc.graphs.fluid.kernels.common import dense
-from hubdesc.graphs.fluid.layer import FluidLayer
-from hubdesc.programs.fluid.exports import stored_export
-from hubdesc.programs.fluid.graph import parse_graph
+from hubdesc.graph.fluid.exported import stored_export
+from hubdesc.graph.fluid.source import parse_graph
+from hubdesc.graph.reading import read_graph
 from hubdesc.ragged import Ragged
+from hubdesc.run.kernels.common import dense
+from hubdesc.run.layer import GraphLayer
 from hubdesc.wire import fluid_pb2
 
 
@@ -44,6 +45,10 @@ class Recording:
             attrs.remove(attr)
         return program.SerializeToString()
 
+    def graph(self):
+        layer, _ = self.layer()
+        return read_graph(layer.current_graph(), layer.origin)
+
     def layer(self, program=None):
         """The case as a layer, and the inputs to call it with."""
         variables = parse_graph(self.program).blocks[0].variables
@@ -58,7 +63,7 @@ class Recording:
         graph = (
             stored_export(program, {}) if self.is_export else StoredGraph("fluid", {"program.pb": program})
         )
-        layer = FluidLayer(desc, weights, graph, {}, None)
+        layer = GraphLayer(desc, weights, read_graph(graph, desc), graph)
         layer.train() if self.train else layer.eval()
         return layer, fed
 

@@ -10,9 +10,9 @@ from paddle.static import InputSpec
 
 import hubdesc
 from benchmarks.fluid_graphs import GraphBuilder
-from hubdesc.graphs.fluid.kernels.common import dense
-from hubdesc.programs.fluid.graph import parse_graph
-from hubdesc.programs.fluid.support import CONTROL_FLOW
+from hubdesc.graph.fluid.source import parse_graph
+from hubdesc.graph.fluid.support import CONTROL_FLOW
+from hubdesc.run.kernels.common import dense
 from tests.graphs.fluid.recorded import RECORDINGS, as_tuple, assert_matches
 from tests.graphs.fluid.samples import EXPECTED, arrays, load
 
@@ -89,9 +89,10 @@ def test_a_dividend_that_is_used_again_is_served_unharmed(kind, tmp_path):
     assert_matches(predictor_of(layer, [InputSpec([None, 3])], tmp_path)(rows)[0], layer(rows).numpy())
 
 
-def test_a_loop_is_refused(tmp_path):
-    with pytest.raises(hubdesc.UnsupportedError, match="(?s)while.*cannot be exported"):
-        paddle.jit.save(load("while_mini").to_layer(), str(tmp_path / "model"), [InputSpec([None, 6])])
+def test_a_loop_of_paddle_1_is_served(tmp_path):
+    (x,), (expected,) = (arrays("while_mini", "default", side) for side in ("in", "out"))
+    predict = predictor_of(load("while_mini").to_layer(), [InputSpec([None, 6])], tmp_path)
+    assert_matches(predict(x)[0], expected)
 
 
 class Watched(Features):
@@ -102,11 +103,13 @@ class Watched(Features):
 
 def test_a_refused_export_does_not_free_what_paddle_still_points_to(tmp_path):
     # Paddle keeps the values of a failed trace by its program's address; a later trace there would crash.
-    model = Watched(load("while_mini").to_layer())
+    case = next(case for case in RECORDINGS if case.name == "collected")
+    layer, fed = case.layer()
+    model = Watched(layer)
     with pytest.raises(hubdesc.UnsupportedError):
-        paddle.jit.save(model, str(tmp_path / "model"), [InputSpec([None, 6])])
+        paddle.jit.save(model, str(tmp_path / "model"), input_specs(case, fed))
     program = model.program
-    del model
+    del model, layer
     gc.collect()
     assert program() is not None
 
@@ -118,9 +121,7 @@ def is_dense(case):
 
 def is_refused(case):
     """These use NumPy or a list, or depend on a value or a size that a trace does not know."""
-    return case.name in ("collected", "crf_decoding", "distribute", "resize_by_tensor") or (
-        case.name == "squeeze2" and not case.given
-    )
+    return case.name in ("collected", "crf_decoding") or (case.name == "squeeze2" and not case.given)
 
 
 def each(condition):

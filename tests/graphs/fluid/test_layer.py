@@ -11,8 +11,8 @@ import pytest
 import hubdesc
 from benchmarks.fluid_graphs import GraphBuilder
 from hubdesc import Ragged
-from hubdesc.graphs.fluid import layer as layer_module
-from hubdesc.graphs.fluid.kernels import KERNELS
+from hubdesc.run import layer as layer_module
+from hubdesc.run.kernels import table
 from tests.graphs.fluid.samples import arrays, load
 
 ONES = np.ones((2, 3), "float32")
@@ -211,26 +211,24 @@ def test_an_image_without_proposals_keeps_its_place():
 
 
 def test_each_signature_is_planned_once(monkeypatch):
-    planned, plan = [], layer_module.plan_signature
-    monkeypatch.setattr(
-        layer_module, "plan_signature", lambda name, *rest: planned.append(name) or plan(name, *rest)
-    )
+    planned, runner = [], layer_module.Runner
+    monkeypatch.setattr(layer_module, "Runner", lambda *given: planned.append(given) or runner(*given))
     layer, image = mobilenet()
     for signature in ["classification", "feature_map"] * 3:
         layer(image, signature=signature)
-    assert planned == ["classification", "feature_map"]
+    assert len(planned) == 2
 
 
 def test_dead_values_are_freed_and_needless_ones_never_made(monkeypatch):
     made, alive = [], []
 
-    def tanh(op, x):
+    def tanh(x):
         alive.append(sum(reference() is not None for reference in made))
         result = paddle.tanh(x)
         made.append(weakref.ref(result))
         return result
 
-    monkeypatch.setitem(KERNELS, "tanh", tanh)
+    monkeypatch.setitem(table._OWN, "tanh", tanh)
     graph = GraphBuilder()
     x = graph.input("x", [-1, 3])
     for _ in range(5):

@@ -8,7 +8,7 @@ import pytest
 
 import hubdesc
 from benchmarks.fluid_graphs import GraphBuilder
-from hubdesc.programs.fluid.graph import parse_graph, strip_prefix
+from hubdesc.graph.fluid.source import parse_graph, strip_prefix
 from hubdesc.wire import fluid_pb2
 from tests.graphs.fluid.recorded import RECORDINGS
 from tests.graphs.fluid.samples import FOLDER

@@ -152,7 +152,7 @@ def test_a_small_operand_acts_the_same_with_and_without_autograd(kind, shape):
     ("name", "wrong", "cause"),
     [
         ("gather_nd", {"x1": np.array([[2, 4]])}, "out of range"),
-        ("scatter", {"x1": np.array([0, -1])}, "out of range"),
+        ("scatter", {"x1": np.array([0, -9])}, "out of range"),
         ("take_along_axis", {"x1": np.array([[0], [9], [0]])}, "out of range"),
         ("gru", {"x1": np.int32([4, 1])}, "a length"),
         ("lstm", {"x0": np.ones((2, 3, 5), "float32")}, "do not fit"),

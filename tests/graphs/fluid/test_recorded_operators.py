@@ -4,8 +4,8 @@ import numpy as np
 import paddle
 import pytest
 
-from hubdesc.graphs.fluid.kernels.common import dense
 from hubdesc.ragged import Ragged
+from hubdesc.run.kernels.common import dense
 from tests.graphs.fluid.recorded import RECORDINGS, as_tuple, assert_matches, lengths_of
 
 

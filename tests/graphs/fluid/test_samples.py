@@ -8,7 +8,7 @@ import pytest
 
 import hubdesc
 from examples import finetune_paddlehub
-from hubdesc.graphs.fluid.kernels.common import dense
+from hubdesc.run.kernels.common import dense
 from tests.graphs.fluid.recorded import as_tuple, lengths_of
 from tests.graphs.fluid.samples import EXPECTED, FOLDER, arrays, load
 

@@ -53,7 +53,6 @@ def test_a_detector(tmp_path, store):
     expected = model(image)
     layer = store(model, tmp_path / "m", [InputSpec([1, 4, 4, 4])])
     assert_close(layer(image), expected)
-    assert layer.origin_graph.version == 2
 
 
 def trained_with_quantization():

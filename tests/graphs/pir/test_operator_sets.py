@@ -8,12 +8,13 @@ import paddle
 import pytest
 
 import hubdesc
-from hubdesc.graphs.pir import adapter
-from hubdesc.graphs.pir.stand_ins import STAND_INS
-from hubdesc.programs.pir.codec import read_programs
-from hubdesc.programs.pir.operators import OPERATORS, SET_1, is_in_set_1
-from hubdesc.programs.pir.program import all_steps, operators_used
+from hubdesc.graph.operators import OPERATORS
+from hubdesc.graph.program import all_steps
+from hubdesc.graph.stored import read_stored
+from hubdesc.run.kernels import table
+from hubdesc.run.kernels.stand_ins import STAND_INS
 from tests.examples import FORMAT_1
+from tests.graphs.fluid.recorded import RECORDINGS
 from tests.graphs.pir.operator_sets.running import as_rows, run
 
 SAMPLES = {1: FORMAT_1 / "operators", 2: FORMAT_1.parent / "operator-set-2"}
@@ -76,28 +77,25 @@ def test_an_operator_that_needed_a_gpu(name):
         np.testing.assert_allclose(got, wanted, rtol=1e-5, atol=1e-6)
 
 
+def operators_in(graph):
+    return {step.operator for program in graph.each_program() for step in all_steps(program.body)}
+
+
 def test_no_operator_lacks_a_result():
-    first, second = (read_programs(sample(number)[0].origin_graph) for number in SAMPLES)
-    assert first.keys() == {*RESULTS[1], *BY_DEFINITION}
-    assert second.keys() == RESULTS[2].keys()
-    assert operators_used(first) == SET_1.keys()
-    assert len(SET_1) == 337
-    added = {
-        s.operator for modes in second.values() for s in all_steps(modes["eval"].body) if not is_in_set_1(s)
-    }
-    assert added == {name for name, operator in OPERATORS.items() if operator != SET_1.get(name)}
+    first, second = (read_stored(sample(number)[0].current_graph()) for number in SAMPLES)
+    assert first.programs.keys() == {*RESULTS[1], *BY_DEFINITION}
+    assert second.programs.keys() == RESULTS[2].keys()
+    assert len(operators_in(first)) == 337
+    recorded = set().union(*(operators_in(case.graph()) for case in RECORDINGS))
+    assert operators_in(first) | operators_in(second) | recorded == OPERATORS.keys() - {"fail", "unsupported"}
 
 
 def test_the_stand_ins_for_an_older_paddle_give_the_same_results(monkeypatch):
-    installed = adapter.operator_function
+    installed = table.operator_function
     monkeypatch.setattr(
-        adapter, "operator_function", lambda name: None if name in STAND_INS else installed(name)
+        table, "operator_function", lambda name: None if name in STAND_INS else installed(name)
     )
-    adapter.function_for.cache_clear()
-    try:
-        layers = {number: hubdesc.load(folder / "module").to_layer() for number, folder in SAMPLES.items()}
-    finally:
-        adapter.function_for.cache_clear()
-    for number, layer in layers.items():
+    for number, folder in SAMPLES.items():
+        layer = hubdesc.load(folder / "module").to_layer()
         for name in STAND_INS.keys() & RESULTS[number].keys():
             assert_gives_its_result(layer, number, name)

@@ -10,8 +10,10 @@ from paddle import nn
 from paddle.static import InputSpec
 
 from hubdesc.errors import UsageError
-from hubdesc.programs.pir.operators import SET_1, STRUCTURAL
+from hubdesc.graph.operators import OPERATORS, STRUCTURAL
+from hubdesc.graph.stored import read_stored
 from tests.graphs.pir.helpers import SEQUENCES, Function, assert_behaves_alike, random_tensor, reloaded
+from tests.graphs.pir.test_operator_sets import operators_in, sample
 
 pytestmark = pytest.mark.filterwarnings("error::hubdesc.errors.HubDescWarning", "ignore:When training")
 
@@ -41,9 +43,15 @@ def test_the_table_agrees_with_the_headers_of_paddle():
         listed = re.sub(r", paddle::optional<[^=]*> predefined_out.*| = (\{.*?\}|[^,]*)", "", listed)
         pairs = [item.split() for item in re.sub(r"const |&|\w+::", "", listed).split(",")]
         declared[name] = [(pair[-1], _KINDS.get(pair[0], pair[0].lower())) for pair in pairs if pair]
-    for operator in SET_1.keys() - STRUCTURAL.keys():
-        arguments = [(name, kind.value) for name, kind in SET_1[operator].arguments.items()]
-        assert arguments == [pair for pair in declared[operator] if pair[1] != "place"], operator
+    # Sizes that Paddle wants fixed may be computed in a graph, since the runner reads them first.
+    for operator in operators_in(read_stored(sample(1)[0].current_graph())) - STRUCTURAL.keys():
+        listed = [pair for pair in declared[operator] if pair[1] != "place"]
+        arguments = [(name, kind.value) for name, kind in OPERATORS[operator].arguments.items()]
+        widened = [
+            (name, "sizes" if (name, "sizes") in arguments and kind == "ints" else kind)
+            for name, kind in listed
+        ]
+        assert arguments == widened, operator
 
 
 def activations(x):

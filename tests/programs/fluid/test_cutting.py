@@ -8,10 +8,10 @@ import hubdesc
 from benchmarks.fluid_graphs import GraphBuilder
 from hubdesc.descriptor.module_desc import ModuleDesc
 from hubdesc.descriptor.specs import ParamSpec, Signature, TensorSpec
-from hubdesc.graphs.fluid.kernels.common import dense
-from hubdesc.graphs.fluid.layer import FluidLayer
-from hubdesc.programs.fluid.cutting import cut, cut_points
-from hubdesc.programs.fluid.support import read_graph, unsupported_features
+from hubdesc.graph import cutting
+from hubdesc.graph.reading import read_graph, unsupported_in
+from hubdesc.run.kernels.common import dense
+from hubdesc.run.layer import GraphLayer
 from tests.graphs.fluid.recorded import as_tuple, assert_matches
 from tests.graphs.fluid.samples import EXPECTED, FOLDER, arrays, load
 
@@ -48,9 +48,17 @@ def two_towers():
     return graph, [scaled, left, right, both, last]
 
 
+def cut_points(graph, desc):
+    return cutting.cut_points(read_graph(graph, desc), desc)
+
+
+def cut(graph, desc, outputs):
+    return cutting.cut(read_graph(graph, desc), desc, outputs)
+
+
 def layer_of(graph, desc, outputs):
     smaller, desc = cut(graph.graph(), desc, outputs)
-    return FluidLayer(desc, graph.weights, smaller, {}, None)
+    return GraphLayer(desc, graph.weights, smaller)
 
 
 def test_the_points_are_what_depends_on_the_inputs_values_in_running_order():
@@ -63,15 +71,19 @@ def test_a_cut_keeps_only_its_inputs_tensors_and_operators():
     layer = layer_of(graph, described(graph, default=("ab", [last])), [right])
     assert list(layer.state_dict()) == ["right"]
     assert layer(b=ONES).tolist() == (3 * ONES).tolist()
-    (block,) = read_graph(layer.origin_graph).blocks
-    assert [op.type for op in block.ops] == ["feed", "elementwise_mul"]
-    assert block.variables.keys() == {"b", "right", right}
+    program = read_graph(layer.current_graph(), layer.origin).programs["default"]["eval"]
+    assert [step.operator for step in program.body.steps] == ["rows", "multiply", "with_lengths_of"]
+    assert (len(program.body.inputs), list(program.tensors), list(program.variables.values())) == (
+        1,
+        ["right"],
+        [right],
+    )
 
 
 def test_a_graph_can_be_cut_before_what_is_unsupported():
     graph, (*_, both, last) = two_towers()
     desc = described(graph, default=("ab", [last]))
-    assert unsupported_features(cut(graph.graph(), desc, [last])[0]) == ["custom_nms"]
+    assert unsupported_in(cut(graph.graph(), desc, [last])[0]) == ["custom_nms"]
     np.testing.assert_allclose(layer_of(graph, desc, [both])(ONES, ONES), np.tanh(2 * ONES) + 3, 1e-6)
 
 

@@ -4,11 +4,12 @@ import pytest
 
 import hubdesc
 from benchmarks.fluid_graphs import GraphBuilder
-from hubdesc.programs.fluid.exports import is_training_program, statistics, stored_export
-from hubdesc.programs.fluid.graph import Computed, parse_graph
-from hubdesc.programs.fluid.support import read_graph, unsupported_features
+from hubdesc.graph.fluid.exported import constants, is_training_program, stored_export
+from hubdesc.graph.fluid.source import Computed, parse_graph
+from hubdesc.graph.fluid.support import read_program
 from hubdesc.wire import fluid_pb2
 from tests.graphs.fluid.samples import load
+from tests.programs.fluid.test_support import unsupported_features
 
 # How the digest of each converted sample starts, in format version 3.
 DIGESTS = {
@@ -63,7 +64,7 @@ def test_the_attribute_types_of_paddle_2():
         name="scalars", type=17, scalars=[{"type": 1, "b": True}, {"type": 3, "r": 0.1}, {"type": 4}]
     )
     stored = stored_export(graph.program.SerializeToString(), {"x": "head.weight"})
-    assert read_graph(stored).blocks[0].ops[-1].attrs == {
+    assert read_program(stored).blocks[0].ops[-1].attrs == {
         "doubles": (0.1,),
         "variable": Computed(("head.weight",)),
         "variables": Computed(("head.weight", "head.weight")),
@@ -98,16 +99,16 @@ def test_only_an_export_of_paddle_2_follows_its_writer(writer, version, release)
         one_operator("relu")[0].program.SerializeToString() + fluid_pb2.Writer(**writer).SerializeToString()
     )
     stored = stored_export(data, {})
-    assert (stored.version, read_graph(stored).blocks[0].ops[-1].release) == (version, release)
+    assert (stored.version, read_program(stored).blocks[0].ops[-1].release) == (version, release)
     assert parse_graph(data).blocks[0].ops[-1].release == 0
 
 
 def test_storing_drops_paths_and_frees_the_norms():
     attrs = {"op_callstack": ["/home/author/net.py"], "use_global_stats": True, "trainable_statistics": True}
     graph, _ = one_operator("batch_norm", "X Mean Variance", **attrs)
-    stored = read_graph(stored_export(graph.program.SerializeToString(), {"mean": "norm._mean"}))
+    stored = read_program(stored_export(graph.program.SerializeToString(), {"mean": "norm._mean"}))
     assert stored.blocks[0].ops[-1].attrs == {"use_global_stats": False, "trainable_statistics": False}
-    assert statistics(stored) == {"norm._mean", "variance"}
+    assert constants(stored) == {"norm._mean", "variance"}
 
 
 def test_a_new_name_that_is_taken_is_refused():

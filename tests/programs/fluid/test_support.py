@@ -8,22 +8,21 @@ import pytest
 
 import hubdesc
 from benchmarks.fluid_graphs import GraphBuilder
-from hubdesc.graphs.fluid.kernels import KERNELS
-from hubdesc.programs.fluid.operators import FAMILIES, OPERATORS
-from hubdesc.programs.fluid.support import CONTROL_FLOW, unsupported_features
+from hubdesc.graph import reading
+from hubdesc.graph.fluid.rules import FAMILIES, RULES
 from hubdesc.wire import fluid_pb2
 from tests.examples import ROOT
 from tests.graphs.fluid.recorded import RECORDINGS
 from tests.graphs.fluid.samples import FOLDER, load
 
 
-def test_every_listed_operator_has_a_kernel_or_is_run_by_the_executor():
-    assert KERNELS.keys() == OPERATORS.keys() - CONTROL_FLOW - {"select_input", "dropout"}
+def unsupported_features(graph):
+    return reading.unsupported_features(graph, hubdesc.ModuleDesc())
 
 
 def test_every_listed_operator_has_a_recorded_case():
     recorded = set().union(*(case.operators for case in RECORDINGS)) - {"feed", "fetch"}
-    assert recorded == OPERATORS.keys() - {"sync_batch_norm"}  # which only a GPU runs
+    assert recorded == RULES.keys() - {"sync_batch_norm"}  # which only a GPU runs
 
 
 def test_the_manual_lists_the_operators():
@@ -36,9 +35,9 @@ def test_the_manual_lists_the_operators():
 def test_a_graph_is_judged_without_paddle(run_python):
     script = (
         "import sys, pathlib; from hubdesc.descriptor.graph import StoredGraph;"
-        "from hubdesc.programs.fluid.support import unsupported_features;"
+        "from hubdesc import ModuleDesc; from hubdesc.graph.reading import unsupported_features;"
         "graph = StoredGraph('fluid', {'program.pb': pathlib.Path(sys.argv[1]).read_bytes()});"
-        "print(unsupported_features(graph), 'paddle' in sys.modules)"
+        "print(unsupported_features(graph, ModuleDesc()), 'paddle' in sys.modules)"
     )
     model = FOLDER / "lac_mini" / "module" / "model" / "__model__"
     assert run_python(script, model) == "[] False\n"

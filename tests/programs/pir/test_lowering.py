@@ -7,14 +7,18 @@ import pytest
 
 from hubdesc.descriptor.graph import StoredGraph
 from hubdesc.errors import DecodeError
-from hubdesc.programs.internal_names import renumbered
-from hubdesc.programs.pir.codec import PART, read_graph, read_programs, write_programs
-from hubdesc.programs.pir.exported import lower_export
-from hubdesc.programs.pir.lowering import lower
-from hubdesc.programs.pir.program import MODES, Point, Slot
-from hubdesc.programs.pir.pruning import ending_at
-from hubdesc.programs.pir.source import Operation, Region, Value
-from hubdesc.programs.pir.support import unsupported_features
+from hubdesc.graph.internal_names import renumbered
+from hubdesc.graph.pir.exported import lower_export
+from hubdesc.graph.pir.lowering import lower
+from hubdesc.graph.pir.source import Operation, Region, Value
+from hubdesc.graph.program import MODES, Graph, Point, Slot
+from hubdesc.graph.pruning import ending_at
+from hubdesc.graph.reading import unsupported_in
+from hubdesc.graph.stored import PART, read_stored, write_graph
+
+
+def read_programs(graph):
+    return read_stored(graph).programs
 
 
 def value(learns=False):
@@ -34,7 +38,7 @@ def operators(program):
     return [step.operator for step in program.body.steps]
 
 
-def test_what_the_sets_lack_is_named_and_can_be_cut_off():
+def test_what_the_table_lacks_is_named_and_can_be_cut_off():
     region, values = chain(
         ("pd_op.relu", {}),
         ("pd_op.softmax", {"axis": "last"}),
@@ -42,7 +46,7 @@ def test_what_the_sets_lack_is_named_and_can_be_cut_off():
         ("my.decode", {}),
     )
     graph = lower_export(region, values[:1], values[-1:], {})
-    assert unsupported_features(graph) == [
+    assert unsupported_in(read_stored(graph)) == [
         "my.decode",
         "softmax that has a wrong 'axis': expected int",
         "tanh with other arguments than (x)",
@@ -90,30 +94,37 @@ def program():
 
 
 def stored(program):
-    return write_programs({"forward": dict.fromkeys(MODES, program)}, {"weight": "linear_7.w_0"})
+    return write_graph(Graph({"forward": dict.fromkeys(MODES, program)}, {"weight": "linear_0.w_0"}))
 
 
 @pytest.mark.parametrize(
-    ("changes", "version"),
-    [({}, 1), ({"takes": {"x": [Slot(0), ...], "n": 2**62}}, 2), ({"refusal": "no labels"}, 2)],
+    "changes",
+    [
+        {},
+        {"takes": {"x": [Slot(0), ...], "n": 2**62}},
+        {"refusal": "no labels"},
+        {"variables": {1: "hidden"}, "ragged": {0: True}},
+    ],
 )
-def test_notes_come_back_and_decide_the_version(program, changes, version):
+def test_all_of_a_program_comes_back(program, changes):
     graph = stored(replace(program, **changes))
-    assert graph.version == json.loads(graph.parts[PART])["version"] == version
+    assert json.loads(graph.parts[PART])["version"] == 3
+    assert program.types[1] == ((2,), "float32")
     assert read_programs(graph)["forward"]["train"] == replace(program, **changes)
-    assert read_graph(graph).internal_names == {"weight": "linear_0.w_0"}
+    assert read_stored(graph).internal_names == {"weight": "linear_0.w_0"}
 
 
-def test_notes_lie_where_release_1_skips_them(program):
-    document = json.loads(stored(program).parts[PART])
-    assert document.keys() == {"version", "signatures", "programs"}
-    assert document["signatures"] == {"forward": {"eval": 0, "train": 0}}
-    assert [list(each) for each in document["programs"]] == [["tensors", "updates", "body"]] * 2
-
-
-def with_note(program, **notes):
-    document = json.loads(stored(program).parts[PART])
-    document["programs"][-1]["body"]["steps"][0]["args"]["json"] = json.dumps({"programs": [notes]})
+def with_note(program, version, **notes):
+    """Version 2 kept these fields as text, in a last program."""
+    document = {**json.loads(stored(program).parts[PART]), "version": version}
+    (first,) = document["programs"]
+    if version == 3:
+        first.update(notes)
+    else:
+        step = {"op": "notes", "args": {"json": json.dumps({"programs": [notes]})}, "out": []}
+        document["programs"].append(
+            {"tensors": {}, "updates": {}, "body": {"in": [], "steps": [step], "out": []}}
+        )
     return StoredGraph("pir", {PART: json.dumps(document).encode()})
 
 
@@ -132,13 +143,14 @@ def with_note(program, **notes):
         {"refusal": 1},
     ],
 )
-def test_malformed_notes(program, notes):
+@pytest.mark.parametrize("version", [2, 3])
+def test_malformed_notes(program, notes, version):
     with pytest.raises(DecodeError):
-        read_programs(with_note(program, **notes))
+        read_programs(with_note(program, version, **notes))
 
 
-def test_a_note_of_a_later_release_is_skipped(program):
-    assert read_programs(with_note(program, colour="red"))["forward"]["eval"].body == program.body
+def test_an_unknown_note_of_version_2_is_skipped(program):
+    assert read_programs(with_note(program, 2, colour="red"))["forward"]["eval"].body == program.body
 
 
 def test_names_lose_the_numbers_of_their_process():

@@ -8,7 +8,7 @@ import random
 import pytest
 
 import hubdesc
-from hubdesc.programs.pir.paddle_json import parse_json
+from hubdesc.graph.pir.paddle_json import parse_json
 from tests.formats.exported.samples import EXPORTS, copy_export
 
 

@@ -10,10 +10,11 @@ import pytest
 import hubdesc
 from hubdesc.descriptor.graph import StoredGraph
 from hubdesc.errors import DecodeError, HubDescError, UnsupportedError, VersionError
-from hubdesc.graphs.pir.layer import PirLayer
-from hubdesc.programs.pir.codec import PART
-from hubdesc.programs.pir.support import unsupported_features
+from hubdesc.graph.reading import read_graph
+from hubdesc.graph.stored import PART
+from hubdesc.run.layer import GraphLayer
 from tests.graphs.pir.helpers import Function, random_tensor, reloaded
+from tests.programs.fluid.test_support import unsupported_features
 
 
 def branching(x):
@@ -31,7 +32,7 @@ def sound(tmp_path_factory):
 
 
 def document_of(layer):
-    return json.loads(layer.origin_graph.parts[PART])
+    return json.loads(layer.current_graph().parts[PART])
 
 
 def graph_of(document):
@@ -40,7 +41,8 @@ def graph_of(document):
 
 def layer_with(sound, graph):
     weights = {name: tensor.numpy() for name, tensor in sound.state_dict().items()}
-    return PirLayer(hubdesc.describe(sound), weights, graph, {}, None)
+    desc = hubdesc.describe(sound)
+    return GraphLayer(desc, weights, read_graph(graph, desc))
 
 
 def steps_of(document):
@@ -48,7 +50,7 @@ def steps_of(document):
 
 
 def test_operators_outside_the_table_are_listed_and_refused(sound):
-    assert unsupported_features(sound.origin_graph) == []
+    assert unsupported_features(sound.current_graph()) == []
     document = document_of(sound)
     steps_of(document)[0]["op"] = "py_func"
     steps_of(document)[1]["op"] = "__class__"
@@ -61,11 +63,12 @@ def test_operators_outside_the_table_are_listed_and_refused(sound):
 
 def test_support_reads_without_paddle(sound):
     script = (
-        "import sys; from hubdesc.programs.pir.support import *; from hubdesc.descriptor.graph import *\n"
-        "assert unsupported_features(StoredGraph('pir', {'graph.json': sys.stdin.buffer.read()})) == []\n"
+        "import sys; from hubdesc.graph.reading import *\n"
+        "graph = StoredGraph('pir', {'graph.json': sys.stdin.buffer.read()})\n"
+        "assert unsupported_features(graph, ModuleDesc()) == []\n"
         "assert 'paddle' not in sys.modules"
     )
-    subprocess.run([sys.executable, "-c", script], input=sound.origin_graph.parts[PART], check=True)
+    subprocess.run([sys.executable, "-c", script], input=sound.current_graph().parts[PART], check=True)
 
 
 @pytest.mark.parametrize(
@@ -79,8 +82,8 @@ def test_bytes_that_are_no_graph(data):
 def test_a_missing_part_and_a_newer_version():
     with pytest.raises(DecodeError, match=PART):
         unsupported_features(StoredGraph("pir", {}))
-    with pytest.raises(VersionError, match="version 3"):
-        unsupported_features(graph_of({"version": 3}))
+    with pytest.raises(VersionError, match="version 4"):
+        unsupported_features(graph_of({"version": 4}))
 
 
 def test_a_slot_of_a_branch_is_not_readable_outside_it(sound):

@@ -5,7 +5,6 @@ A set's sample is written once, by the release that introduces the set, from thi
     PYTHONPATH=<that release> python -m operator_sets.write 1 ../../data/format-1/operators
 """
 
-import dataclasses
 import importlib
 import itertools
 import json
@@ -19,19 +18,15 @@ import paddle
 import hubdesc
 from hubdesc import ModuleDesc, Signature, TensorSpec
 from hubdesc.descriptor.graph import StoredGraph
-from hubdesc.graphs.pir.layer import PirLayer
+from hubdesc.graph.operators import OPERATORS
+from hubdesc.graph.reading import read_graph
+from hubdesc.run.layer import GraphLayer
 
 from .inputs import ARRAYS, FIRST, NO, SECOND, YES, Input, Result, X, Y
 from .running import as_rows, run
 
 
 def argument_names(operator):
-    try:
-        from hubdesc.programs.pir.operators import OPERATORS
-    except ImportError:  # release 1
-        from hubdesc.graphs.pir.operators import OPERATORS
-
-        return [name for name in OPERATORS[operator] if name != "place"]
     return list(OPERATORS[operator].arguments)
 
 
@@ -107,9 +102,8 @@ def layer_of(number, programs, signatures):
     places = {name: {"eval": index, "train": index} for index, name in enumerate(programs)}
     document = {"version": number, "signatures": places, "programs": list(programs.values())}
     graph = StoredGraph("pir", {"graph.json": json.dumps(document, separators=(",", ":")).encode()})
-    if number > 1:  # release 1 has no such field
-        graph = dataclasses.replace(graph, version=number)
-    return PirLayer(ModuleDesc(signatures=signatures), {}, graph, {}, None)
+    desc = ModuleDesc(signatures=signatures)
+    return GraphLayer(desc, {}, read_graph(graph, desc))
 
 
 def main(number, folder):

@@ -12,8 +12,8 @@ from paddle.static import InputSpec
 import hubdesc
 from hubdesc.descriptor.graph import StoredGraph
 from hubdesc.errors import EncodeError
-from hubdesc.graphs.pir.samples import integer_limits
-from hubdesc.programs.pir.codec import read_programs
+from hubdesc.graph.stored import read_stored
+from hubdesc.trace.samples import integer_limits
 from tests.graphs.pir.helpers import ROWS, SEQUENCES, Bare, Function, assert_close, random_tensor, reloaded
 
 pytestmark = pytest.mark.filterwarnings("error::hubdesc.errors.HubDescWarning")
@@ -124,7 +124,7 @@ def test_no_large_integer_is_drawn_for_an_index_or_a_size(tmp_path):
     hubdesc.save(model := Integers(), tmp_path / "m", input_spec=specs)
     module = hubdesc.load(tmp_path / "m")
     (file,) = (tmp_path / "m").glob("graph-*/graph.json")
-    program = read_programs(StoredGraph("pir", {file.name: file.read_bytes()}))
+    program = read_stored(StoredGraph("pir", {file.name: file.read_bytes()})).programs
     inputs = module.desc.signatures["forward"].inputs
     limits = integer_limits(inputs, program["forward"]["eval"], model.state_dict())
     assert limits == [2**40, np.iinfo("int32").max, 9, 2, 2, 2, 2, 2]

@@ -1,0 +1,168 @@
+"""Functions of each element, softmax and quantizers."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from hubdesc.graph.building import Builder, Value, require
+from hubdesc.graph.fluid.schema import (
+    IGNORED,
+    Rule,
+    Settings,
+    channels_first,
+    each,
+    flag,
+    integer,
+    number,
+    one_of,
+    positive,
+)
+
+_ROUNDS_TO_EVEN = 3_001_000  # the first release whose `round` does
+
+
+def _round(g: Builder, op: Settings, x: Value) -> Any:
+    """Halves go to the even number, or away from zero. What the graph's `round` does depends on Paddle."""
+    if not x.is_float or op.release >= _ROUNDS_TO_EVEN:
+        return g.rint(x) if x.is_float else x
+    whole = g.trunc(x)
+    return whole + g.trunc(g.where(g.isfinite(x), x - whole, g.full_like(x, 0, x.dtype)) * 2)
+
+
+def _clip(g: Builder, op: Settings, x: Value) -> Any:
+    if isinstance(op.min, Value) or isinstance(op.max, Value):
+        return g.clip(x, op.min, op.max)
+    if x.is_float:
+        return g.hardtanh(x, op.min, op.max)  # which has no gradient at the bounds, as in Fluid
+    limits = np.iinfo(x.dtype)
+    least, most = (g.constant(int(min(max(n, limits.min), limits.max)), x.dtype) for n in (op.min, op.max))
+    return g.minimum(g.maximum(x, least), most)
+
+
+def _hard_swish(g: Builder, op: Settings, x: Value) -> Any:
+    if (op.threshold, op.scale, op.offset) == (6, 6, 3):
+        return g.hardswish(x)
+    return g.hardtanh(x + op.offset, 0, op.threshold) * x / op.scale
+
+
+def _power(g: Builder, op: Settings, x: Value) -> Any:
+    if isinstance(op.factor, Value):
+        return g.elementwise_pow(x, g.reshape(g.detach(op.factor), ()).astype(x.dtype))
+    require(x.is_float or 0 <= op.factor < 64, "an integer's power must lie between 0 and 63")
+    return g.pow(x, op.factor if x.is_float else int(op.factor))
+
+
+def _prelu(g: Builder, op: Settings, x: Value, alpha: Value) -> Any:
+    if op.paddle2 and op.mode != "element":
+        return g.prelu(x, g.flatten(alpha, 0, -1), "NCHW", op.mode)
+    if op.mode != "element":
+        alpha = g.along(alpha, 1, x.rank)
+    elif alpha.rank < x.rank - 1:
+        alpha = g.reshape(alpha, [g.size(x, axis) for axis in range(1, x.rank)])
+    return g.where(x > 0, x, x * alpha)
+
+
+ACTIVATIONS = {
+    **each("abs ceil exp expm1 floor log log10 log1p log2 reciprocal rsqrt sign sqrt square trunc", Rule()),
+    **each("acos acosh asin asinh atan atanh cos cosh erf sin sinh tan tanh", Rule()),
+    **each("logsigmoid relu sigmoid silu softsign tanh_shrink", Rule()),
+    **{f"{name}_v2": Rule(to=name) for name in ("isfinite", "isinf", "isnan")},
+    "brelu": Rule(to="hardtanh", t_min=number(0.0), t_max=number(24.0)),
+    "celu": Rule(alpha=number(1.0, positive)),
+    "clip": Rule(
+        to=_clip,
+        min=number().fed("Min"),
+        max=number().fed("Max"),
+        conflict=lambda op: op.min > op.max and "min above max",
+    ),
+    "elu": Rule(alpha=number(1.0, lambda alpha: alpha >= 0)),
+    "gelu": Rule(approximate=flag(False)),
+    "hard_shrink": Rule(to="hardshrink", threshold=number(0.5)),
+    "hard_sigmoid": Rule(to="hardsigmoid", slope=number(0.2), offset=number(0.5)),
+    "hard_swish": Rule(
+        to=_hard_swish, threshold=number(6.0, positive), scale=number(6.0, positive), offset=number(3.0)
+    ),
+    "leaky_relu": Rule(
+        to=lambda g, op, x: (g.leaky_relu if op.paddle2 else g.leaky_relu_v1)(x, op.alpha),
+        alpha=number(0.02, lambda alpha: alpha <= 1),
+    ),
+    "log_softmax": Rule(axis=integer(-1)),
+    "logit": Rule(eps=number(1e-6)),
+    "maxout": Rule(groups=integer(least=1), axis=one_of(1, 3, -1)),
+    "mish": Rule(to="mish threshold", threshold=number(20.0, lambda threshold: threshold >= 20)),
+    "pow": Rule(to=_power, factor=number(1.0).fed("FactorTensor")),
+    "prelu": Rule(
+        "X Alpha",
+        to=channels_first(_prelu),
+        conflict=lambda op: (op.mode, op.data_format) == ("element", "NHWC") and "mode='element' in NHWC",
+        mode=one_of("all", "channel", "element"),
+        data_format=one_of("NCHW", "NHWC"),
+    ),
+    "relu6": Rule(
+        to=lambda g, op, x: g.relu6(x) if op.threshold == 6 else g.hardtanh(x, 0, op.threshold),
+        threshold=number(6.0, positive),
+    ),
+    "round": Rule(to=_round, decimals=one_of(0)),
+    "selu": Rule(scale=number(1.0507009873554805), alpha=number(1.6732632423543772)),
+    "softmax": Rule(axis=integer(-1), data_format=IGNORED),
+    "softplus": Rule(beta=number(1.0), threshold=number(20.0)),
+    "softshrink": Rule("X", "Out", {"lambda": number(0.5)}, to="softshrink lambda"),
+    "stanh": Rule(scale_a=number(0.67), scale_b=number(1.7159)),
+    "swish": Rule(
+        to=lambda g, op, x: g.silu(x) if op.beta == 1 else x * g.sigmoid(x * op.beta), beta=number(1.0)
+    ),
+    "thresholded_relu": Rule(threshold=number(1.0), value=one_of(0.0)),
+}
+
+
+def _most(op: Settings) -> int:
+    return int(2 ** (op.bit_length - 1) - 1)
+
+
+def _limits_conflict(op: Settings) -> str | bool:
+    is_usual = (op.qmin, op.qmax) in ((None, None), (-_most(op) - 1, _most(op)))
+    return not is_usual and f"qmin={op.qmin} and qmax={op.qmax}"
+
+
+def _linear(g: Builder, op: Settings, x: Value, scale: Value, zero_point: Value, *_: Value) -> Any:
+    settings = op.quant_axis, op.bit_length, -_most(op) - 1, _most(op), op.round_type, True, False
+    return x if op.only_observer else g.call(op.type, x, scale, zero_point, None, None, *settings)
+
+
+def _with_stored_scale(g: Builder, op: Settings, x: Value, scale: Value, *_: Value) -> Any:
+    settings = -1, op.bit_length, -_most(op) - 1, _most(op), op.round_type, True, False
+    return g.dequantize_linear(
+        g.quantize_linear(x, scale, *[None] * 3, *settings), scale, *[None] * 3, *settings
+    )
+
+
+# The stored scales hold in both modes, so whatever steers their moving average has no effect.
+_ROUNDING = {"bit_length": integer(8, 1, 16), "round_type": one_of(1, 0), "moving_rate": IGNORED}
+
+QUANTIZATION = {
+    **each(
+        "quantize_linear dequantize_linear",
+        Rule(
+            "X Scale ZeroPoint InAccum? InState?",
+            "Y",
+            _ROUNDING,
+            to=_linear,
+            conflict=_limits_conflict,
+            round_type=one_of(0, 1),
+            quant_axis=integer(0, -1),
+            only_observer=flag(False),
+            qmin=integer(None),
+            qmax=integer(None),
+        ),
+    ),
+    "fake_channel_wise_quantize_dequantize_abs_max": Rule("X", "Out", _ROUNDING, quant_axis=one_of(0, 1)),
+    "fake_quantize_dequantize_abs_max": Rule("X", "Out", _ROUNDING),
+    "fake_quantize_dequantize_moving_average_abs_max": Rule(
+        "X InScale InAccum? InState?", "Out", _ROUNDING, to=_with_stored_scale
+    ),
+    "moving_average_abs_max_scale": Rule(
+        "X InAccum? InState?", "Out?", to=lambda g, op, x, *_: x, moving_rate=IGNORED
+    ),
+}

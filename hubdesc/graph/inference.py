@@ -1,0 +1,212 @@
+"""The rank and the dtype of a step's results, from those of its arguments.
+
+Sizes are not followed: they come from what a file declares, or are -1.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from types import SimpleNamespace
+from typing import Any
+
+from hubdesc.graph.program import Argument, Slot, Type
+
+# The arguments of a step by name, with its Type in the place of each slot.
+_Given = SimpleNamespace
+_UNKNOWN = Type()
+
+
+def result_types(
+    operator: str, arguments: Mapping[str, Argument], types: Mapping[int, Type]
+) -> Iterator[Type]:
+    """One for each result, and as many more as are asked for."""
+
+    def typed(item: Argument) -> Any:
+        if isinstance(item, tuple):
+            return list(map(typed, item))
+        return types.get(item.index, _UNKNOWN) if isinstance(item, Slot) else item
+
+    given = {name: typed(item) for name, item in arguments.items()}
+    operands = [each for item in given.values() for each in _listed(item) if type(each) is Type]
+    step = _Given(**given, operands=operands or [_UNKNOWN]) if "operands" not in given else None
+    if step is None:
+        shape, dtypes = None, [None]
+    else:
+        shape, dtypes = _shape(operator, step), _dtypes(operator, step)
+    yield Type(shape, dtypes[0])
+    shape = shape if operator in _RESULTS_OF_ONE_RANK else None
+    yield from (Type(shape, dtype) for dtype in dtypes[1:])
+    while True:
+        yield Type(shape, dtypes[0]) if operator == "unpack" else _UNKNOWN
+
+
+def _listed(item: Any) -> list[Any]:
+    return item if type(item) is list else [item]
+
+
+def _shape(operator: str, step: _Given) -> tuple[int, ...] | None:
+    try:
+        found = _RANKS[operator](step) if operator in _RANKS else None
+    except (TypeError, IndexError):  # it depends on a rank or a length that is not known
+        return None
+    if isinstance(found, int):
+        return (-1,) * found if found >= 0 else None
+    return found
+
+
+def _rank(of: Type) -> int:
+    return len(of.shape)  # type: ignore[arg-type]
+
+
+def _count(sizes: Any) -> int:
+    """How many numbers an argument holds: a list of them, or a tensor."""
+    if type(sizes) is list:
+        return len(sizes)
+    if _rank(sizes) and sizes.shape[0] < 0:
+        raise IndexError
+    return int(sizes.shape[0]) if sizes.shape else 1
+
+
+def _first(step: _Given) -> int:
+    return _rank(step.operands[0])
+
+
+def _reduced(step: _Given, keep: bool) -> int:
+    count = _count(step.axis)
+    return _first(step) if keep else max(_first(step) - count, 0) if count else 0
+
+
+def _searched(step: _Given, keep: bool, whole: bool) -> int:
+    return _first(step) if keep else 0 if whole else max(_first(step) - 1, 0)
+
+
+def _product(step: _Given) -> int:
+    ranks = _rank(step.x), _rank(step.y)
+    return max(ranks) - (min(ranks) == 1)
+
+
+def _squeezed(step: _Given) -> int | None:
+    sizes = [step.x.shape[axis] for axis in step.axis] if step.axis and _first(step) else step.x.shape
+    return None if -1 in sizes else _first(step) - sizes.count(1)
+
+
+def _flattened(step: _Given) -> int:
+    rank = max(_first(step), 1)
+    return int(rank - (step.stop_axis % rank - step.start_axis % rank))
+
+
+def _filled(step: _Given) -> tuple[int, ...]:
+    if type(step.shape) is not list:
+        return (-1,) * _count(step.shape)
+    return tuple(size if type(size) is int and size > 0 else -1 for size in step.shape)
+
+
+def _each(operators: str, rule: Any) -> dict[str, Any]:
+    return dict.fromkeys(operators.split(), rule)
+
+
+_COMPARING = (
+    "equal greater_equal greater_than less_equal less_than not_equal logical_and logical_or logical_xor"
+)
+_RESULTS_OF_ONE_RANK = frozenset(
+    {"argsort", "max_pool2d_with_index", "max_pool3d_with_index", "topk", "unpack", "yolo_box", "yolo_box_v1"}
+    | {"anchor_generator", "generate_proposals_v1", "lstm", "prior_box"}
+)
+# From a step to the rank of its first result, or to the shape.
+_RANKS: Mapping[str, Callable[[_Given], int | tuple[int, ...] | None]] = {
+    **_each(
+        "alias assign assign_array cast detach full_like rows unpack with_lengths with_lengths_of",
+        lambda step: step.operands[0].shape,
+    ),
+    **_each(
+        """abs acos acosh add_n affine_channel argsort array_read asin asinh atan atanh batch_norm
+        bicubic_interp bilinear_interp bitwise_not bmm box_clip ceil celu channel_shuffle clip concat
+        conv2d conv2d_transpose conv3d conv3d_transpose cos cosh crop cumprod deformable_conv
+        depthwise_conv2d depthwise_conv2d_transpose dequantize_linear dropout elu erf exp expm1
+        fake_channel_wise_quantize_dequantize_abs_max fake_quantize_dequantize_abs_max
+        fake_quantize_dequantize_moving_average_abs_max flip floor gather_tree gelu grid_sample group_norm
+        gru hardshrink hardsigmoid hardswish hardtanh index_add index_put index_sample index_select
+        instance_norm inverse isfinite isinf isnan layer_norm leaky_relu leaky_relu_v1 linear_interp
+        lod_reset log log10 log1p log2 log_softmax logical_not logit logsigmoid lstm max_pool2d_with_index
+        max_pool3d_with_index maxout mish nearest_interp pad pad3d pixel_shuffle pixel_unshuffle pool2d
+        pool3d pow prelu put_along_axis quantize_linear reciprocal relu relu6 repeat_interleave
+        repeat_interleave_with_tensor_index rint rnn roi_align roi_pool roll rsqrt scale scatter
+        scatter_nd_add selu sequence_conv sequence_expand sequence_pool sequence_reverse
+        set_value_with_tensor sigmoid sign silu sin sinh slice_array slice_array_dense softmax softplus
+        softshrink softsign split split_with_num sqrt square stanh strided_slice take_along_axis tan tanh
+        tanh_shrink temporal_shift thresholded_relu topk transpose tril trilinear_interp triu trunc unpool""",
+        _first,
+    ),
+    **_each(
+        f"""{_COMPARING} add atan2 bitwise_and bitwise_or bitwise_xor divide elementwise_pow floor_divide fmax
+        fmin lerp maximum maximum_v1 minimum minimum_v1 multiply remainder subtract trunc_divide where""",
+        lambda step: max(map(_rank, step.operands)),
+    ),
+    **_each(
+        "all amax amin any logsumexp max max_v1 mean min min_v1 prod sum",
+        lambda step: _reduced(step, step.keepdim),
+    ),
+    **_each("assign_value full gaussian randint reshape reshape_v1 uniform", _filled),
+    **_each("batch_size equal_all is_empty numel", lambda step: 0),
+    **_each("arange array_length array_sizes lengths_of linspace masked_select mv nms", lambda step: 1),
+    **_each(
+        """addmm collect_fpn_proposals detections_v1 eye generate_proposals generate_proposals_v1 matrix_nms
+        multiclass_nms3 nonzero""",
+        lambda step: 2,
+    ),
+    **_each("unfold yolo_box yolo_box_v1", lambda step: 3),
+    **_each("anchor_generator fold prior_box", lambda step: 4),
+    **_each("affine_grid", lambda step: _count(step.output_shape)),
+    **_each("argmax argmin", lambda step: _searched(step, step.keepdims, step.flatten)),
+    **_each("diagonal dot unbind", lambda step: _first(step) - 1),
+    **_each("embedding one_hot sequence_pad stack", lambda step: _first(step) + 1),
+    **_each("shape shape64", lambda step: (_first(step),) if step.input.shape is not None else 1),
+    "array_to_tensor": lambda step: _first(step) + step.use_stack,
+    "array_write": lambda step: _rank(step.x),
+    "cumsum": lambda step: 1 if step.flatten else _first(step),
+    "diag": lambda step: 3 - _first(step),
+    "einsum": lambda step: None if "." in step.equation else len(step.equation.split("->")[1].strip()),
+    "expand": lambda step: max(_first(step), _count(step.shape)),
+    "flatten": _flattened,
+    "gather": lambda step: _first(step) - (not _rank(step.index)),
+    "gather_nd": lambda step: _first(step) + _rank(step.index) - 1 - _count(Type(step.index.shape[-1:])),
+    "matmul": _product,
+    "p_norm": lambda step: _searched(step, step.keepdim, step.asvector),
+    "searchsorted": lambda step: _rank(step.values),
+    "slice": lambda step: _first(step) - len(step.decrease_axis),
+    "squeeze": _squeezed,
+    "tile": lambda step: max(_first(step), _count(step.repeat_times)),
+    "unsqueeze": lambda step: _first(step) + _count(step.axis),
+}
+
+
+def _dtypes(operator: str, step: _Given) -> list[str | None]:
+    """Unless the step or the table says otherwise, a result has the dtype of the first operand."""
+    own = step.operands[0].dtype
+    if operator in _DTYPES:
+        return [own if dtype == "own" else dtype for dtype in _DTYPES[operator](step).split()] or [None]
+    if operator == "sum" and not step.dtype and own in ("bool", "int32"):
+        return ["int64"]
+    return [vars(step).get("dtype") or (own if operator in _RANKS else None)]
+
+
+def _always(dtypes: str) -> Callable[[_Given], str]:
+    return lambda step: dtypes
+
+
+_DTYPES: Mapping[str, Callable[[_Given], str]] = {
+    **_each(f"{_COMPARING} all any equal_all is_empty isfinite isinf isnan logical_not", _always("bool")),
+    **_each("array_length batch_size crf_decoding nms nonzero numel shape64", _always("int64")),
+    **_each("array_sizes lengths_of shape", _always("int32")),
+    **_each("argsort sequence_pad topk viterbi_decode", _always("own int64")),
+    **_each("max_pool2d_with_index max_pool3d_with_index", _always("own int32")),
+    **_each("anchor_generator generate_proposals_v1 lstm prior_box yolo_box yolo_box_v1", _always("own own")),
+    **_each("matrix_nms multiclass_nms3", _always("own int32 int32")),
+    **_each("array_write where", lambda step: step.x.dtype or ""),
+    "dequantize_linear": lambda step: (step.scale or _UNKNOWN).dtype or "",
+    "embedding": lambda step: step.weight.dtype or "",
+    "generate_proposals": _always("own own int32"),
+    "one_hot": _always("float32"),
+    "searchsorted": lambda step: "int32" if step.out_int32 else "int64",
+    "unique": lambda step: f"own {step.dtype} {step.dtype} {step.dtype}",
+}

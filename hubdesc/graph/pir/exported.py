@@ -1,0 +1,73 @@
+"""The program of an inference export as a stored graph, with a train mode and names for its values."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from hubdesc.descriptor.graph import StoredGraph
+from hubdesc.graph.modes import both_modes
+from hubdesc.graph.operators import OPERATORS, STRUCTURAL
+from hubdesc.graph.pir import forms
+from hubdesc.graph.pir.lowering import is_float, lower
+from hubdesc.graph.pir.source import POINT, Operation, Region, Value
+from hubdesc.graph.program import Argument, Graph, Step, with_arguments
+from hubdesc.graph.stored import write_graph
+
+SIGNATURE = "forward"
+
+
+def lower_export(
+    region: Region, inputs: Sequence[Value], outputs: Sequence[Value], stored: Mapping[str, Value]
+) -> StoredGraph:
+    """An operator outside the table stays in the graph, as a step that `to_layer` and `verify` name."""
+    if not _records_gradients(region):
+        for value in (*inputs, *stored.values(), *(v for op in region.operations for v in op.results)):
+            value.stop_gradient = True  # only a step that reads a learning value is ever cut off
+    program, _ = lower(
+        Region(region.arguments, list(_with_points(region, inputs))),
+        [(value, False) for value in inputs],
+        outputs,
+        {name: (value, False) for name, value in stored.items()},
+    )
+    modes = both_modes(replace(program, body=with_arguments(program.body, _freed)))
+    return write_graph(Graph({SIGNATURE: modes}, is_export=True))
+
+
+def _records_gradients(region: Region) -> bool:
+    """Whether its flags show the author's `no_grad`, and not the exporter's or that of Paddle's quantizer."""
+    computed = [op for op in region.operations if op.name not in forms.BOUNDARIES]
+    if any(op.name.endswith("quantize_linear") for op in computed):
+        return False
+    return not all(value.stop_gradient for op in computed for value in op.results if is_float(value))
+
+
+def _freed(step: Step) -> Mapping[str, Argument]:
+    """An export marks each batch norm as holding its statistics, whether or not its author did."""
+    is_marked = step.operator == "batch_norm" and step.arguments["use_global_stats"]
+    return {"is_test": True, "use_global_stats": False, "trainable_statistics": False} if is_marked else {}
+
+
+def _with_points(region: Region, inputs: Sequence[Value]) -> Iterator[Operation]:
+    """Names each result that is computed from an input: conv2d_3, and topk_0:1 for a further result."""
+    computed, counts = set(inputs), Counter[str]()
+    for op in region.operations:
+        if op.name == "pd_op.sync_batch_norm_":  # the same on one device, and it has no kernel for a CPU
+            op = replace(op, name="pd_op.batch_norm_")
+        yield op
+        operator = forms.stored_name(op)
+        if operator in ("shape", "shape64", "fetch") or (computed.isdisjoint(op.operands) and not op.regions):
+            continue
+        computed.update(op.results)
+        shown = [value for value in op.results[: _results_shown(operator)] if value.shape is not None]
+        for place, value in enumerate(shown):
+            name = f"{operator}_{counts[operator]}" + (f":{place}" if place else "")
+            yield Operation(POINT, [value], {"name": name})
+        counts[operator] += bool(shown)
+
+
+def _results_shown(operator: str) -> int | None:
+    if operator in ("batch_norm", "einsum", "rms_norm", "rnn", "array_to_tensor"):  # the rest is scratch
+        return 1
+    return OPERATORS[operator].results if operator in OPERATORS and operator not in STRUCTURAL else None

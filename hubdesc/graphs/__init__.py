@@ -1,1 +1,0 @@
-"""A stored graph as a Layer."""

@@ -1,1 +1,0 @@
-"""Graphs of Paddle 3 models: traced to PIR when saved, and replayed operator by operator when loaded."""

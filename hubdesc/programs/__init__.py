@@ -1,1 +1,0 @@
-"""Graphs as data: the operator sets, parsing, checking and cutting. None of it needs Paddle."""

@@ -1,1 +1,0 @@
-"""The graphs of PaddleHub 1.x modules and of .pdmodel exports."""

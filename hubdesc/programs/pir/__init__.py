@@ -1,1 +1,0 @@
-"""Traced graphs, and those of a .json export."""

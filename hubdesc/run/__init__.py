@@ -1,0 +1,1 @@
+"""A graph as a Layer: one runner, and one table of kernels."""

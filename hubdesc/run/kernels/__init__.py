@@ -1,0 +1,1 @@
+"""What computes each operator. `table.py` is the way in."""

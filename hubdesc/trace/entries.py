@@ -1,0 +1,194 @@
+"""Reads `input_spec`: which method becomes a signature, and what each of its arguments is fed."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import paddle
+
+from hubdesc.descriptor.specs import TensorSpec
+from hubdesc.errors import UsageError, suggest
+from hubdesc.graph.operators import DTYPES
+from hubdesc.graph.program import Slot
+from hubdesc.live.compat import tracing
+from hubdesc.live.tensors import dtype_name
+from hubdesc.trace.results import results_copied
+
+_Parameter = inspect.Parameter
+_SPEC_HINT = "An input is an InputSpec, a constant (None, bool, number or str), or a list or dict of them."
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A method of the model that becomes a signature."""
+
+    method: str
+    subject: str  # for messages
+    inputs: tuple[TensorSpec, ...]
+    arguments: Mapping[str, Any]  # lists, tuples and dicts of constants, and of Slots that count `inputs`
+    by_position: tuple[str, ...]  # the other arguments go by keyword
+    examples: tuple[Any, ...]  # for each input, the tensor that stood for it, or None
+    until_error: bool = False  # whether to return what the sublayers did, up to where the method raises
+
+    @property
+    def takes(self) -> Mapping[str, Any] | None:
+        """The arguments, unless each is one tensor."""
+        return None if all(isinstance(item, Slot) for item in self.arguments.values()) else self.arguments
+
+    def target(self, model: Any) -> Any:
+        """`forward` is called through the layer, so that its hooks run."""
+        return model if self.method == "forward" else getattr(model, self.method)
+
+    def call(self, model: Any, inputs: Sequence[Any], prepare: Callable[[Any], Any] | None = None) -> Any:
+        target = prepare(self.target(model)) if prepare else self.target(model)
+        named = _filled(self.arguments, inputs)
+        positional = [named.pop(name) for name in self.by_position]
+        if not self.until_error:
+            return target(*positional, **named)
+        with results_copied(model) as results, suppress(Exception):
+            target(*positional, **named)
+        return results
+
+
+def takes_gradient(spec: TensorSpec) -> bool:
+    return spec.dtype.startswith(("float", "bfloat", "complex"))
+
+
+def read_input_spec(model: Any, input_spec: object) -> list[Entry]:
+    by_method = input_spec if isinstance(input_spec, Mapping) else {"forward": input_spec}
+    if not by_method:
+        raise UsageError("input_spec names no method", hint="Leave it out to save the model without a graph.")
+    return [_entry(model, method, items) for method, items in by_method.items()]
+
+
+def _entry(model: Any, method: object, items: object) -> Entry:
+    where = f"input_spec[{method!r}]"
+    function = getattr(model, method, None) if isinstance(method, str) else None
+    if not isinstance(method, str) or not callable(function):
+        hint = suggest(method, dir(model))
+        if not isinstance(items, list | tuple):
+            hint = "A dict that forward takes goes in a list: input_spec=[{...}]."
+        raise UsageError(f"{type(model).__name__} has no such method", path=where, hint=hint)
+    if not isinstance(items, list | tuple):
+        raise UsageError(
+            f"expected a list of paddle.static.InputSpec, not {type(items).__name__}", path=where
+        )
+    names, by_position = _bind(model, _signature(function), items, where)
+    inputs: list[TensorSpec] = []
+    arguments = {
+        name: _structure(item, name, inputs, f"{where}[{i}]")
+        for i, (name, item) in enumerate(zip(names, items, strict=True))
+    }
+    nested = [name for name, argument in arguments.items() if not isinstance(argument, Slot)]
+    _refuse_repeats([*nested, *(word for spec in inputs for word in {spec.name, spec.alias})], where)
+    subject = f"{type(model).__name__}.{method}"
+    return Entry(method, subject, tuple(inputs), arguments, by_position, tuple(_examples(items)))
+
+
+def _examples(item: Any) -> Iterator[Any]:
+    if isinstance(item, paddle.Tensor | paddle.static.InputSpec):
+        yield item if isinstance(item, paddle.Tensor) else None
+    elif isinstance(item, Mapping | list | tuple):
+        for part in item.values() if isinstance(item, Mapping) else item:
+            yield from _examples(part)
+
+
+def _signature(function: Any) -> inspect.Signature:
+    if isinstance(function, paddle.nn.Layer):
+        function = function.forward
+    return inspect.signature(tracing.eager_method(function) or function)
+
+
+def _names(signature: inspect.Signature, *kinds: object) -> list[str]:
+    return [name for name, parameter in signature.parameters.items() if parameter.kind in kinds]
+
+
+def _bind(
+    model: Any, signature: inspect.Signature, items: Sequence[Any], where: str
+) -> tuple[list[str], tuple[str, ...]]:
+    """The argument that each item feeds, by its name or else by its place, and those passed by position."""
+    positional = _names(signature, _Parameter.POSITIONAL_ONLY, _Parameter.POSITIONAL_OR_KEYWORD)
+    known = {*positional, *_names(signature, _Parameter.KEYWORD_ONLY)}
+    given = [item.name if isinstance(item, paddle.static.InputSpec) else None for item in items]
+    if _names(signature, _Parameter.VAR_KEYWORD):
+        surplus = given[len(positional) :]
+        is_wrapper = bool(_names(signature, _Parameter.VAR_POSITIONAL))
+        known |= _handed_on(model, given) if is_wrapper else set(filter(None, surplus))
+    places = [*positional, *(f"input_{i}" for i in range(len(positional), len(items)))]
+    names = [name if name in known else place for name, place in zip(given, places, strict=False)]
+    _refuse_repeats(names, where)
+    by_position = tuple(places[: next((i for i, place in enumerate(places) if place not in names), None)])
+    try:
+        signature.bind(*by_position, **{name: None for name in names if name not in by_position})
+    except TypeError as error:
+        raise UsageError(
+            f"the method cannot be called with {len(items)} inputs: {error}", path=where
+        ) from error
+    if strays := [name for name in names if name not in known and name not in by_position]:
+        raise UsageError(f"{strays[0]} has no name, and follows an input that goes by name", path=where)
+    return names, by_position
+
+
+def _handed_on(model: Any, given: Sequence[str | None]) -> set[str]:
+    """Under `forward(*args, **kwargs)`, the names that its place would feed wrongly to the wrapped layer."""
+    for child in model.children():
+        taken = list(_signature(child).parameters)
+        moved = [i for i, name in enumerate(given) if name in taken and taken.index(name) != i]
+        if moved and set(given) <= {None, *taken}:
+            return set(filter(None, given[moved[0] :]))
+    return set()
+
+
+def _refuse_repeats(names: Sequence[str], where: str) -> None:
+    if repeated := sorted({name for name in names if names.count(name) > 1}):
+        raise UsageError(
+            f"{repeated[0]!r} names more than one input",
+            path=where,
+            hint="An InputSpec feeds the argument that it is named after, and else the one in its place. "
+            "Name each after its own argument.",
+        )
+
+
+def _structure(item: Any, path: str, inputs: list[TensorSpec], where: str) -> Any:
+    """`item` with a Slot for each InputSpec, which is added to `inputs`."""
+    if isinstance(item, paddle.Tensor):  # an example, as jit.save takes it
+        item = paddle.static.InputSpec(item.shape, item.dtype)
+    if isinstance(item, paddle.static.InputSpec):
+        if (dtype := dtype_name(item.dtype)) not in DTYPES:
+            raise UsageError(f"a graph cannot take {dtype} inputs", path=where)
+        inputs.append(TensorSpec(path, item.name or path, tuple(item.shape), dtype))
+        return Slot(len(inputs) - 1)
+    if isinstance(item, Mapping):
+        if wrong := [key for key in item if type(key) not in (str, int)]:
+            raise UsageError(f"a key must be a str or an int, not {wrong[0]!r}", path=where)
+        return {key: _structure(item[key], f"{path}.{key}", inputs, f"{where}[{key!r}]") for key in item}
+    if isinstance(item, list | tuple):
+        if set(map(type, item)) == {type(None), int}:
+            raise UsageError(f"expected a paddle.static.InputSpec, not the shape {item}", path=where)
+        parts = [_structure(part, f"{path}.{i}", inputs, f"{where}[{i}]") for i, part in enumerate(item)]
+        return _like(item, parts)
+    constant = item.item() if isinstance(item, np.generic) else item
+    if constant is not None and type(constant) not in (bool, int, float, str):
+        problem = f"expected a paddle.static.InputSpec, not {type(item).__name__}"
+        raise UsageError(problem, path=where, hint=_SPEC_HINT)
+    return constant
+
+
+def _filled(structure: Any, inputs: Sequence[Any]) -> Any:
+    """New containers for each call: a model may change the ones that it is given."""
+    if isinstance(structure, Mapping):
+        return {key: _filled(part, inputs) for key, part in structure.items()}
+    if isinstance(structure, list | tuple):
+        return _like(structure, [_filled(part, inputs) for part in structure])
+    return inputs[structure.index] if isinstance(structure, Slot) else structure
+
+
+def _like(sequence: Any, parts: list[Any]) -> Any:
+    if hasattr(sequence, "_make"):  # a named tuple
+        return sequence._make(parts)
+    return tuple(parts) if isinstance(sequence, tuple) else parts

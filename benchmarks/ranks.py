@@ -12,7 +12,7 @@ from paddle import distributed
 import hubdesc
 from benchmarks.memory import extra_memory
 from benchmarks.timing import race, report
-from tests.live.ranks.launching import run_ranks
+from tests.ranks.launching import run_ranks
 
 ROWS, COLUMNS, LAYERS = 2048, 4096, 16
 TENSOR = 4 * ROWS * COLUMNS

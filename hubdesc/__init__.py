@@ -5,12 +5,8 @@ The names in `__all__` are the public interface. The submodules are not.
 
 import typing as _typing
 
-from hubdesc.api.attributes import apply, describe
-from hubdesc.api.loader import ResumableLoader
-from hubdesc.api.optimizers import make_optimizer, schedule_of
-from hubdesc.api.random_state import RandomState
-from hubdesc.api.selection import Selection, select
 from hubdesc.attribute_paths import igetattr, isetattr, rgetattr, rhasattr, rsetattr
+from hubdesc.attributes import apply, describe
 from hubdesc.descriptor.differences import Difference, diff
 from hubdesc.descriptor.module_desc import ModuleDesc
 from hubdesc.descriptor.report import Report
@@ -28,7 +24,11 @@ from hubdesc.errors import (
     UsageError,
     VersionError,
 )
+from hubdesc.loader import ResumableLoader
+from hubdesc.optimizers import make_optimizer, schedule_of
 from hubdesc.ragged import Ragged
+from hubdesc.random_state import RandomState
+from hubdesc.selection import Selection, select
 from hubdesc.values import paddle_types as _paddle_types
 from hubdesc.values.codec import decode, dumps, encode, loads
 from hubdesc.values.keyed import (
@@ -42,14 +42,14 @@ from hubdesc.values.registry import Registry
 
 if _typing.TYPE_CHECKING:
     from hubdesc import testing
-    from hubdesc.api.stored import Checkpoints, Module, Verdict, load, pack, save, sign, verify
+    from hubdesc.stored import Checkpoints, Module, Verdict, load, pack, save, sign, verify
 else:
 
     def __getattr__(name: str) -> object:
         if name not in __all__:
             raise AttributeError(f"module 'hubdesc' has no attribute {name!r}")
         import hubdesc.testing  # noqa: F401
-        from hubdesc.api import stored
+        from hubdesc import stored
 
         globals().update({each: vars(stored)[each] for each in stored.__all__})
         return globals()[name]
@@ -59,7 +59,7 @@ else:
 
 
 def _paddle_classes() -> dict[str, _paddle_types.LiveClass]:
-    from hubdesc.live.paddle_classes import CLASSES
+    from hubdesc.model.paddle_classes import CLASSES
 
     return CLASSES
 

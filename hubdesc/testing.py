@@ -5,10 +5,10 @@ from __future__ import annotations
 import tempfile
 from pathlib import Path
 
-from hubdesc.api.loading import load
-from hubdesc.api.saving import save
 from hubdesc.descriptor.module_desc import ModuleDesc
 from hubdesc.errors import printable
+from hubdesc.loading import load
+from hubdesc.saving import save
 from hubdesc.values.codec import dumps, loads
 from hubdesc.values.registry import Registry
 
@@ -22,7 +22,7 @@ def assert_same(a: object, b: object, *, registry: Registry | None = None) -> No
     compared by their descriptors and weights, so a model can be compared with a module.
     """
     __tracebackhide__ = True
-    from hubdesc.api.first_difference import first_difference
+    from hubdesc.first_difference import first_difference
 
     if difference := first_difference(a, b, registry):
         raise AssertionError(printable(difference))
@@ -34,8 +34,8 @@ def assert_round_trip(value_or_model: object, *, registry: Registry | None = Non
     What cannot be stored raises the EncodeError that says why.
     """
     __tracebackhide__ = True
-    from hubdesc.api.first_difference import is_paddle
-    from hubdesc.api.module import Module
+    from hubdesc.first_difference import is_paddle
+    from hubdesc.module import Module
 
     given = value_or_model
     with tempfile.TemporaryDirectory(prefix="hubdesc-") as folder:

@@ -6,9 +6,9 @@ from typing import Annotated
 
 import typer
 
-from hubdesc.api.loading import load
 from hubdesc.cli import output
 from hubdesc.cli.assets import AssetOption, parse_assets
+from hubdesc.loading import load
 from hubdesc.store.locations import label_of
 
 

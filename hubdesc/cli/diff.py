@@ -8,9 +8,7 @@ from typing import Annotated
 
 import typer
 
-from hubdesc.api import comparing
-from hubdesc.api.loading import attach_base
-from hubdesc.api.module import Module
+from hubdesc import comparing
 from hubdesc.cli import output
 from hubdesc.descriptor import differences
 from hubdesc.descriptor.differences import Difference
@@ -18,6 +16,8 @@ from hubdesc.descriptor.manifest import TENSOR_ROLES
 from hubdesc.errors import IntegrityError, UsageError
 from hubdesc.formats.contents import Contents, ReadOptions
 from hubdesc.formats.opening import open_unchecked
+from hubdesc.loading import attach_base
+from hubdesc.module import Module
 from hubdesc.store.locations import Place
 
 

@@ -6,8 +6,8 @@ from typing import Annotated
 
 import typer
 
-from hubdesc.api.loading import load
 from hubdesc.cli import output
+from hubdesc.loading import load
 from hubdesc.store.locations import label_of
 
 

@@ -9,7 +9,6 @@ from typing import Annotated, Any
 
 import typer
 
-from hubdesc.api.overview import COLUMNS, Overview, overview_of
 from hubdesc.cli import output
 from hubdesc.descriptor.outline import Outline
 from hubdesc.descriptor.patterns import match_names
@@ -17,6 +16,7 @@ from hubdesc.descriptor.specs import TensorSpec
 from hubdesc.errors import UnsupportedError, printable
 from hubdesc.formats.contents import Contents, ReadOptions
 from hubdesc.formats.opening import open_unchecked
+from hubdesc.overview import COLUMNS, Overview, overview_of
 from hubdesc.store.files import naming
 from hubdesc.store.locations import Place
 

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from hubdesc.api import saving
+from hubdesc import saving
 from hubdesc.cli import output
 from hubdesc.store.locations import label_of
 

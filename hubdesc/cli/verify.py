@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from hubdesc.api import verification
+from hubdesc import verifying as verification
 from hubdesc.cli import output
 
 

@@ -14,7 +14,7 @@ from blake3 import blake3
 
 from hubdesc.descriptor.manifest import is_inner_path
 from hubdesc.errors import DecodeError, HubDescError, IntegrityError, UnsupportedError, bullets
-from hubdesc.formats import belongings, kinds, strangers
+from hubdesc.formats import belongings, kinds, unreadable
 from hubdesc.formats.contents import Contents, FileReport, ReadOptions
 from hubdesc.store import progress, system
 from hubdesc.store.files import digest_of, naming, regular_file_status
@@ -53,8 +53,8 @@ def explaining(tree: Tree, path: str) -> Iterator[None]:
         except DecodeError as error:
             head = tree.head(path, kinds.HEAD)
             if (tree.size(path) or 0) <= _LONGEST_REFUSAL:
-                error.hint = strangers.hint_for_text(head) or error.hint
-            cause = strangers.explain_file(head) or error
+                error.hint = unreadable.hint_for_text(head) or error.hint
+            cause = unreadable.explain_file(head) or error
             if isinstance(cause, IntegrityError):
                 cause.changed = cause.changed or (path,)
             raise cause from cause.__cause__

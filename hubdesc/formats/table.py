@@ -85,11 +85,11 @@ def _models(tree: Tree, folder: str) -> dict[str, _Model]:
         if "" in models or (models and tree.entry):
             break
     if not models and not tree.entry:
-        from hubdesc.formats import strangers
+        from hubdesc.formats import unreadable
 
         # A failed download counts, or another model, in a folder nearby, would open in its place.
-        if failed := strangers.find(tree):
-            return {"": _Model(strangers, tree, failed[0], folder)}
+        if failed := unreadable.find(tree):
+            return {"": _Model(unreadable, tree, failed[0], folder)}
     return models
 
 
@@ -126,11 +126,11 @@ def _home(tree: Tree, folder: str, others: list[str]) -> Tree:
 
 
 def _why_not(tree: Tree) -> HubDescError:
-    from hubdesc.formats import strangers
+    from hubdesc.formats import unreadable
 
-    return strangers.explain(tree) or native.NoDescriptorError(
+    return unreadable.explain(tree) or native.NoDescriptorError(
         f"no model was found{tree.not_found_note}: {layout.DESCRIPTOR} is missing, "
         "and nothing here is a Paddle export, a weight file or a PaddleHub module",
-        hint=None if tree.entry else strangers.hint_for_folder(tree),
+        hint=None if tree.entry else unreadable.hint_for_folder(tree),
         missing=[layout.DESCRIPTOR],
     )

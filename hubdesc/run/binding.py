@@ -11,7 +11,7 @@ import paddle
 from hubdesc.descriptor.specs import TensorSpec
 from hubdesc.errors import UsageError, bullets, suggest, warn
 from hubdesc.graph.program import Slot, Structure, leaves
-from hubdesc.live.tensors import dtype_name, to_tensor
+from hubdesc.model.tensors import dtype_name, to_tensor
 from hubdesc.ragged import Ragged
 from hubdesc.run.kernels.common import Tensor
 

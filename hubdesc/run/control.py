@@ -9,7 +9,7 @@ import paddle
 
 from hubdesc.errors import UnsupportedError
 from hubdesc.graph.program import Type
-from hubdesc.live.tensors import dtype_name
+from hubdesc.model.tensors import dtype_name
 from hubdesc.run.kernels.common import Kernel, Tensor
 from hubdesc.run.kernels.structure import Unset
 

@@ -30,14 +30,14 @@ from hubdesc.graph.operators import WITH_EFFECTS
 from hubdesc.graph.program import Graph, filled
 from hubdesc.graph.reading import default_signature, unsupported_in
 from hubdesc.graph.stored import write_graph
-from hubdesc.live.compat.operators import set_plainly
-from hubdesc.live.compat.tracing import keep_failing_program
-from hubdesc.live.stored_layer import StoredLayer
-from hubdesc.live.tensors import Array
+from hubdesc.model.internals.operators import set_plainly
+from hubdesc.model.stored_layer import StoredLayer
+from hubdesc.model.tensors import Array
 from hubdesc.ragged import Ragged
 from hubdesc.run.binding import Takes, argument_labels, bind, checked
 from hubdesc.run.kernels.common import dense
 from hubdesc.run.runner import Runner, require_kernels
+from hubdesc.trace.patches.tracing import keep_failing_program
 from hubdesc.values.registry import Registry
 
 _NO_SIGNATURE = Signature()

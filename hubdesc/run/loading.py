@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-import hubdesc.live  # noqa: F401  # says so if Paddle is missing
+import hubdesc.model  # noqa: F401  # says so if Paddle is missing
 from hubdesc.errors import UnsupportedError, UsageError
 from hubdesc.formats.contents import Contents
 from hubdesc.graph.cutting import cut

@@ -9,11 +9,11 @@ from hubdesc.descriptor.specs import Signature, TensorSpec
 from hubdesc.errors import EncodeError, UnsupportedError
 from hubdesc.graph.program import MODES, Block, Graph, Program
 from hubdesc.graph.stored import read_stored, write_graph
-from hubdesc.live.compat.rewriting import Rewriter
-from hubdesc.live.compat.traced_values import EndlessIteration
 from hubdesc.trace.check import Checker
 from hubdesc.trace.entries import Entry
 from hubdesc.trace.interrupts import Interrupts
+from hubdesc.trace.patches.rewriting import Rewriter
+from hubdesc.trace.patches.traced_values import EndlessIteration
 from hubdesc.trace.refusals import in_brief, raised_at
 from hubdesc.trace.snapshot import Snapshot
 from hubdesc.trace.trace import TensorNames, enter_mode, trace

@@ -15,14 +15,14 @@ import paddle
 from hubdesc.descriptor.dtypes import numpy_dtype
 from hubdesc.errors import EncodeError, HubDescError, bullets
 from hubdesc.graph.program import Program, all_steps
-from hubdesc.live import compat
-from hubdesc.live.compat import tracing
-from hubdesc.live.compat.rewriting import recompute_inlined
-from hubdesc.live.models import open_model
+from hubdesc.model import internals
+from hubdesc.model.models import open_model
 from hubdesc.run.runner import Runner
 from hubdesc.trace import outcomes
 from hubdesc.trace.entries import Entry, takes_gradient
 from hubdesc.trace.outcomes import Outcome
+from hubdesc.trace.patches import tracing
+from hubdesc.trace.patches.rewriting import recompute_inlined
 from hubdesc.trace.python_state import PythonState
 from hubdesc.trace.refusals import defined_at, in_brief, raised_at
 from hubdesc.trace.results import is_dense, results_copied, split_result, sublayers_watched
@@ -113,7 +113,7 @@ class Checker:
         self.snapshot.restore_values()
         tensors = self.names.tensors
         for prefix, layer in open_model(self.model).named_layers():  # an assignment replaces a buffer
-            buffers = compat.slots(layer)[1]
+            buffers = internals.slots(layer)[1]
             buffers.update({key: tensors[prefix + key] for key in buffers if prefix + key in tensors})
         return self._observe(self._model(self._updated), arrays, self._has_gradients)
 

@@ -15,8 +15,8 @@ from hubdesc.descriptor.specs import TensorSpec
 from hubdesc.errors import UsageError, suggest
 from hubdesc.graph.operators import DTYPES
 from hubdesc.graph.program import Slot
-from hubdesc.live.compat import tracing
-from hubdesc.live.tensors import dtype_name
+from hubdesc.model.tensors import dtype_name
+from hubdesc.trace.patches import tracing
 from hubdesc.trace.results import results_copied
 
 _Parameter = inspect.Parameter

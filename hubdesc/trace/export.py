@@ -16,14 +16,14 @@ from hubdesc.errors import EncodeError, UnsupportedError, UsageError, warn
 from hubdesc.graph.internal_names import renumbered
 from hubdesc.graph.program import Graph, Programs
 from hubdesc.graph.stored import write_graph
-from hubdesc.live import compat
-from hubdesc.live.compat.tracing import is_from_jit_load, mixed_precision_off
-from hubdesc.live.models import open_model
-from hubdesc.live.stored_layer import StoredLayer
-from hubdesc.live.tensors import dtype_name
+from hubdesc.model import internals
+from hubdesc.model.models import open_model
+from hubdesc.model.stored_layer import StoredLayer
+from hubdesc.model.tensors import dtype_name
 from hubdesc.trace.attempts import Attempts
 from hubdesc.trace.entries import read_input_spec
 from hubdesc.trace.interrupts import Interrupts
+from hubdesc.trace.patches.tracing import is_from_jit_load, mixed_precision_off
 from hubdesc.trace.python_state import PythonState
 from hubdesc.trace.snapshot import Snapshot
 from hubdesc.trace.state_check import require_no_state
@@ -70,7 +70,12 @@ def _export(
     names = TensorNames(owned, taken={name.partition(".")[0] for name in (*desc.params, *desc.variables)})
     snapshot, python_state = Snapshot(model), PythonState(model)
     signatures, programs = {}, {}
-    with Interrupts() as interrupts, compat.global_mode_kept(), paddle.enable_grad(), mixed_precision_off():
+    with (
+        Interrupts() as interrupts,
+        internals.global_mode_kept(),
+        paddle.enable_grad(),
+        mixed_precision_off(),
+    ):
         attempts = Attempts(model, snapshot, names, interrupts)
         try:
             with warnings.catch_warnings():
@@ -127,5 +132,5 @@ def _further_tensors(programs: Programs, names: TensorNames, view: Any) -> dict[
         name: tensor
         for name, tensor in names.tensors.items()
         if name not in view.parameters and name not in view.stored
-        if (name in view.buffers or name in read) and compat.has_values(tensor)
+        if (name in view.buffers or name in read) and internals.has_values(tensor)
     }

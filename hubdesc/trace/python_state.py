@@ -16,8 +16,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import paddle
 
-from hubdesc.live import compat
-from hubdesc.live.compat.tracing import LAYER_FLAGS, eager_method
+from hubdesc.model import internals
+from hubdesc.trace.patches.tracing import LAYER_FLAGS, eager_method
 from hubdesc.trace.refusals import is_users
 from hubdesc.trace.snapshot import is_library_class, is_part_of_model
 
@@ -130,7 +130,7 @@ class PythonState:
         name, attributes = type(item).__name__, inspect.getattr_static(item, "__dict__", None) and vars(item)
         skipped: tuple[Any, ...] = ()
         if isinstance(item, paddle.nn.Layer):
-            skipped = _, buffers, _, sublayers = compat.slots(item)
+            skipped = _, buffers, _, sublayers = internals.slots(item)
             self._pending.append((name, tuple(sublayers.values())))
             for key, tensor in buffers.items():  # Paddle puts any tensor here that is assigned to the layer
                 if self._given_buffers is None and tensor is not None:

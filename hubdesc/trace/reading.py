@@ -11,7 +11,7 @@ from hubdesc.errors import UnsupportedError, bullets
 from hubdesc.graph.pir.lowering import lower
 from hubdesc.graph.pir.source import POINT, Operation, Region, Value
 from hubdesc.graph.program import Program
-from hubdesc.live.tensors import dtype_name
+from hubdesc.model.tensors import dtype_name
 
 
 class RefusedOperatorsError(UnsupportedError):

@@ -16,9 +16,9 @@ import numpy as np
 import paddle
 
 from hubdesc.errors import EncodeError, HubDescError
-from hubdesc.live.compat import tracing
-from hubdesc.live.compat.rewriting import source_line
-from hubdesc.live.compat.traced_values import EndlessIteration
+from hubdesc.trace.patches import tracing
+from hubdesc.trace.patches.rewriting import source_line
+from hubdesc.trace.patches.traced_values import EndlessIteration
 
 _HUBDESC = Path(__file__).parents[2]
 _PADDLE, _NUMPY, _PYTHON = (Path(inspect.getfile(module)).parent for module in (paddle, np, inspect))

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 import paddle
 
-from hubdesc.live import compat
-from hubdesc.live.tensors import to_array
+from hubdesc.model import internals
+from hubdesc.model.tensors import to_array
 
 _NUMBERS = (bool, int, float)
 
@@ -98,7 +98,7 @@ class Snapshot:
 
 def _has_values(tensor: Any) -> bool:
     """An RNN, for one, keeps a tensor that has none."""
-    return bool(tensor.is_dense()) and compat.has_values(tensor)
+    return bool(tensor.is_dense()) and internals.has_values(tensor)
 
 
 def _write_back(tensor: Any, values: np.ndarray) -> None:

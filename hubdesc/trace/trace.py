@@ -13,11 +13,12 @@ import paddle
 from hubdesc.descriptor.specs import TensorSpec
 from hubdesc.errors import EncodeError, UnsupportedError
 from hubdesc.graph.program import Program
-from hubdesc.live.compat import operators, tracing
-from hubdesc.live.compat.rewriting import Rewriter, recompute_inlined
-from hubdesc.live.compat.traced_values import failed_conversions
-from hubdesc.live.tensors import dtype_name
+from hubdesc.model.internals import operators
+from hubdesc.model.tensors import dtype_name
 from hubdesc.trace.entries import Entry, takes_gradient
+from hubdesc.trace.patches import tracing
+from hubdesc.trace.patches.rewriting import Rewriter, recompute_inlined
+from hubdesc.trace.patches.traced_values import failed_conversions
 from hubdesc.trace.reading import RefusedOperatorsError, lower_traced
 from hubdesc.trace.refusals import called_at, defined_at, refusal, was_caught_by_the_model
 from hubdesc.trace.results import alias_of, is_dense, results_copied, split_result

@@ -11,8 +11,8 @@ import numpy as np
 from safetensors.numpy import save
 
 import hubdesc
-from hubdesc.api.overview import overview_of
 from hubdesc.graph import cutting, reading, stored
+from hubdesc.overview import overview_of
 from tests.examples import ROOT
 
 DATA = ROOT / "tests" / "data"

@@ -8,8 +8,8 @@ from hubdesc import ObjectSpec, ParamSpec
 from hubdesc.values.sameness import same
 from tests import examples
 from tests.examples import FORMAT_1
-from tests.graphs.fluid import samples
 from tests.project.format_1 import INFO, WORDS, Tagger, train
+from tests.run.fluid import samples
 
 EXPECTED = dict(np.load(FORMAT_1 / "expected.npz"))
 

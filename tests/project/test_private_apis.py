@@ -1,4 +1,4 @@
-"""Every private Paddle API is in hubdesc/live/compat/, the one place to check against a new Paddle."""
+"""Every private Paddle API is in a room's `internals`, or in the tracer's `patches`."""
 
 import ast
 import re
@@ -76,17 +76,22 @@ def spelled_names(nodes):
     return {text for text in texts if PRIVATE_NAME.fullmatch(text) and text[-1] != "_"} - TYPINGS_NAMES
 
 
-def test_no_private_api_is_used_outside_compat():
+def test_no_private_api_is_used_outside_the_internals():
     trees = {
         path.relative_to(PACKAGE).as_posix(): ast.parse(path.read_text("utf-8"))
         for path in PACKAGE.rglob("*.py")
-        if not path.stem.endswith("_pb2") and PACKAGE / "live" / "compat" not in path.parents
+        if not path.stem.endswith("_pb2")
+        and not {"internals", "patches"} & set(path.relative_to(PACKAGE).with_suffix("").parts)
     }
     own_names = NAMED_TUPLE_METHODS.union(*map(defined_in, trees.values()))
     found = [
         f"{name}:{line}: {use}"
         for name, tree in sorted(trees.items())
-        for line, use in private_uses(tree, own_names, name.startswith(("api/", "graphs/", "live/")))
+        for line, use in private_uses(
+            tree,
+            own_names,
+            "/" not in name or name.startswith(("model/", "ranks/", "run/", "trace/", "train/")),
+        )
     ]
     assert not found, "\n".join(found)
 

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 
 from hubdesc.descriptor.manifest import is_inner_path
 from hubdesc.errors import UsageError, bullets
-from hubdesc.formats import strangers
+from hubdesc.formats import unreadable
 from hubdesc.formats.contents import ReadOptions
 from hubdesc.formats.exported import files
 from hubdesc.formats.exported.reading import ExportContents, by_name
@@ -46,7 +46,7 @@ def read(tree: Tree, options: ReadOptions, info: Mapping[str, str]) -> ForeignCo
     models = models_inside(tree)
     is_chosen = options.key in models
     if not models:
-        raise strangers.code_module()
+        raise unreadable.code_module()
     if len(models) > 1 and not is_chosen:
         raise UsageError("several models are here:" + bullets(list(models)), hint="Choose one by key=.")
     path = models.get(options.key or "") or next(iter(models.values()))

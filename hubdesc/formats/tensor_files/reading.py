@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from hubdesc.descriptor.module_desc import ModuleDesc
 from hubdesc.errors import ChecksumError, DecodeError, HubDescError, IntegrityError, UsageError
-from hubdesc.formats import kinds, strangers, weight_files
+from hubdesc.formats import kinds, unreadable, weight_files
 from hubdesc.formats.contents import ReadOptions
 from hubdesc.formats.foreign import ForeignContents
 from hubdesc.formats.pickled.arrays import StoredArray
@@ -203,7 +203,7 @@ class TensorFiles(ForeignContents):
         head = self.tree.head(path, kinds.HEAD)
         is_stump = not (head[:16] + head[20:]).strip(b"\0") and bool(head or _WEIGHT_NAME.search(path))
         is_known = kinds.kind_of(head) in (kinds.RECORD, kinds.LFS_POINTER)
-        return is_stump or is_known or strangers.is_selected_rows(self.tree, path)
+        return is_stump or is_known or unreadable.is_selected_rows(self.tree, path)
 
     def _read_optimizers(self, path: str, checkpoint: Checkpoint) -> _Optimizers:
         names = {name: array.name or name for name, array in checkpoint.tensors.items()}

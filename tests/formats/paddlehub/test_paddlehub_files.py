@@ -9,7 +9,7 @@ import pytest
 import hubdesc
 from hubdesc.wire import fluid_pb2, paddlehub_pb2
 from tests.building import sample
-from tests.graphs.fluid.samples import EXPECTED, load
+from tests.run.fluid.samples import EXPECTED, load
 
 TODAYS_NAMES = {
     "L1DecayRegularizer": "L1Decay",

@@ -13,12 +13,12 @@ from paddle.distributed.fleet.utils import mix_precision_utils
 
 import hubdesc
 from hubdesc.formats import shards
-from hubdesc.live.ranks import relay
+from hubdesc.ranks import relay
 from hubdesc.testing import assert_same
-from tests.live.ranks import layouts, runs
-from tests.live.ranks.faults import on_rank, trained
-from tests.live.ranks.layouts import rank, recorded_warnings, size, start_fleet, train
-from tests.live.ranks.moving import assert_alike, tensors_of
+from tests.ranks import layouts, runs
+from tests.ranks.faults import on_rank, trained
+from tests.ranks.layouts import rank, recorded_warnings, size, start_fleet, train
+from tests.ranks.moving import assert_alike, tensors_of
 
 
 def compare_with_plain(path, make_plain, make_spread, make_optimizer, wrap=lambda optimizer: optimizer):

@@ -3,14 +3,14 @@
 import pytest
 
 import hubdesc
-from tests.live.ranks import layouts
-from tests.live.ranks.launching import free_port
+from tests.ranks import layouts
+from tests.ranks.launching import free_port
 
 RANK = """
 import os, signal, sys, paddle, hubdesc
 from hubdesc.formats import shards
-from hubdesc.live.ranks.team import Team
-from tests.live.ranks import layouts
+from hubdesc.ranks.team import Team
+from tests.ranks import layouts
 paddle.distributed.init_parallel_env()
 path, victim, moment = sys.argv[1:]
 model = layouts.auto()

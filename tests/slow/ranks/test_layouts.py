@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.live.ranks import moving
-from tests.live.ranks.launching import Launch
+from tests.ranks import moving
+from tests.ranks.launching import Launch
 
 OPTIMIZERS = [
     "SGD",
@@ -31,19 +31,15 @@ OTHERS = [
     ),
 ]
 ON_TWO = [
-    "live.ranks.moving:begin:tensor",
+    "ranks.moving:begin:tensor",
     *(f"slow.ranks.scenarios:other_optimizer:{name}" for name in OPTIMIZERS),
     *(f"slow.ranks.scenarios:{name}" for name in OTHERS),
-    *(f"live.ranks.moving:{step}:pipeline_wrapped" for step in ("begin", "go_on")),
+    *(f"ranks.moving:{step}:pipeline_wrapped" for step in ("begin", "go_on")),
     *(f"slow.ranks.scenarios:auto_stage:{stage}" for stage in (2, 3)),
 ]
 ON_FOUR = [
-    *(
-        f"live.ranks.moving:{step}:{kind}"
-        for step in ("begin", "go_on")
-        for kind in ("mesh", "hybrid_wrapped")
-    ),
-    "live.ranks.moving:go_on:hybrid_wrapped:tensor",
+    *(f"ranks.moving:{step}:{kind}" for step in ("begin", "go_on") for kind in ("mesh", "hybrid_wrapped")),
+    "ranks.moving:go_on:hybrid_wrapped:tensor",
 ]
 
 

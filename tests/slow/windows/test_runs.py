@@ -6,12 +6,12 @@ import paddle
 import pytest
 
 import hubdesc
-from tests.api.training_run import train
 from tests.building import files_in
+from tests.training_run import train
 
 DYING = """
 import sys
-from tests.api.training_run import die_at_change, train
+from tests.training_run import die_at_change, train
 die_at_change(int(sys.argv[2]))
 train(sys.argv[1], int(sys.argv[3]))
 """

@@ -1,1 +1,0 @@
-"""Joins the parts. Paddle is imported on first use."""

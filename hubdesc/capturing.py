@@ -1,0 +1,98 @@
+"""The first half of saving: a live model as inert data and tensor sources."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import paddle
+
+from hubdesc.descriptor.consistency import check_clip_groups
+from hubdesc.descriptor.graph import StoredGraph
+from hubdesc.descriptor.manifest import OPTIMIZER_STATE, STATE_TENSORS, WEIGHTS
+from hubdesc.descriptor.module_desc import ModuleDesc
+from hubdesc.descriptor.specs import checked_info
+from hubdesc.errors import EncodeError, bullets
+from hubdesc.formats.native.assets import Assets, collect_assets
+from hubdesc.formats.native.writing import Draft
+from hubdesc.model import lora
+from hubdesc.model import sources as saving
+from hubdesc.model.describing import describe_view
+from hubdesc.model.internals import Tensor
+from hubdesc.model.models import open_model
+from hubdesc.model.stored_layer import StoredLayer
+from hubdesc.ranks.parts import find_share
+from hubdesc.train.optimizers.resume import capture_optimizers
+from hubdesc.train.state import capture_state
+from hubdesc.values.registry import Registry
+
+# From a model and its descriptor to one with signatures, the graph, and the tensors that only it needs.
+Trace = Callable[[Any, ModuleDesc], tuple[ModuleDesc, StoredGraph, Mapping[str, Tensor]]]
+_MERGES_IN_EVAL = (
+    "A graph has one set of weights for both modes, and a LoRA layer that merges in eval() has two. "
+    "Turn that off, as merge_weights=False does, or save without input_spec."
+)
+
+
+def capture(
+    model: Any,
+    *,
+    optimizer: Any = None,
+    state: Mapping[str, Any] | None = None,
+    trace: Trace | None = None,
+    info: Mapping[str, str] | None = None,
+    extra_info: Mapping[Any, Any] | None = None,
+    assets: Assets | None = None,
+    registry: Registry | None = None,
+    **limits: Any,
+) -> Draft:
+    """The tensors' values are not copied: they are read when the draft is written."""
+    view = open_model(model)
+    has_peers = view.is_program and paddle.distributed.get_world_size() > 1
+    (find_share([], view.parameters) if has_peers else view.share).refuse_unknown()
+    loaded = view.model if isinstance(view.model, StoredLayer) else None
+    if loaded is not None and registry is None:
+        registry = loaded.origin_registry
+    desc = describe_view(view, registry)
+    if view.additions.unread:
+        raise EncodeError(
+            "what these calls add to the parameters and buffers cannot be stored:"
+            + bullets(view.additions.unread),
+            hint="Make each state_dict() work without arguments.",
+        )
+    check_clip_groups({name: spec.clip for name, spec in desc.params.items()})
+    changes: dict[str, Any] = {"info": {**desc.info, **checked_info({} if info is None else info)}}
+    if extra_info is not None:
+        changes["extra_info"] = extra_info
+    files = (
+        collect_assets(assets)
+        if loaded is None
+        else collect_assets(assets, loaded.origin_assets, loaded.left_behind)
+    )
+
+    graph: StoredGraph | None = None
+    graph_tensors: Mapping[str, Tensor] = {}
+    if trace is not None:
+        try:
+            desc, graph, graph_tensors = trace(view.model, desc)
+        except EncodeError as error:
+            if any("eval" in each.methods(True) for each in lora.merging_layers(view).values()):
+                error.hint = _MERGES_IN_EVAL
+            raise
+    elif loaded is not None:
+        graph, graph_tensors = loaded.current_graph(), loaded.graph_tensors()
+    optimizers, moments = capture_optimizers(model, optimizer, registry)
+    changes["state"], state_tensors = capture_state(state, registry)
+    return Draft(
+        desc=dataclasses.replace(desc, **changes, **optimizers),
+        tensors={
+            WEIGHTS: saving.weight_sources(view, desc, graph_tensors),
+            OPTIMIZER_STATE: saving.optimizer_sources(view, moments, isinstance(optimizer, Mapping)),
+            STATE_TENSORS: saving.tensor_sources(state_tensors, {}),
+        },
+        assets=files,
+        graph=graph,
+        registry=registry,
+        **limits,
+    )

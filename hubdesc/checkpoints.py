@@ -1,0 +1,183 @@
+"""Checkpoints: the steps of a training run."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import operator
+import weakref
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, Literal, SupportsFloat
+
+from hubdesc.errors import ExistsError, NotFoundError, UsageError
+from hubdesc.formats.contents import ReadOptions
+from hubdesc.module import Module
+from hubdesc.random_state import RandomState
+from hubdesc.store.locations import Location, Place, StorageOptions
+from hubdesc.values.registry import Registry
+
+if TYPE_CHECKING:
+    from paddle.callbacks import Callback
+
+    from hubdesc.hints import Model, Optimizers, State
+
+
+class Checkpoints:
+    """Saves and resumes a run, in a folder or at a URL. Each step is an ordinary module.
+
+    `optimizer` and `state` are those of `save`, and the random state is added as "random". The last
+    `keep` steps stay, or all with None, and beside them the best: `best` says whether that has the
+    "min" or the "max" metric. It holds the location until its `with` block, or the process, ends.
+    With a model that is wrapped for several ranks, or divided among them, every rank makes one.
+    """
+
+    def __init__(
+        self,
+        path: Location,
+        model: Model,
+        *,
+        optimizer: Optimizers | None = None,
+        state: State | None = None,
+        keep: int | None = None,
+        best: Literal["min", "max"] | None = None,
+        registry: Registry | None = None,
+        storage_options: StorageOptions = None,
+    ) -> None:
+        from hubdesc.background import Background
+        from hubdesc.formats.native.runs import Run
+        from hubdesc.model.models import open_model
+        from hubdesc.ranks.finding import find_team
+        from hubdesc.ranks.runs import JointRun
+
+        if keep is not None and _whole_number("keep", keep) < 1:
+            raise UsageError("keep must be 1 or more, or None to keep every step")
+        if best not in (None, "min", "max"):
+            raise UsageError(f'best must be "min", "max" or None, not {best!r:.80}')
+        open_model(model)
+        self._model = model
+        self._state = dict(_with_random(state))
+        self._parts: dict[str, Any] = {"optimizer": optimizer, "state": self._state, "registry": registry}
+        self._team = find_team(model, optimizer)
+        arguments = Place.of(path, storage_options), ReadOptions(registry), keep, best
+        self._run = JointRun(self._team, *arguments) if self._team else Run(*arguments)
+        self._is_another_runs = bool(self._run.metrics or self._run.damaged)
+        self._writer = Background(on_close=self._run.close)
+        self._close = weakref.finalize(self, self._writer.close)
+
+    def resume(self) -> int:
+        """Restore the last sound step, and return its number; 0 for a new run."""
+        with self._together("resume"):
+            self._require_open()
+            self.wait()
+            step, contents = self._run.last_sound_step() or (0, None)
+        if contents:
+            Module(contents).restore(self._model, **self._parts)
+        self._is_another_runs = False
+        return step
+
+    def save(self, step: int, *, metric: SupportsFloat | None = None) -> None:
+        """Capture this moment, and write it in the background. Returns once the model may change again.
+
+        Several ranks write it before they return. The first rank's `metric` counts.
+        """
+        from hubdesc.capturing import capture
+        from hubdesc.formats.native.runs import as_step
+        from hubdesc.ranks.runs import JointRun
+
+        with self._together("save", roll_call=True):
+            step, number = _whole_number("step", step), _metric(metric)
+            self._require_next(step)
+            number = (
+                self._run.metrics.get(step) if number is None else number
+            )  # saved again, it keeps its own
+            if isinstance(self._run, JointRun):
+                self._run.write_together(step, number, self._model, self._parts)
+            else:
+                snapshot = self._run.increments.snapshot(
+                    as_step(capture(self._model, **self._parts), step, number)
+                )
+                self._writer.start(functools.partial(self._run.write, step, number, snapshot))
+
+    def _together(self, action: str, *, roll_call: bool = False) -> contextlib.AbstractContextManager[None]:
+        return self._team.together(action, roll_call=roll_call) if self._team else contextlib.nullcontext()
+
+    def _require_next(self, step: int) -> None:
+        self._require_open()
+        self.wait()
+        if self._is_another_runs:
+            hint = "Call resume() first to go on with it, or choose another folder."
+            raise ExistsError("the steps of an earlier run are here", file=self._run.place.label, hint=hint)
+        if step < max(self._run.metrics, default=0):
+            raise UsageError(f"step {step} comes before step {max(self._run.metrics)}, which is saved")
+
+    def wait(self) -> None:
+        """Return once the last step is durable, or raise what kept it from that."""
+        self._writer.wait()
+
+    @property
+    def steps(self) -> list[int]:
+        """The steps that are kept, in order, less those known to be damaged. Waits for a write."""
+        self.wait()
+        self._run.forget_removed()
+        return sorted(self._run.metrics)
+
+    @property
+    def best_step(self) -> int | None:
+        """The earliest step with the best metric; None without `best`, or before the first metric."""
+        self.wait()
+        self._run.forget_removed()
+        return self._run.best_step
+
+    def load(self, step: int) -> Module:
+        """Open a step. Its `extra_info` has "step" and "metric"."""
+        if _whole_number("step", step) not in self.steps and step not in self._run.damaged:
+            raise NotFoundError(
+                f"there is no step {step}; there are {self.steps}", file=self._run.place.label
+            )
+        return Module(self._run.read(step))
+
+    def callback(self, *, every: int | None = None, monitor: str = "loss") -> Callback:
+        """A callback that makes `paddle.Model.fit` resume this run, and save it after each epoch.
+
+        It also saves once in `every` batches. The evaluation's result named `monitor` is an epoch's metric.
+        """
+        from hubdesc.train.callback import FitCallback
+
+        return FitCallback(self, self._state, self._parts["optimizer"], every, monitor)
+
+    def _require_open(self) -> None:
+        if not self._close.alive:
+            raise UsageError(
+                "this run's `with` block has ended", hint="Make a new Checkpoints, and resume it."
+            )
+
+    def __enter__(self) -> Checkpoints:
+        self._require_open()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._close()
+
+
+def _with_random(state: State | None) -> State:
+    if state is not None and not isinstance(state, Mapping):
+        raise UsageError(f"state must be a mapping from name to object, not {type(state).__name__}")
+    state = dict(state or {})
+    if any(isinstance(entry, RandomState) for entry in state.values()):
+        return state
+    if "random" in state:
+        raise UsageError('the name "random" is that of the random state, which Checkpoints adds')
+    return {**state, "random": RandomState()}
+
+
+def _whole_number(name: str, value: Any) -> int:
+    if isinstance(value, bool) or not hasattr(value, "__index__") or not 0 <= operator.index(value) < 10**18:
+        raise UsageError(f"{name} must be a whole number, 0 or more, not {value!r:.80}")
+    return operator.index(value)
+
+
+def _metric(metric: Any) -> float | None:
+    try:
+        return None if metric is None else float(+(metric.item() if hasattr(metric, "item") else metric))
+    except (TypeError, ValueError) as error:
+        raise UsageError(f"metric must be one number, not {metric!r:.80}") from error

@@ -1,1 +1,0 @@
-"""What a training run holds besides its model and optimizers."""

@@ -1,0 +1,220 @@
+"""A descriptor's entries under the names that they have in a model."""
+
+from __future__ import annotations
+
+import functools
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+from hubdesc.descriptor.adaptation import Adaptation, Rename, renamed
+from hubdesc.descriptor.merged import MERGED, merge_flags
+from hubdesc.descriptor.module_desc import ModuleDesc
+from hubdesc.descriptor.patterns import Pattern, matching
+from hubdesc.descriptor.report import grouped
+from hubdesc.descriptor.specs import stored_tensors
+from hubdesc.errors import HubDescError, MismatchError, UsageError, bullets
+from hubdesc.model.models import ModelView
+
+S = TypeVar("S")
+
+
+class Naming:
+    """Renames, then translates PyTorch's names, then pairs by internal names, then excludes.
+
+    Every name here is the model's, or what it would be if the model had it, but for `sources`' values.
+    """
+
+    def __init__(self, desc: ModuleDesc, view: ModelView, adaptation: Adaptation) -> None:
+        self._view, self._desc = view, desc
+        self._params = _with_aliases(desc.params, desc.ties)
+        self._variables = _with_aliases(desc.variables, desc.ties)
+        tensors = self._params | self._variables
+        self._plain = {n: value for n, value in self._plain_values(desc).items() if n not in tensors}
+        self._stored = [*tensors, *self._plain]
+        self.transposed: set[str] = set()
+        # A Program has variables without values too, which only another Program's descriptor lists.
+        self.compares_graphs = (
+            view.is_program
+            and adaptation.attributes
+            and adaptation.match != "internal"
+            and desc.has_attributes
+        )
+
+        targets = renamed(self._stored, self._lenient(adaptation.rename))
+        if view.additions.other_names:
+            targets = _under_slot_names(targets, view.additions.other_names, desc.ties)
+        if adaptation.layout == "torch":
+            targets = self._from_torch(targets)
+        if adaptation.match == "internal":
+            targets = self._by_internal_names(desc, targets, adaptation)
+        left_out, excluded = self._chosen("exclude", adaptation.exclude, targets)
+        self.resizable = view.with_tied(self._with_targets("resize", adaptation.resize, targets))
+
+        kept = {old: new for old, new in targets.items() if old not in left_out} if left_out else targets
+        self.sources = self._inverted(kept)
+        excluded |= {targets[name] for name in left_out if name in targets} - self.sources.keys()
+        self.excluded = view.with_tied(excluded)
+        for name in self.excluded:
+            self.sources.pop(name, None)
+        unused = (
+            set(self._stored).difference(self.sources.values())
+            if len(self.sources) < len(self._stored)
+            else ()
+        )
+        self.leaves_out = any(map(self.is_needed, unused))
+
+        keeps_names = list(self.sources) == list(self.sources.values()) == self._stored
+        self.params = self._params if keeps_names else _renamed(self._params, self.sources)
+        self.variables = self._variables if keeps_names else _renamed(self._variables, self.sources)
+        self.plain = _renamed(self._plain, self.sources) if self._plain else {}
+        self.ties = _renamed_ties(desc.ties, self.sources)
+
+    @functools.cached_property
+    def is_foreign(self) -> bool:
+        """Another tool's file may hold anything beside the weights."""
+        return any(spec.unrecorded for spec in self._desc.params.values())
+
+    def _plain_values(self, desc: ModuleDesc) -> dict[str, Any]:
+        """A LoRA layer's flag goes with its weights. A flat .pdparams has its values in `extra_info`."""
+        own = self._view.additions.plain
+        flags = {prefix + MERGED for prefix in merge_flags(desc)} - own.keys()
+        values = {name: value for name, value in desc.plain_state.items() if name not in flags}
+        if own and not values and self.is_foreign:
+            return {key: value for key, value in desc.extra_info.items() if type(key) is str}
+        return values
+
+    def is_needed(self, stored: str) -> bool:
+        """Whether the model must have it. A Layer's `forward` may add or drop any other variable."""
+        if stored in self._plain:
+            return False
+        if stored in self._params or self.compares_graphs:
+            return True
+        return self._variables[stored].persistable and self._variables[stored].shape is not None
+
+    def _lenient(self, rename: Rename | None) -> Rename | None:
+        """A function that looks names up in a table of the weights knows no other names."""
+        if rename is None or isinstance(rename, Mapping):
+            return rename
+        function: Callable[[str], str | None] = rename
+
+        def lenient(name: str) -> str | None:
+            try:
+                return function(name)
+            except LookupError:
+                if self.is_needed(name):
+                    raise
+                return None
+
+        return lenient
+
+    def _from_torch(self, targets: dict[str, str]) -> dict[str, str]:
+        from hubdesc.model import torch_layout
+
+        torch_layout.require_layer_types(self._view, set(targets.values()))
+        self.transposed = torch_layout.linear_weights(self._view)
+        names = torch_layout.torch_names(self._view)
+        return {old: ours for old, new in targets.items() if (ours := names.get(new, new)) is not None}
+
+    def _by_internal_names(
+        self, desc: ModuleDesc, targets: dict[str, str], adaptation: Adaptation
+    ) -> dict[str, str]:
+        from hubdesc.descriptor.internal_names import Entry, pair_by_internal_names
+
+        view, layouts = self._view, stored_tensors(desc)
+        # What `rename` has put in its place needs no pairing.
+        placed = {old: new for old, new in targets.items() if new != old and self._has(new)}
+        taken = view.with_tied(placed.values())
+        free: set[str] = set()  # of any shape
+        for argument, pattern in (("exclude", adaptation.exclude), ("resize", adaptation.resize)):
+            free.update(*self._chosen(argument, pattern, targets))
+        free = view.with_tied(free)
+        stored = [
+            Entry(name, desc.internal_names.get(name, name), layouts[name][0], name in free)
+            for name in targets
+            if name in layouts and name not in placed and name not in desc.ties
+        ]
+        needed = set(view.names_with_values())
+        live = [
+            Entry(name, tensor.name, tuple(tensor.shape), name in free, name in needed)
+            for name, tensor in (view.parameters | view.variables).items()
+            if name not in view.ties and name not in taken and (name in needed or not view.is_program)
+        ]
+        pairs = pair_by_internal_names(stored, live)
+        if not pairs and not placed and not desc.internal_names and any(map(self._has, layouts)):
+            raise MismatchError("the module has no internal names to pair by", hint="Leave out match=.")
+        # An unpaired tensor must not land anywhere by its structured name.
+        unpaired = {e.name: f"{e.internal} (unpaired)" for e in stored if e.name not in pairs}
+        return {old: new for old, new in pairs.items() if new is not None} | unpaired | placed
+
+    def _has(self, name: str) -> bool:
+        view = self._view
+        return name in view.parameters or name in view.variables or name in view.additions.plain
+
+    def _chosen(
+        self, argument: str, pattern: Pattern | None, targets: Mapping[str, str]
+    ) -> tuple[set[str], set[str]]:
+        """The stored names that a pattern matches, before or after renaming, and the model's."""
+        if pattern is None:
+            return set(), set()
+        view = self._view
+        sides = (view.parameters, view.variables, view.additions.plain, self._stored, targets.values())
+        try:
+            found = matching(dict.fromkeys(name for side in sides for name in side), pattern)
+        except HubDescError as error:
+            error.path = argument
+            raise
+        stored = {name for name in self._stored if name in found or targets.get(name) in found}
+        return stored, set(filter(self._has, found))
+
+    def _with_targets(self, argument: str, pattern: Pattern | None, targets: Mapping[str, str]) -> set[str]:
+        stored, own = self._chosen(argument, pattern, targets)
+        return own | {targets[name] for name in stored if name in targets}
+
+    def _inverted(self, targets: Mapping[str, str]) -> dict[str, str]:
+        sources = dict(zip(targets.values(), targets, strict=True))
+        if len(sources) == len(targets):
+            return sources
+        rivals = defaultdict(list)
+        for old, new in targets.items():
+            if self.is_needed(old):
+                rivals[new].append(old)
+        clashes = {new: f"from {' and '.join(olds)}" for new, olds in rivals.items() if len(olds) > 1}
+        if clashes:
+            raise UsageError(
+                "several stored names land on one:" + bullets(grouped(clashes)),
+                hint="Give each its own name, or drop one with a rename rule to None.",
+            )
+        return sources | {new: old for new, (old,) in rivals.items()}
+
+
+def _with_aliases(specs: Mapping[str, S], ties: Mapping[str, str]) -> dict[str, S]:
+    return dict(specs.items()) | {alias: specs[first] for alias, first in ties.items() if first in specs}
+
+
+def _renamed(specs: Mapping[str, S], sources: Mapping[str, str]) -> dict[str, S]:
+    return {new: specs[old] for new, old in sources.items() if old in specs}
+
+
+def _under_slot_names(
+    targets: Mapping[str, str], other_names: Mapping[str, str], ties: Mapping[str, str]
+) -> dict[str, str]:
+    """A file of the model's own `state_dict()` has the names that its override gave."""
+    holders = {new: old for old, new in targets.items()}
+    result = {}
+    for old, new in targets.items():
+        holder = holders.setdefault(other_names[new], old) if new in other_names else old
+        if holder == old:
+            result[old] = other_names.get(new, new)
+        elif ties.get(holder, holder) != ties.get(old, old):  # else the same values twice
+            result[old] = new
+    return result
+
+
+def _renamed_ties(ties: Mapping[str, str], sources: Mapping[str, str]) -> dict[str, str]:
+    if not ties:
+        return {}
+    targets = {old: new for new, old in sources.items()}
+    firsts = {first: targets[first] for first in ties.values() if first in targets}
+    pairs = [(targets[a], firsts.setdefault(first, targets[a])) for a, first in ties.items() if a in targets]
+    return {alias: first for alias, first in pairs if alias != first}

@@ -1,0 +1,218 @@
+"""Module: one object for a model from any source. Paddle is imported on first use."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from hubdesc.descriptor.module_desc import ModuleDesc
+from hubdesc.descriptor.patterns import Pattern
+from hubdesc.descriptor.report import Report
+from hubdesc.descriptor.specs import TensorSpec
+from hubdesc.errors import UsageError
+from hubdesc.formats.contents import Contents
+from hubdesc.formats.weights import Array
+from hubdesc.frozen import FrozenMap
+from hubdesc.store.files import naming
+from hubdesc.store.locations import Location, Place, StorageOptions
+from hubdesc.values.registry import Registry
+
+if TYPE_CHECKING:
+    from hubdesc.descriptor.adaptation import Layout, Match, Rename
+    from hubdesc.formats.native.assets import Assets
+    from hubdesc.hints import Layer, Model, Optimizers, State
+
+
+class Module:
+    """What `load` returns. A file that changes afterwards is checked again before it is used."""
+
+    def __init__(self, contents: Contents | None = None, *_: object, **__: object) -> None:
+        if not isinstance(contents, Contents):  # as in PaddleHub, whose Module took a name
+            raise UsageError(
+                "a Module is not made by calling the class, and hubdesc looks no model up by its name",
+                hint="Use hubdesc.load(path), with the model's folder, archive or URL.",
+            )
+        self._contents = contents
+        self._weights = contents.weights
+        self._assets = _Assets(contents)
+
+    @property
+    def desc(self) -> ModuleDesc:
+        """All that is known of the model but its values."""
+        return self._contents.desc
+
+    @property
+    def digest(self) -> str:
+        """The BLAKE3 digest that names the whole module, in hexadecimal. Other formats are read for it."""
+        return self._contents.digest
+
+    @property
+    def weights(self) -> Mapping[str, Array]:
+        """Each tensor by name, read on demand into an array of its own."""
+        return self._weights
+
+    @property
+    def assets(self) -> Mapping[str, Path]:
+        """Each asset's file by name, checked when it is looked up."""
+        return self._assets
+
+    @functools.cached_property
+    def cut_points(self) -> Mapping[str, TensorSpec]:
+        """The inner values that `to_layer(outputs=)` can return, in running order. Needs no Paddle."""
+        from hubdesc.graph.cutting import cut_points
+        from hubdesc.graph.reading import read_graph
+
+        graph = self._contents.graph()
+        with naming(self._contents.label):
+            return FrozenMap(cut_points(read_graph(graph, self.desc), self.desc) if graph else {})
+
+    def save(
+        self,
+        path: Location,
+        *,
+        overwrite: bool = False,
+        max_shard_size: int | None = None,
+        desc: ModuleDesc | None = None,
+        assets: Assets | None = None,
+        storage_options: StorageOptions = None,
+    ) -> None:
+        """Write the module in hubdesc's format, whole. Needs no Paddle.
+
+        `desc` replaces its attributes and metadata. `assets` adds a list of files, or maps names to files,
+        where None removes one. Of the files beside one of Paddle's own models, only the kinds that belong
+        to a model go along. An unchanged copy of a module in this format keeps its digest and its signature.
+        """
+        from hubdesc.formats.native.converting import convert
+
+        convert(self._contents, Place.of(path, storage_options), desc, assets, max_shard_size, overwrite)
+
+    def export(
+        self, path: Location, *, overwrite: bool = False, storage_options: StorageOptions = None
+    ) -> None:
+        """Write the weights alone, for other tools, as the suffix says: .pdparams or .safetensors.
+
+        It warns of what that format cannot hold, and needs no Paddle.
+        """
+        from hubdesc.formats.exporting import export
+
+        export(self._contents, path, overwrite, storage_options)
+
+    def restore(
+        self,
+        model: Model,
+        *,
+        optimizer: Optimizers | None = None,
+        strict: bool = True,
+        registry: Registry | None = None,
+        state: State | None = None,
+        rename: Rename | None = None,
+        exclude: Pattern | None = None,
+        resize: Pattern | None = None,
+        cast: bool = False,
+        layout: Layout | None = None,
+        match: Match = "structured",
+        attributes: bool = True,
+    ) -> Report:
+        """Give your own model the weights, ties and attributes, and `optimizer` and `state` their state.
+
+        Everything is checked before anything changes. `strict=False` skips what does not fit.
+        `rename` maps the leading parts of stored names to the model's, or is a function. What
+        `exclude` matches keeps its values, and what `resize` matches takes the block that overlaps.
+        `cast` converts between floating types, `layout="torch"` from PyTorch's conventions, and
+        `match="internal"` pairs by Paddle's internal names. `attributes=False` restores values only.
+        `layout="paddle"` takes weights as they are: PyTorch's, or fused ones of another parallel degree.
+        """
+        from hubdesc import restoring
+        from hubdesc.descriptor.adaptation import Adaptation
+
+        adaptation = Adaptation(
+            rename=rename,
+            exclude=exclude,
+            resize=resize,
+            cast=cast,
+            layout=layout,
+            match=match,
+            attributes=attributes,
+        )
+        return restoring.restore(
+            self._contents,
+            model,
+            optimizer=optimizer,
+            state=state,
+            strict=strict,
+            registry=self._registry(registry),
+            adaptation=adaptation,
+        )
+
+    def restore_optimizer(self, model: Layer, *, registry: Registry | None = None) -> Optimizers:
+        """Build the stored optimizer for a restored model: class, settings, clip, schedule and state.
+
+        Optimizers that were saved from a mapping come back as one.
+        """
+        from hubdesc.restoring import warn_if_not_restored
+        from hubdesc.train.optimizers.resume import build_optimizers
+
+        optimizer = build_optimizers(self._contents, model, self._registry(registry))
+        warn_if_not_restored(self.desc, model, self._registry(registry))
+        return optimizer
+
+    def to_layer(
+        self,
+        *,
+        registry: Registry | None = None,
+        outputs: str | Sequence[str] | None = None,
+        structured: bool = False,
+    ) -> Layer:
+        """The stored graph as a `paddle.nn.Layer`, in eval mode. The model's class is not needed.
+
+        With `outputs`, names from `cut_points`, it holds and computes only what those values need.
+        `structured` returns dicts and lists as the model did, instead of a flat tuple.
+        """
+        from hubdesc.run.loading import to_layer
+
+        return to_layer(
+            self._contents, outputs=outputs, structured=structured, registry=self._registry(registry)
+        )
+
+    def _registry(self, given: Registry | None) -> Registry | None:
+        return self._contents.options.registry if given is None else given
+
+    def __del__(self) -> None:
+        if hasattr(self, "_contents"):
+            self._contents.forget_tensors()
+
+    def _repr_html_(self) -> str:
+        from hubdesc.overview import as_html, overview_of
+
+        return as_html(overview_of(self._contents))
+
+    def __repr__(self) -> str:
+        return f"<hubdesc.Module {self._contents.label!r}: {len(self.desc.params)} parameters>"
+
+
+class _Assets(Mapping[str, Path]):
+    def __init__(self, contents: Contents) -> None:
+        self._contents = contents
+        self._paths = FrozenMap(contents.assets)
+
+    def __getitem__(self, name: str) -> Path:
+        path = self._paths[name]
+        self._contents.require_intact([path])
+        return self._contents.tree.lasting([path]) / path
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return self[name] if name in self else default  # noqa: SIM401
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._paths
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._paths)
+
+    def __len__(self) -> int:
+        return len(self._paths)
+
+    def __repr__(self) -> str:
+        return repr(dict(self))

@@ -1,0 +1,81 @@
+"""A run whose steps all ranks write and read. The first rank holds the folder, and tells the others."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+from hubdesc.errors import IntegrityError, StorageError, UsageError
+from hubdesc.formats.contents import Contents, ReadOptions
+from hubdesc.formats.native.increments import write_linked
+from hubdesc.formats.native.runs import DAMAGE, Run, as_step
+from hubdesc.formats.native.writing import Draft
+from hubdesc.formats.opening import open_checked, open_unchecked
+from hubdesc.ranks.saving import save_together
+from hubdesc.ranks.team import Team
+from hubdesc.store.layout import RUN_LOCK
+from hubdesc.store.locations import Place
+
+
+class JointRun(Run):
+    """It writes at once and not in the background: a thread may not use the training's collectives."""
+
+    def __init__(self, team: Team, place: Place, options: ReadOptions, keep: Any, best: Any) -> None:
+        self._team = team
+        with contextlib.ExitStack() as undo:
+            with team.together("make the Checkpoints", roll_call=True):
+                super().__init__(place, options, keep, best, holds=team.is_first)
+                undo.callback(self.close)
+                self._learn_the_steps()
+                # With the first rank's lock in sight, a rank has the very same files, and not copies.
+                self._shares_files = bool(place.path) and any(map(place.has, (RUN_LOCK, f"{RUN_LOCK}-lease")))
+                self._checkers = [rank for rank, does in enumerate(team.exchange(self._shares_files)) if does]
+            undo.pop_all()
+
+    def _learn_the_steps(self) -> None:
+        metrics, damaged = self._team.exchange([[*self.metrics.items()], [*self.damaged.items()]])[0]
+        self.metrics, self.damaged = dict(metrics), dict(damaged)
+
+    def last_sound_step(self) -> tuple[int, Contents] | None:
+        self._learn_the_steps()
+        return super().last_sound_step()
+
+    def _open_to_resume(self, step: int) -> Contents:
+        """A step that is damaged for one rank is so for all."""
+        try:
+            contents = self._check_own_files(step)
+            verdict = {"digest": contents.digest}
+        except DAMAGE as error:
+            if self.place.path and not self._shares_files:
+                hint = "To resume, every rank needs the run's folder."
+                raise StorageError(str(error), hint=hint) from error
+            verdict = {"damage": str(error)}
+        verdicts = self._team.exchange(verdict)
+        if damage := [each["damage"] for each in verdicts if "damage" in each]:
+            raise IntegrityError(damage[0])
+        if any(each != verdict for each in verdicts):
+            raise StorageError(f"the ranks see different modules as step {step}", file=self.place.label)
+        return contents
+
+    def _check_own_files(self, step: int) -> Contents:
+        if not self._shares_files:
+            return self.read(step)
+        place, turn = self.place_of(step), self._checkers.index(self._team.rank)
+        checked = open_unchecked(place, self._options)
+        checked.require_intact([*checked.listed][turn :: len(self._checkers)])
+        return open_checked(place, dataclasses.replace(self._options, verify=False), checked.digest, None)
+
+    def write_together(self, step: int, metric: float | None, model: Any, parts: Mapping[str, Any]) -> None:
+        if len(steps := set(self._team.exchange(step))) > 1:
+            raise UsageError(f"the ranks save different steps: {sorted(steps)}")
+
+        def write(draft: Draft) -> None:
+            self.write(step, metric, as_step(draft, step, metric))
+
+        save_together(self._team, model, write, **parts)
+        self._learn_the_steps()
+
+    def _store(self, draft: Draft, place: Place, last: Place | None, mending: bool) -> None:
+        write_linked(draft, place, last, mending)

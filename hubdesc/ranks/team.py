@@ -1,0 +1,165 @@
+"""The ranks that save or restore one model, and how they agree.
+
+What they tell each other is JSON in a tensor: Paddle's collectives for objects use pickle.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import math
+import os
+import time
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import paddle
+from paddle import distributed
+
+from hubdesc import errors
+from hubdesc.errors import HubDescError, StorageError, UnsupportedError, UsageError
+from hubdesc.model.internals import Tensor, ranks
+from hubdesc.model.interrupts import uninterrupted
+from hubdesc.model.tensors import Array, to_array, to_tensor
+from hubdesc.ranks.pulse import Pulse
+
+_TIMEOUT = "HUBDESC_RANK_TIMEOUT"
+_GLOO_SECONDS, _OTHER_SECONDS = 30, 600
+_BUSY = -1  # in place of a message's length
+_ERRORS = {
+    name: cls for name, cls in vars(errors).items() if isinstance(cls, type) and issubclass(cls, HubDescError)
+}
+_EXPECTED: Counter[str] = Counter()  # the arrivals at this process's roll calls so far
+
+
+class Team:
+    """Each step is an `exchange`, so a rank that fails can say so at whichever comes next."""
+
+    def __init__(self, group: Any, partial: str | None) -> None:
+        self._group = group
+        self.ranks: list[int] = list(group.ranks if group else range(distributed.get_world_size()))
+        self.rank = self.ranks.index(distributed.get_rank())
+        self.size = len(self.ranks)
+        self.is_first = self.rank == 0
+        self.partial = partial  # what is divided among them. Without it, each has the whole model
+        self._action = ""
+        self._pulse = Pulse()
+        self._has_failed = False  # and the others know, or cannot be reached
+
+    @contextlib.contextmanager
+    def together(self, action: str, *, roll_call: bool = False) -> Iterator[None]:
+        """If the block raises on one rank, it raises on all."""
+        self._action, self._has_failed = action, False
+        if not distributed.is_initialized():  # auto-parallel programs need not do it
+            distributed.init_parallel_env()
+        is_gloo = distributed.get_backend(self._group).lower() == "gloo"
+        if roll_call:
+            self._call_the_roll(_patience(_GLOO_SECONDS if is_gloo else _OTHER_SECONDS))
+        if is_gloo:
+            busy = to_tensor(np.array([_BUSY], "int64"))
+            self._pulse.start(ranks.bare_all_gather(busy, self._group, self.size))
+        with self.telling():
+            yield
+        self._pulse.stop()
+        self.exchange()
+
+    @contextlib.contextmanager
+    def telling(self) -> Iterator[None]:
+        """Tell the others of a failure as it leaves this block."""
+        try:
+            yield
+        except BaseException as error:
+            with self.line(), contextlib.suppress(StorageError):
+                self._pulse.stop()
+                if not self._has_failed:
+                    self._gather(_as_message(error))
+            raise
+
+    def line(self) -> contextlib.AbstractContextManager[None]:
+        """Hold it from an exchange to the last of the broadcasts that follow."""
+        return self._pulse.line()
+
+    def exchange(self, value: Any = None) -> list[Any]:
+        """Each rank's value."""
+        messages = self._gather({"value": value})
+        for rank, message in zip(self.ranks, messages, strict=True):
+            if name := message.get("error"):
+                raise _ERRORS[name](f"rank {rank} could not {self._action}: {message['text']}")
+        return [message["value"] for message in messages]
+
+    def broadcast(self, data: Array | None, size: int, source: int) -> Tensor:
+        """`size` bytes from the rank `source`, left on the device for those that have no use for them."""
+        with self._in_touch():
+            tensor = paddle.empty([size], "uint8") if data is None else to_tensor(data)
+            distributed.broadcast(tensor, src=self.ranks[source], group=self._group)
+            return tensor
+
+    def _gather(self, message: dict[str, Any]) -> list[dict[str, Any]]:
+        text = json.dumps(message).encode()
+        with uninterrupted(), self.line():
+            sizes = [_BUSY]
+            while _BUSY in sizes:
+                sizes = [int(size[0]) for size in self._all_gather(np.array([len(text)], "int64"))]
+            padded = np.frombuffer(text.ljust(max(sizes)), np.uint8)
+            messages = [json.loads(each.tobytes()) for each in self._all_gather(padded)]
+            if any("error" in message for message in messages):
+                self._give_up()
+        return messages
+
+    def _give_up(self) -> None:
+        self._has_failed = True
+        self._pulse.stop()
+
+    def _all_gather(self, array: Array) -> list[Array]:
+        tensors: list[Any] = []
+        with self._in_touch():
+            distributed.all_gather(tensors, to_tensor(array), group=self._group)
+            return [to_array(tensor) for tensor in tensors]
+
+    @contextlib.contextmanager
+    def _in_touch(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            self._give_up()
+            cause = str(error).strip().partition("\n")[0]
+            raise StorageError(
+                f"could not {self._action}: another rank has died, or has not come: {cause}",
+                hint=f"Every rank must {self._action}, because of {self.partial or 'the wrapper'}.",
+            ) from error
+
+    def _call_the_roll(self, seconds: float) -> None:
+        """Outside the collectives, which would wait for ever, or pair up with the program's own.
+
+        The others wait in their first collective, as long as Paddle lets them.
+        """
+        key = f"hubdesc/arrivals/{self.ranks[0]}/{self.size}"
+        if not self.is_first:
+            with self._in_touch():
+                ranks.count_in_store(key, 1)
+            return
+        expected, start = _EXPECTED[key] + self.size - 1, time.monotonic()
+        while (absent := expected - ranks.count_in_store(key, 0)) > 0:
+            if time.monotonic() - start > seconds:
+                raise UnsupportedError(
+                    f"every rank must {self._action}, because of {self.partial or 'the wrapper'}, "
+                    f"but {absent} of {self.size} did not come within {seconds:g} seconds",
+                    hint=f"Call it on every rank, which gathers the model. If they are late, set {_TIMEOUT}.",
+                )
+            time.sleep(0.01)
+        _EXPECTED[key] = expected
+
+
+def _as_message(error: BaseException) -> dict[str, Any]:
+    """The others raise the nearest of hubdesc's errors."""
+    nearest = next((cls for cls in type(error).__mro__ if cls in _ERRORS.values()), StorageError)
+    return {"error": nearest.__name__, "text": f"{type(error).__name__}: {error}"}
+
+
+def _patience(default: float) -> float:
+    with contextlib.suppress(ValueError):
+        if not math.isnan(seconds := float(os.environ.get(_TIMEOUT) or default)):
+            return seconds
+    raise UsageError(f"{_TIMEOUT} must be a number of seconds, not {os.environ[_TIMEOUT]!r:.80}")

@@ -1,0 +1,1 @@
+"""What a trace changes in Paddle while it lasts."""

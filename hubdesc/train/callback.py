@@ -1,0 +1,144 @@
+"""The callback for `paddle.Model.fit`. Importing this imports Paddle."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from hubdesc.errors import UsageError
+from hubdesc.loader import ResumableLoader
+from hubdesc.model.internals import training
+from hubdesc.model.internals.ranks import inner_optimizer
+from hubdesc.train.optimizers.resume import each_optimizer
+
+if TYPE_CHECKING:
+    from hubdesc.checkpoints import Checkpoints
+
+ENTRY = "fit"
+
+
+class FitCallback(training.Callback):  # type: ignore[misc]
+    """`fit` always counts from epoch 0, so the epochs that are done pass by empty, unseen by other callbacks.
+
+    `state` and `optimizer` are the run's own. The callback adds itself to the former.
+    """
+
+    def __init__(
+        self, run: Checkpoints, state: dict[str, Any], optimizer: Any, every: int | None, monitor: str
+    ) -> None:
+        super().__init__()
+        if every is not None and (type(every) is not int or every < 1):
+            raise UsageError(f"every must be a number of batches, 1 or more, not {every!r:.80}")
+        if not isinstance(state.get(ENTRY, self), FitCallback):
+            raise UsageError(f"the name {ENTRY!r} in state= is the callback's")
+        self._run, self._state, self._optimizer = run, state, optimizer
+        self._every, self._monitor = every, monitor
+
+    def on_train_begin(self, logs: Any = None) -> None:
+        if inner_optimizer(training.optimizer_of(self.model)) not in each_optimizer(self._optimizer):
+            raise UsageError("Checkpoints needs the optimizer= that was given to model.prepare")
+        self._callbacks: Any = None  # fit's list of them, from the first epoch on
+        self._others: list[Any] = []  # those that are left out of it for now
+        self._epoch = self._first_epoch = self._step = self._saved = self._batches_run = 0
+        self._skipped = 0  # the batches of the first epoch that are done
+        self._metric: float | None = None
+        training.intercept_epochs(self.model, self, self._run_epoch)
+
+    def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
+        self._epoch = epoch
+        self._save()  # the epoch before, with its evaluation and whatever other callbacks made of that
+        if epoch == self._first_epoch:
+            for callback in self._readmit():
+                callback.on_epoch_begin(epoch, logs)
+
+    def on_train_batch_end(self, step: int, logs: Any = None) -> None:
+        self._step += 1
+        self._batches_run += 1
+
+    def on_eval_batch_end(self, step: int, logs: Any = None) -> None:
+        self._batches_run += 1
+
+    def on_train_end(self, logs: Any = None) -> None:
+        training.release_epochs(self.model)
+        self._save()
+        self._run.wait()
+        for callback in self._readmit():
+            callback.on_train_end(logs)
+
+    def state_dict(self) -> dict[str, Any]:
+        scaler = training.scaler_of(self.model)
+        scaling = scaler.state_dict() if scaler else {}
+        return {"data": self._data.state_dict(), "scaler": scaling, "batches": self._batches_run}
+
+    def set_state_dict(self, state: Mapping[str, Any]) -> None:
+        self._data.set_state_dict(state["data"])
+        if state["scaler"] and (scaler := training.scaler_of(self.model)):
+            scaler.load_state_dict(state["scaler"])
+        self._batches_run = state["batches"]
+
+    def _run_epoch(self, run_epoch: Callable[[Any], Any], loader: Any, callbacks: Any, mode: str) -> Any:
+        if self._callbacks is None:
+            self._resume(loader, callbacks)
+        if self._epoch < self._first_epoch:
+            return {}
+        if mode == "train":
+            left, self._skipped = len(self._data) - self._skipped, 0
+            return run_epoch(_Sized(self._batches(left), left))
+        logs = run_epoch(loader)
+        if self._monitor not in logs:
+            raise UsageError(f"monitor={self._monitor!r} is none of the evaluation's results: {[*logs]}")
+        self._metric = float(np.ravel(logs[self._monitor])[0])
+        return logs
+
+    def _resume(self, loader: Any, callbacks: Any) -> None:
+        self._data = loader if isinstance(loader, ResumableLoader) else ResumableLoader(loader)
+        self._state[ENTRY] = self
+        self._step = self._saved = self._run.resume()
+        total = self.params["epochs"]
+        self._counted = self._data.epochs(total)  # kept, so that a finished epoch is not followed by the next
+        self._first_epoch = next(self._counted, total)
+        self._skipped = (self._data.state_dict()["open"] or {"done": 0})["done"]
+        if self.model.num_iters is not None:  # Paddle counts the evaluation's batches against it too
+            self.model.num_iters -= self._batches_run
+            if self.model.num_iters <= 0:
+                self.model.num_iters, self._first_epoch = None, total
+        # First in the list, to save before the others begin an epoch.
+        self._callbacks, self._others = callbacks, [each for each in callbacks if each is not self]
+        callbacks.callbacks = [self]
+        if self._first_epoch == 0:
+            self._readmit()
+
+    def _readmit(self) -> list[Any]:
+        """Put the other callbacks back, and return those that miss the present call."""
+        others, self._others = self._others, []
+        if others:
+            self._callbacks.callbacks = [self, *others]
+        return others
+
+    def _batches(self, count: int) -> Iterator[Any]:
+        """Saves between batches, when all callbacks have acted and no gradient is accumulating."""
+        for number, batch in enumerate(self._data, 1):
+            yield batch
+            is_due = self._every and self._step // self._every > self._saved // self._every
+            if is_due and number < count and number % training.accumulation_of(self.model) == 0:
+                self._save()
+
+    def _save(self) -> None:
+        if self._step > self._saved:
+            self._run.save(self._step, metric=self._metric)
+            self._saved, self._metric = self._step, None
+
+
+class _Sized:
+    """`fit` needs the length, to update the weights at an epoch's last batch."""
+
+    def __init__(self, batches: Iterator[Any], count: int) -> None:
+        self._batches, self._count = batches, count
+
+    def __iter__(self) -> Iterator[Any]:
+        return self._batches
+
+    def __len__(self) -> int:
+        return self._count

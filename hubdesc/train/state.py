@@ -1,0 +1,195 @@
+"""`state=`: any objects with a state dict, stored and filled."""
+
+from __future__ import annotations
+
+import copy
+import functools
+from collections import OrderedDict
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import paddle
+
+from hubdesc.descriptor.optimizers.checking import check_entries
+from hubdesc.descriptor.optimizers.stored import key_prefix
+from hubdesc.errors import HubDescError, MismatchError, UsageError, bullets, warn
+from hubdesc.formats.contents import Contents
+from hubdesc.model import lora
+from hubdesc.model.internals.ranks import inner_optimizer
+from hubdesc.model.models import open_model
+from hubdesc.model.tensors import dtype_name
+from hubdesc.ranks.entries import Seat, own_values
+from hubdesc.train.optimizers import rates, schedules
+from hubdesc.train.optimizers.inert import Writer, with_leaves, with_tensors
+from hubdesc.train.optimizers.resume import require_same_names
+from hubdesc.values.object_spec import ObjectSpec, is_text
+from hubdesc.values.objects import build_objects, find_specs
+from hubdesc.values.registry import Registry
+
+
+class _Change(NamedTuple):
+    path: str
+    setter: Callable[[Any], Any]
+    new: Any
+    old: Any
+
+
+def capture_state(state: Any, registry: Registry | None) -> tuple[dict[str, Any], dict[str, Any]]:
+    """A snapshot for `desc.state`, and the tensors and arrays that it refers to, which are not copied."""
+    values: dict[str, Any] = {}
+    tensors: dict[str, Any] = {}
+    for name, entry in _entries(state).items():
+        writer = Writer(registry, key_prefix(name))
+        if schedules.is_schedule(entry):  # Paddle's own state dicts leave counters out
+            values[name] = schedules.describe_schedule(entry, writer)
+        else:
+            values[name] = writer.state(_state_of(entry, _path(name)), _path(name), arrays_too=True)
+        tensors |= writer.tensors
+    return values, tensors
+
+
+def plan_state(
+    contents: Contents, state: Any, registry: Registry | None, seat: Seat
+) -> Callable[[Callable[[], object]], object]:
+    """Check and read everything, and return the step that fills the entries.
+
+    Only a setter can tell whether it likes a state dict. If one raises, the step undoes itself.
+    So it does if its argument raises, which asks the other ranks how they have fared.
+    """
+    if state is None:
+        return lambda agree: agree()
+    entries, stored, arrays = _entries(state), contents.desc.state, contents.state_tensors
+    require_same_names("state", stored, entries)
+    check_entries(stored, arrays)
+    changes, moves = [], []
+    # hubdesc's own entries set the random generators. They come last, as another setter may draw.
+    values = own_values(stored, entries, seat)
+    for name in sorted(values, key=lambda name: type(entries[name]).__module__.startswith("hubdesc.")):
+        entry, value, path = entries[name], values[name], _path(name)
+        if (type(value) is ObjectSpec) != schedules.is_schedule(entry):
+            problem = f"the stored entry is a {schedules.spell(value)}, but this is a {type(entry).__name__}"
+            raise MismatchError(problem, path=path, mismatched=[path])
+        if type(value) is ObjectSpec:
+            move, changed = rates.plan_schedule(value, entry, arrays, registry, path)
+            moves.append(move)
+            if changed:
+                warn(f"{path} differs from the saved one, and will not go on as that did:{bullets(changed)}")
+            continue
+        new, old = with_tensors(value, arrays, _builder(registry, path)), _state_of(entry, path)
+        _require_same_layers(new, old, path, isinstance(entry, paddle.nn.Layer))
+        is_layer = isinstance(entry, paddle.nn.Layer)
+        setter = functools.partial(lora.set_state, entry) if is_layer else setter_of(entry)
+        changes.append(_Change(path, setter, new, copied(old)))
+
+    def fill(agree: Callable[[], object]) -> None:
+        _apply(changes)
+        try:
+            agree()
+        except HubDescError:
+            _undo(changes)
+            raise
+        for step in moves:
+            step()
+
+    return fill
+
+
+def _path(name: str) -> str:
+    return f"state[{name!r}]"
+
+
+def _entries(state: Any) -> Mapping[str, Any]:
+    if state is None:
+        return {}
+    if not isinstance(state, Mapping) or not all(map(is_text, state)):
+        raise UsageError('state must map names to objects with a state dict, as in {"scaler": scaler}')
+    for name, entry in state.items():
+        if isinstance(inner_optimizer(entry), paddle.optimizer.Optimizer):
+            raise UsageError(
+                "an optimizer's state dict has names that differ between processes",
+                path=_path(name),
+                hint="Pass it in optimizer=, which also takes a mapping.",
+            )
+        if isinstance(entry, type):
+            raise UsageError(f"{entry.__name__} is a class; pass an instance", path=_path(name))
+        if not callable(getattr(entry, "state_dict", None)) or not callable(setter_of(entry)):
+            raise UsageError(
+                f"{type(entry).__name__} needs state_dict(), and set_state_dict() or load_state_dict()",
+                path=_path(name),
+                hint="Plain values, such as an epoch's number, go in extra_info=.",
+            )
+    return state
+
+
+def setter_of(entry: Any) -> Any:
+    return getattr(entry, "set_state_dict", None) or getattr(entry, "load_state_dict", None)
+
+
+def _state_of(entry: Any, path: str) -> Any:
+    state = entry.state_dict()
+    if not isinstance(state, Mapping):
+        raise UsageError(f"state_dict() must return a dict, not {type(state).__name__}", path=path)
+    if isinstance(entry, paddle.nn.Layer) and (flags := lora.read_flags(open_model(entry, added=False))):
+        return {**state, **flags}
+    return state if type(state) is OrderedDict else dict(state)
+
+
+def _builder(registry: Registry | None, path: str) -> Callable[[Any], Any]:
+    return lambda leaf: build_objects(leaf, registry, root=path) if any(find_specs(leaf)) else leaf
+
+
+def copied(state: Any) -> Any:
+    """What `state_dict()` hands out is often the object's own, and changes with it."""
+    return with_leaves(
+        state, lambda x: x.detach().clone() if isinstance(x, paddle.Tensor) else copy.deepcopy(x)
+    )
+
+
+def _require_same_layers(stored: Any, own: Any, path: str, is_layer: bool = False) -> None:
+    """A Layer's setter skips what does not fit, and only warns. Other tensors may well change their size."""
+    if not isinstance(stored, Mapping) or not isinstance(own, Mapping):
+        return
+    has_parameters = any(isinstance(v, paddle.Tensor) and hasattr(v, "trainable") for v in own.values())
+    if not is_layer and not has_parameters:
+        for key, value in own.items():
+            _require_same_layers(stored.get(key), value, f"{path}[{key!r}]")
+        return
+    layouts = {key: (_layout(stored, key), _layout(own, key)) for key in {**stored, **own}}
+    problems = {
+        str(key): f"{has} stored, {needs} here" for key, (has, needs) in layouts.items() if has != needs
+    }
+    if problems:
+        raise MismatchError(
+            "the stored state does not fit:" + bullets(problems), path=path, mismatched=problems
+        )
+
+
+def _layout(state: Mapping[Any, Any], key: Any) -> str:
+    value: Any = state.get(key)
+    return (
+        f"{dtype_name(value.dtype)}{list(value.shape)}" if isinstance(value, paddle.Tensor) else "no tensor"
+    )
+
+
+def _apply(changes: list[_Change]) -> None:
+    for done, change in enumerate(changes):
+        try:
+            change.setter(change.new)
+        except BaseException as error:
+            _undo(changes[: done + 1])
+            if not isinstance(error, Exception):
+                raise
+            cause = str(error) if isinstance(error, HubDescError) else repr(error)
+            problem = f"the stored state was refused: {cause}"
+            raise MismatchError(problem, path=change.path, mismatched=[change.path]) from error
+
+
+def _undo(changes: list[_Change]) -> None:
+    failures = {}
+    for change in reversed(changes):
+        try:
+            change.setter(change.old)
+        except Exception as error:
+            failures[change.path] = repr(error)
+    if failures:
+        warn("these entries refuse their own earlier state too, and may be half changed:" + bullets(failures))

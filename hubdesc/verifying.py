@@ -1,0 +1,148 @@
+"""Whether a module is whole, and whether this installation has all that it needs."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from hubdesc.descriptor.module_desc import ModuleDesc
+from hubdesc.errors import DecodeError, IntegrityError, NotFoundError, VersionError
+from hubdesc.formats.contents import Contents, ReadOptions
+from hubdesc.formats.opening import open_unchecked
+from hubdesc.loading import attach_base
+from hubdesc.module import Module
+from hubdesc.store.files import naming
+from hubdesc.store.locations import Place, Source, StorageOptions
+from hubdesc.values import paddle_types
+from hubdesc.values.limits import MAX_BYTES
+from hubdesc.values.objects import check_objects, find_specs
+
+if TYPE_CHECKING:
+    from hubdesc.formats.native.signatures import PublicKey
+
+
+@dataclass(frozen=True, kw_only=True)
+class Verdict:
+    """What `verify` found. `extra` files and the `notes` on what it could not check are no faults."""
+
+    format: str | None = None
+    digest: str | None = None  # None where damage keeps it from being known
+    missing: list[str] = field(default_factory=list)
+    changed: list[str] = field(default_factory=list)
+    reasons: dict[str, str] = field(default_factory=dict)  # for each changed file, what is wrong
+    extra: list[str] = field(default_factory=list)
+    malformed: list[str] = field(default_factory=list)
+    unknown_types: list[str] = field(default_factory=list)
+    unsupported_operators: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def ok(self) -> bool:
+        """Whether no fault was found. A verdict is true or false as this is."""
+        faults = self.missing, self.changed, self.malformed, self.unknown_types, self.unsupported_operators
+        return not any(faults)
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+
+def verify(
+    path: Source,
+    *,
+    allow_types: Collection[str] = (),
+    public_key: PublicKey | None = None,
+    key: str | None = None,
+    base: Source | Module | None = None,
+    max_bytes: int = MAX_BYTES,
+    storage_options: StorageOptions = None,
+) -> Verdict:
+    """Check every file, and that this installation has the model's types and operators. Needs no Paddle.
+
+    Damage is reported, not raised. `allow_types` names the types that your own code registers. The
+    other arguments are those of `load`.
+    """
+    place = Place.to_read(path, storage_options)
+    try:
+        contents = open_unchecked(place, ReadOptions.checked(None, max_bytes, True, key, public_key))
+    except IntegrityError as error:  # in a file that lists the others
+        if isinstance(error, NotFoundError) or not (error.missing or error.changed):
+            raise
+        reasons = dict.fromkeys(error.changed, error.problem)
+        return Verdict(missing=list(error.missing), changed=list(reasons), reasons=reasons)
+    notes = [*contents.unchecked, *filter(None, [contents.partial])]
+    of_the_base = {}
+    if base is not None:
+        try:
+            attach_base(contents, base, None, storage_options)
+            if contents.base_contents:
+                contents.base_contents.require_intact()
+        except IntegrityError as error:
+            if isinstance(error, NotFoundError):
+                raise
+            contents.base_contents, of_the_base = None, {"the base": "; ".join(str(error).splitlines())}
+    elif contents.base:
+        notes.append(f"this is an adapter, and its base was not checked: {contents.base.digest}")
+    allowed = {allow_types} if isinstance(allow_types, str) else set(allow_types)
+    with naming(place.label), contextlib.ExitStack() as afterwards:
+        afterwards.callback(contents.forget_tensors)
+        if public_key is None and contents.signature() is not None:
+            notes.append("the module is signed, but no key was given to check that with")
+        return _verdict(contents, allowed, notes, of_the_base)
+
+
+def _verdict(contents: Contents, allowed: set[str], notes: list[str], of_the_base: dict[str, str]) -> Verdict:
+    from hubdesc.graph.reading import unsupported_features
+
+    files = contents.check(contents.listed)
+    is_whole = not files.missing and not files.changed
+    reasons = {**contents.damaged, **files.changed, **of_the_base}
+    if pickled := set(contents.pickled_names) - allowed:
+        notes.append("hubdesc runs nothing that a pickle names, but paddle.load would run the unknown types")
+    try:
+        graph = contents.graph()
+    except IntegrityError:  # reported among the files
+        graph = None
+    else:
+        if graph is None and contents.desc.signatures:
+            names = ", ".join(contents.desc.signatures)
+            notes.append(f"there is no graph, so to_layer cannot run these signatures: {names}")
+    return Verdict(
+        format=contents.format,
+        digest=contents.digest if contents.has_digests or is_whole else None,
+        missing=files.missing,
+        changed=list(reasons),
+        reasons=reasons,
+        extra=sorted(contents.extra_files()),
+        malformed=_malformed(contents) if is_whole and contents.listed else [],
+        unknown_types=sorted(_unknown_types(contents.desc) - allowed | pickled),
+        unsupported_operators=unsupported_features(graph, contents.desc) if graph else [],
+        notes=notes,
+    )
+
+
+def _malformed(contents: Contents) -> list[str]:
+    from hubdesc.descriptor.optimizers.checking import check_training_state
+
+    contents.check_tensors()
+    if contents.base_contents:
+        contents.weights  # noqa: B018  # checks the base's tensors against the descriptor
+    tensors: Any = contents.optimizer_state.locations, contents.state_tensors.locations
+    try:
+        check_training_state(contents.desc, *tensors)
+    except VersionError:
+        raise
+    except DecodeError as error:
+        return [str(error)]
+    return []
+
+
+def _unknown_types(desc: ModuleDesc) -> set[str]:
+    from hubdesc.descriptor.optimizer_names import KNOWN_NAMES
+
+    values = [(spec.regularizer, spec.clip, spec.optimize_attr) for spec in set(desc.params.values())]
+    specs = [spec for _, spec in find_specs([values, desc.extra_info, desc.plain_state])]
+    check_objects([spec for spec in specs if spec.name in paddle_types.CURRENT_NAMES], None, "attributes")
+    of_the_run = {spec.name for _, spec in find_specs([desc.optimizer, desc.optimizers, desc.state])}
+    return ({spec.name for spec in specs} | of_the_run - KNOWN_NAMES) - paddle_types.CURRENT_NAMES.keys()

@@ -1,0 +1,119 @@
+"""`Checkpoints.callback`, in `paddle.Model.fit`."""
+
+import numpy as np
+import paddle
+import pytest
+from paddle import callbacks, io, nn
+
+import hubdesc
+from hubdesc.errors import UsageError
+from tests.train.optimizers.scenarios import weights
+
+pytestmark = pytest.mark.filterwarnings("error::hubdesc.HubDescWarning")
+BATCHES, EPOCHS = 5, 3
+
+
+class Points(io.Dataset):
+    def __len__(self):
+        return 2 * BATCHES
+
+    def __getitem__(self, index):
+        return np.sin(np.arange(3, dtype="float32") + index), np.array([index % 2])
+
+
+class CrashError(Exception):
+    pass
+
+
+class Watcher(callbacks.Callback):
+    def __init__(self, crash_at=None):
+        self.crash_at, self.batches, self.ended, self.evaluations = crash_at, 0, [], 0
+
+    def on_train_batch_begin(self, step, logs=None):
+        if self.batches == self.crash_at:
+            raise CrashError
+        self.batches += 1
+
+    def on_epoch_end(self, epoch, logs=None):
+        self.ended.append(epoch)
+
+    def on_eval_end(self, logs=None):
+        self.evaluations += 1
+
+
+def build(seed, **options):
+    paddle.seed(seed)
+    np.random.seed(seed)
+    model = paddle.Model(nn.Sequential(nn.Linear(3, 8), nn.Dropout(0.5), nn.Linear(8, 2)))
+    schedule = paddle.optimizer.lr.ExponentialDecay(0.1, 0.9)
+    optimizer = paddle.optimizer.Adam(schedule, parameters=model.parameters())
+    model.prepare(optimizer, nn.CrossEntropyLoss(), paddle.metric.Accuracy(), **options)
+    return model, optimizer
+
+
+def fit(model, others, shuffled=False, by_epoch=False, **options):
+    data = io.DataLoader(Points(), batch_size=2, shuffle=True) if shuffled else Points()
+    others = [*others, callbacks.LRScheduler(not by_epoch, by_epoch)]
+    model.fit(data, batch_size=2, epochs=EPOCHS, callbacks=others, **{"verbose": 0, **options})
+    return weights(model.network)
+
+
+def fit_in(folder, seed, watcher, every=2, **options):
+    model, optimizer = build(seed)
+    with hubdesc.Checkpoints(folder, model.network, optimizer=optimizer) as run:
+        return fit(model, [watcher, run.callback(every=every)], **options), run.steps
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"shuffled": True, "verbose": 2},
+        {"by_epoch": True, "eval_data": Points(), "eval_freq": 2},
+        {"accumulate_grad_batches": 2},
+        {"num_iters": 18, "eval_data": Points()},
+    ],
+    ids=lambda options: ",".join(options),
+)
+def test_a_run_that_crashes_again_and_again_ends_as_one_without_checkpoints(options, tmp_path):
+    expected = fit(build(0)[0], [], **options)
+    for seed, batches in enumerate([3, 3, 4]):
+        with pytest.raises(CrashError):
+            fit_in(tmp_path, seed, Watcher(batches), **options)
+    assert fit_in(tmp_path, 5, Watcher(), **options)[0] == expected
+    finished = Watcher()
+    assert fit_in(tmp_path, 6, finished, **options)[0] == expected
+    assert (finished.batches, finished.ended, finished.evaluations) == (0, [], 0)
+
+
+def test_other_callbacks_see_the_epochs_that_are_left(tmp_path):
+    with pytest.raises(CrashError):
+        fit_in(tmp_path, 0, Watcher(9), every=4, eval_data=Points())
+    watcher = Watcher()
+    _, steps = fit_in(tmp_path, 1, watcher, every=4, eval_data=Points())
+    assert (watcher.batches, watcher.ended, watcher.evaluations) == (7, [1, 2], 2)
+    assert steps == [4, 5, 8, 10, 12, 15]
+
+
+def test_the_best_epoch_and_mixed_precision(tmp_path):
+    model, optimizer = build(0, amp_configs="O1")
+    with hubdesc.Checkpoints(tmp_path, model.network, optimizer=optimizer, best="max") as run:
+        fit(model, [run.callback(monitor="acc")], eval_data=Points())
+    metrics = {step: run.load(step).desc.extra_info["metric"] for step in run.steps}
+    assert (list(metrics), run.best_step) == ([5, 10, 15], max(metrics, key=metrics.get))
+    assert metrics[15] == model.evaluate(Points(), verbose=0)["acc"]
+
+
+def test_mistakes(tmp_path):
+    model, optimizer = build(0)
+    with (
+        hubdesc.Checkpoints(tmp_path / "a", model.network) as run,
+        pytest.raises(UsageError, match="optimizer="),
+    ):
+        fit(model, [run.callback()])
+    with hubdesc.Checkpoints(tmp_path / "b", model.network, optimizer=optimizer) as run:
+        with pytest.raises(UsageError, match="every"):
+            run.callback(every=0)
+        with pytest.raises(UsageError, match=r"monitor='f1'.*acc"):
+            fit(model, [run.callback(monitor="f1")], eval_data=Points())
+    assert "acc" in model.evaluate(Points(), verbose=0)

@@ -90,7 +90,7 @@ def _require_traceable(program: Program) -> None:
     for step in all_steps(program.body):
         if step.operator == "create_array":
             raise UnsupportedError(
-                "a loaded graph that collects tensors in a list cannot be exported, or traced again",
+                "a graph that collects tensors in a list cannot be exported, and cannot be traced again",
                 features=["tensor arrays"],
                 path=step.source,
                 hint="Export the original model instead, or cut the graph before the list.",

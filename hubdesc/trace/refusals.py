@@ -20,7 +20,7 @@ from hubdesc.trace.patches import tracing
 from hubdesc.trace.patches.rewriting import source_line
 from hubdesc.trace.patches.traced_values import EndlessIteration
 
-_HUBDESC = Path(__file__).parents[2]
+_HUBDESC = Path(__file__).parents[1]
 _PADDLE, _NUMPY, _PYTHON = (Path(inspect.getfile(module)).parent for module in (paddle, np, inspect))
 _WIDTH = 240
 

@@ -55,8 +55,13 @@ def as_pdmodel(folder, chain):
     for number, (kind, flags) in enumerate(chain):
         op = fluid_pb2.OpDesc(type=kind)
         op.inputs.add(parameter="X", arguments=[name])
-        op.inputs.add(parameter="Scale", arguments=["4.bias"])
-        op.outputs.add(parameter="Y", arguments=[name := f"step_{number}"])
+        slots = ["Scale", "ZeroPoint"] if kind.endswith("linear") else ["Scale"] * kind.endswith("max_abs")
+        op.inputs.extend(fluid_pb2.OpDesc.Slot(parameter=slot, arguments=["4.bias"]) for slot in slots)
+        op.outputs.add(
+            parameter="Y" if kind.endswith("linear") else "Out", arguments=[name := f"step_{number}"]
+        )
+        block.vars.add(name=name, type=next(each.type for each in block.vars if each.name == "4.weight"))
+        op.attrs.extend([fluid_pb2.OpDesc.Attr(name="out_dtype", type=0, i=5)] * (kind == "cast"))
         op.attrs.extend(fluid_pb2.OpDesc.Attr(name=flag, type=6, b=True) for flag in flags)
         ops.insert(place + number, op)
     next(slot for slot in ops[place + len(chain)].inputs if slot.parameter == "Y").arguments[:] = [name]

@@ -21,8 +21,8 @@ from hubdesc.model import sources as saving
 from hubdesc.model.describing import describe_view
 from hubdesc.model.internals import Tensor
 from hubdesc.model.models import open_model
+from hubdesc.model.parts import find_share
 from hubdesc.model.stored_layer import StoredLayer
-from hubdesc.ranks.parts import find_share
 from hubdesc.train.optimizers.resume import capture_optimizers
 from hubdesc.train.state import capture_state
 from hubdesc.values.registry import Registry

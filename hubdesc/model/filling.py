@@ -13,8 +13,8 @@ from hubdesc.descriptor.dtypes import numpy_dtype
 from hubdesc.formats.weights import Reader
 from hubdesc.model import internals
 from hubdesc.model.internals import Tensor, ranks
+from hubdesc.model.parts import Part
 from hubdesc.model.tensors import Array, dtype_name, memory_of, to_array, to_tensor
-from hubdesc.ranks.parts import Part
 
 _CHUNK = 2**16
 

@@ -15,8 +15,8 @@ from hubdesc.frozen import FrozenMap
 from hubdesc.model import internals
 from hubdesc.model.additions import Additions, extending_layers, read_additions
 from hubdesc.model.internals import Layer, Tensor, ranks
+from hubdesc.model.parts import Share, find_share
 from hubdesc.model.tensors import dtype_name
-from hubdesc.ranks.parts import Share, find_share
 
 
 class GraphFlags:

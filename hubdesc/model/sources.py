@@ -18,8 +18,8 @@ from hubdesc.formats.weights import TensorSource
 from hubdesc.model import internals
 from hubdesc.model.internals import Tensor, ranks
 from hubdesc.model.models import ModelView
+from hubdesc.model.parts import Part, placed_part, state_part
 from hubdesc.model.tensors import Array, dtype_name, to_array
-from hubdesc.ranks.parts import Part, placed_part, state_part
 
 
 @dataclass(frozen=True)

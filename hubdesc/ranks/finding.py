@@ -11,7 +11,7 @@ from hubdesc.errors import UnsupportedError
 from hubdesc.model import internals
 from hubdesc.model.internals import ranks
 from hubdesc.model.models import ModelView, open_model
-from hubdesc.ranks.parts import refuse_stage
+from hubdesc.model.parts import refuse_stage
 from hubdesc.ranks.team import Team
 from hubdesc.train.optimizers.resume import by_name
 

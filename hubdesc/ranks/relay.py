@@ -10,8 +10,8 @@ import numpy as np
 
 from hubdesc.descriptor.dtypes import item_size, numpy_dtype
 from hubdesc.model.interrupts import uninterrupted
+from hubdesc.model.parts import Part, Shape
 from hubdesc.model.tensors import Array, to_array
-from hubdesc.ranks.parts import Part, Shape
 from hubdesc.ranks.team import Team
 
 # Small beside a tensor, and large enough that a collective's latency does not count.

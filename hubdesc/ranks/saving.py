@@ -36,11 +36,11 @@ from hubdesc.formats.shards import tensor_digest
 from hubdesc.formats.weights import Array, TensorSource
 from hubdesc.model import internals
 from hubdesc.model.models import open_model
+from hubdesc.model.parts import Part, Share
 from hubdesc.model.sources import PartSource
 from hubdesc.ranks import entries
 from hubdesc.ranks.finding import held_elsewhere
 from hubdesc.ranks.merging import merge
-from hubdesc.ranks.parts import Part, Share
 from hubdesc.ranks.relay import Spread, relay
 from hubdesc.ranks.team import Team
 from hubdesc.train.optimizers.resume import by_name

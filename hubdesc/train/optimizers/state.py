@@ -16,8 +16,8 @@ from hubdesc.errors import EncodeError, MismatchError, bullets
 from hubdesc.formats.weights import Weights
 from hubdesc.model import internals
 from hubdesc.model.internals import ranks
+from hubdesc.model.parts import Part, state_part
 from hubdesc.model.tensors import Array, dtype_name, overwrite, to_tensor
-from hubdesc.ranks.parts import Part, state_part
 from hubdesc.train.optimizers.following import Source
 from hubdesc.train.optimizers.inert import Writer, with_tensors
 

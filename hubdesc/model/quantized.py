@@ -11,9 +11,9 @@ from hubdesc.graph.quantized import coded_weights
 from hubdesc.model.filling import layout_of
 from hubdesc.model.fitting import Fit, is_floating
 from hubdesc.model.internals import Layer
+from hubdesc.model.internals.compiled import is_from_jit_load
 from hubdesc.model.models import ModelView
 from hubdesc.model.stored_layer import StoredLayer
-from hubdesc.trace.patches.tracing import is_from_jit_load
 
 
 def require_no_codes(contents: Contents, fit: Fit) -> None:

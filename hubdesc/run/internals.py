@@ -8,6 +8,8 @@ from typing import Any
 
 import paddle
 
+FAILED_PROGRAMS: list[Any] = []  # held only so that no new program gets one of their addresses
+
 
 def whole_gru(
     x: Any,
@@ -35,3 +37,12 @@ def whole_gru(
 def as_traced(tensor: Any) -> Any:
     """A stored tensor as a value of the trace. Its own methods would compute at once, or crash the trace."""
     return paddle.pir.core._convert_into_value(tensor)
+
+
+def keep_failing_program() -> None:
+    """Paddle files a trace's values under the program's address, and leaves them there if tracing fails.
+
+    A later program at that address would be handed the freed values, and crash the process.
+    """
+    if not paddle.in_dynamic_mode():
+        FAILED_PROGRAMS.append(paddle.static.default_main_program())

@@ -35,9 +35,9 @@ from hubdesc.model.stored_layer import StoredLayer
 from hubdesc.model.tensors import Array
 from hubdesc.ragged import Ragged
 from hubdesc.run.binding import Takes, argument_labels, bind, checked
+from hubdesc.run.internals import keep_failing_program
 from hubdesc.run.kernels.common import dense
 from hubdesc.run.runner import Runner, require_kernels
-from hubdesc.trace.patches.tracing import keep_failing_program
 from hubdesc.values.registry import Registry
 
 _NO_SIGNATURE = Signature()

@@ -17,13 +17,14 @@ from hubdesc.graph.internal_names import renumbered
 from hubdesc.graph.program import Graph, Programs
 from hubdesc.graph.stored import write_graph
 from hubdesc.model import internals
+from hubdesc.model.internals.compiled import is_from_jit_load
 from hubdesc.model.models import open_model
 from hubdesc.model.stored_layer import StoredLayer
 from hubdesc.model.tensors import dtype_name
 from hubdesc.trace.attempts import Attempts
 from hubdesc.trace.entries import read_input_spec
 from hubdesc.trace.interrupts import Interrupts
-from hubdesc.trace.patches.tracing import is_from_jit_load, mixed_precision_off
+from hubdesc.trace.patches.tracing import mixed_precision_off
 from hubdesc.trace.python_state import PythonState
 from hubdesc.trace.snapshot import Snapshot
 from hubdesc.trace.state_check import require_no_state

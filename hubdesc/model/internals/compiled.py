@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 
 from paddle.jit.dy2static.program_translator import ProgramCache, StaticFunction
+from paddle.jit.pir_translated_layer import PirTranslatedLayer
 
 from hubdesc.model.internals.models import Layer
 
@@ -16,3 +17,7 @@ def compile_anew(layer: Layer) -> None:
         # A pending backward pass needs the old programs, and Paddle finds executors by a program's id.
         vars(forward).setdefault("_retired_caches", []).append(forward._program_cache)
         forward._program_cache = ProgramCache()
+
+
+def is_from_jit_load(layer: Layer) -> bool:
+    return isinstance(layer, PirTranslatedLayer)

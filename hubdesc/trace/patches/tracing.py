@@ -20,6 +20,8 @@ from paddle.jit.dy2static.program_translator import StaticFunction, check_view_a
 from paddle.nn.layer import layers as layer_module
 from paddle.pir.core import static_op_arg_cast_guard, vartype_to_datatype
 
+from hubdesc.model.internals.compiled import is_from_jit_load
+from hubdesc.run.internals import FAILED_PROGRAMS
 from hubdesc.trace.patches.appended_operators import appending_mended
 from hubdesc.trace.patches.patching import patched
 from hubdesc.trace.patches.traced_operators import Corrections, operators_mended
@@ -31,7 +33,6 @@ except ImportError:  # its place in Paddle 3.0
     from paddle.jit.pir_dy2static import parameter_recorder
 
 LAYER_FLAGS = ("training", "_built", "_is_test", "_data_format")  # what Paddle itself changes in a layer
-_FAILED_PROGRAMS: list[Any] = []  # held only so that no new program gets one of their addresses
 
 
 def eager_method(method: object) -> Callable[..., Any] | None:
@@ -42,10 +43,6 @@ def eager_method(method: object) -> Callable[..., Any] | None:
 def cuts_gradients(layer: Any) -> bool:
     """A layer from `jit.load` passes none until its own `train()` is called. Its graph always does."""
     return is_from_jit_load(layer) and bool(layer._is_test)
-
-
-def is_from_jit_load(layer: Any) -> bool:
-    return isinstance(layer, pir_translated_layer.PirTranslatedLayer)
 
 
 def hide_static_methods(layer: Any) -> None:
@@ -160,19 +157,13 @@ def _earlier_traces_forgotten() -> Iterator[None]:
         parameter_recorder._global_parameter_recorder.params_dict.clear()
         parameter_recorder._global_parameter_recorder.tensor2value.clear()
         parameter_recorder._global_inplace_map.params_dict.clear()
-        _FAILED_PROGRAMS.clear()
+        FAILED_PROGRAMS.clear()
 
     forget()
     try:
         yield
     finally:
         forget()
-
-
-def keep_failing_program() -> None:
-    """The same guard for a trace that the user started, and may yet go on with: its address stays taken."""
-    if not paddle.in_dynamic_mode():
-        _FAILED_PROGRAMS.append(paddle.static.default_main_program())
 
 
 def _block_arguments_copied() -> AbstractContextManager[None]:

@@ -20,9 +20,9 @@ from hubdesc.store.locations import Location, Place, StorageOptions
 from hubdesc.values.registry import Registry
 
 if TYPE_CHECKING:
-    from hubdesc.descriptor.adaptation import Layout, Match, Rename
     from hubdesc.formats.native.assets import Assets
     from hubdesc.hints import Layer, Model, Optimizers, State
+    from hubdesc.model.adaptation import Layout, Match, Rename
 
 
 class Module:
@@ -125,7 +125,7 @@ class Module:
         `layout="paddle"` takes weights as they are: PyTorch's, or fused ones of another parallel degree.
         """
         from hubdesc import restoring
-        from hubdesc.descriptor.adaptation import Adaptation
+        from hubdesc.model.adaptation import Adaptation
 
         adaptation = Adaptation(
             rename=rename,

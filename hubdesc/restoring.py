@@ -9,7 +9,6 @@ from typing import Any
 
 import paddle
 
-from hubdesc.descriptor.adaptation import Adaptation
 from hubdesc.descriptor.module_desc import ModuleDesc
 from hubdesc.descriptor.pairing import Pairing
 from hubdesc.descriptor.report import Report, grouped, mismatch
@@ -18,6 +17,7 @@ from hubdesc.errors import MismatchError, bullets, warn
 from hubdesc.formats.contents import Contents
 from hubdesc.formats.weights import Reader, Weights
 from hubdesc.model import filling, internals, tying
+from hubdesc.model.adaptation import Adaptation
 from hubdesc.model.advice import advise
 from hubdesc.model.applying import plan_attributes
 from hubdesc.model.describing import describe_view

@@ -6,12 +6,12 @@ import copy
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from hubdesc.descriptor.adaptation import Adaptation
 from hubdesc.descriptor.module_desc import ModuleDesc
 from hubdesc.descriptor.report import Report, mismatch
 from hubdesc.descriptor.specs import ParamSpec
 from hubdesc.errors import DecodeError, UsageError, bullets, warn
 from hubdesc.model import internals, norms
+from hubdesc.model.adaptation import Adaptation
 from hubdesc.model.attributes import check_kind, set_attributes
 from hubdesc.model.fitting import Fit
 from hubdesc.model.interrupts import uninterrupted

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 
-from hubdesc.descriptor.adaptation import Adaptation
 from hubdesc.descriptor.consistency import check_ties
 from hubdesc.descriptor.module_desc import ModuleDesc
 from hubdesc.descriptor.report import Report
 from hubdesc.descriptor.specs import ParamSpec, VarSpec
+from hubdesc.model.adaptation import Adaptation
 from hubdesc.model.filling import AS_STORED, Conversion, layout_of, scope_values
 from hubdesc.model.models import ModelView
 from hubdesc.model.naming import Naming

@@ -7,13 +7,13 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
-from hubdesc.descriptor.adaptation import Adaptation, Rename, renamed
 from hubdesc.descriptor.merged import MERGED, merge_flags
 from hubdesc.descriptor.module_desc import ModuleDesc
 from hubdesc.descriptor.patterns import Pattern, matching
 from hubdesc.descriptor.report import grouped
 from hubdesc.descriptor.specs import stored_tensors
 from hubdesc.errors import HubDescError, MismatchError, UsageError, bullets
+from hubdesc.model.adaptation import Adaptation, Rename, renamed
 from hubdesc.model.models import ModelView
 
 S = TypeVar("S")
@@ -119,7 +119,7 @@ class Naming:
     def _by_internal_names(
         self, desc: ModuleDesc, targets: dict[str, str], adaptation: Adaptation
     ) -> dict[str, str]:
-        from hubdesc.descriptor.internal_names import Entry, pair_by_internal_names
+        from hubdesc.model.internal_names import Entry, pair_by_internal_names
 
         view, layouts = self._view, stored_tensors(desc)
         # What `rename` has put in its place needs no pairing.

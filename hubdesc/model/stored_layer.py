@@ -15,13 +15,12 @@ from hubdesc.graph.internal_names import renumbered
 from hubdesc.model import internals
 from hubdesc.model.applying import apply_to_view
 from hubdesc.model.internals import Tensor
-from hubdesc.model.internals.operators import NormsSpared
 from hubdesc.model.models import GraphFlags, open_model
 from hubdesc.model.tensors import Array, dtype_name, to_tensor
 from hubdesc.values.registry import Registry
 
 
-class StoredLayer(NormsSpared, paddle.nn.Layer, GraphFlags):
+class StoredLayer(paddle.nn.Layer, GraphFlags):
     """Its tensors sit side by side under the descriptor's names: a name from a file is no path."""
 
     left_behind: Sequence[str] = ()  # the files around its model that a save does not take along

@@ -1,12 +1,14 @@
-"""Private Paddle APIs that the kernels need."""
+"""Private Paddle APIs that running a graph needs."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import accumulate
+from types import MappingProxyType
 from typing import Any
 
 import paddle
+from paddle.base import core
 
 FAILED_PROGRAMS: list[Any] = []  # held only so that no new program gets one of their addresses
 
@@ -46,3 +48,42 @@ def keep_failing_program() -> None:
     """
     if not paddle.in_dynamic_mode():
         FAILED_PROGRAMS.append(paddle.static.default_main_program())
+
+
+def operator_function(name: str) -> Callable[..., Any] | None:
+    """Runs the operator, or adds it to the program being traced. `name` must come from a fixed table."""
+    function: Callable[..., Any] | None = getattr(paddle._C_ops, name, None)
+    return function
+
+
+def operator_dtype(name: str | None) -> Any:
+    """A dtype as operators take it. None leaves the choice to the operator."""
+    return core.DataType.__members__["UNDEFINED" if name is None else name.upper()]
+
+
+class NormsSpared:
+    """For a Layer that holds the tensors of many: `paddle.amp.decorate` spares the norms by their classes."""
+
+    norm_tensors: Mapping[str, str] = MappingProxyType({})  # the norm that a stored tensor belongs to
+
+    def _apply(
+        self: Any, func: Any, device: Any, dtype: Any, blocking: Any, include_sublayers: bool = True
+    ) -> None:
+        spared: set[int] = set()
+        if not include_sublayers:  # `Layer.to` includes them, and casts the norms of a class too
+            kinds = ("batch_norm", "layer_norm", "instance_norm") if dtype == "float16" else ("batch_norm",)
+            tensors = {**self._buffers, **self._parameters}
+            norms = [tensors.get(name) for name, kind in self.norm_tensors.items() if kind in kinds]
+            spared = {
+                each.data_ptr() for t in norms if t is not None for each in (t, t.grad) if each is not None
+            }
+
+        def convert(tensor: Any, *how: Any) -> Any:
+            return tensor if spared and tensor.data_ptr() in spared else func(tensor, *how)
+
+        paddle.nn.Layer._apply(self, convert, device, dtype, blocking, include_sublayers)
+
+
+def set_plainly(layer: Any, **attributes: object) -> None:
+    """Assignment would clash with a parameter that a file gave the same name."""
+    layer.__dict__.update(attributes)

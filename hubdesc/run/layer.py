@@ -30,12 +30,11 @@ from hubdesc.graph.operators import WITH_EFFECTS
 from hubdesc.graph.program import Graph, filled
 from hubdesc.graph.reading import default_signature, unsupported_in
 from hubdesc.graph.stored import write_graph
-from hubdesc.model.internals.operators import set_plainly
 from hubdesc.model.stored_layer import StoredLayer
 from hubdesc.model.tensors import Array
 from hubdesc.ragged import Ragged
 from hubdesc.run.binding import Takes, argument_labels, bind, checked
-from hubdesc.run.internals import keep_failing_program
+from hubdesc.run.internals import NormsSpared, keep_failing_program, set_plainly
 from hubdesc.run.kernels.common import dense
 from hubdesc.run.runner import Runner, require_kernels
 from hubdesc.values.registry import Registry
@@ -76,7 +75,7 @@ def _forward_taking(labels: tuple[str, ...]) -> Callable[..., Any]:
     return forward
 
 
-class GraphLayer(StoredLayer):
+class GraphLayer(NormsSpared, StoredLayer):
     """Each signature has a program for each mode. `self.training` chooses between them.
 
     For an export, `dropouts` lists a `paddle.nn.Dropout` for each dropout of the graph, in its order.

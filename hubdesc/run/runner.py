@@ -16,10 +16,9 @@ from hubdesc.errors import HubDescError, UnsupportedError, UsageError
 from hubdesc.graph.operators import OPERATORS, WITH_EFFECTS, Kind
 from hubdesc.graph.program import Block, Program, Slot, Step, Type, all_steps, slots_in, slots_read
 from hubdesc.graph.pruning import has_gradient, without_dead_steps
-from hubdesc.model.internals.operators import operator_dtype
 from hubdesc.ragged import Ragged
 from hubdesc.run import control
-from hubdesc.run.internals import as_traced
+from hubdesc.run.internals import as_traced, operator_dtype
 from hubdesc.run.kernels.common import Kernel, dense, require
 from hubdesc.run.kernels.structure import Unset
 from hubdesc.run.kernels.table import kernel_for, plain_kernel

@@ -17,7 +17,7 @@ from hubdesc.graph.internal_names import renumbered
 from hubdesc.graph.program import Graph, Programs
 from hubdesc.graph.stored import write_graph
 from hubdesc.model import internals
-from hubdesc.model.internals.compiled import is_from_jit_load
+from hubdesc.model.internals import is_from_jit_load
 from hubdesc.model.models import open_model
 from hubdesc.model.stored_layer import StoredLayer
 from hubdesc.model.tensors import dtype_name

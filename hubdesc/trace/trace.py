@@ -13,8 +13,8 @@ import paddle
 from hubdesc.descriptor.specs import TensorSpec
 from hubdesc.errors import EncodeError, UnsupportedError
 from hubdesc.graph.program import Program
-from hubdesc.model.internals import operators
 from hubdesc.model.tensors import dtype_name
+from hubdesc.run.internals import operator_dtype
 from hubdesc.trace.entries import Entry, takes_gradient
 from hubdesc.trace.patches import tracing
 from hubdesc.trace.patches.rewriting import Rewriter, recompute_inlined
@@ -75,7 +75,7 @@ def trace(
         ):
             inputs = [
                 recording.new_input(
-                    spec.shape, operators.operator_dtype(spec.dtype), not takes_gradient(spec)
+                    spec.shape, operator_dtype(spec.dtype), not takes_gradient(spec)
                 )
                 for spec in entry.inputs
             ]

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from operator import attrgetter
 from typing import Any
 
@@ -97,6 +98,17 @@ OLD_DENSE_TENSOR: Any = core.VarDesc.VarType.DENSE_TENSOR
 def dynamic_mode() -> Any:
     """A context in which tensors can be made while the process is in static mode."""
     return paddle.base.dygraph.guard()
+
+
+@contextmanager
+def global_mode_kept() -> Iterator[None]:
+    """Undo what `Layer.train()` and `Layer.eval()` do to the whole process."""
+    tracer = framework._dygraph_tracer()
+    training = tracer._train_mode
+    try:
+        yield
+    finally:
+        tracer._train_mode = training
 
 
 def parameter_from(tensor: Tensor) -> Tensor:

@@ -14,9 +14,9 @@ import numpy as np
 import paddle
 
 from hubdesc.graph.program import Slot, Step, Type
-from hubdesc.model.internals.models import current_place
-from hubdesc.model.internals.operators import operator_function
+from hubdesc.model.internals import current_place
 from hubdesc.model.tensors import dtype_name
+from hubdesc.run.internals import operator_function
 from hubdesc.run.kernels import detection, recurrent, sequences, structure
 from hubdesc.run.kernels.common import Kernel, Tensor, constant
 from hubdesc.run.kernels.guards import GUARDS

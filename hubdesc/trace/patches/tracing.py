@@ -20,7 +20,7 @@ from paddle.jit.dy2static.program_translator import StaticFunction, check_view_a
 from paddle.nn.layer import layers as layer_module
 from paddle.pir.core import static_op_arg_cast_guard, vartype_to_datatype
 
-from hubdesc.model.internals.compiled import is_from_jit_load
+from hubdesc.model.internals import is_from_jit_load
 from hubdesc.run.internals import FAILED_PROGRAMS
 from hubdesc.trace.patches.appended_operators import appending_mended
 from hubdesc.trace.patches.patching import patched

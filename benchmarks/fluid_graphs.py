@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from hubdesc.descriptor.graph import StoredGraph
+from hubdesc.descriptor.manifest import StoredGraph
 from hubdesc.descriptor.module_desc import ModuleDesc
 from hubdesc.descriptor.specs import ParamSpec, Signature, TensorSpec
 from hubdesc.graph.fluid.source import DTYPES

@@ -8,9 +8,8 @@ from typing import Any
 
 import paddle
 
-from hubdesc.descriptor.consistency import check_clip_groups
-from hubdesc.descriptor.graph import StoredGraph
-from hubdesc.descriptor.manifest import OPTIMIZER_STATE, STATE_TENSORS, WEIGHTS
+from hubdesc.descriptor.editing import check_clip_groups
+from hubdesc.descriptor.manifest import OPTIMIZER_STATE, STATE_TENSORS, WEIGHTS, StoredGraph
 from hubdesc.descriptor.module_desc import ModuleDesc
 from hubdesc.descriptor.specs import checked_info
 from hubdesc.errors import EncodeError, bullets

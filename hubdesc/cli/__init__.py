@@ -13,7 +13,7 @@ from typing import Annotated
 import typer
 
 import hubdesc
-from hubdesc.cli import cache, convert, diff, edit, export, inspect, output, sign, verify
+from hubdesc.cli import cache, changing, output, showing
 from hubdesc.errors import HubDescError, HubDescWarning
 
 _FLAGS = {"key": "--entry", "base": "--base"}
@@ -29,13 +29,13 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 for command in (
-    inspect.inspect,
-    verify.verify,
-    diff.diff,
-    edit.edit,
-    convert.convert,
-    export.export,
-    sign.sign,
+    showing.inspect,
+    showing.verify,
+    showing.diff,
+    changing.edit,
+    changing.convert,
+    changing.export,
+    changing.sign,
 ):
     app.command()(command)
 app.add_typer(cache.app, name="cache")

@@ -1,24 +1,33 @@
-"""NAME=VALUE as typed on a command line. Values are parsed, never evaluated."""
+"""Attributes, metadata and assets as typed on a command line. Values are parsed, never evaluated."""
 
 from __future__ import annotations
 
 import math
+import os
 import re
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from typing import Annotated, Any
+
+import typer
 
 from hubdesc.descriptor.editing import check_attribute_names, check_multiplier
 from hubdesc.descriptor.specs import checked_info
 from hubdesc.errors import UsageError, suggest
+from hubdesc.formats.native.assets import local_file
 from hubdesc.values import paddle_types
-from hubdesc.values.field_types import Number
 from hubdesc.values.object_spec import ObjectSpec, is_text
+from hubdesc.values.paddle_types import Number
 
 _TRUTH = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)
 _NONE = ("none", "null")
 _NUMBER = re.compile(r"[+-]?([0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?")
 _CALL = re.compile(r"(?:paddle\.)?(?:regularizer\.|nn\.(?:clip\.)?)?(\w+)\s*\((.*)\)", re.DOTALL)
 _ARGUMENT = re.compile(r"""(?:(\w+)\s*=\s*)?("[^"]*"|'[^']*'|[^,"'=()\s]+)\s*(?:,\s*|$)""")
+
+AssetOption = Annotated[
+    list[str] | None,
+    typer.Option("--asset", metavar="[NAME=]FILE", help="Add or replace an asset. It repeats."),
+]
 
 
 def parse_attributes(settings: Iterable[str], *implied: Mapping[str, Any]) -> dict[str, Any]:
@@ -139,3 +148,18 @@ _PARSERS: dict[str, Callable[[str], Any]] = {
     "regularizer": lambda text: _object(text, paddle_types.REGULARIZERS),
     "clip": lambda text: _object(text, paddle_types.CLIPS),
 }
+
+
+def parse_assets(added: Iterable[str], removed: Iterable[str] = ()) -> dict[str, str | None]:
+    """As `assets=` takes them. A file that has "=" in its path needs no name."""
+    assets: dict[str, str | None] = dict.fromkeys(removed)
+    for text in added:
+        name, _, file = text.partition("=")
+        if not file or "://" in name or os.path.isfile(text):
+            name, file = local_file(text).name, text
+        if name in assets:
+            raise UsageError(
+                f"the asset {name!r} is given twice", hint="Choose names with --asset NAME=FILE."
+            )
+        assets[name] = file
+    return assets

@@ -1,4 +1,4 @@
-"""The list of a module's files, which hubdesc.pb holds beside the descriptor."""
+"""What hubdesc.pb holds beside the descriptor: the list of a module's files, and what they are."""
 
 from __future__ import annotations
 
@@ -90,3 +90,12 @@ class Manifest:
 def is_inner_path(path: str) -> bool:
     """Whether a path with "/" stays inside its folder, on every system."""
     return is_text(path) and not _ESCAPES.search(path) and not {"", ".", ".."} & set(path.split("/"))
+
+
+@dataclass(frozen=True)
+class StoredGraph:
+    """A module's graph as inert bytes."""
+
+    format: str  # "fluid" or "pir"
+    parts: Mapping[str, bytes]  # by file name
+    version: int = 1  # the first format version whose readers run it correctly

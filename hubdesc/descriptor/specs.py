@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import numbers
 import operator
 import struct
-from collections.abc import Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import InitVar, dataclass, field, fields
+from operator import attrgetter
 from typing import Any, TypeVar, cast
 
-from hubdesc.descriptor.spec_table import SpecTable
 from hubdesc.errors import UsageError, suggest
 from hubdesc.frozen import FrozenMap
 from hubdesc.values import paddle_types
 from hubdesc.values.codec import encode
+from hubdesc.values.leaves import as_lines
 from hubdesc.values.object_spec import ObjectSpec, is_text
 from hubdesc.values.objects import to_inert, with_paddle_inert
 from hubdesc.values.registry import spec_of
@@ -330,3 +333,32 @@ def _table(name: str, value: Mapping[str, T], cls: type[T]) -> SpecTable[T]:
         _named(name, value, cls)  # finds the culprit, and says so
         raise _wrong(name, f"a mapping from name to {cls.__name__}", value)
     return table
+
+
+class SpecTable(FrozenMap[T]):
+    """A mapping from name to spec that also knows its columns: the names, the distinct specs, the indexes.
+
+    Checking a new descriptor takes a pass over its entries, and that pass yields the columns.
+    """
+
+    __slots__ = ("distinct", "indexes", "lines")
+
+    def __init__(
+        self, entries: dict[str, T], lines: str | None, distinct: list[T], indexes: Sequence[int]
+    ) -> None:
+        self._entries = entries
+        self.lines = lines  # None where a name holds a line feed
+        self.distinct = distinct  # in order of first use
+        self.indexes = indexes
+
+    @classmethod
+    def of(cls, entries: dict[str, T]) -> SpecTable[T]:
+        """Takes over the dict. Raises AttributeError for an entry that is no spec."""
+        specs = list(entries.values())
+        places: dict[object, int] = defaultdict(itertools.count().__next__)
+        indexes = list(map(places.__getitem__, map(attrgetter("_key"), specs)))
+        distinct, first = [], 0
+        for place in range(len(places)):
+            first = indexes.index(place, first)
+            distinct.append(specs[first])
+        return cls(entries, as_lines(entries), distinct, bytes(indexes) if len(places) <= 256 else indexes)

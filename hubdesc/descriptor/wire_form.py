@@ -7,8 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
 
 from hubdesc.descriptor.manifest import ROLES, Base, Cut, Division, FileEntry, Manifest
-from hubdesc.descriptor.spec_table import SpecTable
-from hubdesc.descriptor.specs import Description, ParamSpec, Signature, TensorSpec, VarSpec
+from hubdesc.descriptor.specs import Description, ParamSpec, Signature, SpecTable, TensorSpec, VarSpec
 from hubdesc.errors import DecodeError, UsageError, VersionError
 from hubdesc.module_desc_pb2 import FlexibleData
 from hubdesc.values import envelope

@@ -13,8 +13,7 @@ from typing import Any
 
 from blake3 import blake3
 
-from hubdesc.descriptor.graph import StoredGraph
-from hubdesc.descriptor.manifest import Base, Manifest
+from hubdesc.descriptor.manifest import Base, Manifest, StoredGraph
 from hubdesc.descriptor.module_desc import ModuleDesc
 from hubdesc.errors import ChecksumError, IntegrityError, UsageError, bullets
 from hubdesc.formats.weights import Weights

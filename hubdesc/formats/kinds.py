@@ -1,8 +1,16 @@
-"""What a file is, by its first bytes."""
+"""What a file is, by its first bytes, and what to say of one that no reader takes."""
 
 from __future__ import annotations
 
 import re
+from typing import NoReturn
+
+from hubdesc.errors import ChecksumError, DecodeError, HubDescError, UnsupportedError
+from hubdesc.formats import weight_files
+from hubdesc.formats.contents import ReadOptions
+from hubdesc.store import archives
+from hubdesc.store.files import naming
+from hubdesc.store.trees import Tree
 
 HEAD = 64  # enough of them
 
@@ -38,6 +46,143 @@ _OPENINGS = {
     "RAR": rb"Rar!\x1a\x07",
 }
 
+_MOST_LOOKED_AT = 200
+_MOST_NAMED = 5
+_PAGES = (".html", ".htm", ".xml", ".svg", ".md")
+_OF_MODELS = (".pdparams", ".safetensors", ".pdmodel", ".pdiparams")
+_FAILED_DOWNLOADS = (None, LFS_POINTER, WEB_PAGE)
+
 
 def kind_of(head: bytes) -> str | None:
     return next((kind for kind, opening in _OPENINGS.items() if re.match(opening, head, re.DOTALL)), None)
+
+
+def find(tree: Tree) -> list[str]:
+    """In a folder without a model: the files that have the name of one, and are a failed download."""
+    names = [name for name in tree.names() if name.lower().endswith(_OF_MODELS) and not name.startswith(".")]
+    heads = {name: tree.head(name, archives.HEAD) for name in names if tree.size(name) is not None}
+    return [n for n, head in heads.items() if kind_of(head) in _FAILED_DOWNLOADS and not _is_torch_zip(head)]
+
+
+def read(tree: Tree, found: str, options: ReadOptions) -> NoReturn:
+    error = _explain_unread(tree, found)
+    error.file = tree.name_of(found)
+    if isinstance(error, ChecksumError):
+        error.changed = (found,)
+    raise error
+
+
+def explain(tree: Tree) -> HubDescError | None:
+    if not tree.entry:
+        return _explain_folder(tree)
+    if tree.size(tree.entry) is None:
+        return None
+    return _explain_unread(tree, tree.entry)
+
+
+def _explain_unread(tree: Tree, path: str) -> HubDescError:
+    head = tree.head(path, HEAD)
+    if error := explain_file(head):
+        return error
+    if is_selected_rows(tree, path):
+        return weight_files.selected_rows()
+    hint = hint_for_text(head)
+    if archives.has_archive_name(path):
+        return DecodeError("this is no zip or tar archive, or its first bytes are cut or damaged", hint=hint)
+    return ChecksumError(
+        "this is not hubdesc's format, nor one of Paddle's, or its first bytes are cut or damaged", hint=hint
+    )
+
+
+def hint_for_text(head: bytes) -> str | None:
+    text = " ".join(head.decode("latin1").split())
+    is_text = text and text.isascii() and text.isprintable()
+    return f"It holds text that starts {text!r}. Has a download failed?" if is_text else None
+
+
+def explain_file(head: bytes) -> HubDescError | None:
+    """The error for a file that starts with these bytes, if they show that it is none of Paddle's."""
+    kind = kind_of(head)
+    if not head:
+        return ChecksumError("the file is empty", hint="Fetch or save it again.")
+    if kind == LFS_POINTER:
+        return ChecksumError(
+            "this is a Git LFS pointer, not the file that it stands for",
+            hint="Run `git lfs pull` in the repository, or download the file itself.",
+        )
+    if kind == WEB_PAGE:
+        return DecodeError(
+            "this is an HTML or XML page, not a model: a download has probably failed",
+            hint="Open it to see what the server said, and use the link to the file itself.",
+        )
+    if kind in OTHER_ARCHIVES:
+        return UnsupportedError(
+            f"this file is compressed with {kind}, and hubdesc unpacks only zip, tar and tar.gz",
+            features=[kind],
+            hint="Unpack it, and give the result.",
+        )
+    others = PYTORCH, ONNX, PADDLE_LITE, *OTHER_WEIGHTS
+    return _of_another_framework(kind) if kind in others else None
+
+
+def is_selected_rows(tree: Tree, path: str) -> bool:
+    if tree.head(path, 4) != bytes(4):
+        return False
+    with naming(tree.name_of(path)), tree.fetch(path).open("rb") as file:
+        return weight_files.is_selected_rows(file)
+
+
+def _explain_folder(tree: Tree) -> HubDescError | None:
+    names = tree.names()
+    if tree.size("module.py") is not None:
+        return code_module()
+    if "data.pkl" in names:  # torch.save writes a zip archive
+        return _of_another_framework(PYTORCH)
+    for name, head in _heads(tree).items():
+        if _is_torch_zip(head) or (head and explain_file(head)) or is_selected_rows(tree, name):
+            error = _of_another_framework(PYTORCH) if _is_torch_zip(head) else _explain_unread(tree, name)
+            error.file = tree.name_of(name)
+            return error
+    return None
+
+
+def _is_torch_zip(head: bytes) -> bool:
+    return head.startswith(b"PK") and b"/data.pkl" in head
+
+
+def _heads(tree: Tree) -> dict[str, bytes]:
+    files = [name for name in tree.names() if not name.endswith(("/", *_PAGES))][:_MOST_LOOKED_AT]
+    return {name: tree.head(name, archives.HEAD) for name in files}
+
+
+def hint_for_folder(tree: Tree) -> str | None:
+    """Some files are opened, or explained, only when they are named."""
+    if tree.not_found_note and not tree.names():
+        return "A web server lists no files. If a model is there, name its file in the URL."
+    heads = _heads(tree)
+    near = [n for n, head in heads.items() if archives.kind_of(head) or kind_of(head) == PICKLE]
+    start = "Unpack this archive, and give" if tree.is_archive else "Give"
+    shown = ", ".join(near[:_MOST_NAMED])
+    return f"{start} the path of one of the pickles or archives in it: {shown}" if near else None
+
+
+def _of_another_framework(kind: str) -> HubDescError:
+    hints = {
+        PYTORCH: 'Get the model as safetensors, and restore that with layout="torch".',
+        ONNX: "Use the Paddle model that it was made from, or convert it with X2Paddle.",
+        PADDLE_LITE: "Use the inference export that paddle_lite_opt made it from.",
+    }
+    return UnsupportedError(
+        f"this file is in the format of {kind}, which hubdesc does not read",
+        features=[kind],
+        hint=hints.get(kind, "Read it with its own library, and store the arrays with hubdesc.pack."),
+    )
+
+
+def code_module() -> HubDescError:
+    return UnsupportedError(
+        "this is a code-based PaddleHub module without an export or weights in its folder: "
+        "its module.py is a program, which hubdesc never runs",
+        features=["module.py"],
+        hint="Build its model with PaddleHub, if you trust it, and store that with hubdesc.save.",
+    )

@@ -28,10 +28,10 @@ class Reader(Protocol):
 def _readers() -> Iterator[Reader]:
     """Each is imported when its turn comes, so that a format costs the others nothing."""
     yield native
-    from hubdesc.formats.paddlehub import reading as paddlehub
+    from hubdesc.formats import paddlehub
 
     yield paddlehub
-    from hubdesc.formats.exported import reading as exported
+    from hubdesc.formats import exported
 
     yield exported
     from hubdesc.formats.tensor_files import reading as tensor_files
@@ -85,11 +85,11 @@ def _models(tree: Tree, folder: str) -> dict[str, _Model]:
         if "" in models or (models and tree.entry):
             break
     if not models and not tree.entry:
-        from hubdesc.formats import unreadable
+        from hubdesc.formats import kinds
 
         # A failed download counts, or another model, in a folder nearby, would open in its place.
-        if failed := unreadable.find(tree):
-            return {"": _Model(unreadable, tree, failed[0], folder)}
+        if failed := kinds.find(tree):
+            return {"": _Model(kinds, tree, failed[0], folder)}
     return models
 
 
@@ -126,11 +126,11 @@ def _home(tree: Tree, folder: str, others: list[str]) -> Tree:
 
 
 def _why_not(tree: Tree) -> HubDescError:
-    from hubdesc.formats import unreadable
+    from hubdesc.formats import kinds
 
-    return unreadable.explain(tree) or native.NoDescriptorError(
+    return kinds.explain(tree) or native.NoDescriptorError(
         f"no model was found{tree.not_found_note}: {layout.DESCRIPTOR} is missing, "
         "and nothing here is a Paddle export, a weight file or a PaddleHub module",
-        hint=None if tree.entry else unreadable.hint_for_folder(tree),
+        hint=None if tree.entry else kinds.hint_for_folder(tree),
         missing=[layout.DESCRIPTOR],
     )

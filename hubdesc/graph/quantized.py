@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from hubdesc.descriptor.graph import StoredGraph
+from hubdesc.descriptor.manifest import StoredGraph
 from hubdesc.descriptor.module_desc import ModuleDesc
 from hubdesc.descriptor.specs import stored_tensors
 from hubdesc.graph.program import Program, all_steps, slots_in

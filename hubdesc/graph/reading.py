@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from hubdesc.descriptor.graph import StoredGraph
+from hubdesc.descriptor.manifest import StoredGraph
 from hubdesc.descriptor.module_desc import ModuleDesc
 from hubdesc.descriptor.specs import TensorSpec, stored_tensors
 from hubdesc.errors import DecodeError, UnsupportedError, bullets

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import Any, TypeVar
 
 from hubdesc.descriptor.dtypes import SAFETENSORS_CODES
-from hubdesc.descriptor.graph import StoredGraph
+from hubdesc.descriptor.manifest import StoredGraph
 from hubdesc.errors import DecodeError, VersionError
 from hubdesc.graph.operators import DTYPES, OPERATORS
 from hubdesc.graph.program import (

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 
-from hubdesc.descriptor.consistency import check_ties
+from hubdesc.descriptor.editing import check_ties
 from hubdesc.descriptor.module_desc import ModuleDesc
 from hubdesc.descriptor.report import Report
 from hubdesc.descriptor.specs import ParamSpec, VarSpec

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 import paddle
 
-from hubdesc.descriptor.graph import StoredGraph
+from hubdesc.descriptor.manifest import StoredGraph
 from hubdesc.descriptor.module_desc import ModuleDesc
 from hubdesc.descriptor.patterns import statistics
 from hubdesc.descriptor.specs import stored_tensors

@@ -9,7 +9,7 @@ from typing import Any
 
 import paddle
 
-from hubdesc.descriptor.graph import StoredGraph
+from hubdesc.descriptor.manifest import StoredGraph
 from hubdesc.descriptor.module_desc import ModuleDesc
 from hubdesc.descriptor.specs import VarSpec
 from hubdesc.errors import EncodeError, UnsupportedError, UsageError, warn

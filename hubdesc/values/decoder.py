@@ -10,10 +10,9 @@ from typing import Any, TypeVar
 from hubdesc import module_desc_pb2 as pb
 from hubdesc.errors import DecodeError, HubDescError
 from hubdesc.values import arrays, paddle_types
-from hubdesc.values.leaves import READERS
+from hubdesc.values.leaves import READERS, from_lines
 from hubdesc.values.limits import CROWDED, MAX_DEPTH, TOO_DEEP, are_crowded, key_step, locate
 from hubdesc.values.object_spec import ObjectSpec
-from hubdesc.values.records import from_lines
 
 C = TypeVar("C", bound=Sized)
 

@@ -15,8 +15,7 @@ from hubdesc.errors import EncodeError
 from hubdesc.frozen import FrozenMap
 from hubdesc.values import arrays
 from hubdesc.values.decoder import Decoder
-from hubdesc.values.expansion import expanded_size
-from hubdesc.values.leaves import INT_MAX, INT_MIN, WRITERS, Node, leaf_size
+from hubdesc.values.leaves import INT_MAX, INT_MIN, LONG, WRITERS, Node, are_records, as_lines, leaf_size
 from hubdesc.values.limits import (
     CROWDED,
     MAX_DEPTH,
@@ -28,7 +27,6 @@ from hubdesc.values.limits import (
     too_large,
 )
 from hubdesc.values.object_spec import ObjectSpec, is_text
-from hubdesc.values.records import LONG, are_records, as_lines
 from hubdesc.values.registry import Registry, or_built_in, spec_of
 from hubdesc.values.splicing import LARGE
 
@@ -71,7 +69,7 @@ class Encoder:
         self._next_check = min(self._limit, 2 * self._counted)
         size = self._counted
         if size <= self._limit and len(set(self._met)) < len(self._met):
-            size, self._next_check = expanded_size(self._value, self._registry), self._limit
+            size, self._next_check = _expanded_size(self._value, self._registry), self._limit
         if size > self._limit:
             raise EncodeError(too_large(self._limit), hint=RAISE_THE_LIMIT)
 
@@ -279,3 +277,45 @@ def _fit_64_bits(values: Sequence[int]) -> bool:
 
 def _serialized(node: Node) -> bytes:
     return pb.FlexibleData(**node).SerializeToString()
+
+
+def _expanded_size(root: Any, registry: Registry) -> int:
+    """At most the value's bytes, and close to them. Shared references count in full, but are not expanded."""
+    known: dict[int, tuple[int, Any]] = {}  # holding each value keeps its id from being used again
+
+    def size_of(value: Any, depth: int) -> int:
+        cls = type(value)
+        if cls is int:
+            return (value.bit_length() + 7) // (7 if value.bit_length() < 63 and value > 0 else 8) or 1
+        if cls is str:
+            return 1 + len(value)
+        if cls is float:
+            return 8
+        if cls is bool or value is None or depth > MAX_DEPTH:
+            return 1
+        if id(value) not in known:
+            known[id(value)] = 0, value  # for a cycle
+            try:
+                known[id(value)] = measure(value, depth + 1), value
+            except EncodeError:  # the encoder will say where
+                return 0
+        return known[id(value)][0]
+
+    def measure(value: Any, depth: int) -> int:
+        cls = type(value)
+        if cls in WRITERS:
+            return 2 + leaf_size(WRITERS[cls](value))
+        if arrays.is_numpy_type(cls):
+            return int(8 + value.nbytes)
+        if cls is list and are_records(value, depth):  # the keys are stored once
+            rows = {id(row): row for row in value}
+            sizes = {key: sum(size_of(item, depth + 1) for item in row.values()) for key, row in rows.items()}
+            return sum(sizes[id(row)] for row in value)
+        if cls in (list, tuple, set, frozenset):
+            return 2 + sum(size_of(item, depth) for item in value)
+        if cls in (dict, OrderedDict, FrozenMap):
+            return 2 + sum(size_of(key, depth) + size_of(item, depth) for key, item in value.items())
+        spec = value if cls is ObjectSpec else spec_of(value, registry)
+        return 6 + len(spec.name) + measure(spec.fields, depth)
+
+    return size_of(root, 0)

@@ -6,8 +6,11 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from hubdesc.values.field_types import Number
 from hubdesc.values.object_spec import ObjectSpec
+
+
+class Number:
+    """The annotation of a real number that is no bool."""
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""The only way from a stored name to a class."""
+"""The only way from a stored name to a class, and the check of its fields against their annotations."""
 
 from __future__ import annotations
 
@@ -6,15 +6,23 @@ import dataclasses
 import enum
 import functools
 import inspect
+import numbers
+import sys
+import types
+import typing
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from hubdesc.errors import EncodeError, PaddleMissingError, UsageError
-from hubdesc.values import field_types, paddle_types
+from hubdesc.values import paddle_types
 from hubdesc.values.leaves import is_built_in
 from hubdesc.values.object_spec import ObjectSpec, is_text
 
 Fields = Mapping[str, Any]
+
+ClassOf = Callable[[Any], type]
+
+_WIDENED: dict[type, type] = {int: numbers.Integral, float: numbers.Real, complex: numbers.Complex}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,7 +34,7 @@ class Entry:
     hints: Fields | None  # the annotation of every allowed field; None allows all
     optional: Collection[str] = ()
 
-    def problems(self, fields: Fields, class_of: field_types.ClassOf) -> list[str]:
+    def problems(self, fields: Fields, class_of: ClassOf) -> list[str]:
         """What is wrong with the names and types of the fields."""
         if self.hints is None:
             return []
@@ -35,9 +43,9 @@ class Entry:
             if name not in fields:
                 if name not in self.optional:
                     found.append(f"the field {name!r} is missing")
-            elif not field_types.matches(fields[name], hint, class_of):
+            elif not _matches(fields[name], hint, class_of):
                 actual = class_of(fields[name]).__name__
-                found.append(f"the field {name!r} must be {field_types.spell(hint)}, not this {actual}")
+                found.append(f"the field {name!r} must be {_spell(hint)}, not this {actual}")
         return found
 
 
@@ -137,7 +145,7 @@ def is_namedtuple(cls: type) -> bool:
 
 
 def _hints(cls: type, names: Collection[str]) -> dict[str, Any]:
-    annotations = field_types.annotations_of(cls)
+    annotations = _annotations_of(cls)
     return {name: annotations.get(name, Any) for name in names}
 
 
@@ -196,3 +204,59 @@ def spec_of(obj: Any, registry: Registry | None) -> ObjectSpec:
     if problems:
         raise EncodeError(f"this {entry.name!r} could not be read back: {'; '.join(problems)}")
     return spec
+
+
+def _annotations_of(cls: type) -> dict[str, Any]:
+    """The class's own and inherited annotations. One that cannot be resolved allows any value."""
+    hints: dict[str, Any] = {}
+    for base in reversed(cls.__mro__):
+        scope = getattr(sys.modules.get(base.__module__), "__dict__", {})
+        for name, hint in inspect.get_annotations(base).items():
+            holder = types.SimpleNamespace(__annotations__={name: hint})
+            try:
+                hints |= typing.get_type_hints(holder, scope, {base.__name__: base})
+            except (NameError, TypeError, AttributeError):  # a name local to a function, or a ClassVar
+                hints[name] = Any
+    return hints
+
+
+def _matches(value: Any, hint: Any, class_of: ClassOf) -> bool:
+    """`class_of` gives a value's class, or for an inert object the class that it will have."""
+    origin, arguments = typing.get_origin(hint), typing.get_args(hint)
+    if origin is typing.Union or origin is types.UnionType:
+        return any(_matches(value, option, class_of) for option in arguments)
+    if origin is typing.Literal:
+        return any(_is_literal(value, option, class_of) for option in arguments)
+    if isinstance(hint, typing.NewType):
+        return _matches(value, hint.__supertype__, class_of)
+    actual = class_of(value)
+    if hint is paddle_types.Number:
+        return actual is not bool and issubclass(actual, numbers.Real)
+    expected = dict if typing.is_typeddict(hint) else type(None) if hint is None else origin or hint
+    if expected is Any or not isinstance(expected, type) or getattr(expected, "_is_protocol", False):
+        return True
+    if not issubclass(actual, _WIDENED.get(expected, expected)):
+        return False
+    return not arguments or actual is not type(value) or _contents_match(value, origin, arguments, class_of)
+
+
+def _is_literal(value: Any, option: Any, class_of: ClassOf) -> bool:
+    actual = class_of(value)
+    return actual is type(option) and (actual is not type(value) or bool(value == option))
+
+
+def _contents_match(value: Any, origin: Any, arguments: tuple[Any, ...], class_of: ClassOf) -> bool:
+    def all_match(values: Collection[Any], hint: Any) -> bool:
+        return all(_matches(item, hint, class_of) for item in values)
+
+    if origin is tuple and arguments[-1] is not ... and arguments != ((),):
+        return len(value) == len(arguments) and all(map(_matches, value, arguments, [class_of] * len(value)))
+    if isinstance(value, Mapping) and len(arguments) == 2:
+        return all_match(value.keys(), arguments[0]) and all_match(value.values(), arguments[1])
+    return type(value) not in (list, tuple, set, frozenset) or all_match(value, arguments[0])
+
+
+def _spell(hint: Any) -> str:
+    if hint is paddle_types.Number:
+        return "a number"
+    return hint.__name__ if isinstance(hint, type) and not typing.get_args(hint) else str(hint)

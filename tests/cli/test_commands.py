@@ -10,7 +10,7 @@ import pytest
 import hubdesc
 from hubdesc import ObjectSpec
 from hubdesc.cli.settings import parse_attributes
-from hubdesc.descriptor.graph import StoredGraph
+from hubdesc.descriptor.manifest import StoredGraph
 from hubdesc.wire import fluid_pb2
 from tests.building import files_in, flip, sample, version_of, write, write_version
 from tests.examples import PADDLEHUB, ROOT

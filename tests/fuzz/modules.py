@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 import hubdesc
-from hubdesc.descriptor.graph import StoredGraph
+from hubdesc.descriptor.manifest import StoredGraph
 from tests.fuzz.foreign import DATA, cut_somewhere, use
 
 HEADER = 14

@@ -15,13 +15,12 @@ from types import SimpleNamespace
 import hubdesc
 from hubdesc.cli import output, settings
 from hubdesc.descriptor import wire_form
-from hubdesc.descriptor.graph import StoredGraph
+from hubdesc.descriptor.manifest import StoredGraph
 from hubdesc.descriptor.module_desc import ModuleDesc
-from hubdesc.descriptor.outline import Outline
-from hubdesc.formats import weight_files
+from hubdesc.formats import paddlehub, weight_files
 from hubdesc.formats.native import layout
-from hubdesc.formats.paddlehub import descriptors
 from hubdesc.graph.fluid import source as fluid_graph
+from hubdesc.overview import Outline
 from hubdesc.store import archives
 from hubdesc.store.files import naming
 from hubdesc.store.trees import Landing
@@ -104,10 +103,10 @@ def graph_of(name, prefix):
 
 
 def read_paddlehub(data):
-    old = descriptors.parse_descriptor(data)
+    old = paddlehub.parse_descriptor(data)
     name = GENERATIONS[("flexible_float", "flexible_double", "module_attr").index(old.generation)]
     graph = graph_of(name, "@HUB_rich_meta@" if name == "rich_meta" else "@HUB@")
-    desc = descriptors.to_module_desc(old, graph, REGISTRY)
+    desc = paddlehub.to_module_desc(old, graph, REGISTRY)
     assert hubdesc.ModuleDesc.from_bytes(desc.to_bytes(registry=REGISTRY), registry=REGISTRY) == desc
 
 
@@ -117,7 +116,7 @@ def read_fluid_graph(data):
     sides = ([hubdesc.TensorSpec(name) for name in names] for names in (graph.feeds, graph.fetches))
     desc = hubdesc.ModuleDesc(
         params={
-            name: hubdesc.ParamSpec(shape=v.shape) for name, v in descriptors.weight_variables(graph).items()
+            name: hubdesc.ParamSpec(shape=v.shape) for name, v in weight_files.weight_variables(graph).items()
         },
         signatures={"all": hubdesc.Signature(**dict(zip(("inputs", "outputs"), sides, strict=True)))},
     )

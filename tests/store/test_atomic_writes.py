@@ -103,7 +103,7 @@ def test_a_write_that_the_system_refuses_changes_nothing(tmp_path, name):
 # A parent without threads forks each writer, so that a kill costs no new interpreter.
 KILLER = """
 import os, signal, sys, time
-from hubdesc.cli.edit import edit
+from hubdesc.cli.changing import edit
 from tests.building import write_version
 path = write_version(sys.argv[1], 1)  # which imports all that a write needs
 for line in sys.stdin:

@@ -142,7 +142,7 @@ def exposed(tmp_path, monkeypatch):
 def test_a_private_module_is_private_at_every_moment(tmp_path, exposed, name):
     from cryptography.hazmat.primitives.asymmetric import ec
 
-    from hubdesc.cli.edit import edit
+    from hubdesc.cli.changing import edit
 
     path = restrict(write_version(tmp_path / "work" / name, 1))
     exposed.clear()

@@ -10,7 +10,7 @@ from paddle.amp.auto_cast import amp_state
 from paddle.static import InputSpec
 
 import hubdesc
-from hubdesc.descriptor.graph import StoredGraph
+from hubdesc.descriptor.manifest import StoredGraph
 from hubdesc.errors import EncodeError
 from hubdesc.graph.stored import read_stored
 from hubdesc.trace.samples import integer_limits

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from hubdesc.descriptor import wire_form
-from hubdesc.descriptor.consistency import check_clip_groups, check_ties
+from hubdesc.descriptor.editing import check_clip_groups, check_ties
 from hubdesc.descriptor.manifest import OPTIMIZER_STATE, STATE_TENSORS, WEIGHTS, FileEntry, Role
 from hubdesc.descriptor.module_desc import ModuleDesc
 from hubdesc.descriptor.specs import stored_tensors

@@ -7,8 +7,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from hubdesc.descriptor.consistency import check_clip_groups, check_ties
 from hubdesc.descriptor.dtypes import SAFETENSORS_CODES
+from hubdesc.descriptor.editing import check_clip_groups, check_ties
 from hubdesc.descriptor.manifest import WEIGHTS
 from hubdesc.descriptor.module_desc import ModuleDesc
 from hubdesc.descriptor.specs import stored_tensors

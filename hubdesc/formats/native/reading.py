@@ -8,9 +8,8 @@ from collections.abc import Callable, Collection, Mapping, Sequence, Set
 from blake3 import blake3
 
 from hubdesc.descriptor import wire_form
-from hubdesc.descriptor.consistency import check_ties
-from hubdesc.descriptor.graph import StoredGraph
-from hubdesc.descriptor.manifest import Base, FileEntry, Manifest
+from hubdesc.descriptor.editing import check_ties
+from hubdesc.descriptor.manifest import Base, FileEntry, Manifest, StoredGraph
 from hubdesc.descriptor.module_desc import ModuleDesc
 from hubdesc.descriptor.specs import stored_tensors
 from hubdesc.errors import ChecksumError, DecodeError, IntegrityError, NotFoundError, UsageError, bullets

@@ -11,7 +11,6 @@ from typing import Any
 from blake3 import blake3
 
 from hubdesc.descriptor import wire_form
-from hubdesc.descriptor.graph import StoredGraph
 from hubdesc.descriptor.manifest import (
     ASSETS,
     GRAPH_PARTS,
@@ -21,6 +20,7 @@ from hubdesc.descriptor.manifest import (
     FileEntry,
     Manifest,
     Role,
+    StoredGraph,
 )
 from hubdesc.descriptor.module_desc import ModuleDesc
 from hubdesc.errors import UsageError, warn

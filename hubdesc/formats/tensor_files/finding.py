@@ -10,7 +10,7 @@ from hubdesc.errors import HubDescError
 from hubdesc.formats import kinds
 from hubdesc.formats.pickled import checkpoints
 from hubdesc.formats.pickled.objects import parse
-from hubdesc.formats.tensor_files import distributed, indexes
+from hubdesc.formats.tensor_files import parts
 from hubdesc.store.files import naming
 from hubdesc.store.trees import Tree
 
@@ -29,7 +29,7 @@ _OF_EXPORTS = (".pdiparams", "__params__")
 _NO_MODELS = re.compile(
     r"\.pdopt$|^(optimizer|master_weights)\b.*\.safetensors|\.bin\.index\.json$|\.auto_generated\.metadata$"
 )
-_PART = re.compile(rf"{indexes.SHARD.pattern}|^\d+(?=_\d+\.distcp$)", re.IGNORECASE)
+_PART = re.compile(rf"{parts.SHARD.pattern}|^\d+(?=_\d+\.distcp$)", re.IGNORECASE)
 _CHEAP_TO_FETCH = 2**20
 _OPENING = 1024
 _DATACLASS = re.compile(rb"paddle\.distributed\.[a-z_.]+\.metadata")
@@ -46,7 +46,7 @@ def find(tree: Tree) -> list[str]:
     has_metadata = METADATA in found.values()
     models = list(tables)
     for name, kind in found.items():
-        if name in shards or (has_metadata and distributed.RANK_FILE.fullmatch(name)):
+        if name in shards or (has_metadata and parts.RANK_FILE.fullmatch(name)):
             continue
         if kind == kinds.SAFETENSORS or (kind == kinds.PICKLE and _holds_a_model(tree, name)):
             models.append(name)
@@ -85,9 +85,9 @@ def _ends(path: str, *suffixes: str) -> bool:
 def _listed_in(tree: Tree, path: str) -> Iterable[str]:
     try:
         with naming(path), tree.fetch(path).open("rb") as file:
-            return indexes.weight_map(file).values()
+            return parts.weight_map(file).values()
     except HubDescError:  # reading it will say why
-        return [name for name in tree.names() if indexes.SHARD.search(name)]
+        return [name for name in tree.names() if parts.SHARD.search(name)]
 
 
 def _holds_a_model(tree: Tree, path: str) -> bool:

@@ -2,25 +2,35 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import posixpath
 import re
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
 from typing import Any, TypeVar
 
+from hubdesc.descriptor.dtypes import SAFETENSORS_CODES
 from hubdesc.descriptor.module_desc import ModuleDesc
-from hubdesc.errors import ChecksumError, DecodeError, HubDescError, IntegrityError, UsageError
-from hubdesc.formats import kinds, unreadable, weight_files
+from hubdesc.descriptor.specs import ATTRIBUTES, ParamSpec
+from hubdesc.errors import (
+    ChecksumError,
+    DecodeError,
+    HubDescError,
+    IntegrityError,
+    UnsupportedError,
+    UsageError,
+)
+from hubdesc.formats import kinds, weight_files
 from hubdesc.formats.contents import ReadOptions
 from hubdesc.formats.foreign import ForeignContents
-from hubdesc.formats.pickled.arrays import StoredArray
+from hubdesc.formats.pickled.arrays import StoredArray, with_arrays
 from hubdesc.formats.pickled.checkpoints import Checkpoint, is_array, take_apart
 from hubdesc.formats.pickled.objects import parse
 from hubdesc.formats.pickled.optimizer import read_optimizers
 from hubdesc.formats.pickled.owners import own_optimizers
-from hubdesc.formats.tensor_files import describing, distributed, finding, indexes, safetensors
+from hubdesc.formats.tensor_files import finding, parts, safetensors
 from hubdesc.formats.tensor_files.finding import find
-from hubdesc.formats.weights import TensorLocation, Weights
+from hubdesc.formats.weights import Array, Opener, Reader, TensorLocation, Weights
 from hubdesc.store.layout import is_clutter
 from hubdesc.store.trees import Tree
 
@@ -43,6 +53,8 @@ _LAST_COPY = re.compile(r"_deepcopy_\d+$")
 _PROGRESS = (".states", ".pdstates")  # PaddleOCR's, and PaddleClas's or PaddleScience's
 _EPOCHS = ("epoch", "last_epoch")  # in a .pdopt
 
+_TORCH_NAMES = ("running_mean", "running_var", "num_batches_tracked")
+
 
 def read(tree: Tree, found: str, options: ReadOptions) -> TensorFiles:
     return TensorFiles(tree, found, options)
@@ -57,9 +69,9 @@ class TensorFiles(ForeignContents):
         self._unused: set[str] = set()
         checkpoint = self._read_model(path) if path else self._read_records()
         tensors = checkpoint.tensors
-        params = describing.params_of(tensors)
+        params = params_of(tensors)
         self._check_growth({array.location for array in tensors.values()})  # before any are compared
-        ties = describing.ties_among(tensors, self.opened)
+        ties = ties_among(tensors, self.opened)
         self._weights = Weights(
             {name: tensors[ties.get(name, name)].location for name in tensors}, self.opened
         )
@@ -70,12 +82,12 @@ class TensorFiles(ForeignContents):
         self._check_growth([array.location for array in (*untied, *state.values())])
         is_torch = self._metadata.pop(safetensors.FORMAT, None) == safetensors.TORCH
         plain = self._metadata | self._beside | checkpoint.rest, checkpoint.plain_state
-        extra_info, plain_state = describing.plain_values(plain, self.opened, self._check_growth)
+        extra_info, plain_state = plain_values(plain, self.opened, self._check_growth)
         self.desc = ModuleDesc(
             params=params,
             ties=ties,
             internal_names={name: array.name for name, array in tensors.items() if array.name},
-            layout="torch" if is_torch or describing.has_torch_names(tensors) else "paddle",
+            layout="torch" if is_torch or has_torch_names(tensors) else "paddle",
             extra_info=extra_info,
             plain_state=plain_state,
             **optimizers,
@@ -103,7 +115,7 @@ class TensorFiles(ForeignContents):
     def _read_model(self, path: str) -> Checkpoint:
         kind, name = finding.kind_of(self.tree, path), posixpath.basename(path)
         if kind == finding.INDEX:
-            tensors = indexes.read_shards(self, path, self._read_flat)
+            tensors = parts.read_shards(self, path, self._read_flat)
             ranks = {_rank_in(array.location.path) for array in tensors.values()}
             if _rank_in(path) or (len(ranks) == 1 and ranks != {None}):
                 self._note_a_part(f"by their names, the shards of {name} hold one rank's part of a model")
@@ -112,7 +124,7 @@ class TensorFiles(ForeignContents):
         if kind not in (finding.METADATA, kinds.PICKLE):
             return Checkpoint(self._read_flat(path))
         if kind == finding.METADATA:
-            root = distributed.read_ranks(self, path, self._read_flat)
+            root = parts.read_ranks(self, path, self._read_flat)
             self.format = "distributed"
         else:
             root = self._read_pickle(path)
@@ -124,20 +136,20 @@ class TensorFiles(ForeignContents):
         """A rank's slices look like whole tensors."""
         name = posixpath.basename(path)
         metadata = path.removesuffix(name) + re.sub(r"^\d+_|\.\w+$", "", name) + ".metadata"
-        if distributed.RANK_FILE.fullmatch(name) and self.tree.size(metadata) is not None:
+        if parts.RANK_FILE.fullmatch(name) and self.tree.size(metadata) is not None:
             raise UsageError("this file holds one rank's pieces of the tensors", hint="Load its folder.")
-        if distributed.RANK_FILE.fullmatch(name) and name.lower().endswith(".distcp"):
+        if parts.RANK_FILE.fullmatch(name) and name.lower().endswith(".distcp"):
             raise IntegrityError(
                 f"{name} holds one rank's pieces, and {metadata}, which places them, is missing",
                 missing=[metadata],
             )
-        if indexes.SHARD.search(name) and not self.tree.entry:
-            index = indexes.SHARD.sub("", path) + ".index.json"
+        if parts.SHARD.search(name) and not self.tree.entry:
+            index = parts.SHARD.sub("", path) + ".index.json"
             problem = f"{name} is one shard of a model, and {index}, which lists them all, is missing"
             raise IntegrityError(problem, missing=[index])
-        if indexes.SHARD.search(name):
+        if parts.SHARD.search(name):
             self._note_a_part(f"{name} is one shard of a model")
-        elif _rank_in(name) or distributed.RANK_FILE.fullmatch(name):
+        elif _rank_in(name) or parts.RANK_FILE.fullmatch(name):
             self._note_a_part(
                 f"by its name, {name} holds one rank's part of a model, whose tensors may be slices"
             )
@@ -203,7 +215,7 @@ class TensorFiles(ForeignContents):
         head = self.tree.head(path, kinds.HEAD)
         is_stump = not (head[:16] + head[20:]).strip(b"\0") and bool(head or _WEIGHT_NAME.search(path))
         is_known = kinds.kind_of(head) in (kinds.RECORD, kinds.LFS_POINTER)
-        return is_stump or is_known or unreadable.is_selected_rows(self.tree, path)
+        return is_stump or is_known or kinds.is_selected_rows(self.tree, path)
 
     def _read_optimizers(self, path: str, checkpoint: Checkpoint) -> _Optimizers:
         names = {name: array.name or name for name, array in checkpoint.tensors.items()}
@@ -285,3 +297,55 @@ def _count_unmatched(reading: _Optimizers) -> int:
     fields = reading[0]
     specs = [fields["optimizer"]] if "optimizer" in fields else fields["optimizers"].values()
     return sum(len(spec.fields["unmatched"]) for spec in specs)
+
+
+def params_of(tensors: Mapping[str, StoredArray]) -> dict[str, ParamSpec]:
+    @functools.cache
+    def spec(shape: tuple[int, ...], dtype: str) -> ParamSpec:
+        return ParamSpec(shape=shape, dtype=dtype, unrecorded=ATTRIBUTES)
+
+    for name, array in tensors.items():
+        if (dtype := array.location.dtype) not in SAFETENSORS_CODES:
+            raise UnsupportedError(f"hubdesc reads no tensors of dtype {dtype}", path=name, features=[dtype])
+    return {name: spec(array.location.shape, array.location.dtype) for name, array in tensors.items()}
+
+
+def has_torch_names(tensors: Mapping[str, StoredArray]) -> bool:
+    """A tensor with an internal name was Paddle's, whatever its model called it."""
+    return any(not array.name and name.rpartition(".")[2] in _TORCH_NAMES for name, array in tensors.items())
+
+
+def ties_among(tensors: Mapping[str, StoredArray], opener: Opener) -> dict[str, str]:
+    """Paddle stores a tied tensor under each of its keys, with one internal name.
+
+    Weights from two processes have the same names too. If any namesakes differ, the file is such a
+    mixture, where equal ones are no proof either: new biases are all zero. Then only one stored array
+    under several keys is a tie.
+    """
+    by_name = _repeats({name: array.name for name, array in tensors.items() if array.name})
+    locations = {name: array.location for name, array in tensors.items()}
+    reader = Reader(locations, {}, opener)
+    distinct = {(first, locations[name]): name for name, first in by_name.items()}
+    if all(reader.are_copies(name, first) for (first, _), name in distinct.items()):
+        return by_name
+    return _repeats({name: (array.name, array.location) for name, array in tensors.items() if array.name})
+
+
+def _repeats(marks: Mapping[str, Hashable]) -> dict[str, str]:
+    """For each name whose mark an earlier one has, that one."""
+    firsts = {mark: name for name, mark in reversed(list(marks.items()))}
+    return {name: firsts[mark] for name, mark in marks.items() if firsts[mark] != name}
+
+
+def plain_values(value: Any, opener: Opener, check: Callable[[Collection[TensorLocation]], None]) -> Any:
+    """The value with its arrays read, after `check` has seen them all."""
+    locations: set[TensorLocation] = set()
+    with_arrays(value, lambda array: locations.add(array.location))
+    check(locations)
+
+    @functools.cache
+    def read(location: TensorLocation, is_uint16: bool) -> Array:
+        array = Weights({"": location}, opener)[""]
+        return array.view("uint16") if is_uint16 else array
+
+    return with_arrays(value, lambda array: read(array.location, array.is_uint16))

@@ -9,7 +9,7 @@ from hubdesc.errors import ChecksumError, DecodeError, UnsupportedError
 from hubdesc.formats import shards
 from hubdesc.formats.foreign import ForeignContents
 from hubdesc.formats.pickled.arrays import StoredArray
-from hubdesc.formats.tensor_files.indexes import read_json
+from hubdesc.formats.tensor_files.parts import read_json
 from hubdesc.values.limits import too_large
 
 FORMAT = "format"  # the key in the metadata that names the writer's framework

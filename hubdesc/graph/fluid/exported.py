@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from hubdesc.descriptor.graph import StoredGraph
+from hubdesc.descriptor.manifest import StoredGraph
 from hubdesc.graph.fluid.source import FluidGraph, drop_call_stacks, parse_program, parse_writer, rename
 from hubdesc.graph.fluid.support import BATCH_NORMS, PADDLE2, PROGRAM
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from itertools import chain
 
-from hubdesc.descriptor.graph import StoredGraph
+from hubdesc.descriptor.manifest import StoredGraph
 from hubdesc.errors import DecodeError
 from hubdesc.graph.fluid.rules import RULES
 from hubdesc.graph.fluid.source import FluidGraph, Operator, parse_graph

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from hubdesc.descriptor.graph import StoredGraph
+from hubdesc.descriptor.manifest import StoredGraph
 from hubdesc.graph.modes import both_modes
 from hubdesc.graph.operators import OPERATORS, STRUCTURAL
 from hubdesc.graph.pir import forms

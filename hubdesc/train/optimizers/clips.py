@@ -8,7 +8,7 @@ from typing import Any
 
 import paddle
 
-from hubdesc.descriptor.consistency import check_clip_groups
+from hubdesc.descriptor.editing import check_clip_groups
 from hubdesc.errors import UnsupportedError, UsageError
 from hubdesc.model import internals
 from hubdesc.model.internals import steps

@@ -9,7 +9,7 @@ import pytest
 from paddle import nn
 
 import hubdesc
-from hubdesc.cli.edit import edit
+from hubdesc.cli.changing import edit
 from hubdesc.descriptor import wire_form
 from hubdesc.store.cache import Cache
 from hubdesc.testing import assert_same

@@ -34,7 +34,7 @@ def test_the_manual_lists_the_operators():
 
 def test_a_graph_is_judged_without_paddle(run_python):
     script = (
-        "import sys, pathlib; from hubdesc.descriptor.graph import StoredGraph;"
+        "import sys, pathlib; from hubdesc.descriptor.manifest import StoredGraph;"
         "from hubdesc import ModuleDesc; from hubdesc.graph.reading import unsupported_features;"
         "graph = StoredGraph('fluid', {'program.pb': pathlib.Path(sys.argv[1]).read_bytes()});"
         "print(unsupported_features(graph, ModuleDesc()), 'paddle' in sys.modules)"

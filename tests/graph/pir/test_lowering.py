@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from hubdesc.descriptor.graph import StoredGraph
+from hubdesc.descriptor.manifest import StoredGraph
 from hubdesc.errors import DecodeError
 from hubdesc.graph.internal_names import renumbered
 from hubdesc.graph.pir.exported import lower_export

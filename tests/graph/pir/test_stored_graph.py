@@ -8,7 +8,7 @@ import paddle
 import pytest
 
 import hubdesc
-from hubdesc.descriptor.graph import StoredGraph
+from hubdesc.descriptor.manifest import StoredGraph
 from hubdesc.errors import DecodeError, HubDescError, UnsupportedError, VersionError
 from hubdesc.graph.reading import read_graph
 from hubdesc.graph.stored import PART

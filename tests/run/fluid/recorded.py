@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from hubdesc.descriptor.graph import StoredGraph
+from hubdesc.descriptor.manifest import StoredGraph
 from hubdesc.descriptor.module_desc import ModuleDesc
 from hubdesc.descriptor.specs import ParamSpec, Signature, TensorSpec
 from hubdesc.graph.fluid.exported import stored_export

@@ -17,7 +17,7 @@ import paddle
 
 import hubdesc
 from hubdesc import ModuleDesc, Signature, TensorSpec
-from hubdesc.descriptor.graph import StoredGraph
+from hubdesc.descriptor.manifest import StoredGraph
 from hubdesc.graph.operators import OPERATORS
 from hubdesc.graph.reading import read_graph
 from hubdesc.run.layer import GraphLayer

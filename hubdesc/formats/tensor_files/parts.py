@@ -1,22 +1,27 @@
-"""The folder of `paddle.distributed.save_state_dict`: a file for each rank, and their metadata."""
+"""A model in several files: shards with an index, or the ranks' files of `save_state_dict`."""
 
 from __future__ import annotations
 
 import functools
+import json
 import math
+import os
 import posixpath
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import IO, Any
 
-from hubdesc.errors import DecodeError
+from hubdesc.errors import DecodeError, IntegrityError, bullets
 from hubdesc.formats.foreign import ForeignContents
 from hubdesc.formats.pickled.arrays import StoredArray, checked_shape
 from hubdesc.formats.pickled.objects import Record, parse
-from hubdesc.formats.tensor_files.indexes import ReadFile, read_all
 from hubdesc.formats.weights import Piece, TensorLocation
-from hubdesc.values.limits import MAX_DEPTH
+from hubdesc.values.limits import MAX_BYTES, MAX_DEPTH, too_large
+
+SHARD = re.compile(r"-\d{5}-of-(?!00001)\d{5,6}\b")
+
+ReadFile = Callable[[str], Mapping[str, StoredArray]]
 
 RANK_FILE = re.compile(r"\d+_\d+\.(distcp|safetensors)", re.IGNORECASE)
 
@@ -29,6 +34,60 @@ _CLASSES = [
 _FLOAT8 = ("float8_e4m3fn", "float8_e5m2")
 
 Shape = tuple[int, ...]
+
+
+def read_json(data: bytes, what: str) -> dict[str, Any]:
+    try:
+        value = json.loads(data)
+    except (ValueError, RecursionError) as error:
+        raise DecodeError(f"{what} is cut or damaged: {error}") from error
+    if not isinstance(value, dict):
+        raise DecodeError(f"{what} is no JSON object")
+    return value
+
+
+def weight_map(file: IO[bytes], max_bytes: int = MAX_BYTES) -> dict[str, str]:
+    if os.fstat(file.fileno()).st_size > max_bytes:
+        raise DecodeError(too_large(max_bytes))
+    shards = read_json(file.read(), "the index").get("weight_map")
+    if not isinstance(shards, dict) or not shards or any(type(name) is not str for name in shards.values()):
+        raise DecodeError("the index has no weight_map from each tensor's name to its file")
+    return shards
+
+
+def read_shards(contents: ForeignContents, path: str, read_file: ReadFile) -> dict[str, StoredArray]:
+    with contents.parsing(path) as file:
+        names = weight_map(file, contents.options.max_bytes)
+    homes = {name: posixpath.join(posixpath.dirname(path), shard) for name, shard in names.items()}
+    shards = read_all(contents, list(homes.values()), read_file)
+    absent = {name: home for name, home in homes.items() if name not in shards[home]}
+    if absent:
+        raise DecodeError("the index lists tensors that their shards do not hold:" + bullets(absent))
+    unlisted = {
+        name: array for shard in shards.values() for name, array in shard.items() if name not in homes
+    }
+    return {name: shards[home][name] for name, home in homes.items()} | unlisted
+
+
+def read_all(
+    contents: ForeignContents, paths: list[str], read_file: ReadFile
+) -> dict[str, Mapping[str, StoredArray]]:
+    """Each file's tensors, or an error that lists all the files that are missing."""
+    shards, missing = {}, []
+    for path in dict.fromkeys(paths):
+        try:
+            shards[path] = read_file(path)
+        except IntegrityError as error:
+            if not error.missing:
+                raise
+            missing.append(path)
+    if missing:
+        raise IntegrityError(
+            "these files of the model are missing:" + bullets(missing),
+            missing=missing,
+            hint="Gather all of its files in one folder.",
+        )
+    return shards
 
 
 @dataclass(frozen=True)

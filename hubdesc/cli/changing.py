@@ -1,4 +1,4 @@
-"""hubdesc edit"""
+"""The commands that write: edit, convert, export and sign."""
 
 from __future__ import annotations
 
@@ -7,9 +7,9 @@ from typing import Annotated
 
 import typer
 
+from hubdesc import saving
 from hubdesc.cli import output, settings
-from hubdesc.cli.assets import AssetOption, parse_assets
-from hubdesc.cli.diff import say_changes
+from hubdesc.cli.settings import AssetOption, parse_assets
 from hubdesc.descriptor import editing, wire_form
 from hubdesc.descriptor.differences import Difference, diff, diff_tables
 from hubdesc.descriptor.manifest import Manifest
@@ -19,8 +19,9 @@ from hubdesc.formats.contents import ReadOptions
 from hubdesc.formats.native.editing import place_to_change, with_assets
 from hubdesc.formats.native.layout import LAYOUT
 from hubdesc.formats.opening import open_unchecked
+from hubdesc.loading import load
 from hubdesc.store.files import naming
-from hubdesc.store.locations import Place
+from hubdesc.store.locations import Place, label_of
 from hubdesc.store.scratch import Scratch
 from hubdesc.values.limits import MAX_BYTES
 
@@ -81,10 +82,56 @@ def edit(
             change(stored)
         else:
             place_to_change(place, contents).edit(LAYOUT, change, supply=supply)
-    say_changes(changes)
+    for each in changes:
+        output.say(str(each))
     count = f"{len(changes):,} change{'s' * (len(changes) != 1)}"
     output.say(f"{count}; nothing was written." if dry_run or not changes else f"{count} written.")
 
 
 def _assets_in(manifest: Manifest | None) -> dict[str, str]:
     return {entry.inner_name: entry.digest.hex()[:16] for entry in (manifest or Manifest()).assets}
+
+
+def convert(
+    source: Annotated[str, typer.Argument(metavar="SRC", show_default=False)],
+    destination: Annotated[str, typer.Argument(metavar="DST", show_default=False)],
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace a module that is at DST.")] = False,
+    max_shard_size: Annotated[
+        int | None, typer.Option(metavar="BYTES", min=1, help="Split the weights anew, at this size.")
+    ] = None,
+    asset: AssetOption = None,
+    entry: output.EntryOption = None,
+    base: output.BaseOption = None,
+) -> None:
+    """Write SRC in hubdesc's format. DST is an archive if it ends in .tar, .tar.gz or .zip."""
+    assets = parse_assets(asset or ())
+    with output.progress_bar():
+        load(source, key=entry, base=base).save(
+            destination, overwrite=overwrite, max_shard_size=max_shard_size, assets=assets
+        )
+    output.say(f"Wrote {label_of(destination)}")
+
+
+def export(
+    source: Annotated[str, typer.Argument(metavar="SRC", show_default=False)],
+    destination: Annotated[str, typer.Argument(metavar="DST", show_default=False)],
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace a file that is at DST.")] = False,
+    entry: output.EntryOption = None,
+    base: output.BaseOption = None,
+) -> None:
+    """Write SRC's weights alone, for other tools. DST ends in .pdparams or .safetensors."""
+    with output.progress_bar():
+        load(source, key=entry, base=base).export(destination, overwrite=overwrite)
+    output.say(f"Wrote {label_of(destination)}")
+
+
+def sign(
+    path: output.PathArgument,
+    key: Annotated[
+        str, typer.Option(metavar="PEM", help="The private key, on the curve P-256.", show_default=False)
+    ],
+) -> None:
+    """Check a module, and write its signature, hubdesc.sig."""
+    with output.progress_bar():
+        saving.sign(path, key)
+    output.say(f"Signed {label_of(path)}")

@@ -6,24 +6,36 @@ import contextlib
 import functools
 import itertools
 import posixpath
+import re
 from collections import Counter
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
 
-from hubdesc.descriptor.graph import StoredGraph
-from hubdesc.descriptor.manifest import is_inner_path
-from hubdesc.descriptor.specs import TensorSpec
+from hubdesc.descriptor.manifest import StoredGraph, is_inner_path
+from hubdesc.descriptor.module_desc import ModuleDesc
+from hubdesc.descriptor.specs import ATTRIBUTES, ParamSpec, Signature, TensorSpec, VarSpec
 from hubdesc.errors import ChecksumError, DecodeError, IntegrityError, UnsupportedError, UsageError
+from hubdesc.formats import exported_files as files
 from hubdesc.formats import weight_files
 from hubdesc.formats.contents import ReadOptions
-from hubdesc.formats.exported import describing, files
-from hubdesc.formats.exported.graphs import ExportedGraph, parse_export
 from hubdesc.formats.foreign import ForeignContents
 from hubdesc.formats.pickled.objects import parse
+from hubdesc.formats.weight_files import weight_variables, whole_graph
 from hubdesc.formats.weights import TensorLocation, Weights
+from hubdesc.graph.fluid import exported as exports
+from hubdesc.graph.pir import exported
+from hubdesc.graph.pir.exported import SIGNATURE
+from hubdesc.graph.pir.paddle_json import is_paddle_json, parse_json
+from hubdesc.graph.pir.source import Value
 from hubdesc.store.files import naming, read_message
 from hubdesc.store.trees import Tree
+from hubdesc.values.object_spec import is_text
 
 # What PaddleOCR, PaddleClas, PaddleDetection and PaddleSeg write beside a model.
 _USUAL_ASSETS = ("inference.yml", "infer_cfg.yml", "deploy.yaml")
+
+# What Paddle calls a tensor that was not made as a parameter.
+_BUFFER_NAME = re.compile(r"(generated_tensor|eager_tmp|dygraph_tmp|_generated_var)_\d+(_deepcopy_\d+)*")
 
 
 def find(tree: Tree) -> list[str]:
@@ -72,7 +84,7 @@ class ExportContents(ForeignContents):
         self._graph = self._read_graph(graph_path)
         self._locations = self._locate_weights()
         info = self._read_info()
-        self.desc = describing.describe(self._graph, self._locations, info)
+        self.desc = describe(self._graph, self._locations, info)
         # Pinned digests were made without the names of int8 weights that nothing else calls parameters.
         self.unhashed_params = {
             name
@@ -106,17 +118,17 @@ class ExportContents(ForeignContents):
                 )
         return graph
 
-    def _read_info(self) -> dict[str, describing.Info]:
+    def _read_info(self) -> dict[str, Info]:
         """Internal names recur in every model, so another download's file would give wrong names."""
         if not (path := files.info_of(self.tree, self._graph_path)):
             return {}
         with self.parsing(path) as file:
-            info = describing.checked_info(parse(file, path, self.options.max_bytes))
+            info = checked_info(parse(file, path, self.options.max_bytes))
         copies = files.copies_without_info(self.tree, self._graph_path)
         is_sure = path == files.prefix_of(self._graph_path) + files.INFO or files.is_old_graph(
             self._graph_path
         )
-        if (copies or not is_sure) and not describing.covers(info, self._graph):
+        if (copies or not is_sure) and not covers(info, self._graph):
             del self._parsed[path]
             return {}
         mine = self._graph.tensors
@@ -124,7 +136,7 @@ class ExportContents(ForeignContents):
             with naming(self.name_of(copy)), contextlib.suppress(DecodeError):
                 other = parse_export(read_message(self.tree.fetch(copy), self.options.max_bytes))
                 is_other = other.tensors != mine and not other.tensors.keys() < mine.keys()
-                if is_other and describing.covers(info, other):
+                if is_other and covers(info, other):
                     raise UsageError(
                         f"{path} may belong to this graph or to {self._graph_path}: it fits both",
                         hint="Put the files of each download in a folder of their own.",
@@ -204,3 +216,131 @@ def _fitting(found: TensorLocation, declared: TensorSpec) -> TensorLocation:
             hint="The file belongs to another graph, or is damaged.",
         )
     return found
+
+
+@dataclass(frozen=True)
+class ExportedGraph:
+    """Tensors have their internal names, in the order of their first use. `stored` takes other names."""
+
+    tensors: Mapping[str, TensorSpec]
+    trainable: Mapping[str, bool]  # as far as the graph tells
+    signature: Signature
+    is_training_program: bool
+    taken_names: Collection[str]
+    stored: Callable[[Mapping[str, str]], StoredGraph]
+
+
+def parse_export(data: bytes) -> ExportedGraph:
+    return _from_json(data) if data.startswith(b"{") or is_paddle_json(data) else _from_protobuf(data)
+
+
+def _from_protobuf(data: bytes) -> ExportedGraph:
+    graph = whole_graph(data)
+    weights = weight_variables(graph)
+    read = (
+        name for block in graph.blocks for op in block.ops for slot in op.inputs.values() for name in slot
+    )
+    used = {name: weights[name] for name in read if name in weights}
+
+    def spec(name: str) -> TensorSpec:
+        variable = graph.blocks[0].variables[name]
+        if variable.dtype is None:
+            raise UnsupportedError(
+                f"the graph takes or returns {name!r}, which is no tensor", features=[name]
+            )
+        return TensorSpec(name, "", variable.shape, variable.dtype)
+
+    return ExportedGraph(
+        tensors={name: TensorSpec(name, "", v.shape, v.dtype or "") for name, v in (used | weights).items()},
+        trainable=dict.fromkeys(exports.constants(graph), False),
+        signature=Signature(inputs=tuple(map(spec, graph.feeds)), outputs=tuple(map(spec, graph.fetches))),
+        is_training_program=exports.is_training_program(graph),
+        taken_names={name for block in graph.blocks for name in block.variables},
+        stored=lambda names: exports.stored_export(data, names),
+    )
+
+
+def _from_json(data: bytes) -> ExportedGraph:
+    graph = parse_json(data)
+
+    def spec(name: str, value: Value) -> TensorSpec:
+        return TensorSpec(name, "", value.shape or (), value.dtype or "")
+
+    def stored(names: Mapping[str, str]) -> StoredGraph:
+        tensors = {names.get(name, name): value for name, value in graph.stored.items()}
+        outputs = [value for _, value in graph.outputs]
+        return exported.lower_export(graph.region, list(graph.inputs.values()), outputs, tensors)
+
+    return ExportedGraph(
+        tensors={name: spec(name, value) for name, value in list(graph.stored.items())[::-1]},
+        trainable=graph.trainable,
+        signature=Signature(
+            inputs=tuple(spec(*named) for named in graph.inputs.items()),
+            outputs=tuple(spec(*named) for named in graph.outputs),
+        ),
+        is_training_program=graph.is_training_program,
+        taken_names={*graph.stored, *graph.inputs},
+        stored=stored,
+    )
+
+
+@dataclass(frozen=True)
+class Info:
+    """What a .pdiparams.info says of one tensor. `trainable` is None for a buffer."""
+
+    name: str | None
+    trainable: bool | None
+
+
+def checked_info(value: object) -> dict[str, Info]:
+    if not isinstance(value, dict) or not all(isinstance(entry, dict) for entry in value.values()):
+        raise DecodeError("this is no .pdiparams.info: it does not map names to their flags")
+    return {
+        internal: Info(
+            name if is_text(name := entry.get("structured_name")) else None,
+            entry["trainable"] is True and entry.get("stop_gradient") is not True
+            if "trainable" in entry
+            else None,
+        )
+        for internal, entry in value.items()
+    }
+
+
+def covers(info: Mapping[str, Info], graph: ExportedGraph) -> bool:
+    """Whether it can be this graph's. It may list more, and lack the constants that a tool has added."""
+    return all(name in info for name in graph.tensors if graph.trainable.get(name) is not False)
+
+
+def describe(
+    graph: ExportedGraph, locations: Mapping[str, TensorLocation], info: Mapping[str, Info]
+) -> ModuleDesc:
+    params, variables, internal_names = {}, {}, {}
+    for internal in graph.tensors:
+        at, known = locations[internal], info.get(internal)
+        name = known.name if known and known.name else internal
+        if name in graph.taken_names or name in internal_names:
+            name = internal
+        internal_names[name] = internal
+        by_graph = graph.trainable.get(internal)  # it knows better of a quantizer's scales
+        trainable = known.trainable and by_graph is not False if known else by_graph
+        is_buffer = trainable is None if known else not trainable and _BUFFER_NAME.fullmatch(internal)
+        is_float = at.dtype.startswith(("float", "bfloat", "complex"))
+        if at.dtype == "int8" and trainable is None:  # a quantized weight
+            trainable = False
+        if is_buffer or (trainable is None and not is_float):
+            variables[name] = VarSpec(stop_gradient=True, persistable=True, shape=at.shape, dtype=at.dtype)
+        else:
+            unrecorded = ATTRIBUTES if trainable is None else ATTRIBUTES - {"trainable"}
+            params[name] = ParamSpec(
+                shape=at.shape,
+                dtype=at.dtype,
+                trainable=is_float and trainable is not False,
+                unrecorded=unrecorded,
+            )
+    return ModuleDesc(
+        params=params,
+        variables=variables,
+        signatures={SIGNATURE: graph.signature},
+        default_signature=SIGNATURE,
+        internal_names=internal_names,
+    )

@@ -1,1 +1,0 @@
-"""PaddleHub's modules."""

@@ -39,8 +39,8 @@ def make_optimizer(
 
 def schedule_of(optimizer: Optimizer) -> LRScheduler:
     """The learning-rate schedule of an optimizer, such as one that `Module.restore_optimizer` built."""
-    from hubdesc.model import internals
-    from hubdesc.model.internals.ranks import inner_optimizer
+    from hubdesc.model.clips.internals import inner_optimizer
+    from hubdesc.train import internals
     from hubdesc.train.optimizers import construction, schedules
 
     optimizer = inner_optimizer(optimizer)

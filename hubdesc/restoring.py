@@ -20,6 +20,7 @@ from hubdesc.model import filling, internals, tying
 from hubdesc.model.adaptation import Adaptation
 from hubdesc.model.advice import advise
 from hubdesc.model.applying import plan_attributes
+from hubdesc.model.clips.internals import parameters_of
 from hubdesc.model.describing import describe_view
 from hubdesc.model.filling import AS_STORED, Target
 from hubdesc.model.fitting import Fit
@@ -78,7 +79,7 @@ def restore(
             targets = {name: target for name, target in targets.items() if name in fit.values}
         refuse_reordering(division, fit)
         _require_finite_casts(targets, contents.weights, reader)
-        held = [param for each in optimizers for param in internals.parameters_of(each)]
+        held = [param for each in optimizers for param in parameters_of(each)]
         replacements = {} if view.is_program else tying.plan_ties(fit, held)
         filled = view.with_tied(targets)
         loaded = tuple(name for name in view.names_with_values() if name in filled)

@@ -12,8 +12,8 @@ from paddle.regularizer import WeightDecayRegularizer
 from hubdesc.descriptor.editing import check_attribute_names, check_multiplier
 from hubdesc.descriptor.specs import ParamSpec
 from hubdesc.errors import UsageError
+from hubdesc.model.clips import note_new_clip, watch_steps
 from hubdesc.model.internals import Tensor
-from hubdesc.train.optimizers.steps import note_new_clip, watch_steps
 from hubdesc.values.object_spec import ObjectSpec
 from hubdesc.values.objects import build_objects
 

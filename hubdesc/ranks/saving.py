@@ -34,7 +34,7 @@ from hubdesc.formats.native.increments import link_if_same
 from hubdesc.formats.native.writing import Draft, Tensors, name_shard, stage_shard
 from hubdesc.formats.shards import tensor_digest
 from hubdesc.formats.weights import Array, TensorSource
-from hubdesc.model import internals
+from hubdesc.model.clips.internals import parameters_of
 from hubdesc.model.models import open_model
 from hubdesc.model.parts import Part, Share
 from hubdesc.model.sources import PartSource
@@ -76,7 +76,7 @@ def save_together(team: Team, model: Any, write: Callable[[Draft], None], **argu
 
 def _with_parameters(optimizer: Any) -> Any:
     """Sharding may leave a rank's optimizer with none."""
-    kept = {name: each for name, each in by_name(optimizer).items() if internals.parameters_of(each)}
+    kept = {name: each for name, each in by_name(optimizer).items() if parameters_of(each)}
     return kept if isinstance(optimizer, Mapping) else kept.get(None)
 
 

@@ -9,8 +9,8 @@ import numpy as np
 
 from hubdesc.errors import UsageError
 from hubdesc.loader import ResumableLoader
-from hubdesc.model.internals import training
-from hubdesc.model.internals.ranks import inner_optimizer
+from hubdesc.model.clips.internals import inner_optimizer
+from hubdesc.train import internals
 from hubdesc.train.optimizers.resume import each_optimizer
 
 if TYPE_CHECKING:
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 ENTRY = "fit"
 
 
-class FitCallback(training.Callback):  # type: ignore[misc]
+class FitCallback(internals.Callback):  # type: ignore[misc]
     """`fit` always counts from epoch 0, so the epochs that are done pass by empty, unseen by other callbacks.
 
     `state` and `optimizer` are the run's own. The callback adds itself to the former.
@@ -37,14 +37,14 @@ class FitCallback(training.Callback):  # type: ignore[misc]
         self._every, self._monitor = every, monitor
 
     def on_train_begin(self, logs: Any = None) -> None:
-        if inner_optimizer(training.optimizer_of(self.model)) not in each_optimizer(self._optimizer):
+        if inner_optimizer(internals.optimizer_of(self.model)) not in each_optimizer(self._optimizer):
             raise UsageError("Checkpoints needs the optimizer= that was given to model.prepare")
         self._callbacks: Any = None  # fit's list of them, from the first epoch on
         self._others: list[Any] = []  # those that are left out of it for now
         self._epoch = self._first_epoch = self._step = self._saved = self._batches_run = 0
         self._skipped = 0  # the batches of the first epoch that are done
         self._metric: float | None = None
-        training.intercept_epochs(self.model, self, self._run_epoch)
+        internals.intercept_epochs(self.model, self, self._run_epoch)
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         self._epoch = epoch
@@ -61,20 +61,20 @@ class FitCallback(training.Callback):  # type: ignore[misc]
         self._batches_run += 1
 
     def on_train_end(self, logs: Any = None) -> None:
-        training.release_epochs(self.model)
+        internals.release_epochs(self.model)
         self._save()
         self._run.wait()
         for callback in self._readmit():
             callback.on_train_end(logs)
 
     def state_dict(self) -> dict[str, Any]:
-        scaler = training.scaler_of(self.model)
+        scaler = internals.scaler_of(self.model)
         scaling = scaler.state_dict() if scaler else {}
         return {"data": self._data.state_dict(), "scaler": scaling, "batches": self._batches_run}
 
     def set_state_dict(self, state: Mapping[str, Any]) -> None:
         self._data.set_state_dict(state["data"])
-        if state["scaler"] and (scaler := training.scaler_of(self.model)):
+        if state["scaler"] and (scaler := internals.scaler_of(self.model)):
             scaler.load_state_dict(state["scaler"])
         self._batches_run = state["batches"]
 
@@ -122,7 +122,7 @@ class FitCallback(training.Callback):  # type: ignore[misc]
         for number, batch in enumerate(self._data, 1):
             yield batch
             is_due = self._every and self._step // self._every > self._saved // self._every
-            if is_due and number < count and number % training.accumulation_of(self.model) == 0:
+            if is_due and number < count and number % internals.accumulation_of(self.model) == 0:
                 self._save()
 
     def _save(self) -> None:

@@ -14,8 +14,8 @@ import numpy as np
 import paddle
 
 from hubdesc.errors import MismatchError, UsageError
-from hubdesc.model.internals.training import with_batch_sampler
 from hubdesc.train import generators
+from hubdesc.train.internals import with_batch_sampler
 from hubdesc.train.state import copied, setter_of
 
 _GENERATORS = (random.Random, np.random.RandomState, np.random.Generator)

@@ -9,15 +9,17 @@ from typing import Any
 import numpy as np
 
 from hubdesc.errors import warn
-from hubdesc.model.internals import ranks, training
+from hubdesc.train import internals
 
 
 def global_state() -> dict[str, Any]:
     paddles = {
-        kind: [*map(training.generator_fields, states)] for kind, states in training.rng_states().items()
+        kind: [*map(internals.generator_fields, states)] for kind, states in internals.rng_states().items()
     }
     state = {"python": plain_state(random), "numpy": plain_state(np.random), "paddle": paddles}
-    tracked = {name: [*map(training.generator_fields, each)] for name, each in ranks.tracked_states().items()}
+    tracked = {
+        name: [*map(internals.generator_fields, each)] for name, each in internals.tracked_states().items()
+    }
     return {**state, "tracker": tracked} if tracked else state
 
 
@@ -25,17 +27,17 @@ def set_global_state(state: Mapping[str, Any]) -> None:
     set_plain_state(random, state["python"])
     set_plain_state(np.random, state["numpy"])
     stored, counts = state["paddle"], {}
-    for kind, states in training.rng_states().items():
+    for kind, states in internals.rng_states().items():
         counts[kind] = len(states)
         for at, fields in enumerate(stored.get(kind, [])[: len(states)]):
-            states[at] = training.generator_state(*fields)
-        training.set_rng_states(kind, states)
-    tracked = ranks.tracked_states() if "tracker" in state else {}
+            states[at] = internals.generator_state(*fields)
+        internals.set_rng_states(kind, states)
+    tracked = internals.tracked_states() if "tracker" in state else {}
     for name, states in tracked.items():
         for at, fields in enumerate(state["tracker"].get(name, [])[: len(states)]):
-            states[at] = training.generator_state(*fields)
+            states[at] = internals.generator_state(*fields)
     if tracked:
-        ranks.set_tracked_states(tracked)
+        internals.set_tracked_states(tracked)
     saved = {kind: len(states) for kind, states in stored.items()}
     if saved != counts:
         warn(f"the saved process had the devices {saved} and this one has {counts}, so random numbers differ")

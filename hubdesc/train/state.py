@@ -15,7 +15,7 @@ from hubdesc.descriptor.optimizers.stored import key_prefix
 from hubdesc.errors import HubDescError, MismatchError, UsageError, bullets, warn
 from hubdesc.formats.contents import Contents
 from hubdesc.model import lora
-from hubdesc.model.internals.ranks import inner_optimizer
+from hubdesc.model.clips.internals import inner_optimizer
 from hubdesc.model.models import open_model
 from hubdesc.model.tensors import dtype_name
 from hubdesc.ranks.entries import Seat, own_values

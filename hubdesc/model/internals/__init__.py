@@ -3,4 +3,3 @@
 # ruff: noqa: F403
 from hubdesc.model.internals.compiled import *
 from hubdesc.model.internals.models import *
-from hubdesc.model.internals.optimizers import *

@@ -10,7 +10,7 @@ import paddle
 
 from hubdesc.descriptor.optimizers.kinds import BARE, KINDS, Kind
 from hubdesc.errors import UsageError, bullets
-from hubdesc.model import internals
+from hubdesc.model.clips.internals import parameters_of
 from hubdesc.model.models import open_model
 
 CLASSES: dict[str, Any] = {name: getattr(paddle.optimizer, name) for name in (*KINDS, BARE.name)}
@@ -47,7 +47,7 @@ class Names:
         self.parameters = {name: view.parameters[name] for name in self.by_id.values()}
 
     def held_by(self, optimizer: Any) -> dict[str, Any]:
-        params = internals.parameters_of(optimizer)
+        params = parameters_of(optimizer)
         return dict(zip(self.of(params), params, strict=True))
 
     def of(self, params: Iterable[Any]) -> list[str]:

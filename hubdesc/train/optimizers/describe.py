@@ -12,9 +12,11 @@ from hubdesc.descriptor.optimizer_names import CUSTOM_OPTIMIZER
 from hubdesc.descriptor.optimizers.fields import ANYTHING, FLAG, OBJECT, PAIR, is_undescribed
 from hubdesc.descriptor.optimizers.kinds import GROUP_DECAY, PER_PARAMETER, Kind
 from hubdesc.errors import EncodeError, bullets
-from hubdesc.model import internals
+from hubdesc.model import clips
+from hubdesc.model.clips.internals import clip_of, groups_of, parameters_of
 from hubdesc.model.tensors import dtype_name
-from hubdesc.train.optimizers import clips, schedules
+from hubdesc.train import internals
+from hubdesc.train.optimizers import schedules
 from hubdesc.train.optimizers.construction import CLASSES, Names, is_paddles_own, nearest_kind
 from hubdesc.train.optimizers.inert import Writer, undescribed
 from hubdesc.values.object_spec import ObjectSpec
@@ -32,16 +34,16 @@ def describe_rate(optimizer: Any, writer: Writer) -> dict[str, Any]:
 def describe_optimizer(optimizer: Any, names: Names, writer: Writer) -> ObjectSpec:
     """Everything but the rate and the state."""
     kind = nearest_kind(type(optimizer))
-    held = internals.parameters_of(optimizer)
+    held = parameters_of(optimizer)
     held_names = names.of(held)
     fields: dict[str, Any] = {}
     for name in kind.settings:
         fields[name] = _setting(kind, name, internals.argument_of(optimizer, name), held, names, writer)
     is_built_in = clips.has_parameter_clips(optimizer)
-    clip = internals.clip_of(optimizer).default if is_built_in else internals.clip_of(optimizer)
+    clip = clip_of(optimizer).default if is_built_in else clip_of(optimizer)
     fields["grad_clip"] = writer.setting(clip)
     fields["parameter_clips"] = is_built_in
-    groups = [_group(optimizer, group, clip, names, writer) for group in internals.groups_of(optimizer)]
+    groups = [_group(optimizer, group, clip, names, writer) for group in groups_of(optimizer)]
     fields["parameters"] = groups or held_names
     if is_paddles_own(type(optimizer)):
         return ObjectSpec(kind.name, fields)
@@ -117,7 +119,7 @@ def _own_attributes(optimizer: Any, kind: Kind, writer: Writer) -> dict[str, Any
     inherited = {*vars(CLASSES[kind.name](learning_rate=1.0, parameters=[paddle.zeros([1])]))}
     inherited.update(internals.MULTI_TENSOR_CACHES)
     own = {name: value for name, value in vars(optimizer).items() if name not in inherited}
-    held = {id(param) for param in internals.parameters_of(optimizer)}
+    held = {id(param) for param in parameters_of(optimizer)}
     if stateful := [name for name, value in own.items() if _holds_state(value, held)]:
         raise EncodeError(
             f"{type(optimizer).__name__} keeps state that would be lost, in:{bullets(stateful)}",

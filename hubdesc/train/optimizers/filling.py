@@ -9,8 +9,8 @@ import paddle
 
 from hubdesc.descriptor.optimizers.stored import Stored
 from hubdesc.errors import MismatchError, bullets, warn
-from hubdesc.model import internals
 from hubdesc.model.tensors import dtype_name
+from hubdesc.train import internals
 from hubdesc.train.optimizers import rates, schedules
 from hubdesc.train.optimizers.construction import Names, is_paddles_own, nearest_kind
 from hubdesc.train.optimizers.describe import describe_optimizer

@@ -13,10 +13,11 @@ import paddle
 from hubdesc.descriptor.optimizers.fields import NUMBER
 from hubdesc.descriptor.patterns import match_names
 from hubdesc.errors import HubDescError, UsageError, bullets, suggest
-from hubdesc.model import internals
-from hubdesc.train.optimizers import clips
+from hubdesc.model import clips
+from hubdesc.model.clips import clip_to_build_in, watch_steps
+from hubdesc.model.clips.internals import CLIP_BASE, clip_of
+from hubdesc.train import internals
 from hubdesc.train.optimizers.construction import Names, attributes_kept, is_paddles_own, nearest_kind
-from hubdesc.train.optimizers.steps import clip_to_build_in, watch_steps
 
 _GROUP_KEYS = ("params", "learning_rate", "weight_decay", "grad_clip", "name")
 
@@ -41,7 +42,7 @@ def build(cls: Any, model: Any, parameters: Any, grad_clip: Any, settings: Mappi
         raise
     except (AssertionError, NotImplementedError, TypeError, ValueError) as error:
         raise UsageError(f"{cls.__name__} refuses these settings: {error}") from error
-    if internals.clip_of(optimizer) is not arguments["grad_clip"]:
+    if clip_of(optimizer) is not arguments["grad_clip"]:
         raise UsageError(f"{cls.__name__} does not pass grad_clip on, so no clip would act")
     clips.join_groups(optimizer)
     if any(map(clips.has_clip, held)):
@@ -110,7 +111,7 @@ def _group(cls: Any, given: Any, names: Names, path: str) -> dict[str, Any]:
 
 
 def _check_clip(clip: Any, path: str) -> None:
-    if clip is not None and not isinstance(clip, internals.CLIP_BASE):
+    if clip is not None and not isinstance(clip, CLIP_BASE):
         raise UsageError(f"{type(clip).__name__} is not a gradient clip", path=path)
 
 

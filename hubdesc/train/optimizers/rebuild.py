@@ -19,10 +19,12 @@ from hubdesc.errors import (
     UnsupportedError,
     bullets,
 )
-from hubdesc.model import internals
-from hubdesc.train.optimizers import clips, schedules
+from hubdesc.model import clips
+from hubdesc.model.clips import clip_to_build_in
+from hubdesc.model.clips.internals import CLIP_BASE
+from hubdesc.train import internals
+from hubdesc.train.optimizers import schedules
 from hubdesc.train.optimizers.construction import CLASSES, Names, attributes_kept
-from hubdesc.train.optimizers.steps import clip_to_build_in
 from hubdesc.values.object_spec import ObjectSpec
 from hubdesc.values.objects import build_objects, check_objects, find_specs
 from hubdesc.values.registry import Registry, entry_named
@@ -137,7 +139,7 @@ def _arguments(stored: Mapping[str, Any], names: Names, registry: Registry | Non
             arguments[key] = _StoredResults(key, value, names)
         else:
             built = arguments[key] = build_objects(value, registry, root=f"{ROOT}.{key}")
-            base = {"grad_clip": internals.CLIP_BASE, "weight_decay": internals.REGULARIZER_BASE}.get(key)
+            base = {"grad_clip": CLIP_BASE, "weight_decay": internals.REGULARIZER_BASE}.get(key)
             if base and type(value) is ObjectSpec and not isinstance(built, base):
                 raise DecodeError(f"{value.name!r} cannot be a {key}", path=ROOT)
     return arguments

@@ -10,9 +10,10 @@ from hubdesc.descriptor.optimizers.stored import Stored, key_prefix, path_of, re
 from hubdesc.descriptor.pairing import Pairing
 from hubdesc.errors import MismatchError, UnsupportedError, UsageError, bullets, warn
 from hubdesc.formats.contents import Contents
-from hubdesc.model import internals
-from hubdesc.model.internals.ranks import inner_optimizer
-from hubdesc.train.optimizers import clips, filling
+from hubdesc.model import clips
+from hubdesc.model.clips.internals import inner_optimizer
+from hubdesc.train import internals
+from hubdesc.train.optimizers import filling
 from hubdesc.train.optimizers.construction import Names, require_optimizer
 from hubdesc.train.optimizers.describe import describe_optimizer, describe_rate
 from hubdesc.train.optimizers.following import Source

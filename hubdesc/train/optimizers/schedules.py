@@ -13,7 +13,7 @@ from hubdesc.descriptor.optimizer_names import CUSTOM_SCHEDULE
 from hubdesc.descriptor.optimizers.fields import ANYTHING, OBJECT, Type, check_fields
 from hubdesc.descriptor.optimizers.schedules import BARE, KINDS, Kind, is_schedule_spec
 from hubdesc.errors import DecodeError, MismatchError
-from hubdesc.model import internals
+from hubdesc.train import internals
 from hubdesc.train.optimizers.inert import Arrays, Writer, with_leaves, with_tensors
 from hubdesc.values.object_spec import ObjectSpec
 from hubdesc.values.objects import build_objects

@@ -14,10 +14,11 @@ from hubdesc.descriptor.optimizers.kinds import MASTER_WEIGHT
 from hubdesc.descriptor.optimizers.stored import Stored, state_key
 from hubdesc.errors import EncodeError, MismatchError, bullets
 from hubdesc.formats.weights import Weights
-from hubdesc.model import internals
-from hubdesc.model.internals import ranks
+from hubdesc.model.clips.internals import gradient_of
+from hubdesc.model.internals import adopt, has_values, ranks
 from hubdesc.model.parts import Part, state_part
 from hubdesc.model.tensors import Array, dtype_name, overwrite, to_tensor
+from hubdesc.train import internals
 from hubdesc.train.optimizers.following import Source
 from hubdesc.train.optimizers.inert import Writer, with_tensors
 
@@ -73,7 +74,7 @@ def filled_draft(source: Source, optimizer: Any, params: Mapping[str, Any], part
             if has != needs:
                 problems[name] = f"has {slot} stored as {has}, but needs {needs}"
             elif part is None:
-                internals.adopt(tensor, to_tensor(array, tensor.place))
+                adopt(tensor, to_tensor(array, tensor.place))
             else:
                 fill_part(tensor, array, part)
             del array  # before the next is read
@@ -107,7 +108,7 @@ def _check_batch_num(source: Source, optimizer: Any, stepped: Mapping[str, Any])
 
 def with_gradient(held: Mapping[str, Any]) -> list[str]:
     """`clear_grad` leaves zeros. A step updates an unused parameter with those, but not without."""
-    gradients = {name: internals.gradient_of(param) for name, param in held.items() if param.trainable}
+    gradients = {name: gradient_of(param) for name, param in held.items() if param.trainable}
     return [name for name, found in gradients.items() if found is not None and not found.is_selected_rows()]
 
 
@@ -115,7 +116,7 @@ def reset_gradients(zeroed: Collection[str], params: Mapping[str, Any]) -> None:
     """Zeros where the saved parameter had a gradient, and none elsewhere."""
     for name, param in params.items():
         param.clear_gradient(False)
-        is_here = not param.is_dist() or internals.has_values(param)
+        is_here = not param.is_dist() or has_values(param)
         if name in zeroed and param.trainable and is_here:
             with paddle.no_grad():
                 zeros = (

@@ -8,7 +8,7 @@ from paddle import optimizer as optim
 
 import hubdesc
 from hubdesc.errors import HubDescWarning, MismatchError
-from hubdesc.model import internals
+from hubdesc.train import internals
 from tests.train.optimizers.scenarios import SCENARIOS, Net, saved_midway, train, weights
 
 pytestmark = pytest.mark.filterwarnings("error::hubdesc.HubDescWarning", "ignore:When training")

@@ -9,7 +9,7 @@ from paddle.optimizer import lr
 
 import hubdesc
 from hubdesc.errors import HubDescWarning, MismatchError, UnsupportedError
-from hubdesc.model import internals
+from hubdesc.train import internals
 from tests.examples import ROOT
 from tests.train.optimizers.custom import UNDESCRIBED
 from tests.train.optimizers.scenarios import SCENARIOS, half_precision, train, tuned_net, weights

@@ -1,4 +1,4 @@
-"""Private Paddle APIs through which an optimizer takes a step."""
+"""Private Paddle APIs through which an optimizer clips its gradients and takes a step."""
 
 from __future__ import annotations
 
@@ -12,17 +12,29 @@ import paddle
 from paddle.base.dygraph.base import in_to_static_mode
 from paddle.base.framework import EagerParamBase
 from paddle.distributed import fleet
+from paddle.distributed.auto_parallel.api import _ShardOptimizer
 from paddle.distributed.fleet.meta_optimizers.dygraph_optimizer import dygraph_sharding_optimizer as stage_1
+from paddle.distributed.fleet.meta_optimizers.dygraph_optimizer import hybrid_parallel_optimizer as hybrid
 from paddle.distributed.fleet.meta_parallel.sharding import group_sharded_optimizer_stage2
+from paddle.distributed.fleet.utils.mix_precision_utils import MixPrecisionOptimizer
 from paddle.incubate import optimizer as incubate
+from paddle.nn.clip import ClipGradBase, ErrorClipByValue, merge_selected_rows
 
 from hubdesc.errors import UnsupportedError
-from hubdesc.model.internals import ranks
-from hubdesc.model.internals.optimizers import groups_of
+
+CLIP_BASE: Any = ClipGradBase
+ERROR_CLIP: Any = ErrorClipByValue
 
 # The last two are given the gradients, and call the optimizer's `grad_clip`.
 _METHODS = ("step", "minimize", "_apply_optimize", "apply_gradients")
 _PLACE_OF_GRADIENTS = {"_apply_optimize": 2, "apply_gradients": 0}
+_OPTIMIZER_WRAPPERS = (
+    hybrid.HybridParallelOptimizer,
+    stage_1.DygraphShardingOptimizer,
+    stage_1.DygraphShardingOptimizerV2,
+    MixPrecisionOptimizer,
+    _ShardOptimizer,
+)
 _SHARDERS = (
     stage_1.DygraphShardingOptimizer,
     stage_1.DygraphShardingOptimizerV2,
@@ -108,14 +120,40 @@ def has_paddles_steps(optimizer: Any) -> bool:
     return all(module.startswith("paddle.") for module in modules)
 
 
-def held_by(optimizer: Any) -> Sequence[Any]:
+def gradient_of(param: Any) -> Any:
+    return param._grad_ivar()
+
+
+def clip_sparse_by_value(gradient: Any, low: float, high: float) -> Any:
+    """Paddle's own `clip` fails on a sparse gradient, and can abort the process."""
+    merged = merge_selected_rows(gradient)
+    rows = merged._get_tensor_from_selected_rows()
+    paddle.assign(paddle.clip(rows, low, high), rows)
+    return merged
+
+
+def groups_of(optimizer: Any) -> list[dict[str, Any]]:
+    """The optimizer's own group dicts, not copies. Empty if it was given a flat list."""
+    groups = optimizer._param_groups
+    return list(groups) if groups and isinstance(groups[0], dict) else []
+
+
+def clip_of(optimizer: Any) -> Any:
+    return inner_clip(optimizer._grad_clip)
+
+
+def parameters_of(optimizer: Any) -> list[Any]:
     """A wrapper may lack what Paddle's constructor sets, and a static optimizer has no list."""
-    if is_sharder(optimizer):
-        own = vars(optimizer)
-        held = own.get("_origin_parameter_list") or own.get("_local_params") or optimizer._parameter_list
-    else:
-        held = getattr(optimizer, "_param_groups", None) or ()
-    return [p for group in held for p in group["params"]] if held and isinstance(held[0], dict) else held
+    return _flat(getattr(optimizer, "_param_groups", None) or ())
+
+
+def held_by_sharder(sharder: Any) -> list[Any]:
+    own = vars(sharder)
+    return _flat(own.get("_origin_parameter_list") or own.get("_local_params") or sharder._parameter_list)
+
+
+def _flat(held: Sequence[Any]) -> list[Any]:
+    return [p for group in held for p in group["params"]] if held and isinstance(held[0], dict) else [*held]
 
 
 def takes_a_clip(optimizer: Any) -> bool:
@@ -158,12 +196,45 @@ def hides_clips() -> bool:
     return bool(in_to_static_mode() or paddle.framework.in_pir_mode())
 
 
+def wrappers_of(optimizer: Any) -> Iterator[Any]:
+    """Those that make it work across ranks, outermost first, and then the optimizer inside them."""
+    yield optimizer
+    while isinstance(optimizer, _OPTIMIZER_WRAPPERS):
+        yield (optimizer := optimizer._inner_opt)
+
+
+def inner_optimizer(optimizer: Any) -> Any:
+    return [*wrappers_of(optimizer)][-1]
+
+
+def inner_clip(clip: Any) -> Any:
+    """Fleet wraps a clip by the global norm, to sum that norm over the ranks."""
+    while isinstance(clip, hybrid.HybridParallelClipGrad):
+        clip = clip._clip
+    return clip
+
+
+def flattening_option(optimizer: Any, sharders: list[Any]) -> str | None:
+    """The setting of stage 1 under which the state belongs to buffers and not to parameters."""
+    if any(isinstance(each, stage_1.DygraphShardingOptimizerV2) for each in sharders):
+        return "split_param"
+    settings = [vars(each) for each in sharders]
+    options = [name for name in ("tensor_fusion", "comm_overlap") if any(s.get(name) for s in settings)]
+    is_fused = getattr(inner_optimizer(optimizer), "enable_tensor_fusion", False)
+    return options[0] if options else "enable_tensor_fusion" if is_fused else None
+
+
+def sharding_degree() -> int:
+    groups = getattr(fleet.fleet, "_hcg", None)
+    return int(groups.get_sharding_parallel_world_size()) if groups else 1
+
+
 def is_sharder(optimizer: Any) -> bool:
     return isinstance(optimizer, _SHARDERS)
 
 
 def sharded_optimizer(sharder: Any) -> Any:
-    return ranks.inner_optimizer(vars(sharder).get("_optim", sharder))
+    return inner_optimizer(vars(sharder).get("_optim", sharder))
 
 
 def buffering_option(optimizer: Any, params: Sequence[Any]) -> str | None:
@@ -172,7 +243,7 @@ def buffering_option(optimizer: Any, params: Sequence[Any]) -> str | None:
         return "fully_shard"
     if vars(optimizer).get("offload") and is_sharder(optimizer):
         return "offload"
-    return ranks.flattening_option(optimizer, [optimizer] if is_sharder(optimizer) else [])
+    return flattening_option(optimizer, [optimizer] if is_sharder(optimizer) else [])
 
 
 def is_slice(param: Any) -> bool:
@@ -185,4 +256,4 @@ def is_slice(param: Any) -> bool:
 def ranks_step_apart() -> bool:
     """Whether each rank updates other parameters, as in a pipeline or under Fleet's sharding."""
     groups = getattr(fleet.fleet, "_hcg", None)
-    return ranks.sharding_degree() > 1 or bool(groups and groups.get_pipe_parallel_world_size() > 1)
+    return sharding_degree() > 1 or bool(groups and groups.get_pipe_parallel_world_size() > 1)

@@ -20,9 +20,8 @@ from hubdesc.formats.native.editing import place_to_change, with_assets
 from hubdesc.formats.native.layout import LAYOUT
 from hubdesc.formats.opening import open_unchecked
 from hubdesc.loading import load
-from hubdesc.store.files import naming
+from hubdesc.store.files import Scratch, naming
 from hubdesc.store.locations import Place, label_of
-from hubdesc.store.scratch import Scratch
 from hubdesc.values.limits import MAX_BYTES
 
 Repeated = list[str] | None

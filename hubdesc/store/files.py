@@ -1,14 +1,20 @@
-"""Files on a local disk: digests, flushing, locks, and errors that name the file."""
+"""Files on this machine: digests, temporary folders, reading in parts, and errors that name the file."""
 
 from __future__ import annotations
 
 import contextlib
+import errno
+import io
 import mmap
 import os
+import re
 import shutil
 import stat
-from collections.abc import Collection, Iterator
+import tempfile
+import weakref
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
+from typing import Any
 
 from blake3 import blake3
 
@@ -19,6 +25,7 @@ from hubdesc.values.limits import RAISE_THE_LIMIT, too_large
 THREADS = min(8, os.cpu_count() or 1)
 # Mapped pages count as the process's memory, so a file is hashed a window at a time.
 _WINDOW = 16 * 2**20
+_SCRATCH = re.compile(r"hubdesc-scratch-(\w+-\d+)-\w+")
 
 
 @contextlib.contextmanager
@@ -96,3 +103,81 @@ def files_under(folder: Path, skipped: Collection[str] = ()) -> list[str]:
         folders[:] = [name for name in folders if name not in skipped]
         paths += [Path(parent, name).relative_to(folder).as_posix() for name in names if name not in skipped]
     return sorted(paths)
+
+
+class Scratch:
+    """An empty folder, until this object is dropped or its `with` block ends.
+
+    After a kill, the next process that makes one removes it.
+    """
+
+    def __init__(self) -> None:
+        _remove_abandoned(tempfile.gettempdir())
+        prefix = f"hubdesc-scratch-{system.process_name()}-"
+        self.path = system.absolute(Path(tempfile.mkdtemp(prefix=prefix)))
+        self._remove = weakref.finalize(self, _remove_scratch, self.path, os.getpid())
+
+    def __enter__(self) -> Path:
+        return self.path
+
+    def __exit__(self, *_: object) -> None:
+        self._remove()
+
+
+def _remove_scratch(path: Path, owner: int) -> None:
+    if os.getpid() == owner:  # not when a forked child drops its copy
+        shutil.rmtree(path, ignore_errors=True)
+
+
+def _remove_abandoned(parent: str) -> None:
+    with contextlib.suppress(OSError):
+        for name in os.listdir(parent):
+            if (match := _SCRATCH.fullmatch(name)) and system.has_ended(match[1]):
+                shutil.rmtree(os.path.join(parent, name), ignore_errors=True)
+
+
+def open_replaceable(path: Path) -> io.BufferedReader:
+    """Open a file for long, without standing in a writer's way."""
+    if system.REPLACES_OPEN_FILES:
+        return path.open("rb")
+
+    def read(start: int, end: int) -> bytes:
+        with system.open_to_read(path) as file:
+            file.seek(start)
+            return file.read(end - start)
+
+    return in_parts(path.stat().st_size, read)
+
+
+def in_parts(size: int, read: Callable[[int, int], bytes]) -> io.BufferedReader:
+    """A file whose bytes come from `read(start, end)`, which may give fewer than that."""
+    return io.BufferedReader(_Parts(size, read), 2**16)
+
+
+class _Parts(io.RawIOBase):
+    def __init__(self, size: int, read: Callable[[int, int], bytes]) -> None:
+        self._size, self._read, self._at = size, read, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        at = offset + (0, self._at, self._size)[whence]
+        if at < 0:
+            raise OSError(errno.EINVAL, "this lies before the start of the file")
+        self._at = at
+        return at
+
+    def readinto(self, memory: Any) -> int:
+        end = min(self._at + len(memory), self._size)
+        part = self._read(self._at, end) if self._at < end else b""
+        memory[: len(part)] = part
+        self._at += len(part)
+        return len(part)
+
+    def readall(self) -> bytes:
+        """In one request, where the default would make one for every few kilobytes."""
+        return b"".join(iter(lambda: self.read(max(0, self._size - self._at)), b""))

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 from hubdesc.errors import DecodeError, ExistsError, NotFoundError, StorageError, UsageError
 from hubdesc.store import archives, committing, single_files, system
 from hubdesc.store.committing import Sign
-from hubdesc.store.files import naming
+from hubdesc.store.files import naming, open_replaceable
 from hubdesc.store.folders import Folder
 from hubdesc.store.layout import RESERVED, RUN_LOCK, Change, Layout, Stage
 from hubdesc.store.stores import Store
@@ -87,7 +87,7 @@ class Place:
         if self.path.is_dir():
             return Tree(self.path, self.label)
         if self.path.is_file() and archives.kind_of_file(self.path):
-            file = system.open_replaceable(self.path) if lazily else system.open_to_read(self.path)
+            file = open_replaceable(self.path) if lazily else system.open_to_read(self.path)
             return archives.ArchiveTree(file, Landing(), self.label, lazily=lazily)
         siblings = self.path.parent.glob(glob.escape(self.path.name) + ".*")
         if not self.path.is_file() and (self.path.exists() or not any(siblings)):

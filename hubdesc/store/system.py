@@ -6,6 +6,7 @@ import contextlib
 import errno
 import functools
 import os
+import re
 import sys
 import threading
 import time
@@ -16,8 +17,6 @@ from pathlib import Path
 from typing import TypeVar
 
 from hubdesc.errors import UsageError
-from hubdesc.store import names
-from hubdesc.store.parts import in_parts
 
 T = TypeVar("T")
 
@@ -32,6 +31,8 @@ _SECONDS_TO_OPEN = 1.0
 # Windows ends a plain path at 260 characters. A folder's may take this many, and leave the rest to its files.
 _LONGEST_PLAIN_PATH = 120
 _NOT_OFFERED = (errno.ENOSYS, errno.ENOLCK, errno.ENOTSUP, errno.EOPNOTSUPP, errno.EINVAL, errno.ENOTTY)
+_BAD_CHARACTER = re.compile(r'[\0-\x1f<>:"|?*]')
+_DEVICE = re.compile(r"(CON|PRN|AUX|NUL|CONIN\$|CONOUT\$|(COM|LPT)[1-9¹²³])(?= *(\.|$))", re.IGNORECASE)
 _SEEKING = threading.Lock()
 _LOCK_DESCRIPTORS: set[int] = set()
 
@@ -118,19 +119,6 @@ def patiently(action: Callable[[], T], seconds: float | None = None) -> T:
         time.sleep(0.01)
 
 
-def open_replaceable(path: Path) -> BufferedReader:
-    """Open a file for long, without standing in a writer's way."""
-    if REPLACES_OPEN_FILES:
-        return path.open("rb")
-
-    def read(start: int, end: int) -> bytes:
-        with open_to_read(path) as file:
-            file.seek(start)
-            return file.read(end - start)
-
-    return in_parts(path.stat().st_size, read)
-
-
 def fingerprint(path: Path) -> tuple[int, ...] | None:
     """Changes whenever the file does. None for a file that has only just changed: it vouches for nothing."""
     status = path.stat()
@@ -142,9 +130,24 @@ def fingerprint(path: Path) -> tuple[int, ...] | None:
     return status.st_ino, status.st_size, status.st_mtime_ns, changed
 
 
+def _bad_character(path: str) -> str | None:
+    found = _BAD_CHARACTER.search(path)
+    return found and f"Windows allows no {found[0]!r} in a name"
+
+
+def fault_on_windows(path: str) -> str | None:
+    """Why some version of Windows would refuse a relative path, use another, or write to a device."""
+    for name in path.split("/"):
+        if device := _DEVICE.match(name):
+            return f"Windows keeps the name {device[0].upper()} for a device"
+        if name.endswith((".", " ")) and name not in (".", ".."):
+            return "Windows drops a dot or a space from the end of a name"
+    return _bad_character(path)
+
+
 def name_fault(path: str) -> str | None:
     """Why no file on this system can have that relative path."""
-    return names.fault_on_windows(path) if sys.platform == "win32" else None
+    return fault_on_windows(path) if sys.platform == "win32" else None
 
 
 def with_home(path: str | os.PathLike[str]) -> Path:
@@ -158,8 +161,8 @@ def absolute(path: Path) -> Path:
     if sys.platform != "win32":
         return path.absolute()
     full = os.path.abspath(path)
-    fault = names.fault_on_windows(path.name) if full.startswith("\\\\.\\") else None  # a device
-    if fault := fault or names.bad_character(os.path.splitdrive(full)[1]):
+    fault = fault_on_windows(path.name) if full.startswith("\\\\.\\") else None  # a device
+    if fault := fault or _bad_character(os.path.splitdrive(full)[1]):
         raise UsageError(f"{str(path)!r} is no path: {fault}")
     if len(full) > _LONGEST_PLAIN_PATH and not full.startswith("\\\\?\\"):
         full = "\\\\?\\" + ("UNC" + full[1:] if full.startswith("\\\\") else full)

@@ -16,9 +16,8 @@ from blake3 import blake3
 from hubdesc.descriptor.manifest import FileEntry
 from hubdesc.errors import UnsupportedError, warn
 from hubdesc.store import system
-from hubdesc.store.files import digest_of, files_under, naming, regular_file_status
+from hubdesc.store.files import Scratch, digest_of, files_under, naming, regular_file_status
 from hubdesc.store.layout import is_clutter
-from hubdesc.store.scratch import Scratch
 
 ONLY_CASE = "another file's name differs from it only in case"
 

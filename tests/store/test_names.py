@@ -17,7 +17,7 @@ from hubdesc.descriptor.module_desc import ModuleDesc
 from hubdesc.formats.native.layout import LAYOUT
 from hubdesc.store import system
 from hubdesc.store.locations import Place
-from hubdesc.store.names import fault_on_windows
+from hubdesc.store.system import fault_on_windows
 from tests.building import archive_with, files_in, version_of, write, write_version
 
 ON_WINDOWS = sys.platform == "win32"

@@ -14,7 +14,7 @@ from hubdesc.frozen import FrozenMap
 from hubdesc.store import system
 from hubdesc.store.files import naming
 from hubdesc.store.locations import Location, Place
-from hubdesc.store.names import fault_on_windows
+from hubdesc.store.system import fault_on_windows
 
 Assets = Location | Iterable[Location] | Mapping[str, Location | None]
 T = TypeVar("T")

@@ -16,10 +16,10 @@ from typing import Any
 from hubdesc.descriptor.manifest import FileEntry
 from hubdesc.errors import NotFoundError
 from hubdesc.store import progress
+from hubdesc.store.files import Scratch
 from hubdesc.store.layout import UNFINISHED
 from hubdesc.store.locks import Lease
 from hubdesc.store.remote.transfers import PIECE, Reply, UrlReader
-from hubdesc.store.scratch import Scratch
 from hubdesc.store.stores import Guard, Lock, Overtaken, Store
 
 _TAGS = ("ETag", "etag", "blob_id")  # what stores call a mark that changes with a file's bytes

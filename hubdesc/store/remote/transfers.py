@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 
 from hubdesc.errors import ChecksumError, HubDescError, NotFoundError, StorageError, UnsupportedError
 from hubdesc.store import progress
-from hubdesc.store.parts import in_parts
+from hubdesc.store.files import in_parts
 from hubdesc.store.remote.redaction import redacted, scrubbed
 from hubdesc.store.stores import Replaced
 

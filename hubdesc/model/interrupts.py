@@ -3,42 +3,47 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import signal
 import threading
 from collections.abc import Callable, Iterator
 from types import FrameType
 
+Handler = Callable[[int, FrameType | None], object]
+
 _SIGNALS = tuple(map(int, signal.valid_signals()))
+
+
+@contextlib.contextmanager
+def handlers_wrapped(wrapper: Callable[[Handler, int, FrameType | None], object]) -> Iterator[None]:
+    """Inside, a signal that has a Python handler calls `wrapper` with that handler."""
+    with contextlib.ExitStack() as afterwards:
+        if threading.current_thread() is threading.main_thread():  # handlers run, and raise, only there
+            for number in _SIGNALS:
+                if callable(handler := signal.getsignal(number)):
+                    afterwards.callback(signal.signal, number, handler)
+                    signal.signal(number, functools.partial(wrapper, handler))
+        yield
 
 
 @contextlib.contextmanager
 def uninterrupted() -> Iterator[None]:
     """Put off every Python signal handler, since any may raise, until the block has ended."""
-    if threading.current_thread() is not threading.main_thread():
-        yield  # handlers run, and raise, in the main thread only
-        return
-    handlers: dict[int, Callable[[int, FrameType | None], object]] = {}
-    pending: dict[int, FrameType | None] = {}
+    pending: dict[int, Callable[[], object]] = {}
     is_holding = False
 
-    def receive(number: int, frame: FrameType | None) -> None:
+    def receive(handler: Handler, number: int, frame: FrameType | None) -> None:
         if is_holding:
-            pending[number] = frame
+            pending[number] = functools.partial(handler, number, frame)
         else:  # while the handlers are being swapped
-            handlers[number](number, frame)
+            handler(number, frame)
 
-    with contextlib.ExitStack() as afterwards:
-        for number in _SIGNALS:
-            if callable(handler := signal.getsignal(number)):
-                handlers[number] = handler
-                afterwards.callback(signal.signal, number, handler)
-                signal.signal(number, receive)
+    # The handlers are back before those that are pending run, so that one may install another.
+    with contextlib.ExitStack() as afterwards, handlers_wrapped(receive):
         is_holding = True
         try:
             yield
         finally:
-            swapped = afterwards.pop_all()
             is_holding = False
-            for number, frame in reversed(pending.items()):
-                afterwards.callback(handlers[number], number, frame)
-            swapped.close()  # first, so that a handler may install another
+            for call in reversed(pending.values()):
+                afterwards.callback(call)

@@ -5,6 +5,7 @@ Sizes are not followed: they come from what a file declares, or are -1.
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterator, Mapping
 from types import SimpleNamespace
 from typing import Any
@@ -28,14 +29,12 @@ def result_types(
 
     given = {name: typed(item) for name, item in arguments.items()}
     operands = [each for item in given.values() for each in _listed(item) if type(each) is Type]
-    step = _Given(**given, operands=operands or [_UNKNOWN]) if "operands" not in given else None
-    if step is None:
-        shape, dtypes = None, [None]
-    else:
-        shape, dtypes = _shape(operator, step), _dtypes(operator, step)
+    step = _Given(**{**given, "operands": operands or [_UNKNOWN]})
+    shape, dtypes = _shape(operator, step), _dtypes(operator, step)
     yield Type(shape, dtypes[0])
     shape = shape if operator in _RESULTS_OF_ONE_RANK else None
-    yield from (Type(shape, dtype) for dtype in dtypes[1:])
+    shapes = [(-1,) * rank for rank in _LATER_RANKS.get(operator, ())] or itertools.repeat(shape)
+    yield from map(Type, shapes, dtypes[1:])
     while True:
         yield Type(shape, dtypes[0]) if operator == "unpack" else _UNKNOWN
 
@@ -112,6 +111,13 @@ _RESULTS_OF_ONE_RANK = frozenset(
     {"argsort", "max_pool2d_with_index", "max_pool3d_with_index", "topk", "unpack", "yolo_box", "yolo_box_v1"}
     | {"anchor_generator", "generate_proposals_v1", "lstm", "prior_box"}
 )
+_LATER_RANKS = {
+    **_each("distribute_fpn_proposals", (1, 2)),
+    **_each("generate_proposals matrix_nms multiclass_nms3", (2, 1)),
+    **_each("sequence_pad", (1,)),
+    **_each("unique", (1, 1, 1)),
+    **_each("viterbi_decode", (2,)),
+}
 # From a step to the rank of its first result, or to the shape.
 _RANKS: Mapping[str, Callable[[_Given], int | tuple[int, ...] | None]] = {
     **_each(
@@ -148,10 +154,13 @@ _RANKS: Mapping[str, Callable[[_Given], int | tuple[int, ...] | None]] = {
     ),
     **_each("assign_value full gaussian randint reshape reshape_v1 uniform", _filled),
     **_each("batch_size equal_all is_empty numel", lambda step: 0),
-    **_each("arange array_length array_sizes lengths_of linspace masked_select mv nms", lambda step: 1),
     **_each(
-        """addmm collect_fpn_proposals detections_v1 eye generate_proposals generate_proposals_v1 matrix_nms
-        multiclass_nms3 nonzero""",
+        "arange array_length array_sizes lengths_of linspace masked_select mv nms viterbi_decode",
+        lambda step: 1,
+    ),
+    **_each(
+        """addmm collect_fpn_proposals detections_v1 distribute_fpn_proposals eye generate_proposals
+        generate_proposals_v1 matrix_nms multiclass_nms3 nonzero""",
         lambda step: 2,
     ),
     **_each("unfold yolo_box yolo_box_v1", lambda step: 3),
@@ -176,6 +185,7 @@ _RANKS: Mapping[str, Callable[[_Given], int | tuple[int, ...] | None]] = {
     "slice": lambda step: _first(step) - len(step.decrease_axis),
     "squeeze": _squeezed,
     "tile": lambda step: max(_first(step), _count(step.repeat_times)),
+    "unique": lambda step: _first(step) if step.axis else 1,
     "unsqueeze": lambda step: _first(step) + _count(step.axis),
 }
 
@@ -201,8 +211,9 @@ _DTYPES: Mapping[str, Callable[[_Given], str]] = {
     **_each("argsort sequence_pad topk viterbi_decode", _always("own int64")),
     **_each("max_pool2d_with_index max_pool3d_with_index", _always("own int32")),
     **_each("anchor_generator generate_proposals_v1 lstm prior_box yolo_box yolo_box_v1", _always("own own")),
-    **_each("matrix_nms multiclass_nms3", _always("own int32 int32")),
+    **_each("distribute_fpn_proposals matrix_nms multiclass_nms3", _always("own int32 int32")),
     **_each("array_write where", lambda step: step.x.dtype or ""),
+    "abs": lambda step: {"complex64": "float32", "complex128": "float64"}.get(step.x.dtype, "own"),
     "dequantize_linear": lambda step: (step.scale or _UNKNOWN).dtype or "",
     "embedding": lambda step: step.weight.dtype or "",
     "generate_proposals": _always("own own int32"),

@@ -2,18 +2,25 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from hubdesc.descriptor.differences import Difference, diff_tables
-from hubdesc.descriptor.manifest import WEIGHTS, Role
+from hubdesc.descriptor.differences import Difference, diff, diff_tables
+from hubdesc.descriptor.manifest import TENSOR_ROLES, WEIGHTS, Role
 from hubdesc.descriptor.specs import VarSpec
-from hubdesc.formats.contents import Contents
+from hubdesc.errors import IntegrityError, UsageError
+from hubdesc.formats.contents import Contents, ReadOptions
+from hubdesc.formats.opening import open_unchecked
 from hubdesc.formats.weights import Array, Weights
+from hubdesc.loading import attach_base
+from hubdesc.module import Module
 from hubdesc.store import progress
+from hubdesc.store.locations import Place
 
 _PIECE = 2**20
 
@@ -27,7 +34,50 @@ class TensorChange:
     relative: float  # the norm of the change over the norm of the old values
 
 
-def diff_parts(a: Contents, b: Contents) -> Iterator[Difference]:
+class Comparison(NamedTuple):
+    changes: list[Difference]
+    tensors: dict[str, list[TensorChange]]  # by role
+    obstacle: str | None  # why the values were not compared
+
+
+def compare(a: str, b: str, weights: bool, entry: str | None, base: str | None) -> Comparison:
+    """With `weights` every tensor is read, whatever the digests say."""
+    old, new = (_open(path, weights, entry, base) for path in (a, b))
+    changes = [*diff(old.desc, new.desc), *_diff_parts(old, new)]
+    for adapter, other in ((old, new), (new, old)):
+        if adapter.base and not adapter.base_contents and not other.base:
+            with contextlib.suppress(IntegrityError, UsageError):  # it is not the adapter's base
+                attach_base(adapter, Module(other), None, None)
+    obstacle = None if weights else _obstacle(old, new, are_different=bool(changes))
+    tensors: dict[str, list[TensorChange]] = {role.field: [] for role in TENSOR_ROLES}
+    for role in () if obstacle else TENSOR_ROLES:
+        every = (getattr(side, role.field) for side in (old, new))
+        if sides := tuple(every) if weights else _undecided(old, new, role):
+            changes += _diff_layouts(role, *sides)
+            tensors[role.field] += _diff_tensors(*sides)
+    return Comparison(changes, tensors, obstacle)
+
+
+def _obstacle(old: Contents, new: Contents, are_different: bool) -> str | None:
+    """Why the values cannot be compared, where the answer stands without them."""
+    if any(side.manifest and side.part_digests() is None for side in (old, new)):
+        return "a bare descriptor has none"
+    lacks_base = any(side.base and not side.base_contents for side in (old, new))
+    return (
+        "give the adapter's base as --base" if are_different and lacks_base and old.base != new.base else None
+    )
+
+
+def _open(path: str, weights: bool, entry: str | None, base: str | None) -> Contents:
+    """The options are for the side, or the sides, that can use them."""
+    options = ReadOptions(key=entry, needs_key=False)
+    contents = open_unchecked(Place.of(path), options, lazily=not weights)
+    if contents.base and base:
+        attach_base(contents, base, None, None)
+    return contents
+
+
+def _diff_parts(a: Contents, b: Contents) -> Iterator[Difference]:
     """Assets and graph parts. A bare descriptor says nothing of them."""
     old, new = a.part_digests(), b.part_digests()
     for section in old if old and new else ():
@@ -35,7 +85,7 @@ def diff_parts(a: Contents, b: Contents) -> Iterator[Difference]:
         yield from diff_tables(section, before, after)
 
 
-def undecided(a: Contents, b: Contents, role: Role) -> tuple[Weights, Weights] | None:
+def _undecided(a: Contents, b: Contents, role: Role) -> tuple[Weights, Weights] | None:
     """What to compare, or None if digests show it equal. What two adapters borrow alike needs no base."""
     if a.manifest and b.manifest and (role is not WEIGHTS or a.base == b.base):
         if {entry.digest for entry in a.manifest.of(role)} == {entry.digest for entry in b.manifest.of(role)}:
@@ -45,7 +95,7 @@ def undecided(a: Contents, b: Contents, role: Role) -> tuple[Weights, Weights] |
     return getattr(a, role.field), getattr(b, role.field)
 
 
-def diff_layouts(role: Role, a: Weights, b: Weights) -> Iterator[Difference]:
+def _diff_layouts(role: Role, a: Weights, b: Weights) -> Iterator[Difference]:
     """A descriptor has the shapes of the weights, but of other tensors only whether there are any."""
     if role is not WEIGHTS and a and b:
         old, new = (
@@ -58,7 +108,7 @@ def diff_layouts(role: Role, a: Weights, b: Weights) -> Iterator[Difference]:
         yield from diff_tables(role.field, old, new)
 
 
-def diff_tensors(a: Weights, b: Weights) -> Iterator[TensorChange]:
+def _diff_tensors(a: Weights, b: Weights) -> Iterator[TensorChange]:
     """Tensors that have one name and shape on both sides."""
     names = [name for name in a if name in b and a.locations[name].shape == b.locations[name].shape]
     with a.reader(names) as old, b.reader(names) as new:

@@ -48,7 +48,7 @@ def load(
     contents = _open(Place.to_read(path, storage_options), options, digest, cache_dir)
     if base is not None:
         attach_base(contents, base, cache_dir, storage_options)
-    for notice in contents.notices:
+    for notice in contents.caveats.notices:
         warn(notice)
     return Module(contents)
 

@@ -22,6 +22,8 @@ from hubdesc.values.objects import check_objects, find_specs
 if TYPE_CHECKING:
     from hubdesc.formats.native.signatures import PublicKey
 
+_NO_DIGESTS = "these files hold no digests: their structure was checked, but a changed value would not show"
+
 
 @dataclass(frozen=True, kw_only=True)
 class Verdict:
@@ -71,7 +73,9 @@ def verify(
             raise
         reasons = dict.fromkeys(error.changed, error.problem)
         return Verdict(missing=list(error.missing), changed=list(reasons), reasons=reasons)
-    notes = [*contents.unchecked, *filter(None, [contents.partial])]
+    notes = [
+        note for note in (None if contents.has_digests else _NO_DIGESTS, contents.caveats.partial) if note
+    ]
     of_the_base = {}
     if base is not None:
         try:
@@ -97,8 +101,8 @@ def _verdict(contents: Contents, allowed: set[str], notes: list[str], of_the_bas
 
     files = contents.check(contents.listed)
     is_whole = not files.missing and not files.changed
-    reasons = {**contents.damaged, **files.changed, **of_the_base}
-    if pickled := set(contents.pickled_names) - allowed:
+    reasons = {**contents.caveats.damaged, **files.changed, **of_the_base}
+    if pickled := contents.caveats.pickled_names - allowed:
         notes.append("hubdesc runs nothing that a pickle names, but paddle.load would run the unknown types")
     try:
         graph = contents.graph()

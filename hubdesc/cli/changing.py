@@ -25,6 +25,8 @@ from hubdesc.store.locations import Place, label_of
 from hubdesc.values.limits import MAX_BYTES
 
 Repeated = list[str] | None
+Source = Annotated[str, typer.Argument(metavar="SRC", show_default=False)]
+Destination = Annotated[str, typer.Argument(metavar="DST", show_default=False)]
 
 
 def edit(
@@ -92,8 +94,8 @@ def _assets_in(manifest: Manifest | None) -> dict[str, str]:
 
 
 def convert(
-    source: Annotated[str, typer.Argument(metavar="SRC", show_default=False)],
-    destination: Annotated[str, typer.Argument(metavar="DST", show_default=False)],
+    source: Source,
+    destination: Destination,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace a module that is at DST.")] = False,
     max_shard_size: Annotated[
         int | None, typer.Option(metavar="BYTES", min=1, help="Split the weights anew, at this size.")
@@ -112,8 +114,8 @@ def convert(
 
 
 def export(
-    source: Annotated[str, typer.Argument(metavar="SRC", show_default=False)],
-    destination: Annotated[str, typer.Argument(metavar="DST", show_default=False)],
+    source: Source,
+    destination: Destination,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace a file that is at DST.")] = False,
     entry: output.EntryOption = None,
     base: output.BaseOption = None,

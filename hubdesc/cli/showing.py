@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 import shutil
 import unicodedata
@@ -11,18 +10,13 @@ from typing import Annotated, Any
 
 import typer
 
-from hubdesc import comparing
-from hubdesc import verifying as verification
+from hubdesc import comparing, verifying
 from hubdesc.cli import output
-from hubdesc.descriptor import differences
-from hubdesc.descriptor.manifest import TENSOR_ROLES
 from hubdesc.descriptor.patterns import match_names
 from hubdesc.descriptor.specs import TensorSpec
-from hubdesc.errors import IntegrityError, UnsupportedError, UsageError, printable
+from hubdesc.errors import UnsupportedError, printable
 from hubdesc.formats.contents import Contents, ReadOptions
 from hubdesc.formats.opening import open_unchecked
-from hubdesc.loading import attach_base
-from hubdesc.module import Module
 from hubdesc.overview import COLUMNS, Outline, Overview, overview_of
 from hubdesc.store.files import naming
 from hubdesc.store.locations import Place
@@ -151,9 +145,7 @@ def verify(
 ) -> None:
     """Check every file, and that this installation has the module's types and operators."""
     with output.progress_bar():
-        verdict = verification.verify(
-            path, allow_types=allow_type or (), public_key=key, key=entry, base=base
-        )
+        verdict = verifying.verify(path, allow_types=allow_type or (), public_key=key, key=entry, base=base)
     if json:
         output.say_json({"ok": verdict.ok, **dataclasses.asdict(verdict)})
     else:
@@ -187,19 +179,7 @@ def diff(
 ) -> None:
     """Show what changed from module A to module B, the tensors' values included."""
     with output.progress_bar():
-        old, new = (_open(path, weights, entry, base) for path in (a, b))
-        changes = [*differences.diff(old.desc, new.desc), *comparing.diff_parts(old, new)]
-        for adapter, other in ((old, new), (new, old)):
-            if adapter.base and not adapter.base_contents and not other.base:
-                with contextlib.suppress(IntegrityError, UsageError):  # it is not the adapter's base
-                    attach_base(adapter, Module(other), None, None)
-        obstacle = None if weights else _obstacle(old, new, are_different=bool(changes))
-        tensors: dict[str, list[comparing.TensorChange]] = {role.field: [] for role in TENSOR_ROLES}
-        for role in () if obstacle else TENSOR_ROLES:
-            every = (getattr(side, role.field) for side in (old, new))
-            if sides := tuple(every) if weights else comparing.undecided(old, new, role):
-                changes += comparing.diff_layouts(role, *sides)
-                tensors[role.field] += comparing.diff_tensors(*sides)
+        changes, tensors, obstacle = comparing.compare(a, b, weights, entry, base)
     identical = not changes and not any(tensors.values())
     if json:
         output.say_json(
@@ -219,22 +199,3 @@ def diff(
         if obstacle:
             output.say(f"The weights were not compared: {obstacle}.")
     raise typer.Exit(0 if identical else 1)
-
-
-def _obstacle(old: Contents, new: Contents, are_different: bool) -> str | None:
-    """Why the values cannot be compared, where the answer stands without them."""
-    if any(side.manifest and side.part_digests() is None for side in (old, new)):
-        return "a bare descriptor has none"
-    lacks_base = any(side.base and not side.base_contents for side in (old, new))
-    return (
-        "give the adapter's base as --base" if are_different and lacks_base and old.base != new.base else None
-    )
-
-
-def _open(path: str, weights: bool, entry: str | None, base: str | None) -> Contents:
-    """The options are for the side, or the sides, that can use them."""
-    options = ReadOptions(key=entry, needs_key=False)
-    contents = open_unchecked(Place.of(path), options, lazily=not weights)
-    if contents.base and base:
-        attach_base(contents, base, None, None)
-    return contents

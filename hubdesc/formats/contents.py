@@ -5,7 +5,7 @@ from __future__ import annotations
 import abc
 import contextlib
 import dataclasses
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from io import BufferedReader
@@ -17,7 +17,6 @@ from hubdesc.descriptor.manifest import Base, Manifest, StoredGraph
 from hubdesc.descriptor.module_desc import ModuleDesc
 from hubdesc.errors import ChecksumError, IntegrityError, UsageError, bullets
 from hubdesc.formats.weights import Weights
-from hubdesc.frozen import FrozenMap
 from hubdesc.store.files import digest_of, naming
 from hubdesc.store.locations import Place
 from hubdesc.store.trees import Nearby, Tree
@@ -57,24 +56,25 @@ class FileReport:
     changed: dict[str, str] = field(default_factory=dict)  # path to what is wrong
 
 
+@dataclass
+class Caveats:
+    """What a reader found that does not keep the weights from being used. hubdesc's own format has none."""
+
+    notices: list[str] = field(default_factory=list)  # what `load` warns of
+    damaged: dict[str, str] = field(default_factory=dict)  # files that could not be read, and why
+    unhashed: set[str] = field(default_factory=set)  # files that were read, but are not in the digest
+    pickled_names: set[str] = field(default_factory=set)  # what `paddle.load` would run for these files
+    partial: str | None = None  # what shows that these are only some of a model's tensors, or slices of them
+    no_optimizer_hint: str | None = None  # why an optimizer's state in these files is not the module's
+
+
 class Contents(abc.ABC):
     """Opening reads the descriptor and no weights."""
 
     format: str
     desc: ModuleDesc
     has_digests = False  # if so, `digest` costs nothing and `check` finds any damage
-    has_keys = False  # whether the reader used `options.key`
-    unchecked: Sequence[str] = ()  # what `verify` cannot know, in sentences
-    notices: Sequence[str] = ()  # what `load` warns of
-    damaged: Mapping[str, str] = (
-        FrozenMap()
-    )  # files that could not be read, though the weights could, and why
-    pickled_names: Collection[
-        str
-    ] = ()  # the classes and functions that `paddle.load` would run for these files
-    no_optimizer_hint: str | None = None  # why an optimizer's state in these files is not the module's
-    partial: str | None = None  # what shows that these are only some of a model's tensors, or slices of them
-    unhashed: Collection[str] = ()  # parsed files that the digest does not cover
+    has_keys = False  # whether it is a nested file, of which `options.key` names an entry
     place: Place | None = None  # where it was opened, if that can be asked again
     # Only a module in hubdesc's format has these, and so can be copied, edited and signed as it is.
     descriptor_bytes: bytes | None = None
@@ -85,6 +85,7 @@ class Contents(abc.ABC):
         self.tree = tree
         self.home = tree  # the outermost folder that holds this model and no other
         self.options = options
+        self.caveats = Caveats()
 
     @property
     def label(self) -> str:
@@ -192,9 +193,9 @@ class Contents(abc.ABC):
         return self.tree.name_of(path)
 
     def require_whole(self) -> None:
-        if self.partial:
+        if self.caveats.partial:
             raise UsageError(
-                self.partial,
+                self.caveats.partial,
                 file=self.label,
                 hint="Load the index that lists all the shards, or merge the ranks' files with the toolkit "
                 "that wrote them. If the file does hold a whole model, rename it.",

@@ -20,11 +20,9 @@ from hubdesc.formats import weight_files
 from hubdesc.formats.contents import ReadOptions
 from hubdesc.formats.foreign import ForeignContents
 from hubdesc.formats.pickled.objects import parse
-from hubdesc.formats.weight_files import weight_variables, whole_graph
-from hubdesc.formats.weights import TensorLocation, Weights
-from hubdesc.graph.fluid import exported as exports
-from hubdesc.graph.pir import exported
-from hubdesc.graph.pir.exported import SIGNATURE
+from hubdesc.formats.weights import TensorLocation
+from hubdesc.graph.fluid import exported as fluid
+from hubdesc.graph.pir.exported import SIGNATURE, lower_export
 from hubdesc.graph.pir.paddle_json import is_paddle_json, parse_json
 from hubdesc.graph.pir.source import Value
 from hubdesc.store.files import naming, read_message
@@ -59,9 +57,7 @@ def read(tree: Tree, found: str, options: ReadOptions) -> ExportContents:
     path = models[found] if found else next(iter(models.values()))
     # A key that chose among several must still do when the cache holds only that one.
     is_chosen = options.key in (path, files.prefix_of(path))
-    contents = ExportContents(tree, path, options.without_key() if is_chosen else options)
-    contents.has_keys = is_chosen
-    return contents
+    return ExportContents(tree, path, options.without_key() if is_chosen else options)
 
 
 def _models(tree: Tree) -> dict[str, str]:
@@ -82,21 +78,17 @@ class ExportContents(ForeignContents):
         super().__init__(tree, options)
         self._graph_path = graph_path
         self._graph = self._read_graph(graph_path)
-        self._locations = self._locate_weights()
+        found = self._locate_weights()
         info = self._read_info()
-        self.desc = describe(self._graph, self._locations, info)
+        self.desc = _describe(self._graph, found, info)
+        self.locations = {name: found[internal] for name, internal in self.desc.internal_names.items()}
         # Pinned digests were made without the names of int8 weights that nothing else calls parameters.
         self.unhashed_params = {
             name
-            for name, at in self._locations.items()
+            for name, at in found.items()
             if at.dtype == "int8" and name not in info and name not in self._graph.trainable
         }
         self._add_assets()
-
-    @functools.cached_property
-    def weights(self) -> Weights:
-        internal_names = self.desc.internal_names.items()
-        return Weights({name: self._locations[internal] for name, internal in internal_names}, self.opened)
 
     def graph(self) -> StoredGraph:
         return self._stored_graph
@@ -108,7 +100,7 @@ class ExportContents(ForeignContents):
 
     def _read_graph(self, path: str) -> ExportedGraph:
         with self.parsing(path):
-            graph = parse_export(read_message(self.tree.fetch(path), self.options.max_bytes))
+            graph = _parse_graph(read_message(self.tree.fetch(path), self.options.max_bytes))
             if graph.is_training_program or not graph.signature.outputs:
                 raise UnsupportedError(
                     "this is a training program, as paddle.static.save writes it, and no inference export",
@@ -123,20 +115,20 @@ class ExportContents(ForeignContents):
         if not (path := files.info_of(self.tree, self._graph_path)):
             return {}
         with self.parsing(path) as file:
-            info = checked_info(parse(file, path, self.options.max_bytes))
+            info = _checked_info(parse(file, path, self.options.max_bytes))
         copies = files.copies_without_info(self.tree, self._graph_path)
         is_sure = path == files.prefix_of(self._graph_path) + files.INFO or files.is_old_graph(
             self._graph_path
         )
-        if (copies or not is_sure) and not covers(info, self._graph):
+        if (copies or not is_sure) and not _covers(info, self._graph):
             del self._parsed[path]
             return {}
         mine = self._graph.tensors
         for copy in copies:
             with naming(self.name_of(copy)), contextlib.suppress(DecodeError):
-                other = parse_export(read_message(self.tree.fetch(copy), self.options.max_bytes))
+                other = _parse_graph(read_message(self.tree.fetch(copy), self.options.max_bytes))
                 is_other = other.tensors != mine and not other.tensors.keys() < mine.keys()
-                if is_other and covers(info, other):
+                if is_other and _covers(info, other):
                     raise UsageError(
                         f"{path} may belong to this graph or to {self._graph_path}: it fits both",
                         hint="Put the files of each download in a folder of their own.",
@@ -230,13 +222,13 @@ class ExportedGraph:
     stored: Callable[[Mapping[str, str]], StoredGraph]
 
 
-def parse_export(data: bytes) -> ExportedGraph:
+def _parse_graph(data: bytes) -> ExportedGraph:
     return _from_json(data) if data.startswith(b"{") or is_paddle_json(data) else _from_protobuf(data)
 
 
 def _from_protobuf(data: bytes) -> ExportedGraph:
-    graph = whole_graph(data)
-    weights = weight_variables(graph)
+    graph = weight_files.whole_graph(data)
+    weights = weight_files.weight_variables(graph)
     read = (
         name for block in graph.blocks for op in block.ops for slot in op.inputs.values() for name in slot
     )
@@ -252,11 +244,11 @@ def _from_protobuf(data: bytes) -> ExportedGraph:
 
     return ExportedGraph(
         tensors={name: TensorSpec(name, "", v.shape, v.dtype or "") for name, v in (used | weights).items()},
-        trainable=dict.fromkeys(exports.constants(graph), False),
+        trainable=dict.fromkeys(fluid.constants(graph), False),
         signature=Signature(inputs=tuple(map(spec, graph.feeds)), outputs=tuple(map(spec, graph.fetches))),
-        is_training_program=exports.is_training_program(graph),
+        is_training_program=fluid.is_training_program(graph),
         taken_names={name for block in graph.blocks for name in block.variables},
-        stored=lambda names: exports.stored_export(data, names),
+        stored=lambda names: fluid.stored_export(data, names),
     )
 
 
@@ -269,7 +261,7 @@ def _from_json(data: bytes) -> ExportedGraph:
     def stored(names: Mapping[str, str]) -> StoredGraph:
         tensors = {names.get(name, name): value for name, value in graph.stored.items()}
         outputs = [value for _, value in graph.outputs]
-        return exported.lower_export(graph.region, list(graph.inputs.values()), outputs, tensors)
+        return lower_export(graph.region, list(graph.inputs.values()), outputs, tensors)
 
     return ExportedGraph(
         tensors={name: spec(name, value) for name, value in list(graph.stored.items())[::-1]},
@@ -292,7 +284,7 @@ class Info:
     trainable: bool | None
 
 
-def checked_info(value: object) -> dict[str, Info]:
+def _checked_info(value: object) -> dict[str, Info]:
     if not isinstance(value, dict) or not all(isinstance(entry, dict) for entry in value.values()):
         raise DecodeError("this is no .pdiparams.info: it does not map names to their flags")
     return {
@@ -306,12 +298,12 @@ def checked_info(value: object) -> dict[str, Info]:
     }
 
 
-def covers(info: Mapping[str, Info], graph: ExportedGraph) -> bool:
+def _covers(info: Mapping[str, Info], graph: ExportedGraph) -> bool:
     """Whether it can be this graph's. It may list more, and lack the constants that a tool has added."""
     return all(name in info for name in graph.tensors if graph.trainable.get(name) is not False)
 
 
-def describe(
+def _describe(
     graph: ExportedGraph, locations: Mapping[str, TensorLocation], info: Mapping[str, Info]
 ) -> ModuleDesc:
     params, variables, internal_names = {}, {}, {}

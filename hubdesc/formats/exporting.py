@@ -14,7 +14,7 @@ from hubdesc.formats import shards
 from hubdesc.formats.contents import Contents
 from hubdesc.formats.meaning import require_self_sufficient
 from hubdesc.formats.pickled.writing import write_state_dict
-from hubdesc.formats.tensor_files.safetensors import FORMAT, NUMPY, TORCH
+from hubdesc.formats.tensor_files.file_formats import FORMAT, NUMPY, TORCH
 from hubdesc.formats.weights import TensorSource
 from hubdesc.graph.quantized import coded_weights
 from hubdesc.store import progress

@@ -8,7 +8,7 @@ import itertools
 import os
 import posixpath
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from io import BufferedReader
 
 from blake3 import blake3
@@ -17,6 +17,7 @@ from hubdesc.descriptor.manifest import is_inner_path
 from hubdesc.errors import DecodeError, HubDescError, IntegrityError, UnsupportedError, bullets
 from hubdesc.formats import kinds
 from hubdesc.formats.contents import Contents, FileReport, ReadOptions
+from hubdesc.formats.weights import TensorLocation, Weights
 from hubdesc.store import progress, system
 from hubdesc.store.files import digest_of, naming, regular_file_status
 from hubdesc.store.layout import DOWNLOAD_MARK
@@ -87,9 +88,11 @@ def stamp(status: os.stat_result) -> Stamp:
 
 
 @contextlib.contextmanager
-def explaining(tree: Tree, path: str) -> Iterator[None]:
-    """If the file does not parse, and something else is in its place, say what."""
+def needing(tree: Tree, path: str) -> Iterator[None]:
+    """Around parsing a file. If it is missing, or something else is in its place, say so."""
     with naming(tree.name_of(path)):
+        if tree.size(path) is None:
+            raise IntegrityError("the file is missing, and the model needs it", missing=[path])
         try:
             yield
         except DecodeError as error:
@@ -125,17 +128,15 @@ def _is_small_and_plain(tree: Tree, path: str) -> bool:
 
 
 class ForeignContents(Contents):
-    """A reader opens each of the model's files through `parsing`, and may fill `asset_paths`."""
+    """A reader opens each of its files through `parsing`, and sets `format`, `desc` and `locations`."""
 
-    unchecked: Sequence[str] = (
-        "these files hold no digests: their structure was checked, but a changed value would not show",
-    )
     unhashed_params: Collection[str] = ()  # parameters whose names the digest does not cover
 
     def __init__(self, tree: Tree, options: ReadOptions) -> None:
         super().__init__(tree, options)
         self.asset_paths: dict[str, str] = {}
-        self.unhashed: set[str] = set()
+        self.locations: dict[str, TensorLocation] = {}  # of the weights, by their names in `desc`
+        self.optimizer_locations: dict[str, TensorLocation] = {}
         self._parsed: dict[str, Stamp] = {}
 
     @contextlib.contextmanager
@@ -143,13 +144,9 @@ class ForeignContents(Contents):
         """What is learnt from a file holds only while it stays the same, which `check` watches."""
         if not is_inner_path(path):
             raise DecodeError(f"the name {path!r} leads out of the model's folder", file=self.label)
-        with naming(self.name_of(path)):
-            if self.tree.size(path) is None:
-                raise IntegrityError("the file is missing, and the model needs it", missing=[path])
-            with self.tree.fetch(path).open("rb") as file:
-                self._parsed[path] = stamp(os.fstat(file.fileno()))
-                with explaining(self.tree, path):
-                    yield file
+        with needing(self.tree, path), self.tree.fetch(path).open("rb") as file:
+            self._parsed[path] = stamp(os.fstat(file.fileno()))
+            yield file
 
     def add_files_beside(self, folder: str = "", skipped: Collection[str] = ()) -> None:
         """Make assets of the other files in a folder of the tree. Call it after parsing the model's.
@@ -212,7 +209,15 @@ class ForeignContents(Contents):
         )
 
     def notice(self, message: str) -> None:
-        self.notices = [*self.notices, f"{self.label}: {message}"]
+        self.caveats.notices.append(f"{self.label}: {message}")
+
+    @functools.cached_property
+    def weights(self) -> Weights:
+        return Weights(self.locations, self.opened)
+
+    @functools.cached_property
+    def optimizer_state(self) -> Weights:
+        return Weights(self.optimizer_locations, self.opened)
 
     @property
     def assets(self) -> Mapping[str, str]:
@@ -229,7 +234,10 @@ class ForeignContents(Contents):
 
     def _hash_files(self, assets: Mapping[str, str]) -> dict[str, bytes]:
         self.require_intact()
-        named = [*(("", path) for path in self._parsed if path not in self.unhashed), *sorted(assets.items())]
+        named = [
+            *(("", path) for path in self._parsed if path not in self.caveats.unhashed),
+            *sorted(assets.items()),
+        ]
         progress.begin("Hashing", sum(self.tree.size(path) or 0 for _, path in named))
         marks = {}
         for name, path in named:
@@ -265,7 +273,10 @@ class ForeignContents(Contents):
 
 
 def belongs(name: str) -> bool:
-    """By its name, with the folders between it and the model. Labels under data/ are a data set's."""
+    """Whether a file is the model's, by its name and the folders between the two.
+
+    Writing publishes these, so anything doubtful stays. Labels under data/ are a data set's.
+    """
     *folders, file = name.lower().split("/")
     is_kind = _KINDS.fullmatch(file) or (_LABELS.fullmatch(file) and "data" not in folders)
     return bool(is_kind) and not _STRANGE.search(name.lower())

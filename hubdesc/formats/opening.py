@@ -124,7 +124,7 @@ class _Download:
             self._cache.keep_beside(found.tree.fetch(layout.SIGNATURE), digest)
         else:
             self._cache.keep_nearby(found.nearby, digest, self._place.url)
-        for path in found.unhashed:  # a copy that has this digest may lack it, or have an older one
+        for path in found.caveats.unhashed:  # a copy with this digest may lack it, or have an older one
             new, old = found.tree.fetch(path), self._cache.tree(digest, self._place.label).fetch(path)
             if not old.is_file() or digest_of(old) != digest_of(new):
                 self._cache.keep_beside(new, digest)

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import ast
+import contextlib
 import dataclasses
 import functools
 import posixpath
 import warnings
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -17,16 +18,15 @@ from hubdesc.descriptor.manifest import StoredGraph, is_inner_path
 from hubdesc.descriptor.module_desc import ModuleDesc
 from hubdesc.descriptor.specs import INFO_KEYS, ParamSpec, Signature, TensorSpec, VarSpec
 from hubdesc.descriptor.wire_form import build_extra_info
-from hubdesc.errors import ChecksumError, DecodeError, IntegrityError, UsageError, bullets
+from hubdesc.errors import ChecksumError, DecodeError, UsageError, bullets
 from hubdesc.formats import exported_files as files
-from hubdesc.formats import kinds, weight_files
+from hubdesc.formats import kinds
 from hubdesc.formats.contents import Contents, FileReport, ReadOptions
 from hubdesc.formats.exported import ExportContents, by_name
-from hubdesc.formats.foreign import ForeignContents, Stamp, explaining, report_on
-from hubdesc.formats.native import layout
+from hubdesc.formats.foreign import ForeignContents, Stamp, needing, report_on
 from hubdesc.formats.native.layout import OLD_DESCRIPTOR
 from hubdesc.formats.tensor_files.reading import TensorFiles
-from hubdesc.formats.weight_files import weight_variables
+from hubdesc.formats.weight_files import read_header, weight_variables, whole_graph
 from hubdesc.formats.weights import TensorLocation, Weights
 from hubdesc.graph.fluid.source import FluidGraph, Variable, parse_graph, strip_prefix
 from hubdesc.store import progress
@@ -42,8 +42,6 @@ from hubdesc.wire import paddlehub_pb2 as pb
 
 GRAPH = "model/__model__"
 CHECK_INFO = "check_info.pb"
-# These name all the others.
-INDEX_FILES = (layout.OLD_DESCRIPTOR, GRAPH, CHECK_INFO)
 
 CODE = "module.py"
 _LONGEST_CODE = 2**20
@@ -59,16 +57,15 @@ _EARLY_PREFIX = "@HUB@"
 
 
 def find(tree: Tree) -> list[str]:
-    if tree.entry in ("", layout.OLD_DESCRIPTOR) and tree.size(layout.OLD_DESCRIPTOR) is not None:
-        return [""]
-    return [""] if is_code_module(tree) else []
+    is_described = tree.entry in ("", OLD_DESCRIPTOR) and tree.size(OLD_DESCRIPTOR) is not None
+    return [""] if is_described or _is_code_module(tree) else []
 
 
 def read(tree: Tree, found: str, options: ReadOptions) -> Contents:
-    if tree.size(layout.OLD_DESCRIPTOR) is None:
+    if tree.size(OLD_DESCRIPTOR) is None:
         return _read_code_module(tree, options, {})
-    with explaining(tree, layout.OLD_DESCRIPTOR):
-        data = read_message(tree.fetch(layout.OLD_DESCRIPTOR), options.max_bytes)
+    with needing(tree, OLD_DESCRIPTOR):
+        data = read_message(tree.fetch(OLD_DESCRIPTOR), options.max_bytes)
         old = parse_descriptor(data)
         info = old.info
     return _read_code_module(tree, options, info) if old.is_code else PaddleHubContents(tree, options, old)
@@ -78,33 +75,29 @@ class PaddleHubContents(Contents):
     """It has no digests: a weight file is checked against its own header and the graph."""
 
     format = "paddlehub"
-    unchecked = ("PaddleHub stores no digests, so only sizes and headers were checked",)
 
     def __init__(self, tree: Tree, options: ReadOptions, old: OldDescriptor) -> None:
         super().__init__(tree, options)
-        with naming(self.name_of(GRAPH)):
-            stored = self._read_message(GRAPH)
-            with explaining(tree, GRAPH):
-                stored_names = weight_files.weight_variables(weight_files.whole_graph(stored))
-                self._program = strip_prefix(stored, old.prefix)
+        with self._message(GRAPH) as stored:
+            stored_names = weight_variables(whole_graph(stored))
+            self._program = strip_prefix(stored, old.prefix)
             graph = parse_graph(self._program)
-            self._variables = weight_files.weight_variables(graph)
+            self._variables = weight_variables(graph)
             # A file has its variable's name, prefix and all.
             self._weight_names = {
                 self._inside(f"model/{n}"): n.removeprefix(old.prefix) for n in stored_names
             }
-        with naming(self.name_of(layout.OLD_DESCRIPTOR)):
+        with naming(self.name_of(OLD_DESCRIPTOR)):
             self.desc = to_module_desc(old, graph, options.registry)
-        with naming(self.name_of(CHECK_INFO)):
-            check_info = self._read_message(CHECK_INFO) if tree.size(CHECK_INFO) is not None else b""
-            with explaining(tree, CHECK_INFO):
-                named = required_files(check_info)
-            self._named = [self._inside(path) for path in named]
+        self._named = []
+        if tree.size(CHECK_INFO) is not None:
+            with self._message(CHECK_INFO) as check_info:
+                self._named = [self._inside(path) for path in _required_files(check_info)]
         # The processor is never run, so the module does without it.
         self._required = [path for path in self._named if not path.startswith("python/")]
         self._headers: dict[str, tuple[Stamp, TensorLocation]] = {}
         if any(path.startswith("python/") and path.endswith(".py") for path in self._paths):
-            self.notices = [
+            self.caveats.notices = [
                 f"{self.label!r} has a processor, Python code that was not run: "
                 "prepare the inputs and read the outputs yourself"
             ]
@@ -115,10 +108,10 @@ class PaddleHubContents(Contents):
             raise DecodeError(f"the name {path!r} leads out of the module's folder")
         return path
 
-    def _read_message(self, path: str) -> bytes:
-        if self.tree.size(self._inside(path)) is None:
-            raise IntegrityError("the file is missing, and a PaddleHub module needs it", missing=[path])
-        return read_message(self.tree.fetch(path), self.options.max_bytes)
+    @contextlib.contextmanager
+    def _message(self, path: str) -> Iterator[bytes]:
+        with naming(self.name_of(path)), needing(self.tree, self._inside(path)):
+            yield read_message(self.tree.fetch(path), self.options.max_bytes)
 
     @functools.cached_property
     def _paths(self) -> list[str]:
@@ -128,7 +121,7 @@ class PaddleHubContents(Contents):
     @functools.cached_property
     def digest(self) -> str:
         """Of the path and digest of each file that hubdesc uses."""
-        paths = sorted({layout.OLD_DESCRIPTOR, GRAPH, *self._weight_names, *self.assets.values()})
+        paths = sorted({OLD_DESCRIPTOR, GRAPH, *self._weight_names, *self.assets.values()})
         hasher = blake3()
         with naming(self.label):
             progress.begin("Hashing", sum(self.tree.fetch(path).stat().st_size for path in paths))
@@ -167,8 +160,8 @@ class PaddleHubContents(Contents):
         known = self._headers.get(path)
         if path not in self._weight_names or (known and known[0] == current):
             return
-        with explaining(self.tree, path), self.tree.fetch(path).open("rb") as file:
-            location = TensorLocation(path, *weight_files.read_header(file))
+        with needing(self.tree, path), self.tree.fetch(path).open("rb") as file:
+            location = TensorLocation(path, *read_header(file))
         declared = self._variables[self._weight_names[path]]
         if (location.shape, location.dtype) != (declared.shape, declared.dtype):
             raise DecodeError(
@@ -180,15 +173,15 @@ class PaddleHubContents(Contents):
         self._headers[path] = current, location
 
     def extra_files(self) -> list[str]:
-        known = {*INDEX_FILES, *self.listed, *self._named}
+        known = {OLD_DESCRIPTOR, GRAPH, CHECK_INFO, *self.listed, *self._named}
         return [path for path in self.tree.paths() if path not in known]
 
 
-def is_code_module(tree: Tree) -> bool:
+def _is_code_module(tree: Tree) -> bool:
     return tree.entry in ("", CODE) and _DECORATOR.encode() in tree.head(CODE, _LONGEST_CODE)
 
 
-def models_inside(tree: Tree) -> dict[str, str]:
+def _models_inside(tree: Tree) -> dict[str, str]:
     """The exports at any depth or, without one, the weight files. Each has its file under its name."""
     paths = _visible_paths(tree)
     graphs = files.graphs_among(tree, paths) if paths else files.usual_graphs(tree, _USUAL_FOLDERS)
@@ -197,7 +190,7 @@ def models_inside(tree: Tree) -> dict[str, str]:
 
 def _read_code_module(tree: Tree, options: ReadOptions, info: Mapping[str, str]) -> ForeignContents:
     """The model, with the module's info and files. `info` is its descriptor's, if it has one."""
-    models = models_inside(tree)
+    models = _models_inside(tree)
     is_chosen = options.key in models
     if not models:
         raise kinds.code_module()
@@ -216,7 +209,6 @@ def _read_code_module(tree: Tree, options: ReadOptions, info: Mapping[str, str])
     if tree.size(OLD_DESCRIPTOR) is not None:
         with contents.parsing(OLD_DESCRIPTOR):
             pass  # `info` came from it, so it is one of the module's files
-    contents.has_keys |= is_chosen
     contents.desc = dataclasses.replace(contents.desc, info=info)
     contents.notice("its Python code was not run: prepare the inputs and read the outputs yourself")
     _add_assets(contents)
@@ -231,7 +223,7 @@ def _visible_paths(tree: Tree) -> list[str]:
 def _add_assets(contents: ForeignContents) -> None:
     """Besides the model's own: the files at the top, and those under assets/ that are no model's."""
     tree = contents.tree
-    models = set(models_inside(tree).values())
+    models = set(_models_inside(tree).values())
     contents.add_files_beside(skipped={*models, CHECK_INFO})
     folders = tuple(posixpath.dirname(path) + "/" for path in models)
     for path in _visible_paths(tree):
@@ -252,7 +244,7 @@ def _literal_info(source: bytes) -> dict[str, str]:
             given = dict(zip(_DECORATOR_ARGUMENTS, call.args, strict=False))
             given |= {keyword.arg: keyword.value for keyword in call.keywords if keyword.arg}
             literals = {key: node.value for key, node in given.items() if isinstance(node, ast.Constant)}
-            return as_info(literals)
+            return _as_info(literals)
     return {}
 
 
@@ -268,7 +260,7 @@ class OldDescriptor:
 
     @property
     def info(self) -> dict[str, str]:
-        return as_info({"name": self.name} if self.name else _entry(self.root, "module_info", dict, {}))
+        return _as_info({"name": self.name} if self.name else _entry(self.root, "module_info", dict, {}))
 
     @property
     def is_code(self) -> bool:
@@ -276,7 +268,7 @@ class OldDescriptor:
         return "param_attrs" not in self.root
 
 
-def as_info(given: Mapping[str, object]) -> dict[str, str]:
+def _as_info(given: Mapping[str, object]) -> dict[str, str]:
     # Authors wrote `version: 1.0` as a number.
     texts = {key: str(given[key]) for key in INFO_KEYS if type(given.get(key)) in (str, int, float, bool)}
     return {key: text for key, text in texts.items() if is_text(text)}
@@ -392,7 +384,7 @@ def _signature(old: OldDescriptor, name: str, graph: FluidGraph) -> Signature:
     return Signature(inputs=tensors(stored.feed_desc), outputs=tensors(stored.fetch_desc))
 
 
-def required_files(check_info: bytes) -> list[str]:
+def _required_files(check_info: bytes) -> list[str]:
     """The files that check_info.pb lists as needed. Folders do not count: an empty one is often dropped."""
     listed = parse(pb.CheckInfo(), check_info).file_infos
     return [item.file_name.replace("\\", "/") for item in listed if item.is_need and item.type == 0]

@@ -22,11 +22,15 @@ class Reader(Protocol):
         its files' names. "" is a model that is the whole folder, unless an earlier reader found any.
         """
 
-    def read(self, tree: Tree, found: str, options: ReadOptions) -> Contents: ...
+    def read(self, tree: Tree, found: str, options: ReadOptions) -> Contents:
+        """A reader that has used the key to choose a model gives the contents `options.without_key()`."""
 
 
 def _readers() -> Iterator[Reader]:
-    """Each is imported when its turn comes, so that a format costs the others nothing."""
+    """Each is imported when its turn comes, so that a format costs the others nothing.
+
+    A file that holds only weights needs no entry here, but one in tensor_files/file_formats.py.
+    """
     yield native
     from hubdesc.formats import paddlehub
 
@@ -69,7 +73,7 @@ def read(tree: Tree, options: ReadOptions) -> Contents:
     else:
         _, model = models.popitem()
     contents = model.reader.read(model.tree, model.found, options)
-    if options.key is not None and options.needs_key and not contents.has_keys:
+    if contents.options.key is not None and options.needs_key and not contents.has_keys:
         raise UsageError(f"key={options.key!r} chooses nothing: only one model is here")
     if contents.manifest is None:
         contents.home = _home(tree, model.folder, [other.folder for other in models.values()])

@@ -34,7 +34,7 @@ def convert(
     overwrite: bool,
 ) -> None:
     contents.require_whole()
-    for path, problem in contents.damaged.items():
+    for path, problem in contents.caveats.damaged.items():
         hint = (
             "Fetch or save it again. To convert the weights without it, move it away, or export them first."
         )

@@ -9,10 +9,11 @@ from collections.abc import Iterable
 from hubdesc.errors import HubDescError
 from hubdesc.formats import kinds
 from hubdesc.formats.pickled import checkpoints
-from hubdesc.formats.pickled.objects import parse
 from hubdesc.formats.tensor_files import parts
+from hubdesc.formats.tensor_files.file_formats import FORMATS, FileFormat
 from hubdesc.store.files import naming
 from hubdesc.store.trees import Tree
+from hubdesc.values.limits import MAX_BYTES
 
 INDEX = "index"
 METADATA = "metadata"
@@ -48,7 +49,7 @@ def find(tree: Tree) -> list[str]:
     for name, kind in found.items():
         if name in shards or (has_metadata and parts.RANK_FILE.fullmatch(name)):
             continue
-        if kind == kinds.SAFETENSORS or (kind == kinds.PICKLE and _holds_a_model(tree, name)):
+        if kind in FORMATS and kind != kinds.RECORD and _holds_a_model(tree, name, FORMATS[kind]):
             models.append(name)
     records = [n for n, kind in found.items() if kind == kinds.RECORD and not _ends(n, *_OF_EXPORTS)]
     if records and not models:
@@ -62,7 +63,7 @@ def kind_of(tree: Tree, path: str) -> str | None:
     kind = kinds.kind_of(opening[: kinds.HEAD])
     if kind == kinds.PICKLE and _DATACLASS.search(opening[:100]):
         return METADATA
-    if kind in (kinds.PICKLE, kinds.SAFETENSORS, kinds.RECORD):
+    if kind in FORMATS:
         return kind
     text = opening.decode(json.detect_encoding(opening), "replace")
     is_index = text.lstrip().startswith("{") and '"weight_map"' in text
@@ -90,12 +91,13 @@ def _listed_in(tree: Tree, path: str) -> Iterable[str]:
         return [name for name in tree.names() if parts.SHARD.search(name)]
 
 
-def _holds_a_model(tree: Tree, path: str) -> bool:
+def _holds_a_model(tree: Tree, path: str, file_format: FileFormat) -> bool:
     """A run's folder has other pickles too: a schedule's state, its arguments."""
-    if _ends(path, PARAMS) and (tree.size(path) or 0) > _CHEAP_TO_FETCH:
+    if not file_format.is_nested or (_ends(path, PARAMS) and (tree.size(path) or 0) > _CHEAP_TO_FETCH):
         return True
     try:
         with naming(path), tree.fetch(path).open("rb") as file:
-            return checkpoints.holds_a_model(parse(file, path, unknown=set()), _ends(path, PARAMS))
+            value = file_format.read(tree, path, file, MAX_BYTES).value
+        return checkpoints.holds_a_model(value, _ends(path, PARAMS))
     except HubDescError:
         return _ends(path, PARAMS, ".distcp")  # and reading it will say what is wrong

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import json
 import math
 import os
 import posixpath
@@ -16,6 +15,7 @@ from hubdesc.errors import DecodeError, IntegrityError, bullets
 from hubdesc.formats.foreign import ForeignContents
 from hubdesc.formats.pickled.arrays import StoredArray, checked_shape
 from hubdesc.formats.pickled.objects import Record, parse
+from hubdesc.formats.tensor_files.file_formats import read_json
 from hubdesc.formats.weights import Piece, TensorLocation
 from hubdesc.values.limits import MAX_BYTES, MAX_DEPTH, too_large
 
@@ -34,16 +34,6 @@ _CLASSES = [
 _FLOAT8 = ("float8_e4m3fn", "float8_e5m2")
 
 Shape = tuple[int, ...]
-
-
-def read_json(data: bytes, what: str) -> dict[str, Any]:
-    try:
-        value = json.loads(data)
-    except (ValueError, RecursionError) as error:
-        raise DecodeError(f"{what} is cut or damaged: {error}") from error
-    if not isinstance(value, dict):
-        raise DecodeError(f"{what} is no JSON object")
-    return value
 
 
 def weight_map(file: IO[bytes], max_bytes: int = MAX_BYTES) -> dict[str, str]:

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import functools
-import os
 import posixpath
 import re
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
-from typing import Any, TypeVar
+from typing import Any, BinaryIO, TypeVar
 
 from hubdesc.descriptor.dtypes import SAFETENSORS_CODES
 from hubdesc.descriptor.module_desc import ModuleDesc
@@ -25,10 +24,10 @@ from hubdesc.formats.contents import ReadOptions
 from hubdesc.formats.foreign import ForeignContents
 from hubdesc.formats.pickled.arrays import StoredArray, with_arrays
 from hubdesc.formats.pickled.checkpoints import Checkpoint, is_array, take_apart
-from hubdesc.formats.pickled.objects import parse
 from hubdesc.formats.pickled.optimizer import read_optimizers
 from hubdesc.formats.pickled.owners import own_optimizers
-from hubdesc.formats.tensor_files import finding, parts, safetensors
+from hubdesc.formats.tensor_files import finding, parts
+from hubdesc.formats.tensor_files.file_formats import FORMATS, FileFormat
 from hubdesc.formats.tensor_files.finding import find
 from hubdesc.formats.weights import Array, Opener, Reader, TensorLocation, Weights
 from hubdesc.store.layout import is_clutter
@@ -63,31 +62,28 @@ def read(tree: Tree, found: str, options: ReadOptions) -> TensorFiles:
 class TensorFiles(ForeignContents):
     def __init__(self, tree: Tree, path: str, options: ReadOptions) -> None:
         super().__init__(tree, options)
-        self.pickled_names: set[str] = set()
-        self._metadata: dict[str, str] = {}
-        self._beside: dict[Any, Any] = {}  # plain values from shards, and from the files beside the weights
+        self._is_torch = False
+        self._beside: dict[Any, Any] = {}  # plain values from the files, but for the checkpoint's own
         self._unused: set[str] = set()
         checkpoint = self._read_model(path) if path else self._read_records()
         tensors = checkpoint.tensors
-        params = params_of(tensors)
+        params = _params_of(tensors)
         self._check_growth({array.location for array in tensors.values()})  # before any are compared
-        ties = ties_among(tensors, self.opened)
-        self._weights = Weights(
-            {name: tensors[ties.get(name, name)].location for name in tensors}, self.opened
-        )
+        ties = _ties_among(tensors, self.opened)
+        self.locations = {name: tensors[ties.get(name, name)].location for name in tensors}
         optimizers, state = self._read_optimizers(path, checkpoint)
         self._read_progress(path)
-        self._optimizer_state = Weights({key: array.location for key, array in state.items()}, self.opened)
+        self.optimizer_locations = {key: array.location for key, array in state.items()}
         untied = [array for name, array in tensors.items() if name not in ties]
         self._check_growth([array.location for array in (*untied, *state.values())])
-        is_torch = self._metadata.pop(safetensors.FORMAT, None) == safetensors.TORCH
-        plain = self._metadata | self._beside | checkpoint.rest, checkpoint.plain_state
-        extra_info, plain_state = plain_values(plain, self.opened, self._check_growth)
+        extra_info, plain_state = self._with_arrays_read(
+            (self._beside | checkpoint.rest, checkpoint.plain_state)
+        )
         self.desc = ModuleDesc(
             params=params,
             ties=ties,
             internal_names={name: array.name for name, array in tensors.items() if array.name},
-            layout="torch" if is_torch or has_torch_names(tensors) else "paddle",
+            layout="torch" if self._is_torch or _has_torch_names(tensors) else "paddle",
             extra_info=extra_info,
             plain_state=plain_state,
             **optimizers,
@@ -96,19 +92,11 @@ class TensorFiles(ForeignContents):
             self.add_files_beside(posixpath.dirname(path))
 
     @property
-    def weights(self) -> Weights:
-        return self._weights
-
-    @property
-    def optimizer_state(self) -> Weights:
-        return self._optimizer_state
-
-    @property
     def listed(self) -> Collection[str]:
         return dict.fromkeys(path for path in super().listed if path not in self._unused)
 
     def check_tensors(self) -> None:
-        for weights in (self._weights, self._optimizer_state) if self.options.verify else ():
+        for weights in (self.weights, self.optimizer_state) if self.options.verify else ():
             with weights.reader(weights):
                 pass
 
@@ -121,14 +109,13 @@ class TensorFiles(ForeignContents):
                 self._note_a_part(f"by their names, the shards of {name} hold one rank's part of a model")
             return Checkpoint(tensors)
         self._refuse_a_part(path)
-        if kind not in (finding.METADATA, kinds.PICKLE):
-            return Checkpoint(self._read_flat(path))
         if kind == finding.METADATA:
             root = parts.read_ranks(self, path, self._read_flat)
             self.format = "distributed"
+        elif kind in FORMATS and FORMATS[kind].is_nested:
+            root = self._read(path)
         else:
-            root = self._read_pickle(path)
-            self.format = "pdparams"
+            return Checkpoint(self._read_flat(path))
         self.has_keys = True
         return take_apart(root, self.options.key, name)
 
@@ -155,52 +142,42 @@ class TensorFiles(ForeignContents):
             )
 
     def _note_a_part(self, evidence: str) -> None:
-        self.partial = evidence
+        self.caveats.partial = evidence
         self.notice(evidence)
 
     def _note_damage(self, path: str, problem: str) -> None:
         """The weights are still of use, so this is no error until the whole is asked for."""
-        self.damaged = {**self.damaged, path: problem}
+        self.caveats.damaged[path] = problem
         self.notice(f"{path}: {problem}")
 
-    def _read_pickle(self, path: str) -> Any:
+    def _read(self, path: str, expected: FileFormat | None = None) -> Any:
+        """The file's value. Unless one format is `expected`, the file's own becomes the module's."""
         with self.parsing(path) as file:
-            root = parse(file, path, self.options.max_bytes, unknown=self.pickled_names)
-            end = file.tell()
-            if unread := file.seek(0, os.SEEK_END) - end:
-                self._note_damage(
-                    path, f"{unread:,} more bytes follow the pickle's {end:,}, and are not read"
-                )
-        return root
+            file_format = expected or _format_of(file)
+            parsed = file_format.read(self.tree, path, file, self.options.max_bytes)
+        if not expected:
+            self.format = file_format.name
+        self._beside |= parsed.metadata
+        self._is_torch |= parsed.is_torch
+        self.caveats.pickled_names.update(parsed.pickled_names)
+        if parsed.damage:
+            self._note_damage(path, parsed.damage)
+        return parsed.value
 
     def _read_beside(self, path: str, read: Callable[[Any], T]) -> T | None:
         try:
-            return read(self._read_pickle(path))
+            return read(self._read(path, FORMATS[kinds.PICKLE]))
         except HubDescError as error:
             self._note_damage(path, f"it is left out, as it cannot be read: {error.problem}")
             return None
 
     def _read_flat(self, path: str) -> dict[str, StoredArray]:
         """A file that is a model, a shard or a rank's part, and has nothing nested."""
-        with self.parsing(path) as file:
-            kind = kinds.kind_of(file.read(kinds.HEAD))
-            if kind == kinds.RECORD:
-                self.format = "weight files"
-                return {path: StoredArray(TensorLocation(path, *weight_files.read_header(file)), path)}
-            if kind not in (kinds.PICKLE, kinds.SAFETENSORS):
-                if weight_files.is_selected_rows(file):
-                    raise weight_files.selected_rows()
-                raise ChecksumError("this is no weight file, or its first bytes are cut or damaged")
-        if kind == kinds.PICKLE:
-            self.format, root = "pdparams", self._read_pickle(path)
-            entries = root if type(root) is dict else {}
-            arrays = {key: value for key, value in entries.items() if type(key) is str and is_array(value)}
+        entries = root if type(root := self._read(path)) is dict else {}
+        arrays = {key: value for key, value in entries.items() if type(key) is str and is_array(value)}
+        if len(arrays) < len(entries):
             self._beside |= {key: value for key, value in entries.items() if key not in arrays}
-            return arrays
-        self.format = "safetensors"
-        tensors, metadata = safetensors.read_safetensors(self, path)
-        self._metadata |= metadata
-        return tensors
+        return arrays
 
     def _read_records(self) -> Checkpoint:
         """Paddle 1.x gives each variable a file of its name, in which a "/" makes a folder."""
@@ -223,21 +200,17 @@ class TensorFiles(ForeignContents):
             own, revealed = own_optimizers(checkpoint.key, checkpoint.networks, checkpoint.optimizers)
             if own:
                 return read_optimizers(own, names | revealed, is_array)
-            self.no_optimizer_hint = (
+            self.caveats.no_optimizer_hint = (
                 f"The file's optimizers did not train {checkpoint.key!r}. "
                 "To resume, choose the trained network with key=."
             )
         elif beside := self._find_beside(path, finding.OPTIMIZER):
             state = self._read_beside(beside, lambda root: self._read_pdopt(root, path, names))
-            if (
-                trained := self._find_beside(path, _TRAINED)
-                if path.lower().endswith(finding.PARAMS)
-                else None
-            ):
+            if path.lower().endswith(finding.PARAMS) and (trained := self._find_beside(path, _TRAINED)):
                 self._unused.add(beside)
-                self.unhashed.add(trained)
+                self.caveats.unhashed.add(trained)
                 self.tree.fetch(trained)  # a download's copy in the cache must show the same
-                self.no_optimizer_hint = (
+                self.caveats.no_optimizer_hint = (
                     f"These are averaged weights. To resume, load {trained}, which holds those that "
                     f"{beside} trained. If it is the other way round in your run, move {trained} away."
                 )
@@ -260,7 +233,7 @@ class TensorFiles(ForeignContents):
             if beside := self._find_beside(path, suffix):
                 head = self.tree.head(beside, kinds.HEAD)
                 if kinds.kind_of(head) == kinds.PICKLE:
-                    self.unhashed.add(beside)
+                    self.caveats.unhashed.add(beside)
                     value = self._read_beside(beside, lambda root: root)
                     if value is not None:
                         self._beside |= value if type(value) is dict else {suffix[1:]: value}
@@ -277,15 +250,37 @@ class TensorFiles(ForeignContents):
             for beside in dict.fromkeys([stem + ending, *trainers]):
                 if self.tree.size(beside) is not None:
                     if ending != suffix:  # as with the files of `_read_progress`
-                        self.unhashed.add(beside)
+                        self.caveats.unhashed.add(beside)
                     return beside
         return None
+
+    def _with_arrays_read(self, value: Any) -> Any:
+        locations: set[TensorLocation] = set()
+        with_arrays(value, lambda array: locations.add(array.location))
+        self._check_growth(locations)
+
+        @functools.cache
+        def read(location: TensorLocation, is_uint16: bool) -> Array:
+            array = Weights({"": location}, self.opened)[""]
+            return array.view("uint16") if is_uint16 else array
+
+        return with_arrays(value, lambda array: read(array.location, array.is_uint16))
 
     def _check_growth(self, tensors: Iterable[TensorLocation]) -> None:
         needed = sum(location.size for location in tensors)
         present = sum(self.tree.size(path) or 0 for path in self.listed)
         if needed > _MOST_GROWTH * present + self.options.max_bytes:
             raise DecodeError(f"{present:,} bytes of files stand for {needed:,} bytes of tensors")
+
+
+def _format_of(file: BinaryIO) -> FileFormat:
+    kind = kinds.kind_of(file.read(kinds.HEAD))
+    file.seek(0)
+    if kind in FORMATS:
+        return FORMATS[kind]
+    if weight_files.is_selected_rows(file):
+        raise weight_files.selected_rows()
+    raise ChecksumError("this is no weight file, or its first bytes are cut or damaged")
 
 
 def _rank_in(path: str) -> str | None:
@@ -299,7 +294,7 @@ def _count_unmatched(reading: _Optimizers) -> int:
     return sum(len(spec.fields["unmatched"]) for spec in specs)
 
 
-def params_of(tensors: Mapping[str, StoredArray]) -> dict[str, ParamSpec]:
+def _params_of(tensors: Mapping[str, StoredArray]) -> dict[str, ParamSpec]:
     @functools.cache
     def spec(shape: tuple[int, ...], dtype: str) -> ParamSpec:
         return ParamSpec(shape=shape, dtype=dtype, unrecorded=ATTRIBUTES)
@@ -310,12 +305,12 @@ def params_of(tensors: Mapping[str, StoredArray]) -> dict[str, ParamSpec]:
     return {name: spec(array.location.shape, array.location.dtype) for name, array in tensors.items()}
 
 
-def has_torch_names(tensors: Mapping[str, StoredArray]) -> bool:
+def _has_torch_names(tensors: Mapping[str, StoredArray]) -> bool:
     """A tensor with an internal name was Paddle's, whatever its model called it."""
     return any(not array.name and name.rpartition(".")[2] in _TORCH_NAMES for name, array in tensors.items())
 
 
-def ties_among(tensors: Mapping[str, StoredArray], opener: Opener) -> dict[str, str]:
+def _ties_among(tensors: Mapping[str, StoredArray], opener: Opener) -> dict[str, str]:
     """Paddle stores a tied tensor under each of its keys, with one internal name.
 
     Weights from two processes have the same names too. If any namesakes differ, the file is such a
@@ -335,17 +330,3 @@ def _repeats(marks: Mapping[str, Hashable]) -> dict[str, str]:
     """For each name whose mark an earlier one has, that one."""
     firsts = {mark: name for name, mark in reversed(list(marks.items()))}
     return {name: firsts[mark] for name, mark in marks.items() if firsts[mark] != name}
-
-
-def plain_values(value: Any, opener: Opener, check: Callable[[Collection[TensorLocation]], None]) -> Any:
-    """The value with its arrays read, after `check` has seen them all."""
-    locations: set[TensorLocation] = set()
-    with_arrays(value, lambda array: locations.add(array.location))
-    check(locations)
-
-    @functools.cache
-    def read(location: TensorLocation, is_uint16: bool) -> Array:
-        array = Weights({"": location}, opener)[""]
-        return array.view("uint16") if is_uint16 else array
-
-    return with_arrays(value, lambda array: read(array.location, array.is_uint16))

@@ -142,7 +142,7 @@ def _stored(contents: Contents) -> dict[str | None, Stored]:
         raise UsageError(
             "the module holds no optimizer",
             file=contents.label,
-            hint=contents.no_optimizer_hint
+            hint=contents.caveats.no_optimizer_hint
             or "Save it with optimizer=, or start a new one with hubdesc.make_optimizer.",
         )
     return read_all(contents.desc, contents.optimizer_state)

@@ -42,16 +42,23 @@ from hubdesc.values.registry import Registry
 
 if _typing.TYPE_CHECKING:
     from hubdesc import testing
-    from hubdesc.stored import Checkpoints, Module, Verdict, load, pack, save, sign, verify
+    from hubdesc.checkpoints import Checkpoints
+    from hubdesc.module import Module, load
+    from hubdesc.saving import pack, save, sign
+    from hubdesc.verifying import Verdict, verify
 else:
 
     def __getattr__(name: str) -> object:
+        """The names that read or write models are imported on first use, and the store with them."""
+        global Checkpoints, Module, Verdict, load, pack, save, sign, verify
         if name not in __all__:
             raise AttributeError(f"module 'hubdesc' has no attribute {name!r}")
         import hubdesc.testing  # noqa: F401
-        from hubdesc import stored
+        from hubdesc.checkpoints import Checkpoints
+        from hubdesc.module import Module, load
+        from hubdesc.saving import pack, save, sign
+        from hubdesc.verifying import Verdict, verify
 
-        globals().update({each: vars(stored)[each] for each in stored.__all__})
         return globals()[name]
 
     def __dir__() -> list[str]:

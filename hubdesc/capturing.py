@@ -2,36 +2,50 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import paddle
 
 from hubdesc.descriptor.editing import check_clip_groups
 from hubdesc.descriptor.manifest import OPTIMIZER_STATE, STATE_TENSORS, WEIGHTS, StoredGraph
-from hubdesc.descriptor.module_desc import ModuleDesc
 from hubdesc.descriptor.specs import checked_info
 from hubdesc.errors import EncodeError, bullets
 from hubdesc.formats.native.assets import Assets, collect_assets
 from hubdesc.formats.native.writing import Draft
-from hubdesc.model import lora
-from hubdesc.model import sources as saving
+from hubdesc.model import lora, sources
 from hubdesc.model.describing import describe_view
 from hubdesc.model.internals import Tensor
 from hubdesc.model.models import open_model
 from hubdesc.model.parts import find_share
 from hubdesc.model.stored_layer import StoredLayer
+from hubdesc.ranks.team import Team
 from hubdesc.train.optimizers.resume import capture_optimizers
 from hubdesc.train.state import capture_state
 from hubdesc.values.registry import Registry
 
-# From a model and its descriptor to one with signatures, the graph, and the tensors that only it needs.
-Trace = Callable[[Any, ModuleDesc], tuple[ModuleDesc, StoredGraph, Mapping[str, Tensor]]]
 _MERGES_IN_EVAL = (
     "A graph has one set of weights for both modes, and a LoRA layer that merges in eval() has two. "
     "Turn that off, as merge_weights=False does, or save without input_spec."
 )
+
+
+@contextlib.contextmanager
+def captured(model: Any, team: Team | None, **arguments: Any) -> Iterator[Draft | None]:
+    """The whole model's draft, to be written inside the block. The arguments are those of `capture`.
+
+    Of a team, only the first rank gets it. The others serve that one until its block ends, and get None.
+    """
+    if team is None:
+        yield capture(model, **arguments)
+        return
+    from hubdesc.ranks.saving import joined, own_arguments
+
+    view = open_model(model, added=False)
+    with joined(team, capture(model, **own_arguments(team, view, arguments)), view.share) as draft:
+        yield draft
 
 
 def capture(
@@ -39,7 +53,7 @@ def capture(
     *,
     optimizer: Any = None,
     state: Mapping[str, Any] | None = None,
-    trace: Trace | None = None,
+    input_spec: object = None,
     info: Mapping[str, str] | None = None,
     extra_info: Mapping[Any, Any] | None = None,
     assets: Assets | None = None,
@@ -72,9 +86,11 @@ def capture(
 
     graph: StoredGraph | None = None
     graph_tensors: Mapping[str, Tensor] = {}
-    if trace is not None:
+    if input_spec is not None:
+        from hubdesc.trace.export import export_graph
+
         try:
-            desc, graph, graph_tensors = trace(view.model, desc)
+            desc, graph, graph_tensors = export_graph(view.model, input_spec, desc)
         except EncodeError as error:
             if any("eval" in each.methods(True) for each in lora.merging_layers(view).values()):
                 error.hint = _MERGES_IN_EVAL
@@ -86,12 +102,12 @@ def capture(
     return Draft(
         desc=dataclasses.replace(desc, **changes, **optimizers),
         tensors={
-            WEIGHTS: saving.weight_sources(view, desc, graph_tensors),
-            OPTIMIZER_STATE: saving.optimizer_sources(view, moments, isinstance(optimizer, Mapping)),
-            STATE_TENSORS: saving.tensor_sources(state_tensors, {}),
+            WEIGHTS: sources.weight_sources(view, desc, graph_tensors),
+            OPTIMIZER_STATE: sources.optimizer_sources(view, moments, isinstance(optimizer, Mapping)),
+            STATE_TENSORS: sources.tensor_sources(state_tensors, {}),
         },
         assets=files,
         graph=graph,
         registry=registry,
         **limits,
-    )
+    ).checked()

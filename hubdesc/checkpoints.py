@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import operator
 import weakref
 from collections.abc import Mapping
@@ -43,11 +42,10 @@ class Checkpoints:
         registry: Registry | None = None,
         storage_options: StorageOptions = None,
     ) -> None:
-        from hubdesc.background import Background
         from hubdesc.formats.native.runs import Run
         from hubdesc.model.models import open_model
-        from hubdesc.ranks.finding import find_team
         from hubdesc.ranks.runs import JointRun
+        from hubdesc.ranks.team import find_team
 
         if keep is not None and _whole_number("keep", keep) < 1:
             raise UsageError("keep must be 1 or more, or None to keep every step")
@@ -61,14 +59,14 @@ class Checkpoints:
         arguments = Place.of(path, storage_options), ReadOptions(registry), keep, best
         self._run = JointRun(self._team, *arguments) if self._team else Run(*arguments)
         self._is_another_runs = bool(self._run.metrics or self._run.damaged)
-        self._writer = Background(on_close=self._run.close)
-        self._close = weakref.finalize(self, self._writer.close)
+        self._close = weakref.finalize(self, self._run.close)
 
     def resume(self) -> int:
         """Restore the last sound step, and return its number; 0 for a new run."""
         with self._together("resume"):
             self._require_open()
             self.wait()
+            self._run.share_steps()
             step, contents = self._run.last_sound_step() or (0, None)
         if contents:
             Module(contents).restore(self._model, **self._parts)
@@ -80,23 +78,15 @@ class Checkpoints:
 
         Several ranks write it before they return. The first rank's `metric` counts.
         """
-        from hubdesc.capturing import capture
-        from hubdesc.formats.native.runs import as_step
-        from hubdesc.ranks.runs import JointRun
+        from hubdesc.capturing import captured
 
         with self._together("save", roll_call=True):
             step, number = _whole_number("step", step), _metric(metric)
             self._require_next(step)
-            number = (
-                self._run.metrics.get(step) if number is None else number
-            )  # saved again, it keeps its own
-            if isinstance(self._run, JointRun):
-                self._run.write_together(step, number, self._model, self._parts)
-            else:
-                snapshot = self._run.increments.snapshot(
-                    as_step(capture(self._model, **self._parts), step, number)
-                )
-                self._writer.start(functools.partial(self._run.write, step, number, snapshot))
+            with captured(self._model, self._team, **self._parts) as draft:
+                if draft:
+                    self._run.save(step, number, draft)
+            self._run.share_steps()
 
     def _together(self, action: str, *, roll_call: bool = False) -> contextlib.AbstractContextManager[None]:
         return self._team.together(action, roll_call=roll_call) if self._team else contextlib.nullcontext()
@@ -107,12 +97,11 @@ class Checkpoints:
         if self._is_another_runs:
             hint = "Call resume() first to go on with it, or choose another folder."
             raise ExistsError("the steps of an earlier run are here", file=self._run.place.label, hint=hint)
-        if step < max(self._run.metrics, default=0):
-            raise UsageError(f"step {step} comes before step {max(self._run.metrics)}, which is saved")
+        self._run.require_next(step)
 
     def wait(self) -> None:
         """Return once the last step is durable, or raise what kept it from that."""
-        self._writer.wait()
+        self._run.wait()
 
     @property
     def steps(self) -> list[int]:

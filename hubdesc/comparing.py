@@ -15,10 +15,9 @@ from hubdesc.descriptor.manifest import TENSOR_ROLES, WEIGHTS, Role
 from hubdesc.descriptor.specs import VarSpec
 from hubdesc.errors import IntegrityError, UsageError
 from hubdesc.formats.contents import Contents, ReadOptions
+from hubdesc.formats.native.adapters import attach_base
 from hubdesc.formats.opening import open_unchecked
 from hubdesc.formats.weights import Array, Weights
-from hubdesc.loading import attach_base
-from hubdesc.module import Module
 from hubdesc.store import progress
 from hubdesc.store.locations import Place
 
@@ -47,7 +46,7 @@ def compare(a: str, b: str, weights: bool, entry: str | None, base: str | None) 
     for adapter, other in ((old, new), (new, old)):
         if adapter.base and not adapter.base_contents and not other.base:
             with contextlib.suppress(IntegrityError, UsageError):  # it is not the adapter's base
-                attach_base(adapter, Module(other), None, None)
+                attach_base(adapter, other)
     obstacle = None if weights else _obstacle(old, new, are_different=bool(changes))
     tensors: dict[str, list[TensorChange]] = {role.field: [] for role in TENSOR_ROLES}
     for role in () if obstacle else TENSOR_ROLES:
@@ -73,7 +72,7 @@ def _open(path: str, weights: bool, entry: str | None, base: str | None) -> Cont
     options = ReadOptions(key=entry, needs_key=False)
     contents = open_unchecked(Place.of(path), options, lazily=not weights)
     if contents.base and base:
-        attach_base(contents, base, None, None)
+        attach_base(contents, Place.of(base))
     return contents
 
 

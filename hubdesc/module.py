@@ -1,8 +1,9 @@
-"""Module: one object for a model from any source. Paddle is imported on first use."""
+"""`load`, and the Module that it returns for a model from any source. Paddle is imported on first use."""
 
 from __future__ import annotations
 
 import functools
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,16 +12,19 @@ from hubdesc.descriptor.module_desc import ModuleDesc
 from hubdesc.descriptor.patterns import Pattern
 from hubdesc.descriptor.report import Report
 from hubdesc.descriptor.specs import TensorSpec
-from hubdesc.errors import UsageError
-from hubdesc.formats.contents import Contents
+from hubdesc.errors import UsageError, warn
+from hubdesc.formats.contents import Contents, ReadOptions
+from hubdesc.formats.opening import open_checked
 from hubdesc.formats.weights import Array
 from hubdesc.frozen import FrozenMap
 from hubdesc.store.files import naming
-from hubdesc.store.locations import Location, Place, StorageOptions
+from hubdesc.store.locations import Location, Place, Source, StorageOptions
+from hubdesc.values.limits import MAX_BYTES
 from hubdesc.values.registry import Registry
 
 if TYPE_CHECKING:
     from hubdesc.formats.native.assets import Assets
+    from hubdesc.formats.native.signatures import PublicKey
     from hubdesc.hints import Layer, Model, Optimizers, State
     from hubdesc.model.adaptation import Layout, Match, Rename
 
@@ -84,9 +88,10 @@ class Module:
         where None removes one. Of the files beside one of Paddle's own models, only the kinds that belong
         to a model go along. An unchanged copy of a module in this format keeps its digest and its signature.
         """
-        from hubdesc.formats.native.converting import convert
+        from hubdesc.formats.native.drafting import draft_of_module
 
-        convert(self._contents, Place.of(path, storage_options), desc, assets, max_shard_size, overwrite)
+        place = Place.of(path, storage_options)
+        draft_of_module(self._contents, place, desc, assets, max_shard_size).write(place, overwrite)
 
     def export(
         self, path: Location, *, overwrite: bool = False, storage_options: StorageOptions = None
@@ -97,7 +102,7 @@ class Module:
         """
         from hubdesc.formats.exporting import export
 
-        export(self._contents, path, overwrite, storage_options)
+        export(self._contents, Place.of(path, storage_options), overwrite)
 
     def restore(
         self,
@@ -216,3 +221,47 @@ class _Assets(Mapping[str, Path]):
 
     def __repr__(self) -> str:
         return repr(dict(self))
+
+
+def load(
+    path: Source,
+    *,
+    verify: bool = True,
+    registry: Registry | None = None,
+    digest: str | None = None,
+    cache_dir: Location | None = None,
+    max_bytes: int = MAX_BYTES,
+    key: str | None = None,
+    base: Source | Module | None = None,
+    public_key: PublicKey | None = None,
+    storage_options: StorageOptions = None,
+) -> Module:
+    """Open a model of any format: a file, a folder, an archive, a URL or a binary stream. Needs no Paddle.
+
+    `key` chooses one entry of a nested checkpoint, or one of several models. `base` is the
+    model that holds the tensors which an adapter borrows. `digest` pins the module, which then loads
+    offline once it is cached, and `public_key` demands its signature; either makes `verify` true.
+    `storage_options` go to the URL's fsspec file system.
+    """
+    if digest is not None:
+        if not isinstance(digest, str) or not re.fullmatch(r"[0-9a-fA-F]{64}", digest.strip()):
+            raise UsageError(f"digest must be a Module.digest, 64 hexadecimal digits, not {digest!r}")
+        digest = digest.strip().lower()
+    verify = verify or digest is not None or public_key is not None
+    options = ReadOptions.checked(registry, max_bytes, verify, key, public_key)
+    place = Place.to_read(path, storage_options)
+    contents = open_checked(place, options, digest, cache_dir)
+    if place.path or (place.url and digest is None):  # a pinned one may be used offline
+        contents.place = place
+    if base is not None:
+        from hubdesc.formats.native.adapters import attach_base
+
+        attach_base(contents, given_base(base, storage_options), cache_dir)
+    for notice in contents.caveats.notices:
+        warn(notice)
+    return Module(contents)
+
+
+def given_base(base: Source | Module, storage_options: StorageOptions) -> Contents | Place:
+    """What a caller passed as `base=`."""
+    return base._contents if isinstance(base, Module) else Place.to_read(base, storage_options)

@@ -30,8 +30,8 @@ from hubdesc.model.lora import LoraPlan
 from hubdesc.model.models import LayerView, ModelView, open_model
 from hubdesc.model.plain_state import Handover
 from hubdesc.model.quantized import require_no_codes
-from hubdesc.ranks.finding import find_team, held_elsewhere
 from hubdesc.ranks.restoring import allocate_lazy, find_seat, refuse_reordering
+from hubdesc.ranks.team import find_team, held_elsewhere
 from hubdesc.train.optimizers.resume import each_optimizer, plan_optimizers
 from hubdesc.train.state import plan_state
 from hubdesc.values.registry import Registry

@@ -9,14 +9,13 @@ from typing import TYPE_CHECKING, Any
 from blake3 import blake3
 
 from hubdesc.descriptor.module_desc import ModuleDesc
-from hubdesc.errors import ExistsError, HubDescError, StorageError, UsageError
-from hubdesc.formats.contents import Contents, ReadOptions
+from hubdesc.errors import StorageError, UsageError
+from hubdesc.formats.contents import ReadOptions
 from hubdesc.formats.native.layout import LAYOUT
-from hubdesc.formats.opening import open_checked, open_unchecked
+from hubdesc.formats.opening import open_checked
 from hubdesc.formats.shards import MAX_SHARD_SIZE
 from hubdesc.formats.weights import Array
-from hubdesc.loading import open_base
-from hubdesc.module import Module
+from hubdesc.module import Module, given_base
 from hubdesc.store.locations import Location, Place, Source, StorageOptions
 from hubdesc.values.limits import MAX_BYTES
 from hubdesc.values.registry import Registry
@@ -24,7 +23,6 @@ from hubdesc.values.registry import Registry
 if TYPE_CHECKING:
     from hubdesc.formats.native.assets import Assets
     from hubdesc.formats.native.signatures import PrivateKey
-    from hubdesc.formats.native.writing import Draft
     from hubdesc.hints import Model, Optimizers, State
 
 
@@ -53,63 +51,35 @@ def save(
     and `assets` add to its own, and `extra_info` replaces. Every rank calls it for a model that is wrapped
     for several ranks, or divided among them.
     """
-    from hubdesc.capturing import capture
-    from hubdesc.formats.native.adapters import less_the_base
-    from hubdesc.formats.native.loans import note_loan
-    from hubdesc.ranks.finding import find_team
+    from hubdesc.capturing import captured
+    from hubdesc.formats.native.adapters import as_adapter
+    from hubdesc.ranks.team import find_team
 
-    def trace(layer: Any, desc: ModuleDesc) -> Any:
-        from hubdesc.trace.export import export_graph
-
-        return export_graph(layer, input_spec, desc)
-
-    def write(draft: Draft) -> None:
-        place = Place.of(path, storage_options)
-        if base is not None:
-            contents = open_base(base, storage_options)
-            _spare_the_base(contents, place)
-            draft = less_the_base(draft, contents)
-            note_loan(contents, draft.base, place.label)
-        draft.write(place, overwrite)
-
-    arguments: dict[str, Any] = {
-        "optimizer": optimizer,
-        "state": state,
-        "trace": None if input_spec is None else trace,
-        "info": info,
-        "extra_info": extra_info,
-        "assets": assets,
-        "registry": registry,
-        "max_shard_size": max_shard_size,
-        "max_bytes": max_bytes,
-    }
     with contextlib.ExitStack() as stack:
         if input_spec is not None:  # another thread's trace changes the model for a moment
             from hubdesc.trace.export import TRACING
 
             stack.enter_context(TRACING)
         if team := find_team(model, optimizer):
-            from hubdesc.ranks.saving import save_together
-
-            with team.together("save", roll_call=bool(team.partial)):
-                save_together(team, model, write, **arguments)
-        else:
-            Place.of(path, storage_options)  # a wrong path must not wait for tracing
-            write(capture(model, **arguments))
-
-
-def _spare_the_base(base: Contents, place: Place) -> None:
-    from hubdesc.formats.native.converting import is_in_place
-
-    there, needed = None, [base]
-    while needed[-1].base_contents:  # the base may be an adapter itself
-        needed.append(needed[-1].base_contents)
-    with contextlib.suppress(HubDescError):
-        there = open_unchecked(place, ReadOptions(), lazily=True).digest
-    if there and any(there == each.digest or (each.manifest and is_in_place(each, place)) for each in needed):
-        raise ExistsError(
-            "the base is here, and the adapter needs it", file=place.label, hint="Choose another path."
-        )
+            stack.enter_context(team.together("save", roll_call=bool(team.partial)))
+        place = Place.of(path, storage_options)  # a wrong path must not wait for tracing
+        with captured(
+            model,
+            team,
+            optimizer=optimizer,
+            state=state,
+            input_spec=input_spec,
+            info=info,
+            extra_info=extra_info,
+            assets=assets,
+            registry=registry,
+            max_shard_size=max_shard_size,
+            max_bytes=max_bytes,
+        ) as draft:
+            if draft and base is not None:
+                draft = as_adapter(draft, given_base(base, storage_options), place)
+            if draft:
+                draft.write(place, overwrite)
 
 
 def pack(
@@ -124,10 +94,10 @@ def pack(
     storage_options: StorageOptions = None,
 ) -> None:
     """Write a module from a descriptor and NumPy arrays, which must agree exactly. Needs no Paddle."""
-    from hubdesc.formats.native.packing import draft_of
+    from hubdesc.formats.native.drafting import draft_of_arrays
 
     place = Place.of(path, storage_options)
-    draft_of(desc, weights, assets, registry, max_shard_size).write(place, overwrite)
+    draft_of_arrays(desc, weights, assets, registry, max_shard_size).write(place, overwrite)
 
 
 def sign(path: Location, private_key: PrivateKey, *, storage_options: StorageOptions = None) -> None:
@@ -135,7 +105,7 @@ def sign(path: Location, private_key: PrivateKey, *, storage_options: StorageOpt
 
     The key is on the curve P-256: a PEM file, its content, or a key of the package cryptography.
     """
-    from hubdesc.formats.native.editing import place_to_change
+    from hubdesc.formats.native.drafting import place_to_change
     from hubdesc.formats.native.signatures import signer
 
     make, place = signer(private_key), Place.of(path, storage_options)

@@ -19,8 +19,7 @@ from hubdesc.descriptor.manifest import WEIGHTS
 from hubdesc.descriptor.module_desc import ModuleDesc
 from hubdesc.errors import printable
 from hubdesc.formats.weights import Array, TensorSource
-from hubdesc.loading import load
-from hubdesc.module import Module
+from hubdesc.module import Module, load
 from hubdesc.saving import save
 from hubdesc.values.codec import dumps, loads
 from hubdesc.values.registry import Registry

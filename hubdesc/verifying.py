@@ -11,8 +11,7 @@ from hubdesc.descriptor.module_desc import ModuleDesc
 from hubdesc.errors import DecodeError, IntegrityError, NotFoundError, VersionError
 from hubdesc.formats.contents import Contents, ReadOptions
 from hubdesc.formats.opening import open_unchecked
-from hubdesc.loading import attach_base
-from hubdesc.module import Module
+from hubdesc.module import Module, given_base
 from hubdesc.store.files import naming
 from hubdesc.store.locations import Place, Source, StorageOptions
 from hubdesc.values import paddle_types
@@ -78,8 +77,10 @@ def verify(
     ]
     of_the_base = {}
     if base is not None:
+        from hubdesc.formats.native.adapters import attach_base
+
         try:
-            attach_base(contents, base, None, storage_options)
+            attach_base(contents, given_base(base, storage_options))
             if contents.base_contents:
                 contents.base_contents.require_intact()
         except IntegrityError as error:

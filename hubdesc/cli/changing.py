@@ -16,10 +16,10 @@ from hubdesc.descriptor.manifest import Manifest
 from hubdesc.descriptor.module_desc import ModuleDesc
 from hubdesc.errors import UsageError
 from hubdesc.formats.contents import ReadOptions
-from hubdesc.formats.native.editing import place_to_change, with_assets
+from hubdesc.formats.native.drafting import place_to_change, with_assets
 from hubdesc.formats.native.layout import LAYOUT
 from hubdesc.formats.opening import open_unchecked
-from hubdesc.loading import load
+from hubdesc.module import load
 from hubdesc.store.files import Scratch, naming
 from hubdesc.store.locations import Place, label_of
 from hubdesc.values.limits import MAX_BYTES

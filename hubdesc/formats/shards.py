@@ -50,6 +50,11 @@ def split(tensors: Mapping[K, TensorSource], max_shard_size: int) -> list[dict[K
     return shards
 
 
+def in_file_order(tensors: Mapping[str, TensorSource]) -> list[str]:
+    """Widest first, so that every tensor is aligned."""
+    return sorted(tensors, key=lambda name: -item_size(tensors[name].dtype))
+
+
 def write_shard(
     path: Path,
     tensors: Mapping[str, TensorSource],
@@ -61,8 +66,7 @@ def write_shard(
     safetensors' own writer needs all of a file's tensors in memory at once. This one needs one, and
     has the disk at work while it is still writing.
     """
-    # Widest first, so that every tensor is aligned.
-    ordered = sorted(tensors.items(), key=lambda item: -item_size(item[1].dtype))
+    ordered = [(name, tensors[name]) for name in in_file_order(tensors)]
     with path.open("xb") as file, ThreadPoolExecutor(1) as disk:
         file.write(_header(ordered, metadata))
         flushes: list[Future[None]] = []

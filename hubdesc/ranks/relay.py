@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from hubdesc.descriptor.dtypes import item_size, numpy_dtype
+from hubdesc.errors import EncodeError, UsageError, bullets
+from hubdesc.formats.native.writing import Tensors
 from hubdesc.model.interrupts import uninterrupted
 from hubdesc.model.parts import Part, Shape
+from hubdesc.model.sources import PartSource
 from hubdesc.model.tensors import Array, to_array
 from hubdesc.ranks.team import Team
 
@@ -68,3 +71,30 @@ def _runs(shape: Shape, most: int) -> Iterator[tuple[tuple[Any, ...], int]]:
         for start in range(0, shape[0], most // row):
             stop = min(start + most // row, shape[0])
             yield (slice(start, stop), ...), (stop - start) * row
+
+
+def spreads_of(tables: Sequence[Mapping[str, list[Any]]], own: Tensors) -> dict[str, Spread]:
+    """From each rank's dtypes and parts. Each piece is taken from the lowest rank that has it."""
+    holders: dict[str, dict[tuple[Any, ...], int]] = {}
+    for rank, table in enumerate(tables):
+        for name, fields in table.items():
+            offer = tuple(tuple(each) if type(each) is list else each for each in fields)
+            holders.setdefault(name, {}).setdefault(offer, rank)
+    spreads, problems = {}, {}
+    for name, offers in holders.items():
+        parts = {rank: Part(*offer[1:]) for offer, rank in offers.items()}
+        # A sum's first term comes first.
+        pieces = dict(
+            sorted(((r, p) for r, p in parts.items() if p.block is not None), key=lambda i: i[1].term)
+        )
+        (dtype, shape, grid), *others = {offer[:3] for offer in offers}
+        if others:
+            raise UsageError(f"the ranks disagree on the dtype, the shape or the cut of {name!r}")
+        if len({part.block for part in pieces.values()}) < math.prod(grid):
+            problems[name] = f"the ranks {sorted(pieces)} have pieces of it"
+        source = own.get(name)
+        read = source.read_own if isinstance(source, PartSource) else source.read if source else None
+        spreads[name] = Spread(shape, dtype, pieces, read)
+    if problems:
+        raise EncodeError("the ranks' pieces do not make up these tensors:" + bullets(problems))
+    return spreads

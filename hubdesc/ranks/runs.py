@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Callable
 from typing import Any
 
 from hubdesc.errors import IntegrityError, StorageError, UsageError
 from hubdesc.formats.contents import Contents, ReadOptions
-from hubdesc.formats.native.increments import write_linked
-from hubdesc.formats.native.runs import DAMAGE, Run, as_step
+from hubdesc.formats.native.increments import cut_for_reuse, frozen_in
+from hubdesc.formats.native.runs import DAMAGE, Run
 from hubdesc.formats.native.writing import Draft
 from hubdesc.formats.opening import open_checked, open_unchecked
-from hubdesc.ranks.saving import save_together
 from hubdesc.ranks.team import Team
 from hubdesc.store.layout import RUN_LOCK
 from hubdesc.store.locations import Place
@@ -28,19 +27,15 @@ class JointRun(Run):
             with team.together("make the Checkpoints", roll_call=True):
                 super().__init__(place, options, keep, best, holds=team.is_first)
                 undo.callback(self.close)
-                self._learn_the_steps()
+                self.share_steps()
                 # With the first rank's lock in sight, a rank has the very same files, and not copies.
                 self._shares_files = bool(place.path) and any(map(place.has, (RUN_LOCK, f"{RUN_LOCK}-lease")))
                 self._checkers = [rank for rank, does in enumerate(team.exchange(self._shares_files)) if does]
             undo.pop_all()
 
-    def _learn_the_steps(self) -> None:
+    def share_steps(self) -> None:
         metrics, damaged = self._team.exchange([[*self.metrics.items()], [*self.damaged.items()]])[0]
         self.metrics, self.damaged = dict(metrics), dict(damaged)
-
-    def last_sound_step(self) -> tuple[int, Contents] | None:
-        self._learn_the_steps()
-        return super().last_sound_step()
 
     def _open_to_resume(self, step: int) -> Contents:
         """A step that is damaged for one rank is so for all."""
@@ -67,15 +62,14 @@ class JointRun(Run):
         checked.require_intact([*checked.listed][turn :: len(self._checkers)])
         return open_checked(place, dataclasses.replace(self._options, verify=False), checked.digest, None)
 
-    def write_together(self, step: int, metric: float | None, model: Any, parts: Mapping[str, Any]) -> None:
+    def require_next(self, step: int) -> None:
+        super().require_next(step)
         if len(steps := set(self._team.exchange(step))) > 1:
             raise UsageError(f"the ranks save different steps: {sorted(steps)}")
 
-        def write(draft: Draft) -> None:
-            self.write(step, metric, as_step(draft, step, metric))
-
-        save_together(self._team, model, write, **parts)
-        self._learn_the_steps()
+    def _start(self, write: Callable[[Draft], None], draft: Draft) -> None:
+        write(draft)
 
     def _store(self, draft: Draft, place: Place, last: Place | None, mending: bool) -> None:
-        write_linked(draft, place, last, mending)
+        """Ranks keep no copies: each shard is written, and gives way to its twin in the last step."""
+        cut_for_reuse(draft, frozen_in(draft.desc)).write(place, True, mending=mending, last=last)

@@ -11,14 +11,12 @@ import contextlib
 import dataclasses
 import functools
 import itertools
-import math
-from collections.abc import Callable, Mapping, Sequence
+import os
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, cast
 
-from hubdesc.capturing import capture
 from hubdesc.descriptor import wire_form
-from hubdesc.descriptor.dtypes import item_size
 from hubdesc.descriptor.manifest import (
     OPTIMIZER_STATE,
     STATE_TENSORS,
@@ -29,31 +27,31 @@ from hubdesc.descriptor.manifest import (
     Role,
 )
 from hubdesc.descriptor.module_desc import ModuleDesc
-from hubdesc.errors import EncodeError, UnsupportedError, UsageError, bullets
-from hubdesc.formats.native.increments import link_if_same
-from hubdesc.formats.native.writing import Draft, Tensors, name_shard, stage_shard
-from hubdesc.formats.shards import tensor_digest
+from hubdesc.errors import UnsupportedError
+from hubdesc.formats.native.writing import Draft, NewShard, Shard, name_shard
+from hubdesc.formats.shards import in_file_order, tensor_digest
 from hubdesc.formats.weights import Array, TensorSource
 from hubdesc.model.clips.internals import parameters_of
-from hubdesc.model.models import open_model
+from hubdesc.model.models import ModelView
 from hubdesc.model.parts import Part, Share
 from hubdesc.model.sources import PartSource
 from hubdesc.ranks import entries
-from hubdesc.ranks.finding import held_elsewhere
 from hubdesc.ranks.merging import merge
-from hubdesc.ranks.relay import Spread, relay
-from hubdesc.ranks.team import Team
+from hubdesc.ranks.relay import Spread, relay, spreads_of
+from hubdesc.ranks.team import Team, held_elsewhere
+from hubdesc.store.files import digest_of
+from hubdesc.store.locations import Place
 from hubdesc.train.optimizers.resume import by_name
 from hubdesc.values.limits import PROTOBUF_MAX_BYTES
 
 _SMALLEST_SHARD = 2**22
 _ROLES = {role.stem: role for role in TENSOR_ROLES}
+_Names = tuple[str, list[str]]  # of a shard's role, and of its tensors
 
 
-def save_together(team: Team, model: Any, write: Callable[[Draft], None], **arguments: Any) -> None:
-    """Call it in `team.together`, with the arguments of `capture`. Only the first rank calls `write`."""
-    view = open_model(model, added=False)
-    if arguments.get("trace") and view.share.is_partial:
+def own_arguments(team: Team, view: ModelView, arguments: dict[str, Any]) -> dict[str, Any]:
+    """Of the arguments of a save, those that this rank captures. The rest are the first rank's business."""
+    if arguments.get("input_spec") is not None and view.share.is_partial:
         raise UnsupportedError(
             "the graph of a model that is spread over several ranks cannot be stored",
             hint="Save without input_spec, restore into the plain model, and save that with it.",
@@ -66,18 +64,33 @@ def save_together(team: Team, model: Any, write: Callable[[Draft], None], **argu
         arguments = {name: value for name, value in arguments.items() if name in wanted}
     if team.partial:
         arguments["optimizer"] = _with_parameters(arguments.get("optimizer"))
-    joint = _Joint(team, capture(model, **arguments))
+    return arguments
+
+
+@contextlib.contextmanager
+def joined(team: Team, own: Draft, share: Share) -> Iterator[Draft | None]:
+    """Use it in `team.together`. The first rank gets the whole model's draft, and the others serve it."""
+    joint = _Joint(team, own)
     if team.is_first:
-        write(joint.draft(view.share))
-        team.exchange()
+        yield joint.draft(share)
+        team.exchange()  # no more orders
     else:
         joint.serve()
+        yield None
 
 
 def _with_parameters(optimizer: Any) -> Any:
     """Sharding may leave a rank's optimizer with none."""
     kept = {name: each for name, each in by_name(optimizer).items() if parameters_of(each)}
     return kept if isinstance(optimizer, Mapping) else kept.get(None)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class _JointDraft(Draft):
+    joint: _Joint
+
+    def put_shards(self, planned: Sequence[Shard], folder: Path, last: Place | None) -> Sequence[FileEntry]:
+        return self.joint.write(cast("Sequence[NewShard]", planned), folder, last.path if last else None)
 
 
 class _Joint:
@@ -94,7 +107,7 @@ class _Joint:
             if role is STATE_TENSORS:
                 tables = [{new[k]: v for k, v in t.items()} for t, new in zip(tables, keys, strict=True)]
                 sources = {keys[team.rank][key]: source for key, source in sources.items()}
-            self._tensors[role] = _spreads(
+            self._tensors[role] = spreads_of(
                 tables if team.partial or role is STATE_TENSORS else tables[:1], sources
             )
 
@@ -114,18 +127,14 @@ class _Joint:
             }
             for role, table in self._tensors.items()
         }
-        limit = own.max_shard_size
-        if self._team.partial:  # enough shards for all to have one
-            total = sum(tensor.size for table in tensors.values() for tensor in table.values())
-            limit = min(limit, max(_SMALLEST_SHARD, total // self._team.size))
-        return dataclasses.replace(
-            own,
-            desc=dataclasses.replace(desc, state=self._state),
-            tensors=tensors,
-            division=division,
-            max_shard_size=limit,
-            shard_writer=self._write_shards,
+        desc = dataclasses.replace(desc, state=self._state)
+        draft = _JointDraft(
+            **vars(own) | {"desc": desc, "tensors": tensors, "division": division}, joint=self
         )
+        if not self._team.partial:
+            return draft
+        each = max(_SMALLEST_SHARD, draft.size // self._team.size)  # enough shards for all to have one
+        return dataclasses.replace(draft, max_shard_size=min(own.max_shard_size, each))
 
     def serve(self) -> None:
         """Carry out the first rank's orders, until it has no more."""
@@ -139,18 +148,11 @@ class _Joint:
         self._team.exchange({"role": role.stem, "read": name})
         return cast("Array", relay(self._team, self._tensors[role][name], 0))
 
-    def _write_shards(
-        self, folder: Path, role: Role, shards: Sequence[Tensors], previous: Path | None
-    ) -> list[FileEntry]:
-        if not shards:
-            return []
-        # In the order in which a shard holds them.
-        names = [sorted(shard, key=lambda name: -item_size(shard[name].dtype)) for shard in shards]
+    def write(self, shards: Sequence[NewShard], folder: Path, last: Path | None) -> list[FileEntry]:
         order: dict[str, Any] = {
-            "role": role.stem,
+            "shards": [[shard.role.stem, in_file_order(shard.tensors)] for shard in shards],
             "folder": str(folder),
-            "shards": names,
-            "previous": previous and str(previous),
+            "last": last and str(last),
         }
         self._team.exchange(order)
         with self._team.telling():  # before the folder is taken from under them
@@ -164,9 +166,7 @@ class _Joint:
                 (folder / f"rank-{rank}").rmdir()
         return written
 
-    def _write_own_shards(
-        self, role: str, folder: str, shards: list[list[str]], previous: str | None
-    ) -> list[Any]:
+    def _write_own_shards(self, shards: list[_Names], folder: str, last: str | None) -> list[Any]:
         """The ranks that can see the first one's folder take a shard each, round after round."""
         team, desk = self._team, Path(folder, f"rank-{self._team.rank}")
         if team.is_first:
@@ -177,31 +177,39 @@ class _Joint:
         writers = [rank for rank, can in enumerate(team.exchange(desk.is_dir())) if can]
         written: list[Any] = []
         for start in range(0, len(shards), len(writers)):
-            own = self._write_round(_ROLES[role], desk, dict(zip(writers, shards[start:], strict=False)))
-            if own and previous:
-                link_if_same(Path(previous), desk, own)
+            own = self._write_round(desk, dict(zip(writers, shards[start:], strict=False)))
+            if own and last:
+                _link_if_same(Path(last), desk, own)
             written += filter(None, team.exchange(own and [team.rank, own.path, own.size, own.digest.hex()]))
         return written
 
-    def _write_round(self, role: Role, desk: Path, shards: Mapping[int, list[str]]) -> FileEntry | None:
+    def _write_round(self, desk: Path, shards: Mapping[int, _Names]) -> FileEntry | None:
         """At each turn every writer gets one tensor, and then they all write theirs at once."""
-        tensors, rank = self._tensors[role], self._team.rank
-        turns = itertools.zip_longest(*shards.values())
+        team, entry = self._team, None
+        wanted = {to: [self._tensors[_ROLES[stem]][n] for n in names] for to, (stem, names) in shards.items()}
+        turns = itertools.zip_longest(*wanted.values())
 
-        def take(turn: Sequence[str | None]) -> Any:
-            names = zip(shards, turn, strict=True)
-            return {to: relay(self._team, tensors[name], to) for to, name in names if name is not None}.get(
-                rank
-            )
+        def take(turn: Sequence[Spread | None]) -> Any:
+            pairs = zip(wanted, turn, strict=True)
+            return {to: relay(team, tensor, to) for to, tensor in pairs if tensor}.get(team.rank)
 
-        own = {
-            name: TensorSource(tensors[name].shape, tensors[name].dtype, lambda: take(next(turns)))
-            for name in shards.get(rank, ())
-        }
-        entry = stage_shard(desk, role, own) if own else None
+        if team.rank in shards:
+            stem, names = shards[team.rank]
+            own = zip(names, wanted[team.rank], strict=True)
+            tensors = {name: TensorSource(t.shape, t.dtype, lambda: take(next(turns))) for name, t in own}
+            entry = NewShard(_ROLES[stem], tensors).put(desk)
         for turn in turns:
             take(turn)
         return entry
+
+
+def _link_if_same(last: Path, folder: Path, entry: FileEntry) -> None:
+    link = folder / "link"
+    with contextlib.suppress(OSError):  # there is no such shard, or there are no links
+        os.link(last / entry.path, link)
+        if digest_of(link) == entry.digest:
+            link.replace(folder / entry.path)
+    link.unlink(missing_ok=True)
 
 
 def _offer(own: Draft) -> dict[str, Any]:
@@ -231,30 +239,3 @@ def _write_desc(desc: ModuleDesc, own: Draft) -> str:
 
 def _read_desc(text: str) -> ModuleDesc:
     return wire_form.read(ModuleDesc, base64.b64decode(text), None, PROTOBUF_MAX_BYTES)[0]
-
-
-def _spreads(tables: Sequence[Mapping[str, list[Any]]], own: Tensors) -> dict[str, Spread]:
-    """Each piece is taken from the lowest rank that has it."""
-    holders: dict[str, dict[tuple[Any, ...], int]] = {}
-    for rank, table in enumerate(tables):
-        for name, fields in table.items():
-            offer = tuple(tuple(each) if type(each) is list else each for each in fields)
-            holders.setdefault(name, {}).setdefault(offer, rank)
-    spreads, problems = {}, {}
-    for name, offers in holders.items():
-        parts = {rank: Part(*offer[1:]) for offer, rank in offers.items()}
-        # A sum's first term comes first.
-        pieces = dict(
-            sorted(((r, p) for r, p in parts.items() if p.block is not None), key=lambda i: i[1].term)
-        )
-        (dtype, shape, grid), *others = {offer[:3] for offer in offers}
-        if others:
-            raise UsageError(f"the ranks disagree on the dtype, the shape or the cut of {name!r}")
-        if len({part.block for part in pieces.values()}) < math.prod(grid):
-            problems[name] = f"the ranks {sorted(pieces)} have pieces of it"
-        source = own.get(name)
-        read = source.read_own if isinstance(source, PartSource) else source.read if source else None
-        spreads[name] = Spread(shape, dtype, pieces, read)
-    if problems:
-        raise EncodeError("the ranks' pieces do not make up these tensors:" + bullets(problems))
-    return spreads

@@ -9,9 +9,10 @@ import contextlib
 import json
 import math
 import os
+import threading
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -20,13 +21,18 @@ from paddle import distributed
 
 from hubdesc import errors
 from hubdesc.errors import HubDescError, StorageError, UnsupportedError, UsageError
+from hubdesc.model.clips.internals import flattening_option, inner_optimizer, parameters_of, sharding_degree
 from hubdesc.model.internals import Tensor, ranks
 from hubdesc.model.interrupts import uninterrupted
+from hubdesc.model.models import ModelView, open_model
+from hubdesc.model.parts import refuse_stage
 from hubdesc.model.tensors import Array, to_array, to_tensor
-from hubdesc.ranks.pulse import Pulse
+from hubdesc.train.internals import is_fleets, sharders_of
+from hubdesc.train.optimizers.resume import by_name
 
 _TIMEOUT = "HUBDESC_RANK_TIMEOUT"
 _GLOO_SECONDS, _OTHER_SECONDS = 30, 600
+_PULSE_SECONDS = 5.0
 _BUSY = -1  # in place of a message's length
 _ERRORS = {
     name: cls for name, cls in vars(errors).items() if isinstance(cls, type) and issubclass(cls, HubDescError)
@@ -45,7 +51,7 @@ class Team:
         self.is_first = self.rank == 0
         self.partial = partial  # what is divided among them. Without it, each has the whole model
         self._action = ""
-        self._pulse = Pulse()
+        self._pulse = _Pulse()
         self._has_failed = False  # and the others know, or cannot be reached
 
     @contextlib.contextmanager
@@ -163,3 +169,90 @@ def _patience(default: float) -> float:
         if not math.isnan(seconds := float(os.environ.get(_TIMEOUT) or default)):
             return seconds
     raise UsageError(f"{_TIMEOUT} must be a number of seconds, not {os.environ[_TIMEOUT]!r:.80}")
+
+
+class _Pulse:
+    """Keeps ranks from giving up on one that is only busy. Gloo waits 30 seconds, and an upload takes longer.
+
+    It calls `beat` from a thread, whenever the main thread has not had the `line` for a while.
+    """
+
+    def __init__(self) -> None:
+        self._lock = threading.RLock()
+        self._stopped = threading.Event()
+        self._last = 0.0
+
+    def start(self, beat: Callable[[], object]) -> None:
+        self._stopped, self._last = threading.Event(), time.monotonic()
+        threading.Thread(target=self._run, args=(beat, self._stopped), daemon=True).start()
+
+    def stop(self) -> None:
+        with self._lock:
+            self._stopped.set()
+
+    @contextlib.contextmanager
+    def line(self) -> Iterator[None]:
+        with self._lock:
+            yield
+            self._last = time.monotonic()
+
+    def _run(self, beat: Callable[[], object], stopped: threading.Event) -> None:
+        with contextlib.suppress(RuntimeError):  # a rank has died, as the main thread will find
+            while not stopped.wait(_PULSE_SECONDS / 5):
+                with self._lock:
+                    if not stopped.is_set() and time.monotonic() - self._last > _PULSE_SECONDS:
+                        with self.line():
+                            beat()
+
+
+def find_team(model: Any, optimizer: Any) -> Team | None:
+    """None if the call is this process's own. Refuses what no rank could do, and waits for no other."""
+    given = list(optimizer.values()) if isinstance(optimizer, Mapping) else [optimizer]
+    given = [each for each in given if each is not None]
+    refuse_stage(ranks.sharding_stage(model))
+    sharded = [each for each in given if _is_sharded(each)]
+    if paddle.distributed.get_world_size() < 2 or not isinstance(model, paddle.nn.Layer):
+        return None
+    view = open_model(model, added=False)
+    view.share.refuse_sharded()
+    if sharded or any(_has_been_sharded(each, view) for each in given):
+        return Team(None, "a sharded optimizer")
+    if view.share.stages > 1:
+        return Team(None, "a pipeline's stages")
+    if view.share.parts:
+        return Team(None, f"tensors that are spread over the ranks, such as {next(iter(view.share.parts))!r}")
+    groups = ranks.groups_around(model) or [None for each in given if is_fleets(each)]
+    team = Team(groups[0], None) if groups else None
+    return team if team and team.size > 1 else None
+
+
+def held_elsewhere(view: ModelView, optimizer: Any, team: Team) -> dict[str | None, frozenset[str]]:
+    """Of each of this rank's optimizers, the parameters that it leaves to those of other ranks."""
+    own = {}
+    for key, each in by_name(optimizer).items():
+        held = set(map(id, parameters_of(each)))
+        own[key] = [name for name, param in view.parameters.items() if id(param) in held]
+    everyone = [dict(pairs) for pairs in team.exchange([*own.items()])]
+    return {key: frozenset(n for rank in everyone for n in rank.get(key, ())) - {*own[key]} for key in own}
+
+
+def _is_sharded(optimizer: Any) -> bool:
+    sharders = sharders_of(optimizer)
+    for each in sharders:
+        refuse_stage(ranks.sharding_stage(each))
+    if option := flattening_option(optimizer, sharders):
+        raise UnsupportedError(
+            f"sharding stage 1 with {option} is not supported: its state belongs to flat buffers",
+            features=[option],
+            hint="Turn it off, or leave out optimizer= and keep each rank's state_dict() with paddle.save.",
+        )
+    return bool(sharders)
+
+
+def _has_been_sharded(optimizer: Any, view: ModelView) -> bool:
+    """Stage 1 leaves the inner optimizer with this rank's parameters alone, even if its wrapper is gone."""
+    inner = inner_optimizer(optimizer)
+    if sharding_degree() < 2 or not isinstance(inner, paddle.optimizer.Optimizer):
+        return False
+    held = set(map(id, parameters_of(inner)))
+    return any(param.trainable and id(param) not in held for param in view.parameters.values())

@@ -1,23 +1,82 @@
-"""Modules that leave out the tensors which another module, their base, holds."""
+"""Modules that leave out the tensors which another module, their base, holds.
+
+If the base is a step of a run, a note in the run's folder says what was borrowed, and the run keeps it.
+"""
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import json
-from collections.abc import Collection, Mapping
+import re
+from collections.abc import Mapping
+from typing import NamedTuple
 
 from blake3 import blake3
 
 from hubdesc.descriptor.manifest import WEIGHTS, Base
-from hubdesc.formats.contents import Contents
-from hubdesc.formats.native.writing import Draft
+from hubdesc.errors import ExistsError, HubDescError, IntegrityError, StorageError, warn
+from hubdesc.formats.contents import Contents, ReadOptions
+from hubdesc.formats.native import layout
+from hubdesc.formats.native.drafting import is_in_place, place_to_change
+from hubdesc.formats.native.writing import Draft, Tensors
+from hubdesc.formats.opening import open_checked, open_unchecked
 from hubdesc.formats.shards import tensor_digest
 from hubdesc.formats.weights import TensorSource
+from hubdesc.store import system
+from hubdesc.store.files import write_flushed
+from hubdesc.store.locations import Location, Place
 
+_NOTE = re.compile(r"adapter-[0-9a-f]{16}\.json")
 _Identity = tuple[tuple[int, ...], str, bytes]
 
 
-def less_the_base(draft: Draft, base: Contents) -> Draft:
+class Loan(NamedTuple):
+    """The tensors that an adapter borrows."""
+
+    names: tuple[str, ...]  # in the base
+    borrowed: bytes  # their digest
+
+    @property
+    def note(self) -> str:
+        return f"adapter-{self.borrowed.hex()[:16]}.json"
+
+    def is_met_by(self, tensors: Tensors) -> bool:
+        names = set(self.names)
+        return names <= tensors.keys() and _digest({n: _identity(tensors[n]) for n in names}) == self.borrowed
+
+
+def as_adapter(draft: Draft, base: Contents | Place, place: Place) -> Draft:
+    """The draft less what the base holds, to be written at `place`."""
+    base = _opened(base)
+    _spare_the_base(base, place)
+    draft, loan = _less_the_base(draft, base)
+    if loan.names:
+        _note_loan(base, loan, place.label)
+    return draft
+
+
+def _opened(base: Contents | Place) -> Contents:
+    if isinstance(base, Contents):
+        return base
+    contents = open_checked(base, ReadOptions(), None, None)
+    contents.place = base if base.stream is None else None
+    return contents
+
+
+def _spare_the_base(base: Contents, place: Place) -> None:
+    there, needed = None, [base]
+    while needed[-1].base_contents:  # the base may be an adapter itself
+        needed.append(needed[-1].base_contents)
+    with contextlib.suppress(HubDescError):
+        there = open_unchecked(place, ReadOptions(), lazily=True).digest
+    if there and any(there == each.digest or (each.manifest and is_in_place(each, place)) for each in needed):
+        raise ExistsError(
+            "the base is here, and the adapter needs it", file=place.label, hint="Choose another path."
+        )
+
+
+def _less_the_base(draft: Draft, base: Contents) -> tuple[Draft, Loan]:
     """A tensor is left out if the base has its shape, dtype and bytes, under any name."""
     own = draft.tensors[WEIGHTS]
     layouts = {(tensor.shape, tensor.dtype) for tensor in own.values()}
@@ -31,26 +90,66 @@ def less_the_base(draft: Draft, base: Contents) -> Draft:
     names = {n: n if theirs.get(n) == each else held[each] for n, each in mine.items() if each in held}
     rest = {name: tensor for name, tensor in own.items() if name not in names}
     borrowed = _digest({name: theirs[name] for name in names.values()})
-    return dataclasses.replace(
+    draft = dataclasses.replace(
         draft, tensors={**draft.tensors, WEIGHTS: rest}, base=Base(base.digest, names, borrowed)
     )
+    return draft, Loan(tuple(sorted(set(names.values()))), borrowed)
 
 
-def is_base(contents: Contents, wanted: Base) -> bool:
+def attach_base(adapter: Contents, base: Contents | Place, cache_dir: Location | None = None) -> None:
+    """Give an adapter that was read the model that it borrows from."""
+    if adapter.base is None:
+        warn(f"{adapter.label!r} is a whole model, so base= was not used")
+        return
+    wanted = adapter.base
+    need = f"the base that it was saved against, which had the digest {wanted.digest}"
+    try:
+        contents = _find_base(wanted, base, cache_dir)
+    except HubDescError as error:
+        error.hint = f"{adapter.label!r} is an adapter, and needs {need}."
+        raise
+    if contents is None:
+        problem = f"this adapter needs {need}, or another model with the very tensors that it borrows"
+        hint = None
+        if not wanted.borrowed:
+            problem = f"this adapter needs {need}"
+            hint = "It is in format version 2, which knows a base by all its files. Give it as it was."
+        raise IntegrityError(problem, file=adapter.label, hint=hint)
+    if adapter.options.verify:
+        contents.insist_on_digests()
+    adapter.base_contents = contents
+
+
+def _find_base(wanted: Base, base: Contents | Place, cache_dir: Location | None) -> Contents | None:
+    """A base at a URL is pinned once it has served, so that the adapter loads offline."""
+    if isinstance(base, Contents) or not base.url:
+        return contents if _is_base(contents := _opened(base), wanted) else None
+    from hubdesc.store.cache import Cache
+
+    cache = Cache(cache_dir)
+    for module in sorted(cache.modules(), key=lambda module: module.digest != wanted.digest):
+        if module.digest == wanted.digest or (module.is_pinned and module.source == base.label):
+            with contextlib.suppress(IntegrityError):
+                if _is_base(contents := open_checked(base, ReadOptions(), module.digest, cache_dir), wanted):
+                    return contents
+    if not _is_base(contents := open_checked(base, ReadOptions(), None, cache_dir), wanted):
+        return None
+    cache.note_use(contents.digest, base.label, is_pinned=True)
+    return contents
+
+
+def _is_base(contents: Contents, wanted: Base) -> bool:
     if contents.has_digests and contents.digest == wanted.digest:
         return True
     if not wanted.borrowed:
         return contents.had_digest(wanted.digest)
-    return lends(contents, wanted.names.values(), wanted.borrowed)
+    return lends(contents, Loan(tuple(wanted.names.values()), wanted.borrowed))
 
 
-def lends(contents: Contents, names: Collection[str], borrowed: bytes) -> bool:
-    """Whether its tensors of these names have this digest."""
+def lends(contents: Contents, loan: Loan) -> bool:
     tensors = contents.weights.sources()
     contents.forget_tensors()
-    if not tensors.keys() >= set(names):
-        return False
-    return _digest({name: _identity(tensors[name]) for name in set(names)}) == borrowed
+    return loan.is_met_by(tensors)
 
 
 def _identity(tensor: TensorSource) -> _Identity:
@@ -60,3 +159,31 @@ def _identity(tensor: TensorSource) -> _Identity:
 def _digest(tensors: Mapping[str, _Identity]) -> bytes:
     rows = [[name, shape, dtype, digest.hex()] for name, (shape, dtype, digest) in sorted(tensors.items())]
     return blake3(json.dumps(rows, separators=(",", ":")).encode()).digest()
+
+
+def _note_loan(base: Contents, loan: Loan, adapter: str) -> None:
+    """Does nothing unless the base is a step of a run."""
+    if not (base.place and base.manifest and "step" in base.desc.extra_info):
+        return
+    step = place_to_change(base.place, base)
+    if step.path:
+        step = Place(step.label, path=system.resolved(base.tree.root))  # it may be named by a link
+    if not layout.STEP.fullmatch(step.name()):
+        return
+    note = {"adapter": adapter, "borrowed": loan.borrowed.hex(), "names": loan.names}
+    with contextlib.suppress(HubDescError):  # it is noted already, or the run is another's and read only
+        place = step.parent().child(loan.note)
+        place.write_file(lambda file: write_flushed(file, json.dumps(note).encode()), False)
+    if step.path and not step.has(layout.DESCRIPTOR):
+        raise StorageError(
+            "this step has just been pruned", file=step.label, hint="Give a later one as base=."
+        )
+
+
+def loans_in(run: Place) -> set[Loan]:
+    loans = set()
+    for name in filter(_NOTE.fullmatch, run.names()):
+        with contextlib.suppress(ValueError, TypeError, KeyError, RecursionError):  # a user's own file
+            note = json.loads(run.read(name) or b"")
+            loans.add(Loan(tuple(map(str, note["names"])), bytes.fromhex(note["borrowed"])))
+    return loans

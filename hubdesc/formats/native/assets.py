@@ -41,7 +41,7 @@ def collect_assets(
         raise UsageError(f"assets must be a list of files or a mapping from name to file: {error}") from error
     given, names = dict(pairs), [name for name, file in pairs if file]
     kept = {name: file for name, file in present.items() if name not in given}
-    check_asset_names([*kept, *names])
+    _check_names([*kept, *names])
     for name, file in pairs:
         if file is None and name not in present and not any(_ends_in(path, name) for path in left):
             raise UsageError(f"there is no asset {name!r} to remove", hint=suggest(name, present))
@@ -83,7 +83,7 @@ def _readable(file: Path) -> Path:
         return file
 
 
-def check_asset_names(names: list[str]) -> None:
+def _check_names(names: list[str]) -> None:
     problems = []
     seen: dict[str, str] = {}
     for name in names:

@@ -5,26 +5,24 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
-import os
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from blake3 import blake3
 from xxhash import xxh3_128
 
 from hubdesc.descriptor.editing import is_frozen
-from hubdesc.descriptor.manifest import TENSOR_ROLES, WEIGHTS, FileEntry, Role
+from hubdesc.descriptor.manifest import TENSOR_ROLES, WEIGHTS, Role
+from hubdesc.descriptor.module_desc import ModuleDesc
 from hubdesc.errors import HubDescError, StorageError
 from hubdesc.formats import shards
 from hubdesc.formats.contents import Contents
-from hubdesc.formats.native.writing import Draft, put, stage_shard
+from hubdesc.formats.native.writing import Draft, NewShard, ReusedShard, Shard, Tensors
 from hubdesc.formats.weights import Array, TensorSource, Weights
-from hubdesc.store.files import THREADS, digest_of
-from hubdesc.store.locations import Place
+from hubdesc.store.files import THREADS
 
 Key = tuple[Role, str]
 
@@ -59,7 +57,7 @@ def _sample(array: Array) -> tuple[object, ...]:
 
 
 class Increments:
-    """Call `snapshot`, then `write`, then `follow`, one module at a time."""
+    """Call `snapshot`, then write what `planned` gives, then call `follow`, one module at a time."""
 
     def __init__(self) -> None:
         self._last: Contents | None = None
@@ -88,8 +86,7 @@ class Increments:
             for batch in shards.split(live, _SHARDS * _PIECE):  # reading a device's tensor copies it
                 self._copy_changed({key: tensor.read() for key, tensor in batch.items()}, spare, pool)
         self._marks = {key: self._last_marks[key] for key in live if key not in self._copies}
-        new = {name for name in draft.desc.params if (WEIGHTS, name) not in self._last_marks}
-        self._still = {*self._marks, *((WEIGHTS, name) for name in new if is_frozen(draft.desc, name))}
+        self._still = {*self._marks, *frozen_in(draft.desc, self._last_marks)}
         tensors: dict[Role, dict[str, TensorSource]] = {role: {} for role in draft.tensors}
         for key, tensor in live.items():
             read = functools.partial(self._values, key, tensor)
@@ -129,86 +126,48 @@ class Increments:
             return array
         raise StorageError(f"the last step's copy of {name!r} is damaged, and the tensor has changed since")
 
-    def write(self, draft: Draft, place: Place, **options: Any) -> None:
-        """`draft` is from `snapshot`. It replaces what is there. `options` are those of `Place.write`."""
+    def planned(self, snapshot: Draft) -> Draft:
+        """With its shards: those of the last module whose tensors are all unchanged, and new ones."""
         self._marks |= {key: _Mark.of(copy) for key, copy in self._copies.items() if key not in self._marks}
-        limit = _shard_size(draft)
-
-        def stage_shards(folder: Path, role: Role) -> list[FileEntry]:
-            rest, entries = dict(draft.tensors.get(role, {})), []
-            for entry, names in self._unchanged_shards(role).items():
-                if self._take_over(entry, folder):
-                    entries.append(entry)
-                    for name in names:
-                        del rest[name]
-            for is_still in (True, False):  # apart, so that the still ones can be taken over next time
-                group = {name: t for name, t in rest.items() if ((role, name) in self._still) == is_still}
-                entries += [
-                    stage_shard(folder, role, shard, _hash_lightly) for shard in shards.split(group, limit)
-                ]
-            return entries
-
-        draft.write(place, True, stage_shards, **options)
+        reused = [shard for role, table in snapshot.tensors.items() for shard in self._unchanged(role, table)]
+        return cut_for_reuse(snapshot, self._still, reused)
 
     def follow(self, written: Contents) -> None:
-        """Take the module that `write` wrote as the last one."""
+        """Take the module that was written from the snapshot as the last one."""
         self._last, self._last_marks = written, self._marks
         self._copies = {key: copy for key, copy in self._copies.items() if key not in self._still}
 
-    def _unchanged_shards(self, role: Role) -> dict[FileEntry, Collection[str]]:
-        if self._last is None or self._last.manifest is None:
-            return {}
-        found: dict[FileEntry, Collection[str]] = {}
-        for entry in self._last.manifest.of(role):
-            with contextlib.suppress(HubDescError, OSError):  # it will be written anew
-                self._last.tree.fetch(entry.path, entry)
-                names = shards.read_index(self._last.tree.root, entry.path).keys()
-                marks = [(self._marks.get((role, n)), self._last_marks.get((role, n))) for n in names]
-                if all(now and now == then for now, then in marks):
-                    found[entry] = names
-        return found
-
-    def _take_over(self, entry: FileEntry, folder: Path) -> bool:
-        assert self._last is not None
-        source, target = self._last.tree.fetch(entry.path, entry), folder / entry.path
-        with contextlib.suppress(HubDescError, OSError):
+    def _unchanged(self, role: Role, tensors: Tensors) -> Iterator[ReusedShard]:
+        last = self._last
+        if last is None or last.manifest is None:
+            return
+        for entry in last.manifest.of(role):
             try:
-                os.link(source, target)
-            except OSError:  # another device, or a file system without links
-                put(target, source)
-            if _hash_lightly(target) == entry.digest:
-                return True
-        target.unlink(missing_ok=True)
-        return False
+                last.tree.fetch(entry.path, entry)
+                names = shards.read_index(last.tree.root, entry.path)
+            except (HubDescError, OSError):  # it will be written anew
+                continue
+            if all(n in tensors and self._marks[role, n] == self._last_marks.get((role, n)) for n in names):
+                anew = NewShard(role, {name: tensors[name] for name in names}, _hash_lightly)
+                yield ReusedShard(role, last, entry, anew)
 
 
-def write_linked(draft: Draft, place: Place, last: Place | None, mending: bool) -> None:
-    """Ranks keep no copies: each shard is written, and gives way to its twin in the last module."""
-    limit, desc = _shard_size(draft), draft.desc
-    frozen = {name for name in desc.params if is_frozen(desc, name)}
-
-    def stage_shards(folder: Path, role: Role) -> Sequence[FileEntry]:
-        assert draft.shard_writer
-        tensors = draft.tensors.get(role, {}).items()
-        groups = [{n: t for n, t in tensors if (n in frozen) == is_still} for is_still in (True, False)]
-        split = [shard for group in groups for shard in shards.split(group, limit)]
-        return draft.shard_writer(folder, role, split, last.path if last else None)
-
-    draft.write(place, True, stage_shards, mending=mending, reuse=last)
+def frozen_in(desc: ModuleDesc, known: Container[Key] = ()) -> set[Key]:
+    """The weights that are expected not to change, but for those of which more is `known`."""
+    return {(WEIGHTS, name) for name in desc.params if (WEIGHTS, name) not in known and is_frozen(desc, name)}
 
 
-def link_if_same(last: Path, folder: Path, entry: FileEntry) -> None:
-    link = folder / "link"
-    with contextlib.suppress(OSError):  # there is no such shard, or there are no links
-        os.link(last / entry.path, link)
-        if digest_of(link) == entry.digest:
-            link.replace(folder / entry.path)
-    link.unlink(missing_ok=True)
-
-
-def _shard_size(draft: Draft) -> int:
-    total = sum(tensor.size for table in draft.tensors.values() for tensor in table.values())
-    return min(draft.max_shard_size, max(_SMALLEST_SHARD, total // _SHARDS))
+def cut_for_reuse(draft: Draft, still: Container[Key], reused: Sequence[ReusedShard] = ()) -> Draft:
+    """What is not `reused` goes into small shards, and the `still` tensors apart, to be reused next time."""
+    limit = min(draft.max_shard_size, max(_SMALLEST_SHARD, draft.size // _SHARDS))
+    taken = {(shard.role, name) for shard in reused if shard.otherwise for name in shard.otherwise.tensors}
+    planned: list[Shard] = list(reused)
+    for role, table in draft.tensors.items():
+        rest = {name: tensor for name, tensor in table.items() if (role, name) not in taken}
+        for is_still in (True, False):
+            group = {name: t for name, t in rest.items() if ((role, name) in still) == is_still}
+            planned += [NewShard(role, tensors, _hash_lightly) for tensors in shards.split(group, limit)]
+    return dataclasses.replace(draft, shards=planned)
 
 
 def _tensors_of(contents: Contents | None, role: Role) -> Weights:

@@ -17,6 +17,7 @@ DESCRIPTOR = "hubdesc.pb"
 SIGNATURE = "hubdesc.sig"
 OLD_DESCRIPTOR = "module_desc.pb"
 STEP = re.compile(r"step-([0-9]{8}|[1-9][0-9]{8,17})")  # a module in the folder of a run
+CHANGED = "the file has changed: its digest does not match"
 
 _PATTERNS = {
     role: re.compile(

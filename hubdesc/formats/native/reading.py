@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Collection, Mapping, Sequence, Set
+from pathlib import Path
 
 from blake3 import blake3
 
@@ -16,7 +17,6 @@ from hubdesc.errors import ChecksumError, DecodeError, IntegrityError, NotFoundE
 from hubdesc.formats import shards
 from hubdesc.formats.contents import Contents, FileReport, ReadOptions
 from hubdesc.formats.native import layout
-from hubdesc.formats.native.damage import LFS_POINTER, is_lfs_pointer, why_another_size
 from hubdesc.formats.weights import TensorLocation, Weights
 from hubdesc.store import progress, system
 from hubdesc.store.files import digest_of, naming, read_message, regular_file_status
@@ -24,7 +24,8 @@ from hubdesc.store.trees import Tree
 from hubdesc.values import envelope
 
 _MOST_SIGNATURE_BYTES = 1024
-_CHANGED = "the file has changed: its digest does not match"
+_LARGEST_TEXT = 2**28
+_LFS_POINTER = "the file is a Git LFS pointer, not the content; run `git lfs pull` in its repository"
 
 
 def find(tree: Tree) -> list[str]:
@@ -70,8 +71,8 @@ class NativeContents(Contents):
                     ModuleDesc, self.descriptor_bytes, options.registry, options.max_bytes
                 )
             except ChecksumError as error:
-                if is_lfs_pointer(tree.fetch(name)):
-                    raise ChecksumError(LFS_POINTER, changed=[name]) from error
+                if _is_lfs_pointer(tree.fetch(name)):
+                    raise ChecksumError(_LFS_POINTER, changed=[name]) from error
                 error.changed = (name,) if envelope.is_sealed(self.descriptor_bytes) else ()
                 raise
             self.is_bare = manifest is None  # the output of `to_bytes`: no files belong to it
@@ -198,7 +199,7 @@ class NativeContents(Contents):
             if status is None:
                 report.missing.append(path)
             elif status.st_size != entry.size:
-                report.changed[path] = why_another_size(file, entry)
+                report.changed[path] = _why_another_size(file, entry)
             elif self.options.verify:
                 mark = system.fingerprint(file)
                 if mark is None or mark != self._verified.get(path):
@@ -210,9 +211,32 @@ class NativeContents(Contents):
                 if digest_of(self.tree.fetch(path)) == self._entries[path].digest:
                     self._verified[path] = mark
                 else:
-                    report.changed[path] = _CHANGED
+                    report.changed[path] = layout.CHANGED
         return report
 
     def extra_files(self) -> list[str]:
         known = {self.descriptor_name, layout.SIGNATURE, *self.listed}
         return [] if self.is_bare else [path for path in self.tree.paths() if path not in known]
+
+
+def _is_lfs_pointer(file: Path) -> bool:
+    from hubdesc.formats import kinds
+
+    with file.open("rb") as opened:
+        return kinds.kind_of(opened.read(256)) == kinds.LFS_POINTER
+
+
+def _why_another_size(file: Path, entry: FileEntry) -> str:
+    """Git is the usual cause."""
+    size = file.stat().st_size
+    if _is_lfs_pointer(file):
+        return _LFS_POINTER
+    if size < _LARGEST_TEXT and not entry.path.endswith(".safetensors"):
+        unix = file.read_bytes().replace(b"\r\n", b"\n")
+        if entry.digest in (blake3(text).digest() for text in (unix, unix.replace(b"\n", b"\r\n"))):
+            return (
+                "the file's line ends were changed, as Git's core.autocrlf does; "
+                "put `* -text` in .gitattributes, and commit and check out the module again"
+            )
+    fault = "is cut" if size < entry.size else "has grown"
+    return f"the file {fault}: it has {size:,} bytes, not {entry.size:,}"

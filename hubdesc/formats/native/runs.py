@@ -4,33 +4,37 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 import math
+import os
 import tempfile
-from collections.abc import Iterator
+import threading
+import weakref
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 
+from hubdesc.descriptor.manifest import WEIGHTS
 from hubdesc.errors import (
     DecodeError,
+    ExistsError,
     IntegrityError,
     NotFoundError,
+    UsageError,
     VersionError,
     bullets,
     warn,
 )
 from hubdesc.formats.contents import Contents, ReadOptions
 from hubdesc.formats.native import layout
-from hubdesc.formats.native.adapters import lends
+from hubdesc.formats.native.adapters import Loan, lends, loans_in
 from hubdesc.formats.native.increments import Increments
-from hubdesc.formats.native.loans import Loan, loans_in
 from hubdesc.formats.native.writing import Draft
 from hubdesc.formats.opening import open_checked, open_unchecked
 from hubdesc.store.locations import Place
 
 DAMAGE = (IntegrityError, DecodeError, NotFoundError)
-
-
-def as_step(draft: Draft, step: int, metric: float | None) -> Draft:
-    extra_info = {**draft.desc.extra_info, "step": step, "metric": metric}
-    return dataclasses.replace(draft, desc=dataclasses.replace(draft.desc, extra_info=extra_info))
+_THREAD = "hubdesc-background"
+_OPEN: weakref.WeakSet[_Background] = weakref.WeakSet()
 
 
 def _is_link(place: Place) -> bool:
@@ -54,7 +58,7 @@ class Run:
         self.place = place
         self.metrics: dict[int, float | None] = {}
         self.damaged: dict[int, str] = {}
-        self.increments = Increments()
+        self._increments = Increments()
         self._lenders: dict[int, dict[Loan, bool]] = {}
         self._options, self._keep, self._best, self._holds = options, keep, best, holds
         with contextlib.ExitStack() as stack:
@@ -66,7 +70,8 @@ class Run:
             )
             for match in filter(None, map(layout.STEP.fullmatch, place.children() if holds else ())):
                 self._survey(int(match[1]))
-            self.close = stack.pop_all().close
+            self._background = _Background(on_close=stack.pop_all().close)
+        self.wait, self.close = self._background.wait, self._background.close
 
     def place_of(self, step: int) -> Place:
         return self.place.child(f"step-{step:08d}")
@@ -114,7 +119,7 @@ class Run:
 
     def _open_to_resume(self, step: int) -> Contents:
         contents = self.read(step)
-        self.increments.start_from(contents)
+        self._increments.start_from(contents)
         return contents
 
     def _damage_after(self, step: int) -> str:
@@ -126,7 +131,37 @@ class Run:
         ranked = [(sign * m, step) for step, m in self.metrics.items() if m is not None and not math.isnan(m)]
         return min(ranked)[1] if ranked and self._best else None
 
-    def write(self, step: int, metric: float | None, snapshot: Draft) -> None:
+    def require_next(self, step: int) -> None:
+        if step < max(self.metrics, default=0):
+            raise UsageError(f"step {step} comes before step {max(self.metrics)}, which is saved")
+
+    def save(self, step: int, metric: float | None, draft: Draft) -> None:
+        """Returns once the draft's tensors may change. A step that is saved again keeps its metric."""
+        self._spare_the_loans(step, draft)
+        metric = self.metrics.get(step) if metric is None else metric
+        desc = dataclasses.replace(
+            draft.desc, extra_info={**draft.desc.extra_info, "step": step, "metric": metric}
+        )
+        self._start(functools.partial(self._write, step, metric), dataclasses.replace(draft, desc=desc))
+
+    def share_steps(self) -> None:
+        """One process has nobody to tell which steps there are."""
+
+    def _spare_the_loans(self, step: int, draft: Draft) -> None:
+        """A step is replaced only if what adapters borrow from it stays in the run."""
+        for loan in loans_in(self.place) if step in self.metrics else ():
+            is_needed = self._lends(step, loan) and not loan.is_met_by(draft.tensors[WEIGHTS])
+            if is_needed and not any(self._lends(other, loan) for other in self.metrics.keys() - {step}):
+                raise ExistsError(
+                    f"an adapter borrows tensors from step {step}, and saving it again would lose them",
+                    file=self.place.label,
+                    hint=f"Save under a later number, or delete {loan.note} if no adapter needs it.",
+                )
+
+    def _start(self, write: Callable[[Draft], None], draft: Draft) -> None:
+        self._background.start(functools.partial(write, self._increments.snapshot(draft)))
+
+    def _write(self, step: int, metric: float | None, snapshot: Draft) -> None:
         """Needs no Paddle, so it can run in another thread."""
         self._check_lock()
         self.forget_removed()
@@ -140,10 +175,12 @@ class Run:
 
     def _store(self, draft: Draft, place: Place, last: Place | None, mending: bool) -> None:
         local = self._mirror or place
-        self.increments.write(draft, local, mending=mending, reuse=None if self._mirror else last)
-        self.increments.follow(open_unchecked(local, ReadOptions(verify=False, max_bytes=draft.max_bytes)))
+        self._increments.planned(draft).write(
+            local, True, mending=mending, last=None if self._mirror else last
+        )
+        self._increments.follow(open_unchecked(local, ReadOptions(verify=False, max_bytes=draft.max_bytes)))
         if local is not place:
-            self.increments.write(draft, place, mending=mending, reuse=last)
+            self._increments.planned(draft).write(place, True, mending=mending, last=last)
 
     def forget_removed(self) -> None:
         """A step that the user has deleted is not kept, and does not count as kept."""
@@ -169,7 +206,54 @@ class Run:
         known = self._lenders.setdefault(step, {})
         if loan not in known:
             try:
-                known[loan] = lends(open_unchecked(self.place_of(step), self._options, lazily=True), *loan)
+                known[loan] = lends(open_unchecked(self.place_of(step), self._options, lazily=True), loan)
             except DAMAGE:
                 known[loan] = False
         return known[loan]
+
+
+class _Background:
+    """One piece of work at a time in another thread, whose failure is never lost."""
+
+    def __init__(self, on_close: Callable[[], None]) -> None:
+        self._on_close = on_close
+        self._thread = ThreadPoolExecutor(1, _THREAD)
+        self._pending: Future[None] | None = None
+        self._process = os.getpid()
+        _OPEN.add(self)
+
+    def start(self, work: Callable[[], None]) -> None:
+        self._pending = self._thread.submit(work)
+
+    def wait(self) -> None:
+        if self._pending:
+            error = self._pending.exception()  # an interrupt here leaves the work pending
+            self._pending = None
+            if error:
+                raise error
+
+    def let_finish(self) -> None:
+        if self._pending and os.getpid() == self._process:
+            self._pending.exception()
+
+    def close(self) -> None:
+        if os.getpid() != self._process:  # a loader's forked worker has a copy, and no thread
+            return
+        if threading.current_thread().name.startswith(_THREAD):  # the garbage collector ran there
+            self._thread.submit(self._on_close)
+            return
+        try:
+            self.wait()
+        finally:
+            self._thread.shutdown()
+            self._on_close()
+
+
+def _let_all_finish() -> None:
+    for background in list(_OPEN):
+        background.let_finish()
+
+
+# At exit Python refuses work for thread pools before it runs `atexit`, and a write needs them.
+# These hooks run last to first, so this one runs before that of the pools.
+threading._register_atexit(_let_all_finish)  # type: ignore[attr-defined]

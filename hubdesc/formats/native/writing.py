@@ -1,9 +1,15 @@
-"""Lays out a module's files in an empty folder, flushed, ready to be committed, packed or uploaded."""
+"""The one way to write a module.
+
+Every kind of save makes a `Draft`. Its shards, each of them new or reused, are laid out in an empty folder
+with its other files, and one transaction of the store commits, packs or uploads that folder.
+"""
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
+import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -23,27 +29,78 @@ from hubdesc.descriptor.manifest import (
     StoredGraph,
 )
 from hubdesc.descriptor.module_desc import ModuleDesc
-from hubdesc.errors import UsageError, warn
+from hubdesc.errors import ChecksumError, HubDescError, UsageError, warn
 from hubdesc.formats import shards
+from hubdesc.formats.contents import Contents
 from hubdesc.formats.native import layout
-from hubdesc.formats.native.assets import check_asset_names
 from hubdesc.formats.shards import MAX_SHARD_SIZE
 from hubdesc.formats.weights import TensorSource
 from hubdesc.store import archives, progress, system
 from hubdesc.store.files import digest_of, naming
-from hubdesc.store.layout import Stage
 from hubdesc.store.locations import Place
 from hubdesc.values.limits import MAX_BYTES
 from hubdesc.values.registry import Registry
 
 Tensors = Mapping[str, TensorSource]
-# Puts the shards of one role into the folder.
-StageShards = Callable[[Path, Role], Sequence[FileEntry]]
-# Writes these shards into the folder. It may link one that the module in the last folder has too.
-ShardWriter = Callable[[Path, Role, Sequence[Tensors], Path | None], Sequence[FileEntry]]
 
 _PIECE = 2**20
 _FILE_SUFFIXES = (".gz", ".bz2", ".xz", ".zst", ".7z", ".rar", ".pdparams", ".safetensors", ".onnx")
+
+
+@dataclasses.dataclass(frozen=True)
+class NewShard:
+    """A file that is written from tensors."""
+
+    role: Role
+    tensors: Tensors
+    hash_file: Callable[[Path], bytes] = digest_of
+
+    @property
+    def work(self) -> int:
+        """In bytes, each of which is written and then hashed."""
+        return 2 * sum(tensor.size for tensor in self.tensors.values())
+
+    def put(self, folder: Path) -> FileEntry:
+        unnamed = folder / self.role.stem
+        digest = shards.write_shard(unnamed, self.tensors, hash_file=self.hash_file)
+        entry = FileEntry(layout.path_for(self.role, digest), unnamed.stat().st_size, digest)
+        return name_shard(unnamed, folder, entry)
+
+
+@dataclasses.dataclass(frozen=True)
+class ReusedShard:
+    """A file that another module has. It is checked against its digest once it is in the folder."""
+
+    role: Role
+    owner: Contents
+    entry: FileEntry
+    # Steps of a run have this. They share the file by a link, and a damaged one is written anew.
+    otherwise: NewShard | None = None
+
+    @property
+    def work(self) -> int:
+        return self.entry.size
+
+    def put(self, folder: Path) -> FileEntry:
+        path = self.entry.path
+        source, target = self.owner.tree.fetch(path, self.entry), folder / path
+        if self.otherwise is None:
+            put(target, source)
+            if digest_of(target) != self.entry.digest:
+                raise ChecksumError(layout.CHANGED, file=self.owner.name_of(path), changed=[path])
+            return self.entry
+        with contextlib.suppress(HubDescError, OSError):
+            try:
+                os.link(source, target)
+            except OSError:  # another device, or a file system without links
+                put(target, source)
+            if self.otherwise.hash_file(target) == self.entry.digest:
+                return self.entry
+        target.unlink(missing_ok=True)
+        return self.otherwise.put(folder)
+
+
+Shard = NewShard | ReusedShard
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -56,73 +113,79 @@ class Draft:
     graph: StoredGraph | None = None
     base: Base | None = None
     division: Division | None = None
-    shard_writer: ShardWriter | None = None  # of several ranks
+    shards: Sequence[Shard] | None = None  # None fills new ones with the tensors, in order
+    descriptor: bytes | None = None  # of a module that is only copied, whose `shards` are all its files
     signature: tuple[str, bytes] | None = None  # of the source: the digest that it holds for, and its bytes
     registry: Registry | None = None
     max_shard_size: int = MAX_SHARD_SIZE
     max_bytes: int = MAX_BYTES
 
-    def __post_init__(self) -> None:
+    @property
+    def size(self) -> int:
+        return sum(tensor.size for table in self.tensors.values() for tensor in table.values())
+
+    def checked(self) -> Draft:
+        """Find what cannot be stored before gigabytes are written."""
         if type(self.max_shard_size) is not int or self.max_shard_size < 1:
             raise UsageError(f"max_shard_size must be a number of bytes, not {self.max_shard_size!r}")
-        # Find what cannot be stored before gigabytes are written.
-        check_asset_names(list(self.assets))
         heads = dataclasses.replace(self.desc, params={}, variables={})
         wire_form.write(heads, None, self.registry, self.max_bytes)
+        return self
 
     def write(
-        self, place: Place, overwrite: bool, stage_shards: StageShards | None = None, **options: Any
+        self, place: Place, overwrite: bool, *, mending: bool = False, last: Place | None = None
     ) -> None:
-        """`options` are those of `Place.write`."""
-        stage = functools.partial(self._stage, stage_shards or self._stage_shards)
-        write_module(place, stage, overwrite, **options)
+        """`mending` replaces a module however damaged it is. `last` is the step before, in a run."""
+        stage = functools.partial(self._stage, last)
+        place.write(layout.LAYOUT, stage, overwrite, mending=mending, reuse=last)
+        if place.label.lower().endswith(_FILE_SUFFIXES) and not archives.has_archive_name(place.label):
+            warn(
+                f"{place.label!r} is a folder in hubdesc's format, whatever its name suggests: "
+                "an archive's name ends in .tar.gz or .zip, and export writes .pdparams and .safetensors"
+            )
 
-    def _stage(self, stage_shards: StageShards, folder: Path) -> Sequence[FileEntry]:
-        graph = self.graph or StoredGraph("", {})
-        files: dict[str, Any] = {role.field: tuple(stage_shards(folder, role)) for role in TENSOR_ROLES}
-        manifest = Manifest(
-            **files,
-            assets=stage_group(folder, ASSETS, self.assets),
-            graph_parts=stage_group(folder, GRAPH_PARTS, graph.parts),
-            graph_format=graph.format,
-            graph_version=graph.version,
-            base=self.base,
-            division=self.division,
-        )
-        descriptor = wire_form.write(self.desc, manifest, self.registry, self.max_bytes)
+    def put_shards(self, planned: Sequence[Shard], folder: Path, last: Place | None) -> Sequence[FileEntry]:
+        """One after another. The draft of several ranks has them all write at once."""
+        progress.begin("Writing", sum(shard.work for shard in planned))
+        return [shard.put(folder) for shard in planned]
+
+    def _stage(self, last: Place | None, folder: Path) -> Sequence[FileEntry]:
+        planned = self._new_shards() if self.shards is None else self.shards
+        files = self.put_shards(planned, folder, last)
+        if (descriptor := self.descriptor) is None:
+            manifest = self._manifest([*zip(planned, files, strict=True)], folder)
+            descriptor = wire_form.write(self.desc, manifest, self.registry, self.max_bytes)
+            files = manifest.files
         put(folder / layout.DESCRIPTOR, descriptor)
         if self.signature and self.signature[0] == blake3(descriptor).hexdigest():
             put(folder / layout.SIGNATURE, self.signature[1])
         elif self.signature:
             warn("the copy differs from the signed module, so it has no signature; sign it again")
-        return manifest.files
+        return files
 
-    def _stage_shards(self, folder: Path, role: Role) -> Sequence[FileEntry]:
-        tensors = self.tensors.get(role, {})
-        if self.shard_writer:
-            return self.shard_writer(folder, role, shards.split(tensors, self.max_shard_size), None)
-        if tensors:  # each byte is written and then hashed
-            progress.begin(f"Writing {role.stem}", 2 * sum(tensor.size for tensor in tensors.values()))
-        return [stage_shard(folder, role, shard) for shard in shards.split(tensors, self.max_shard_size)]
+    def _new_shards(self) -> list[NewShard]:
+        return [
+            NewShard(role, tensors)
+            for role, table in self.tensors.items()
+            for tensors in shards.split(table, self.max_shard_size)
+        ]
 
-
-def write_module(place: Place, stage: Stage, overwrite: bool, **options: Any) -> None:
-    place.write(layout.LAYOUT, stage, overwrite, **options)
-    if place.label.lower().endswith(_FILE_SUFFIXES) and not archives.has_archive_name(place.label):
-        warn(
-            f"{place.label!r} is a folder in hubdesc's format, whatever its name suggests: "
-            "an archive's name ends in .tar.gz or .zip, and export writes .pdparams and .safetensors"
+    def _manifest(self, written: Sequence[tuple[Shard, FileEntry]], folder: Path) -> Manifest:
+        """The assets and the graph are put into the folder for it."""
+        graph = self.graph or StoredGraph("", {})
+        files: dict[str, Any] = {
+            role.field: tuple(entry for shard, entry in written if shard.role is role)
+            for role in TENSOR_ROLES
+        }
+        return Manifest(
+            **files,
+            assets=put_group(folder, ASSETS, self.assets),
+            graph_parts=put_group(folder, GRAPH_PARTS, graph.parts),
+            graph_format=graph.format,
+            graph_version=graph.version,
+            base=self.base,
+            division=self.division,
         )
-
-
-def stage_shard(
-    folder: Path, role: Role, tensors: Tensors, hash_file: Callable[[Path], bytes] = digest_of
-) -> FileEntry:
-    unnamed = folder / role.stem
-    digest = shards.write_shard(unnamed, tensors, hash_file=hash_file)
-    return name_shard(
-        unnamed, folder, FileEntry(layout.path_for(role, digest), unnamed.stat().st_size, digest)
-    )
 
 
 def name_shard(file: Path, folder: Path, entry: FileEntry) -> FileEntry:
@@ -132,7 +195,7 @@ def name_shard(file: Path, folder: Path, entry: FileEntry) -> FileEntry:
     return entry
 
 
-def stage_group(folder: Path, role: Role, files: Mapping[str, Path | bytes]) -> tuple[FileEntry, ...]:
+def put_group(folder: Path, role: Role, files: Mapping[str, Path | bytes]) -> tuple[FileEntry, ...]:
     """Files that keep their names, under a folder that is named for them all."""
     found, hasher = [], blake3()
     for name in sorted(files):

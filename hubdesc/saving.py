@@ -1,4 +1,4 @@
-"""save, pack and sign"""
+"""`save`, `pack` and `sign`: writing a module from a live model or from arrays, and vouching for it."""
 
 from __future__ import annotations
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import itertools
 import os
 import posixpath
 import re
@@ -18,6 +17,7 @@ from hubdesc.errors import DecodeError, HubDescError, IntegrityError, Unsupporte
 from hubdesc.formats import kinds
 from hubdesc.formats.contents import Contents, FileReport, ReadOptions
 from hubdesc.formats.weights import TensorLocation, Weights
+from hubdesc.old.adapters import earlier_folders
 from hubdesc.store import progress, system
 from hubdesc.store.files import digest_of, naming, regular_file_status
 from hubdesc.store.layout import DOWNLOAD_MARK
@@ -34,7 +34,6 @@ _MODEL_KINDS = (kinds.SAFETENSORS, kinds.PICKLE, kinds.RECORD, kinds.PYTORCH, ki
 # A layer keeps its assets in memory, and a model may lie in a folder of downloads.
 _MOST_ASSETS = 100
 _LARGEST_ASSET = 64 * 2**20
-_MOST_GUESSES = 5000  # of which files were added to a folder
 _LONGEST_REFUSAL = 512  # of a server, saved by a download as the file
 
 
@@ -251,18 +250,13 @@ class ForeignContents(Contents):
         return blake3(head + b"".join(marks)).hexdigest()
 
     def had_digest(self, digest: str) -> bool:
-        """It had, if that is its digest without some files that hold no weights, as few as will do."""
+        """It had, if that is its digest without some files that hold no weights."""
         # Release 2 took Windows' download marks for assets.
         marked = [f"{path}:{DOWNLOAD_MARK}" for path in self.listed]
         marked = [path for path in marked if not system.name_fault(path) and self.tree.size(path) is not None]
         marks = self._hash_files({**self.assets, **{posixpath.basename(path): path for path in marked}})
         needed = {f"\0{part.path}" for at in self.weights.locations.values() for part in at.parts()}
-        spare = [key for key in marks if key not in needed]
-        added = (some for count in range(len(spare) + 1) for some in itertools.combinations(spare, count))
-        return any(
-            self._digest_from(mark for key, mark in marks.items() if key not in some) == digest
-            for some in itertools.chain([spare], itertools.islice(added, _MOST_GUESSES))
-        )
+        return digest in map(self._digest_from, earlier_folders(marks, needed))
 
     def check(self, paths: Collection[str]) -> FileReport:
         return report_on(self.tree, paths, self._require_unchanged)

@@ -1,4 +1,4 @@
-"""The draft of a module that comes from arrays or from files, and not from a live model. Needs no Paddle."""
+"""What is to be written when no live model is saved: arrays, a loaded module, or an edit's assets."""
 
 from __future__ import annotations
 

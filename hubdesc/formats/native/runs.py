@@ -174,13 +174,11 @@ class Run:
         self._prune(step)
 
     def _store(self, draft: Draft, place: Place, last: Place | None, mending: bool) -> None:
-        local = self._mirror or place
-        self._increments.planned(draft).write(
-            local, True, mending=mending, last=None if self._mirror else last
-        )
-        self._increments.follow(open_unchecked(local, ReadOptions(verify=False, max_bytes=draft.max_bytes)))
-        if local is not place:
-            self._increments.planned(draft).write(place, True, mending=mending, last=last)
+        local, increments = self._mirror or place, self._increments
+        increments.planned(draft).write(local, True, mending=mending, last=None if self._mirror else last)
+        increments.follow(open_unchecked(local, ReadOptions(verify=False, max_bytes=draft.max_bytes)))
+        if local is not place:  # all its shards are reused from the mirror
+            increments.planned(draft).write(place, True, mending=mending, last=last)
 
     def forget_removed(self) -> None:
         """A step that the user has deleted is not kept, and does not count as kept."""

@@ -22,8 +22,6 @@ ONNX = "ONNX"
 PADDLE_LITE = "Paddle-Lite"
 LFS_POINTER = "Git LFS pointer"
 WEB_PAGE = "web page"
-OTHER_WEIGHTS = ("HDF5", "GGUF", "TensorFlow Lite", "NumPy")
-OTHER_ARCHIVES = ("xz", "bzip2", "Zstandard", "7z", "RAR")
 
 # In this order: a safetensors file starts with a length, which can look like anything.
 _OPENINGS = {
@@ -45,6 +43,17 @@ _OPENINGS = {
     "7z": rb"7z\xbc\xaf\x27\x1c",
     "RAR": rb"Rar!\x1a\x07",
 }
+_OTHER_ARCHIVES = ("xz", "bzip2", "Zstandard", "7z", "RAR")
+# What to do instead. A kind that gets a reader leaves this table.
+_NOT_READ = {
+    PYTORCH: 'Get the model as safetensors, and restore that with layout="torch".',
+    ONNX: "Use the Paddle model that it was made from, or convert it with X2Paddle.",
+    PADDLE_LITE: "Use the inference export that paddle_lite_opt made it from.",
+    **dict.fromkeys(
+        ("HDF5", "GGUF", "TensorFlow Lite", "NumPy"),
+        "Read it with its own library, and store the arrays with hubdesc.pack.",
+    ),
+}
 
 _MOST_LOOKED_AT = 200
 _MOST_NAMED = 5
@@ -58,7 +67,7 @@ def kind_of(head: bytes) -> str | None:
 
 
 def find(tree: Tree) -> list[str]:
-    """In a folder without a model: the files that have the name of one, and are a failed download."""
+    """As the last reader, in a folder without a model: the failed downloads that have the name of one."""
     names = [name for name in tree.names() if name.lower().endswith(_OF_MODELS) and not name.startswith(".")]
     heads = {name: tree.head(name, archives.HEAD) for name in names if tree.size(name) is not None}
     return [n for n, head in heads.items() if kind_of(head) in _FAILED_DOWNLOADS and not _is_torch_zip(head)]
@@ -115,14 +124,13 @@ def explain_file(head: bytes) -> HubDescError | None:
             "this is an HTML or XML page, not a model: a download has probably failed",
             hint="Open it to see what the server said, and use the link to the file itself.",
         )
-    if kind in OTHER_ARCHIVES:
+    if kind in _OTHER_ARCHIVES:
         return UnsupportedError(
             f"this file is compressed with {kind}, and hubdesc unpacks only zip, tar and tar.gz",
             features=[kind],
             hint="Unpack it, and give the result.",
         )
-    others = PYTORCH, ONNX, PADDLE_LITE, *OTHER_WEIGHTS
-    return _of_another_framework(kind) if kind in others else None
+    return _not_read(kind) if kind in _NOT_READ else None
 
 
 def is_selected_rows(tree: Tree, path: str) -> bool:
@@ -137,10 +145,10 @@ def _explain_folder(tree: Tree) -> HubDescError | None:
     if tree.size("module.py") is not None:
         return code_module()
     if "data.pkl" in names:  # torch.save writes a zip archive
-        return _of_another_framework(PYTORCH)
+        return _not_read(PYTORCH)
     for name, head in _heads(tree).items():
         if _is_torch_zip(head) or (head and explain_file(head)) or is_selected_rows(tree, name):
-            error = _of_another_framework(PYTORCH) if _is_torch_zip(head) else _explain_unread(tree, name)
+            error = _not_read(PYTORCH) if _is_torch_zip(head) else _explain_unread(tree, name)
             error.file = tree.name_of(name)
             return error
     return None
@@ -166,17 +174,9 @@ def hint_for_folder(tree: Tree) -> str | None:
     return f"{start} the path of one of the pickles or archives in it: {shown}" if near else None
 
 
-def _of_another_framework(kind: str) -> HubDescError:
-    hints = {
-        PYTORCH: 'Get the model as safetensors, and restore that with layout="torch".',
-        ONNX: "Use the Paddle model that it was made from, or convert it with X2Paddle.",
-        PADDLE_LITE: "Use the inference export that paddle_lite_opt made it from.",
-    }
-    return UnsupportedError(
-        f"this file is in the format of {kind}, which hubdesc does not read",
-        features=[kind],
-        hint=hints.get(kind, "Read it with its own library, and store the arrays with hubdesc.pack."),
-    )
+def _not_read(kind: str) -> HubDescError:
+    problem = f"this file is in the format of {kind}, which hubdesc does not read"
+    return UnsupportedError(problem, features=[kind], hint=_NOT_READ[kind])
 
 
 def code_module() -> HubDescError:

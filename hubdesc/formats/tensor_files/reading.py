@@ -173,7 +173,8 @@ class TensorFiles(ForeignContents):
 
     def _read_flat(self, path: str) -> dict[str, StoredArray]:
         """A file that is a model, a shard or a rank's part, and has nothing nested."""
-        entries = root if type(root := self._read(path)) is dict else {}
+        root = self._read(path)
+        entries = root if type(root) is dict else {}
         arrays = {key: value for key, value in entries.items() if type(key) is str and is_array(value)}
         if len(arrays) < len(entries):
             self._beside |= {key: value for key, value in entries.items() if key not in arrays}

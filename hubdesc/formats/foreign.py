@@ -30,7 +30,6 @@ _NO_ASSETS = (
     *(".h5", ".msgpack", ".ot", ".gguf", ".tflite", ".tar", ".tar.gz", ".tgz", ".zip"),
     *(".meta", ".pdstates", ".nb", "__params__"),
 )
-_MODEL_KINDS = (kinds.SAFETENSORS, kinds.PICKLE, kinds.RECORD, kinds.PYTORCH, kinds.ONNX)
 # A layer keeps its assets in memory, and a model may lie in a folder of downloads.
 _MOST_ASSETS = 100
 _LARGEST_ASSET = 64 * 2**20
@@ -122,7 +121,7 @@ def report_on(tree: Tree, paths: Collection[str], check: Callable[[str, Stamp], 
 def _is_small_and_plain(tree: Tree, path: str) -> bool:
     with contextlib.suppress(HubDescError):
         if (size := tree.size(path)) is not None and size <= _LARGEST_ASSET and not tree.leads_out(path):
-            return kinds.kind_of(tree.head(path, kinds.HEAD)) not in (*_MODEL_KINDS, kinds.LFS_POINTER)
+            return kinds.kind_of(tree.head(path, kinds.HEAD)) not in (*kinds.MODELS, kinds.LFS_POINTER)
     return False
 
 
@@ -169,7 +168,7 @@ class ForeignContents(Contents):
                 continue
             if tree.leads_out(path):
                 left_out[path] = "it is a link that leads out of the folder"
-            elif (kind := kinds.kind_of(tree.head(path, kinds.HEAD))) in _MODEL_KINDS:
+            elif (kind := kinds.kind_of(tree.head(path, kinds.HEAD))) in kinds.MODELS:
                 continue
             elif kind == kinds.LFS_POINTER:
                 left_out[path] = "it is a Git LFS pointer: run `git lfs pull`"

@@ -22,6 +22,8 @@ ONNX = "ONNX"
 PADDLE_LITE = "Paddle-Lite"
 LFS_POINTER = "Git LFS pointer"
 WEB_PAGE = "web page"
+# Never another model's assets. Adding a kind changes the digest of a folder that holds such a file.
+MODELS = (SAFETENSORS, PICKLE, RECORD, PYTORCH, ONNX)
 
 # In this order: a safetensors file starts with a length, which can look like anything.
 _OPENINGS = {

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import posixpath
 import re
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
@@ -68,14 +69,14 @@ class TensorFiles(ForeignContents):
         checkpoint = self._read_model(path) if path else self._read_records()
         tensors = checkpoint.tensors
         params = _params_of(tensors)
-        self._check_growth({array.location for array in tensors.values()})  # before any are compared
+        self._check_sizes({array.location for array in tensors.values()})  # before any are compared
         ties = _ties_among(tensors, self.opened)
         self.locations = {name: tensors[ties.get(name, name)].location for name in tensors}
         optimizers, state = self._read_optimizers(path, checkpoint)
         self._read_progress(path)
         self.optimizer_locations = {key: array.location for key, array in state.items()}
         untied = [array for name, array in tensors.items() if name not in ties]
-        self._check_growth([array.location for array in (*untied, *state.values())])
+        self._check_sizes([array.location for array in (*untied, *state.values())])
         extra_info, plain_state = self._with_arrays_read(
             (self._beside | checkpoint.rest, checkpoint.plain_state)
         )
@@ -258,7 +259,7 @@ class TensorFiles(ForeignContents):
     def _with_arrays_read(self, value: Any) -> Any:
         locations: set[TensorLocation] = set()
         with_arrays(value, lambda array: locations.add(array.location))
-        self._check_growth(locations)
+        self._check_sizes(locations)
 
         @functools.cache
         def read(location: TensorLocation, is_uint16: bool) -> Array:
@@ -267,9 +268,15 @@ class TensorFiles(ForeignContents):
 
         return with_arrays(value, lambda array: read(array.location, array.is_uint16))
 
-    def _check_growth(self, tensors: Iterable[TensorLocation]) -> None:
-        needed = sum(location.size for location in tensors)
-        present = sum(self.tree.size(path) or 0 for path in self.listed)
+    def _check_sizes(self, tensors: Iterable[TensorLocation]) -> None:
+        """Each lies within its file, and together they are not far larger than the files."""
+        sizes = {path: self.tree.size(path) or 0 for path in self.listed}
+        needed, present = 0, sum(sizes.values())
+        for at in tensors:
+            needed += (size := at.size)
+            if at.offset + size > sizes.get(at.path, math.inf) and not at.pieces:
+                problem = f"the file is cut: it ends inside the array at byte {at.offset:,}"
+                raise ChecksumError(problem, file=self.name_of(at.path), changed=[at.path])
         if needed > _MOST_GROWTH * present + self.options.max_bytes:
             raise DecodeError(f"{present:,} bytes of files stand for {needed:,} bytes of tensors")
 

@@ -24,11 +24,9 @@ from hubdesc.errors import (
     UsageError,
     VersionError,
 )
-from hubdesc.loader import ResumableLoader
-from hubdesc.optimizers import make_optimizer, schedule_of
 from hubdesc.ragged import Ragged
-from hubdesc.random_state import RandomState
 from hubdesc.selection import Selection, select
+from hubdesc.train import RandomState, ResumableLoader, make_optimizer, schedule_of
 from hubdesc.values import paddle_types as _paddle_types
 from hubdesc.values.codec import decode, dumps, encode, loads
 from hubdesc.values.keyed import (

@@ -22,8 +22,8 @@ from hubdesc.model.models import open_model
 from hubdesc.model.parts import find_share
 from hubdesc.model.stored_layer import StoredLayer
 from hubdesc.ranks.team import Team
-from hubdesc.train.optimizers.resume import capture_optimizers
-from hubdesc.train.state import capture_state
+from hubdesc.train.describing import capture_optimizers
+from hubdesc.train.entries import capture_state
 from hubdesc.values.registry import Registry
 
 _MERGES_IN_EVAL = (

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any, Literal, SupportsFloat
 from hubdesc.errors import ExistsError, NotFoundError, UsageError
 from hubdesc.formats.contents import ReadOptions
 from hubdesc.module import Module
-from hubdesc.random_state import RandomState
 from hubdesc.store.locations import Location, Place, StorageOptions
+from hubdesc.train import RandomState
 from hubdesc.values.registry import Registry
 
 if TYPE_CHECKING:

@@ -157,7 +157,7 @@ class Module:
         Optimizers that were saved from a mapping come back as one.
         """
         from hubdesc.restoring import warn_if_not_restored
-        from hubdesc.train.optimizers.resume import build_optimizers
+        from hubdesc.train.building import build_optimizers
 
         optimizer = build_optimizers(self._contents, model, self._registry(registry))
         warn_if_not_restored(self.desc, model, self._registry(registry))

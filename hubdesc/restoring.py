@@ -32,8 +32,9 @@ from hubdesc.model.plain_state import Handover
 from hubdesc.model.quantized import require_no_codes
 from hubdesc.ranks.restoring import allocate_lazy, find_seat, refuse_reordering
 from hubdesc.ranks.team import find_team, held_elsewhere
-from hubdesc.train.optimizers.resume import each_optimizer, plan_optimizers
-from hubdesc.train.state import plan_state
+from hubdesc.train.entries import plan_state
+from hubdesc.train.filling import plan_optimizers
+from hubdesc.train.held import each_optimizer
 from hubdesc.values.registry import Registry
 
 _SHOWN = 3

@@ -128,7 +128,7 @@ def _verdict(contents: Contents, allowed: set[str], notes: list[str], of_the_bas
 
 
 def _malformed(contents: Contents) -> list[str]:
-    from hubdesc.descriptor.optimizers.checking import check_training_state
+    from hubdesc.optimizers.stored import check_training_state
 
     contents.check_tensors()
     if contents.base_contents:
@@ -144,7 +144,7 @@ def _malformed(contents: Contents) -> list[str]:
 
 
 def _unknown_types(desc: ModuleDesc) -> set[str]:
-    from hubdesc.descriptor.optimizer_names import KNOWN_NAMES
+    from hubdesc.optimizers.kinds import KNOWN_NAMES
 
     values = [(spec.regularizer, spec.clip, spec.optimize_attr) for spec in set(desc.params.values())]
     specs = [spec for _, spec in find_specs([values, desc.extra_info, desc.plain_state])]

@@ -7,9 +7,9 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 from hubdesc.descriptor.module_desc import ModuleDesc
-from hubdesc.descriptor.optimizers.kinds import PER_PARAMETER
-from hubdesc.descriptor.optimizers.stored import key_prefix
 from hubdesc.errors import UsageError
+from hubdesc.optimizers.kinds import PER_PARAMETER
+from hubdesc.optimizers.stored import key_prefix
 from hubdesc.values.object_spec import ObjectSpec
 
 Ordered = Callable[[Iterable[str]], list[str]]

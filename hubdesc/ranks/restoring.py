@@ -13,8 +13,8 @@ from hubdesc.errors import MismatchError, bullets
 from hubdesc.model import internals
 from hubdesc.model.filling import Target
 from hubdesc.model.fitting import Fit
-from hubdesc.ranks.entries import Seat
 from hubdesc.ranks.team import Team
+from hubdesc.train.entries import Seat
 
 
 def find_seat(saved: Division | None, fit: Fit, team: Team | None) -> Seat:

@@ -35,13 +35,13 @@ from hubdesc.model.clips.internals import parameters_of
 from hubdesc.model.models import ModelView
 from hubdesc.model.parts import Part, Share
 from hubdesc.model.sources import PartSource
-from hubdesc.ranks import entries
 from hubdesc.ranks.merging import merge
 from hubdesc.ranks.relay import Spread, relay, spreads_of
 from hubdesc.ranks.team import Team, held_elsewhere
 from hubdesc.store.files import digest_of
 from hubdesc.store.locations import Place
-from hubdesc.train.optimizers.resume import by_name
+from hubdesc.train import entries
+from hubdesc.train.held import by_name
 from hubdesc.values.limits import PROTOBUF_MAX_BYTES
 
 _SMALLEST_SHARD = 2**22

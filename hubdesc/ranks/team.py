@@ -27,8 +27,8 @@ from hubdesc.model.interrupts import uninterrupted
 from hubdesc.model.models import ModelView, open_model
 from hubdesc.model.parts import refuse_stage
 from hubdesc.model.tensors import Array, to_array, to_tensor
+from hubdesc.train.held import by_name
 from hubdesc.train.internals import is_fleets, sharders_of
-from hubdesc.train.optimizers.resume import by_name
 
 _TIMEOUT = "HUBDESC_RANK_TIMEOUT"
 _GLOO_SECONDS, _OTHER_SECONDS = 30, 600

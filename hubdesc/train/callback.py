@@ -8,10 +8,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from hubdesc.errors import UsageError
-from hubdesc.loader import ResumableLoader
 from hubdesc.model.clips.internals import inner_optimizer
-from hubdesc.train import internals
-from hubdesc.train.optimizers.resume import each_optimizer
+from hubdesc.train import ResumableLoader, internals
+from hubdesc.train.held import each_optimizer
 
 if TYPE_CHECKING:
     from hubdesc.checkpoints import Checkpoints

@@ -15,8 +15,8 @@ import paddle
 
 from hubdesc.errors import MismatchError, UsageError
 from hubdesc.train import generators
+from hubdesc.train.entries import copied, setter_of
 from hubdesc.train.internals import with_batch_sampler
-from hubdesc.train.state import copied, setter_of
 
 _GENERATORS = (random.Random, np.random.RandomState, np.random.Generator)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import random
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,36 +11,53 @@ import numpy as np
 from hubdesc.errors import warn
 from hubdesc.train import internals
 
+_CARD = "card"
+
 
 def global_state() -> dict[str, Any]:
-    paddles = {
-        kind: [*map(internals.generator_fields, states)] for kind, states in internals.rng_states().items()
-    }
+    """Paddle has a generator for each card, of which a process uses one. "card" says which."""
+    paddles: dict[str, Any] = _fields(internals.rng_states())
+    kind, card = internals.current_device()
+    if kind != "cpu":
+        paddles[_CARD] = card
     state = {"python": plain_state(random), "numpy": plain_state(np.random), "paddle": paddles}
-    tracked = {
-        name: [*map(internals.generator_fields, each)] for name, each in internals.tracked_states().items()
-    }
+    tracked = _fields(internals.tracked_states())
     return {**state, "tracker": tracked} if tracked else state
+
+
+def _fields(tables: Mapping[str, Sequence[Any]]) -> dict[str, Any]:
+    return {name: [*map(internals.generator_fields, states)] for name, states in tables.items()}
 
 
 def set_global_state(state: Mapping[str, Any]) -> None:
     set_plain_state(random, state["python"])
     set_plain_state(np.random, state["numpy"])
-    stored, counts = state["paddle"], {}
-    for kind, states in internals.rng_states().items():
-        counts[kind] = len(states)
-        for at, fields in enumerate(stored.get(kind, [])[: len(states)]):
-            states[at] = internals.generator_state(*fields)
-        internals.set_rng_states(kind, states)
-    tracked = internals.tracked_states() if "tracker" in state else {}
-    for name, states in tracked.items():
-        for at, fields in enumerate(state["tracker"].get(name, [])[: len(states)]):
-            states[at] = internals.generator_state(*fields)
-    if tracked:
-        internals.set_tracked_states(tracked)
-    saved = {kind: len(states) for kind, states in stored.items()}
+    stored, present = dict(state["paddle"]), internals.rng_states()
+    kind, card = internals.current_device()
+    saved_card = stored.pop(_CARD, card)
+    cards = (saved_card, card) if kind != "cpu" and kind in stored else (0, 0)
+    for name, states in present.items():
+        internals.set_rng_states(
+            name, taken_over(states, stored.get(name, ()), (0, 0) if name == "cpu" else cards)
+        )
+    if "tracker" in state and (tracked := internals.tracked_states()):
+        internals.set_tracked_states(
+            {name: taken_over(each, state["tracker"].get(name, ()), cards) for name, each in tracked.items()}
+        )
+    saved, counts = ({name: len(each) for name, each in table.items()} for table in (stored, present))
     if saved != counts:
         warn(f"the saved process had the devices {saved} and this one has {counts}, so random numbers differ")
+
+
+def taken_over(present: Sequence[Any], stored: Sequence[Any], cards: tuple[int, int]) -> list[Any]:
+    """A state for each present generator. The card that was in use and the one that is now change places."""
+    sources = dict((cards, cards[::-1]))
+    states = list(present)
+    for at in range(len(present)):
+        if (source := sources.get(at, at)) < len(stored):
+            device = at if source != at else stored[source][0]
+            states[at] = internals.generator_state(device, *stored[source][1:])
+    return states
 
 
 def plain_state(generator: Any) -> Any:

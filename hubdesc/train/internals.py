@@ -6,6 +6,7 @@ import copy
 import ctypes
 import functools
 import gc
+import inspect
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
@@ -20,12 +21,13 @@ from paddle.distributed.fleet.meta_optimizers.dygraph_optimizer import dygraph_s
 from paddle.distributed.fleet.meta_optimizers.dygraph_optimizer import hybrid_parallel_optimizer as hybrid
 from paddle.distributed.fleet.meta_parallel import get_rng_state_tracker
 from paddle.io.dataloader.collate import default_convert_fn
+from paddle.optimizer import lr
 from paddle.regularizer import WeightDecayRegularizer
 
-from hubdesc.descriptor.optimizers.kinds import MASTER_WEIGHT
 from hubdesc.errors import UnsupportedError
 from hubdesc.model.clips.internals import groups_of, inner_clip, inner_optimizer, wrappers_of
 from hubdesc.model.internals.ranks import SHARDING_STAGES, sharding_stage
+from hubdesc.optimizers.kinds import MASTER_WEIGHT
 
 Callback: Any = paddle.callbacks.Callback
 REGULARIZER_BASE: Any = WeightDecayRegularizer
@@ -40,7 +42,11 @@ MULTI_TENSOR_CACHES = (
     *("_regularization_method_dict", "_regularization_coeff_dict"),
 )
 # OneCycleLR keeps no constructor argument, only what it derives from them.
-ONE_CYCLE_PHASES = {"phase_ends": "_step_config", "phase_lengths": "_steps_size", "phase_rates": "_lr_config"}
+_ONE_CYCLE_PHASES = {
+    "phase_ends": "_step_config",
+    "phase_lengths": "_steps_size",
+    "phase_rates": "_lr_config",
+}
 SCHEDULE_SCRATCH = frozenset({"_var_name", "keys"})
 
 # Paddle for Windows can print the state of the CPU's generator, but not set it.
@@ -208,24 +214,47 @@ def sharders_of(optimizer: Any) -> list[Any]:
     ]
 
 
-def anneal_strategy_of(schedule: Any) -> Any:
-    """OneCycleLR's `anneal_strategy`, or the function that was put in its place."""
-    cls = paddle.optimizer.lr.OneCycleLR
-    names = {cls._cos_annealing: "cos", cls._linear_annealing: "linear"}
-    return names.get(getattr(schedule.anneal_func, "__func__", None), schedule.anneal_func)
+def setting_of(schedule: Any, name: str) -> Any:
+    """A function that the user put in place of one of Paddle's comes back as it is."""
+    if name == "anneal_strategy":
+        names = {lr.OneCycleLR._cos_annealing: "cos", lr.OneCycleLR._linear_annealing: "linear"}
+        return names.get(getattr(schedule.anneal_func, "__func__", None), schedule.anneal_func)
+    if name == "scale_fn":  # None if it follows from `mode`
+        cls = lr.CyclicLR
+        built_in = (cls._triangular_scale_fn, cls._triangular2_scale_fn, cls._exp_range_scale_fn)
+        return None if getattr(schedule.scale_fn, "__func__", None) in built_in else schedule.scale_fn
+    return getattr(schedule, _ONE_CYCLE_PHASES.get(name, name))
 
 
-def own_scale_fn(schedule: Any) -> Any:
-    """The `scale_fn` that a CyclicLR was given, or None if it follows from `mode`."""
-    cls = paddle.optimizer.lr.CyclicLR
-    built_in = (cls._triangular_scale_fn, cls._triangular2_scale_fn, cls._exp_range_scale_fn)
-    return None if getattr(schedule.scale_fn, "__func__", None) in built_in else schedule.scale_fn
+def new_schedule(cls: Any, settings: Mapping[str, Any]) -> Any:
+    """The two cyclic schedules keep only derived values, which replace their stand-in arguments."""
+    if cls is lr.OneCycleLR:
+        ends, lengths, rates = (len(settings[name]) for name in _ONE_CYCLE_PHASES)
+        if rates not in (3, 4) or (ends, lengths) != (rates + 1, rates):
+            raise ValueError("the phases do not fit together")
+        schedule = cls(1.0, 100, anneal_strategy=settings["anneal_strategy"])
+    elif cls is lr.CyclicLR:
+        schedule = cls(0.0, 1.0, 1, **{name: settings[name] for name in ("mode", "scale_fn", "scale_mode")})
+    else:
+        accepted = inspect.signature(cls).parameters
+        arguments = {"learning_rate": settings["base_lr"], **settings, "verbose": False}
+        schedule = cls(**{name: arguments[name] for name in arguments.keys() & accepted})
+    for name, value in settings.items():
+        # A constructor may convert an argument, or derive the attribute from others.
+        if name not in ("anneal_strategy", "scale_fn"):
+            setattr(schedule, _ONE_CYCLE_PHASES.get(name, name), copy.copy(value))
+    return schedule
+
+
+def current_device() -> tuple[str, int]:
+    """The kind of device that this process computes on, and which card of that kind."""
+    kind, _, card = paddle.get_device().partition(":")
+    return kind, int(card or 0)
 
 
 def rng_states() -> dict[str, list[Any]]:
     """The states of the CPU's generator and of those of all devices of the current kind."""
-    current = paddle.get_device().partition(":")[0]
-    return {"cpu": [core.default_cpu_generator().get_state()], current: paddle.get_rng_state()}
+    return {"cpu": [core.default_cpu_generator().get_state()], current_device()[0]: paddle.get_rng_state()}
 
 
 def set_rng_states(kind: str, states: Sequence[Any]) -> None:

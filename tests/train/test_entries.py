@@ -12,7 +12,7 @@ from paddle.optimizer import lr
 
 import hubdesc
 from hubdesc.errors import EncodeError, HubDescWarning, MismatchError, UsageError
-from hubdesc.train.state import capture_state
+from hubdesc.train.entries import capture_state
 from tests.train.optimizers.scenarios import weights
 
 

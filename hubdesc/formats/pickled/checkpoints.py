@@ -9,8 +9,7 @@ from typing import Any
 
 from hubdesc.errors import DecodeError, MissingKeyError, UsageError, bullets, suggest
 from hubdesc.formats.pickled.arrays import StoredArray
-from hubdesc.formats.pickled.optimizer import is_optimizer_state
-from hubdesc.formats.pickled.owners import is_named_after
+from hubdesc.optimizers.pdopt import is_named_after, is_optimizer_state
 
 Steps = tuple[Any, ...]
 

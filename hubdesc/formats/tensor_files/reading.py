@@ -25,12 +25,11 @@ from hubdesc.formats.contents import ReadOptions
 from hubdesc.formats.foreign import ForeignContents
 from hubdesc.formats.pickled.arrays import StoredArray, with_arrays
 from hubdesc.formats.pickled.checkpoints import Checkpoint, is_array, take_apart
-from hubdesc.formats.pickled.optimizer import read_optimizers
-from hubdesc.formats.pickled.owners import own_optimizers
 from hubdesc.formats.tensor_files import finding, parts
 from hubdesc.formats.tensor_files.file_formats import FORMATS, FileFormat
 from hubdesc.formats.tensor_files.finding import find
 from hubdesc.formats.weights import Array, Opener, Reader, TensorLocation, Weights
+from hubdesc.optimizers.pdopt import own_optimizers, read_optimizers
 from hubdesc.store.layout import is_clutter
 from hubdesc.store.trees import Tree
 

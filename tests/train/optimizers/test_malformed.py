@@ -9,10 +9,12 @@ import pytest
 
 import hubdesc
 from hubdesc import ObjectSpec
-from hubdesc.descriptor.optimizers.checking import check_training_state
 from hubdesc.descriptor.pairing import Pairing
 from hubdesc.errors import DecodeError, HubDescError, MismatchError, VersionError
-from hubdesc.train.optimizers.resume import build_optimizers, capture_optimizers, plan_optimizers
+from hubdesc.optimizers.stored import check_training_state
+from hubdesc.train.building import build_optimizers
+from hubdesc.train.describing import capture_optimizers
+from hubdesc.train.filling import plan_optimizers
 from tests.train.optimizers.scenarios import SCENARIOS, train, tuned_net
 
 pytestmark = pytest.mark.filterwarnings("ignore:When training", "ignore:To copy construct")

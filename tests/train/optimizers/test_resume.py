@@ -12,9 +12,8 @@ from paddle import optimizer as optim
 from paddle.optimizer import lr
 
 import hubdesc
-from hubdesc.descriptor import optimizer_names
-from hubdesc.descriptor.optimizers import kinds, schedules
 from hubdesc.errors import HubDescWarning, MismatchError, UnsupportedError, UsageError
+from hubdesc.optimizers import kinds
 from tests.train.optimizers import scenarios
 from tests.train.optimizers.scenarios import (
     OPTIMIZERS,
@@ -100,11 +99,10 @@ def test_saving_before_the_first_step(runs, name, tmp_path):
 
 
 def test_the_tables_cover_paddle():
-    assert set(kinds.KINDS) == optimizer_names.OPTIMIZERS == set(optim.__all__) - {"Optimizer"}
-    assert set(schedules.KINDS) == optimizer_names.SCHEDULES == set(lr.__all__) - {"LRScheduler"}
-    assert kinds.SLOTS.keys() == kinds.KINDS.keys()
-    assert SCENARIOS.keys() >= optimizer_names.OPTIMIZERS
-    assert optimizer_names.SCHEDULES - SCENARIOS.keys() == {"LambdaDecay", "MultiplicativeDecay"}
+    assert set(kinds.OPTIMIZERS) == set(optim.__all__) - {"Optimizer"}
+    assert set(kinds.SCHEDULES) == set(lr.__all__) - {"LRScheduler"}
+    assert SCENARIOS.keys() >= kinds.OPTIMIZERS.keys()
+    assert kinds.SCHEDULES.keys() - SCENARIOS.keys() == {"LambdaDecay", "MultiplicativeDecay"}
 
 
 def test_functions_are_stored_as_their_results(runs):

@@ -5,8 +5,8 @@ import pytest
 from paddle import optimizer as optim
 
 import hubdesc
-from hubdesc.descriptor.optimizer_names import KNOWN_NAMES
 from hubdesc.errors import HubDescWarning, MismatchError, UnsupportedError
+from hubdesc.optimizers.kinds import KNOWN_NAMES
 from hubdesc.values.objects import find_specs
 from tests.train.optimizers.custom import UNDESCRIBED, Forgetful, HalfClip, Halving, Power, SignedAdam
 from tests.train.optimizers.scenarios import Net, made, saved_midway, train, weights

@@ -8,8 +8,8 @@ from paddle import nn
 from paddle import optimizer as optim
 
 import hubdesc
-from hubdesc.descriptor.optimizers.stored import read_all
 from hubdesc.errors import MismatchError, UsageError
+from hubdesc.optimizers.stored import read_all
 from tests.train.optimizers.scenarios import weights
 
 

@@ -1,30 +1,60 @@
-"""`state=`: any objects with a state dict, stored and filled."""
+"""`state=`: any objects with a state dict, stored and filled, for one process or for each rank."""
 
 from __future__ import annotations
 
 import copy
 import functools
 from collections import OrderedDict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import paddle
 
-from hubdesc.descriptor.optimizers.checking import check_entries
-from hubdesc.descriptor.optimizers.stored import key_prefix
-from hubdesc.errors import HubDescError, MismatchError, UsageError, bullets, warn
+from hubdesc.errors import (
+    DecodeError,
+    HubDescError,
+    MismatchError,
+    UsageError,
+    bullets,
+    warn,
+)
 from hubdesc.formats.contents import Contents
 from hubdesc.model import lora
-from hubdesc.model.clips.internals import inner_optimizer
+from hubdesc.model.clips.internals import (
+    inner_optimizer,
+)
 from hubdesc.model.models import open_model
 from hubdesc.model.tensors import dtype_name
-from hubdesc.ranks.entries import Seat, own_values
-from hubdesc.train.optimizers import rates, schedules
-from hubdesc.train.optimizers.inert import Writer, with_leaves, with_tensors
-from hubdesc.train.optimizers.resume import require_same_names
+from hubdesc.optimizers.differences import (
+    misfit,
+    require_same_names,
+    type_name,
+)
+from hubdesc.optimizers.fields import (
+    is_reference,
+)
+from hubdesc.optimizers.stored import (
+    check_entries,
+    check_schedule,
+    key_prefix,
+)
+from hubdesc.train import RandomState, schedules
+from hubdesc.train.inert import Writer, with_leaves, with_tensors
 from hubdesc.values.object_spec import ObjectSpec, is_text
 from hubdesc.values.objects import build_objects, find_specs
 from hubdesc.values.registry import Registry
+from hubdesc.values.sameness import same
+
+# An entry that differs from rank to rank is stored as a dict with this key alone, and a list of values.
+BY_RANK = "hubdesc.by_rank"
+
+
+class Seat(NamedTuple):
+    """Where this process stands, compared with those that saved."""
+
+    rank: int = 0
+    size: int = 1
+    is_cut_alike: bool = True
 
 
 class _Change(NamedTuple):
@@ -63,21 +93,21 @@ def plan_state(
     check_entries(stored, arrays)
     changes, moves = [], []
     # hubdesc's own entries set the random generators. They come last, as another setter may draw.
-    values = own_values(stored, entries, seat)
+    values = _own_values(stored, entries, seat)
     for name in sorted(values, key=lambda name: type(entries[name]).__module__.startswith("hubdesc.")):
         entry, value, path = entries[name], values[name], _path(name)
         if (type(value) is ObjectSpec) != schedules.is_schedule(entry):
-            problem = f"the stored entry is a {schedules.spell(value)}, but this is a {type(entry).__name__}"
-            raise MismatchError(problem, path=path, mismatched=[path])
+            problem = f"the stored entry is a {type_name(value)}, but this is a {type(entry).__name__}"
+            raise misfit(problem, path)
         if type(value) is ObjectSpec:
-            move, changed = rates.plan_schedule(value, entry, arrays, registry, path)
+            move, changed = schedules.plan_schedule(value, entry, arrays, registry, path)
             moves.append(move)
             if changed:
                 warn(f"{path} differs from the saved one, and will not go on as that did:{bullets(changed)}")
             continue
         new, old = with_tensors(value, arrays, _builder(registry, path)), _state_of(entry, path)
-        _require_same_layers(new, old, path, isinstance(entry, paddle.nn.Layer))
         is_layer = isinstance(entry, paddle.nn.Layer)
+        _require_same_layers(new, old, path, is_layer)
         setter = functools.partial(lora.set_state, entry) if is_layer else setter_of(entry)
         changes.append(_Change(path, setter, new, copied(old)))
 
@@ -181,7 +211,7 @@ def _apply(changes: list[_Change]) -> None:
                 raise
             cause = str(error) if isinstance(error, HubDescError) else repr(error)
             problem = f"the stored state was refused: {cause}"
-            raise MismatchError(problem, path=change.path, mismatched=[change.path]) from error
+            raise misfit(problem, change.path) from error
 
 
 def _undo(changes: list[_Change]) -> None:
@@ -193,3 +223,88 @@ def _undo(changes: list[_Change]) -> None:
             failures[change.path] = repr(error)
     if failures:
         warn("these entries refuse their own earlier state too, and may be half changed:" + bullets(failures))
+
+
+def joined(
+    states: Sequence[Mapping[str, Any]], digests: Sequence[Mapping[str, str]]
+) -> tuple[dict[str, Any], list[dict[str, str]]]:
+    """The state to store, and for each rank the stored key of each of its tensors.
+
+    `digests` are those of each rank's tensors. What is alike on all is stored once.
+    """
+    keys = [
+        {key: key if digest == digests[0].get(key) else f"{key}@{rank}" for key, digest in table.items()}
+        for rank, table in enumerate(digests)
+    ]
+    entries = {}
+    for name in dict.fromkeys(name for state in states for name in state):
+        values = [_with_keys(state.get(name), table) for state, table in zip(states, keys, strict=True)]
+        entries[name] = values[0] if all(same(value, values[0]) for value in values) else {BY_RANK: values}
+    return entries, keys
+
+
+def _with_keys(value: Any, keys: Mapping[str, str]) -> Any:
+    def change(leaf: Any) -> Any:
+        if is_reference(leaf):
+            return ObjectSpec(leaf.name, {"key": keys[leaf.fields["key"]]})
+        is_spec = type(leaf) is ObjectSpec
+        return ObjectSpec(leaf.name, _with_keys(dict(leaf.fields), keys)) if is_spec else leaf
+
+    return with_leaves(value, change)
+
+
+def _own_values(stored: Mapping[str, Any], entries: Mapping[str, Any], seat: Seat) -> dict[str, Any]:
+    """What this rank takes for each entry, in the order to set them. One that it did not save stays."""
+    own, notes = {}, {}
+    # The generators come last: a loader's setter sets them too, to those of the rank that saved it.
+    for name in sorted(entries, key=lambda name: isinstance(entries[name], RandomState)):
+        values = _by_rank(stored[name], _path(name))
+        if values is None:
+            own[name] = stored[name]
+        elif len(values) == seat.size and seat.is_cut_alike:
+            own[name] = values[seat.rank]
+        elif not seat.is_cut_alike and any(is_reference(spec) for _, spec in find_specs(values)):
+            raise misfit(
+                "each rank saved its own tensors, which may be slices or stages of another layout",
+                _path(name),
+                hint="Go on with the saved layout, or restore the module without state= and begin a new run.",
+            )
+        elif seat.rank < len(values):
+            own[name], notes[name] = values[seat.rank], f"it takes that of rank {seat.rank} of {len(values)}"
+        elif isinstance(entries[name], RandomState):
+            own[name] = _generators(values, entries[name].state_dict())
+            notes[name] = "it takes the generators that all ranks had alike, and keeps its others"
+        else:
+            own[name], notes[name] = values[0], f"it takes that of rank 0 of {len(values)}"
+    if notes:
+        warn(
+            f"the state was kept for each rank of another layout, so rank {seat.rank} of {seat.size} "
+            "cannot go on exactly:" + bullets(notes)
+        )
+    return {name: value for name, value in own.items() if value is not None}
+
+
+def _by_rank(value: Any, path: str) -> list[Any] | None:
+    """None in the list stands for a rank that did not pass the entry."""
+    if type(value) is not dict or value.keys() != {BY_RANK}:
+        return None
+    values = value[BY_RANK]
+    if (
+        type(values) is not list
+        or not values
+        or not all(isinstance(v, dict | ObjectSpec | None) for v in values)
+    ):
+        raise DecodeError("the stored entry is no list of state dicts", path=path)
+    for each in values:
+        if type(each) is ObjectSpec:
+            check_schedule(each, path)
+    return values
+
+
+def _generators(values: Collection[Any], present: Mapping[str, Any]) -> dict[str, Any]:
+    """A new rank must shuffle as the others do, and must not repeat another's noise."""
+    first, *others = (value if isinstance(value, dict) else {} for value in values)
+    return {
+        **present,
+        **{k: state for k, state in first.items() if all(same(state, o.get(k)) for o in others)},
+    }

@@ -10,10 +10,9 @@ import numpy as np
 import paddle
 
 from hubdesc.descriptor.dtypes import SAFETENSORS_CODES
-from hubdesc.descriptor.optimizer_names import ARRAY, TENSOR, UNDESCRIBED
-from hubdesc.descriptor.optimizers.fields import ANYTHING, Type, is_reference
 from hubdesc.errors import EncodeError
 from hubdesc.model.tensors import Array, to_tensor
+from hubdesc.optimizers.fields import ANYTHING, ARRAY, TENSOR, UNDESCRIBED, Type, is_reference
 from hubdesc.values.limits import MAX_DEPTH
 from hubdesc.values.object_spec import ObjectSpec
 from hubdesc.values.objects import to_inert

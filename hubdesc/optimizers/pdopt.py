@@ -3,24 +3,31 @@
 from __future__ import annotations
 
 import re
+from collections import defaultdict
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from hubdesc.descriptor.optimizer_names import ARRAY, BARE_STATE, TENSOR
-from hubdesc.descriptor.optimizers.kinds import MASTER_WEIGHT, SLOTS
-from hubdesc.descriptor.optimizers.stored import key_prefix, state_key
 from hubdesc.errors import DecodeError
+from hubdesc.optimizers.fields import ARRAY, BARE_STATE, TENSOR
+from hubdesc.optimizers.kinds import MASTER_WEIGHT, OPTIMIZERS
+from hubdesc.optimizers.stored import key_prefix, state_key
 from hubdesc.values.object_spec import ObjectSpec
 
 IsTensor = Callable[[Any], bool]
+Tensors = Mapping[str, Any]  # as a file's reader gives them, each with its internal `name` and a `location`
 
 _SCHEDULE, _MASTERS, _NAME_TABLE = "LR_Scheduler", "master_weights", "StructuredToParameterName@@"
-_KNOWN_SLOTS = "|".join(sorted({"moment2_max", *(slot for slots in SLOTS.values() for slot in slots)}))
-_ACCUMULATOR = re.compile(rf"(?:_fp32_master_\d+)?_({_KNOWN_SLOTS})_\d+$")
+_SLOTS = {name: slot for kind in OPTIMIZERS.values() for name, slot in kind.slots.items()}
+_ACCUMULATOR = re.compile(rf"(?:_fp32_master_\d+)?_({'|'.join(sorted(_SLOTS))})_\d+$")
 # What follows a parameter's internal name in a key. The last number counts the process's optimizers.
 _SUFFIX = re.compile(r"_(?!deepcopy_\d)(?:fp32_master_\d+_)?(.+)_\d+")
 # Tensors that belong to no parameter. All but the first come from static graphs.
 _SHARED = re.compile(r"global_step|learning_rate_\d+|@\w+@|(?:loss_scaling|num_good_steps|num_bad_steps)_\d+")
+
+_AVERAGED = re.compile(r"(?<![a-z])(ema|swa|avg|averaged?)(?![a-z])|(?<![A-Z])(EMA|Ema|SWA)(?![a-z])")
+_FILLERS = re.compile(r"opt(im(izer)?)?s?|net(work)?s?|models?|state|dict|[\W_]")
+_STATISTICS = ("_mean", "_variance")
+_NUMBERED = re.compile(r"(.+)_(\d{1,18})\.([wb])_\d+")
 
 
 def is_optimizer_state(value: Any, is_tensor: IsTensor) -> bool:
@@ -35,15 +42,6 @@ def is_optimizer_state(value: Any, is_tensor: IsTensor) -> bool:
     return bool(keys) and all(map(_ACCUMULATOR.search, keys))
 
 
-def parameters_in(state: Mapping[Any, Any], is_tensor: IsTensor) -> dict[str, Any]:
-    """The internal names that have accumulators, in order, each with one that has the parameter's shape."""
-    parameters: dict[str, Any] = {}
-    for key, item in state.items():
-        if is_tensor(item) and (found := _ACCUMULATOR.search(str(key))) and "pow_acc" not in found[1]:
-            parameters.setdefault(str(key)[: found.start()], item)
-    return parameters
-
-
 def read_optimizers(
     value: Any, internal_names: Mapping[str, str], is_tensor: IsTensor
 ) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -53,11 +51,10 @@ def read_optimizers(
     names to Paddle's own. State that fits none of them is kept, and reported when it is to be used.
     """
     owners = {internal: name for name, internal in reversed(list(internal_names.items()))}
-    lengths = sorted({len(internal) for internal in owners}, reverse=True)
     specs = {}
     tensors: dict[str, Any] = {}
     for name, entries in _state_dicts(value, is_tensor).items():
-        reader = _Reader(owners, lengths, is_tensor, key_prefix(name))
+        reader = _Reader(owners, is_tensor, key_prefix(name))
         specs[name] = reader.read(entries)
         tensors |= reader.tensors
     return ({"optimizer": specs[None]} if None in specs else {"optimizers": specs}), tensors
@@ -79,12 +76,10 @@ def _holds_only_dicts(value: Any) -> bool:
 
 
 class _Reader:
-    def __init__(
-        self, owners: Mapping[str, str], lengths: list[int], is_tensor: IsTensor, prefix: str
-    ) -> None:
+    def __init__(self, owners: Mapping[str, str], is_tensor: IsTensor, prefix: str) -> None:
         self.tensors: dict[str, Any] = {}
         self._owners = owners
-        self._lengths = lengths  # of the owners' names, longest first
+        self._lengths = sorted({len(internal) for internal in owners}, reverse=True)
         self._is_tensor = is_tensor
         self._prefix = prefix
         self._parameters: dict[str, None] = {}
@@ -151,3 +146,64 @@ class _Reader:
         if isinstance(value, list | tuple):
             return [self._referring(item, reference) for item in value]
         return value
+
+
+def is_named_after(optimizer: str, network: str) -> bool:
+    """As `optimG` is after `netG`, and `maker_optimizer` after `maker`."""
+    stems = {_FILLERS.sub("", key.lower()) for key in (optimizer, network)}
+    return len(stems) == 1 and stems != {""}
+
+
+def own_optimizers(
+    key: str, networks: Mapping[str, Tensors], optimizers: Mapping[str, Any]
+) -> tuple[dict[str, Any], dict[str, str]]:
+    """A checkpoint's optimizers that are not other networks', and the internal names that they reveal."""
+    trained = {name: tensors for name, tensors in networks.items() if not _AVERAGED.search(name)} or networks
+    if key in networks and key not in trained:
+        return {}, {}
+    own, pairings = {}, []
+    for name, state in optimizers.items():
+        parameters = _parameters_in(state)
+        fitting = {
+            each: pairs
+            for each, tensors in trained.items()
+            if (pairs := _pairs(tensors, parameters)) is not None
+        }
+        owners = [each for each in fitting if is_named_after(name, each)] or list(fitting)
+        if key in owners or not owners or key not in networks:
+            own[name] = state
+        if owners == [key] and fitting[key]:
+            pairings.append(fitting[key])
+    return own, pairings[0] if len(pairings) == 1 else {}
+
+
+def _parameters_in(state: Mapping[Any, Any]) -> dict[str, Any]:
+    """The internal names that have accumulators, in order, each with one that has the parameter's shape."""
+    parameters: dict[str, Any] = {}
+    for key, item in state.items():
+        found = _ACCUMULATOR.search(str(key)) if hasattr(item, "location") else None
+        if found and not _SLOTS[found[1]].is_single:
+            parameters.setdefault(str(key)[: found.start()], item)
+    return parameters
+
+
+def _pairs(tensors: Tensors, parameters: Tensors) -> dict[str, str] | None:
+    """None if the parameters are not this network's, and else the internal names that it lacks."""
+    if not parameters or not parameters.keys().isdisjoint(a.name or name for name, a in tensors.items()):
+        return {}
+    return None if any(array.name for array in tensors.values()) else _by_order(tensors, parameters)
+
+
+def _by_order(tensors: Tensors, parameters: Tensors) -> dict[str, str] | None:
+    """Without a name table, the state must list all parameters, in the network's order and by number."""
+    names = [name for name in tensors if name.rpartition(".")[2] not in _STATISTICS]
+    if [tensors[name].location.shape for name in names] != [a.location.shape for a in parameters.values()]:
+        return None
+    pairs = dict(zip(names, parameters, strict=True))
+    numbers = defaultdict(list)
+    for name, internal in pairs.items():
+        found = _NUMBERED.fullmatch(internal)
+        if not found or (found[3] == "b") != ("bias" in name.rpartition(".")[2]):
+            return None
+        numbers[found[1], tensors[name].location.shape].append(int(found[2]))
+    return pairs if all(each == sorted(each) for each in numbers.values()) else None

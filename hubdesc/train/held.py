@@ -1,33 +1,54 @@
-"""What building, storing and filling an optimizer have in common."""
+"""The optimizers in an `optimizer=` argument, and the structured names of the parameters that they hold."""
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 import paddle
 
-from hubdesc.descriptor.optimizers.kinds import BARE, KINDS, Kind
-from hubdesc.errors import UsageError, bullets
-from hubdesc.model.clips.internals import parameters_of
+from hubdesc.errors import (
+    UsageError,
+    bullets,
+)
+from hubdesc.model.clips.internals import (
+    inner_optimizer,
+    parameters_of,
+)
 from hubdesc.model.models import open_model
+from hubdesc.optimizers.kinds import (
+    BASE_OPTIMIZER,
+    OPTIMIZERS,
+    Classes,
+)
+from hubdesc.values.object_spec import is_text
 
-CLASSES: dict[str, Any] = {name: getattr(paddle.optimizer, name) for name in (*KINDS, BARE.name)}
-_BY_CLASS = {CLASSES[name]: kind for name, kind in KINDS.items()}
-
-
-def nearest_kind(cls: type) -> Kind:
-    return next((_BY_CLASS[base] for base in cls.__mro__ if base in _BY_CLASS), BARE)
-
-
-def is_paddles_own(cls: type) -> bool:
-    return cls in _BY_CLASS
+CLASSES = Classes(paddle.optimizer, OPTIMIZERS, BASE_OPTIMIZER)
 
 
-def require_optimizer(optimizer: object) -> None:
+def by_name(optimizer: Any) -> dict[str | None, Any]:
+    """The optimizers in an `optimizer=` argument. None names the only one."""
+    if isinstance(optimizer, list | tuple):
+        raise UsageError('several optimizers need names, as in optimizer={"g": g, "d": d}')
+    if not isinstance(optimizer, Mapping):
+        named: dict[str | None, Any] = {} if optimizer is None else {None: optimizer}
+    elif all(map(is_text, optimizer)):
+        named = dict(optimizer)
+    else:
+        raise UsageError(f"the names in optimizer= must be text, not {list(optimizer)}")
+    return {name: unwrapped(each) for name, each in named.items()}
+
+
+def each_optimizer(optimizer: Any) -> list[Any]:
+    return list(by_name(optimizer).values())
+
+
+def unwrapped(optimizer: Any) -> Any:
+    """Out of the wrappers that make it work across ranks."""
+    optimizer = inner_optimizer(optimizer)
     if not isinstance(optimizer, paddle.optimizer.Optimizer):
         raise UsageError(f"optimizer must be a paddle.optimizer.Optimizer, not {type(optimizer).__name__}")
+    return optimizer
 
 
 class Names:
@@ -70,16 +91,3 @@ class Names:
         if clashes:
             raise UsageError("an optimizer must hold each parameter once:" + bullets(clashes))
         return names
-
-
-@contextlib.contextmanager
-def attributes_kept(params: Iterable[Any]) -> Iterator[None]:
-    """Undo what a constructor that is given groups does to multipliers and regularizers."""
-    before = [(param, param.regularizer, param.optimize_attr) for param in params]
-    for param, _, attributes in before:
-        param.optimize_attr = dict(attributes or {})
-    try:
-        yield
-    finally:
-        for param, regularizer, attributes in before:
-            param.regularizer, param.optimize_attr = regularizer, attributes

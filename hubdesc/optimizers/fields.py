@@ -1,20 +1,33 @@
-"""The types of the values inside a stored optimizer."""
+"""The types of the values inside a stored optimizer, and the names of hubdesc's own objects there."""
 
 from __future__ import annotations
 
 import numbers
 from collections.abc import Callable, Collection, Mapping
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from hubdesc.descriptor.optimizer_names import ARRAY, TENSOR, UNDESCRIBED
 from hubdesc.errors import DecodeError, VersionError, bullets
 from hubdesc.values.object_spec import ObjectSpec
 from hubdesc.values.objects import find_specs
 
+# A class that is not exactly one of Paddle's.
+CUSTOM_OPTIMIZER = "hubdesc.CustomOptimizer"
+CUSTOM_SCHEDULE = "hubdesc.CustomSchedule"
+# Stands where a value could not be stored, such as a lambda, and gives its `type`.
+UNDESCRIBED = "hubdesc.Undescribed"
+# Stand for a tensor and a NumPy array, by its `key` in a safetensors file.
+TENSOR = "hubdesc.Tensor"
+ARRAY = "hubdesc.Array"
+# The state in a .pdopt, which names no class and holds no settings.
+BARE_STATE = "hubdesc.OptimizerState"
+OWN_NAMES = (CUSTOM_OPTIMIZER, CUSTOM_SCHEDULE, UNDESCRIBED, TENSOR, ARRAY, BARE_STATE)
 
-class Type(NamedTuple):
+
+@dataclass(frozen=True)
+class Type:
     wording: str
     admits: Callable[[Any], bool]
 
@@ -58,6 +71,8 @@ FLAG = Type("a bool", lambda value: isinstance(value, int | np.bool_) and value 
 TEXT = Type("a str", lambda value: type(value) is str)
 OBJECT = Type("an object", lambda value: type(value) is ObjectSpec)
 PAIR = Type("two numbers", lambda value: list_of(NUMBER).admits(value) and len(value) == 2)
+NUMBERS = either(list_of(NUMBER), Type("an array", lambda v: isinstance(v, np.ndarray | range)))
+TABLE = by_name(ANYTHING)
 
 
 def check_fields(

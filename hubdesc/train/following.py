@@ -4,19 +4,31 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import numpy as np
 
 from hubdesc.descriptor.dtypes import numpy_dtype
-from hubdesc.descriptor.optimizers.kinds import MASTER_WEIGHT, PER_PARAMETER
-from hubdesc.descriptor.optimizers.stored import Stored
 from hubdesc.descriptor.pairing import Pairing
-from hubdesc.errors import MismatchError, bullets, warn
+from hubdesc.errors import (
+    MismatchError,
+    bullets,
+    warn,
+)
 from hubdesc.formats.contents import Contents
 from hubdesc.formats.weights import Weights
 from hubdesc.model.tensors import Array
+from hubdesc.optimizers.differences import (
+    listed,
+    renamed,
+)
+from hubdesc.optimizers.kinds import (
+    MASTER_WEIGHT,
+)
+from hubdesc.optimizers.stored import (
+    Stored,
+)
 from hubdesc.values.object_spec import ObjectSpec
 
 _HALF_PRECISION: Mapping[str, Any] = {"rtol": 2**-7, "atol": 2**-24}  # of bfloat16, and of float16 near zero
@@ -36,10 +48,10 @@ class Source:
         self.unneeded_masters: dict[str, str] = {}  # by parameter, the key
         self.stored = dataclasses.replace(
             stored,
-            spec=ObjectSpec(stored.spec.name, _renamed(stored.spec.fields, names)),
-            held=_listed(stored.held, names),
-            frozen=frozenset(_listed(stored.frozen, names)),
-            with_gradient=frozenset(_listed(stored.with_gradient, names)),
+            spec=ObjectSpec(stored.spec.name, renamed(stored.spec.fields, names)),
+            held=listed(stored.held, names),
+            frozen=frozenset(listed(stored.frozen, names)),
+            with_gradient=frozenset(listed(stored.with_gradient, names)),
             slots={
                 names[name]: keys
                 for name, keys in stored.slots.items()
@@ -95,24 +107,6 @@ def _through_ties(names: Mapping[str, str], ties: Mapping[str, str]) -> dict[str
         name: reached[first] for alias, first in ties.items() if first in reached for name in (alias, first)
     }
     return mates | dict(names)
-
-
-def _listed(stored: Iterable[str], names: Mapping[str, str]) -> list[str]:
-    return [names[name] for name in stored if name in names]
-
-
-def _renamed(fields: Mapping[str, Any], names: Mapping[str, str]) -> dict[str, Any]:
-    """The settings of an optimizer or of a group."""
-    renamed = dict(fields)
-    for key in PER_PARAMETER:
-        if type(fields.get(key)) is dict:
-            renamed[key] = {names[name]: result for name, result in fields[key].items() if name in names}
-    if "params" in fields:
-        renamed["params"] = _listed(fields["params"], names)
-    else:
-        groups = [_renamed(group, names) for group in fields["parameters"] if type(group) is dict]
-        renamed["parameters"] = groups or _listed(fields["parameters"], names)
-    return renamed
 
 
 def _without_optimizer_name(keys: dict[str, str], needed: Collection[str]) -> dict[str, str]:

@@ -1,1 +1,0 @@
-"""The schema of stored optimizers, schedules and `state=` entries. Needs no Paddle."""

@@ -1,1 +1,0 @@
-"""Optimizers that honour every parameter attribute, and that resume exactly."""

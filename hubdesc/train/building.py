@@ -27,24 +27,10 @@ from hubdesc.errors import (
 )
 from hubdesc.formats.contents import Contents
 from hubdesc.model import clips
-from hubdesc.model.clips.internals import (
-    CLIP_BASE,
-    clip_of,
-)
-from hubdesc.optimizers.fields import (
-    CUSTOM_OPTIMIZER,
-    CUSTOM_SCHEDULE,
-    NUMBER,
-    UNDESCRIBED,
-)
-from hubdesc.optimizers.kinds import (
-    KNOWN_NAMES,
-    PER_PARAMETER,
-)
-from hubdesc.optimizers.stored import (
-    ROOT,
-    Stored,
-)
+from hubdesc.model.clips.internals import CLIP_BASE, clip_of
+from hubdesc.optimizers.fields import CUSTOM_OPTIMIZER, CUSTOM_SCHEDULE, NUMBER, UNDESCRIBED
+from hubdesc.optimizers.kinds import KNOWN_NAMES, PER_PARAMETER
+from hubdesc.optimizers.stored import ROOT, Stored
 from hubdesc.train import internals
 from hubdesc.train.filling import plan_fill, stored_optimizers
 from hubdesc.train.following import Source

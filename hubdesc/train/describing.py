@@ -8,37 +8,13 @@ from typing import Any
 import numpy as np
 import paddle
 
-from hubdesc.errors import (
-    EncodeError,
-    UsageError,
-    bullets,
-)
+from hubdesc.errors import EncodeError, UsageError, bullets
 from hubdesc.model import clips
-from hubdesc.model.clips.internals import (
-    clip_of,
-    gradient_of,
-    groups_of,
-    parameters_of,
-)
+from hubdesc.model.clips.internals import clip_of, gradient_of, groups_of, parameters_of
 from hubdesc.model.tensors import dtype_name
-from hubdesc.optimizers.fields import (
-    ANYTHING,
-    CUSTOM_OPTIMIZER,
-    FLAG,
-    OBJECT,
-    PAIR,
-    is_undescribed,
-)
-from hubdesc.optimizers.kinds import (
-    GROUP_DECAY,
-    MASTER_WEIGHT,
-    Function,
-    OptimizerKind,
-)
-from hubdesc.optimizers.stored import (
-    key_prefix,
-    state_key,
-)
+from hubdesc.optimizers.fields import ANYTHING, CUSTOM_OPTIMIZER, FLAG, OBJECT, PAIR, is_undescribed
+from hubdesc.optimizers.kinds import GROUP_DECAY, MASTER_WEIGHT, Function, OptimizerKind
+from hubdesc.optimizers.stored import key_prefix, state_key
 from hubdesc.train import internals
 from hubdesc.train.held import CLASSES, Names, by_name
 from hubdesc.train.inert import Writer, undescribed

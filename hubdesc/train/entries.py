@@ -10,34 +10,15 @@ from typing import Any, NamedTuple
 
 import paddle
 
-from hubdesc.errors import (
-    DecodeError,
-    HubDescError,
-    MismatchError,
-    UsageError,
-    bullets,
-    warn,
-)
+from hubdesc.errors import DecodeError, HubDescError, MismatchError, UsageError, bullets, warn
 from hubdesc.formats.contents import Contents
 from hubdesc.model import lora
-from hubdesc.model.clips.internals import (
-    inner_optimizer,
-)
+from hubdesc.model.clips.internals import inner_optimizer
 from hubdesc.model.models import open_model
 from hubdesc.model.tensors import dtype_name
-from hubdesc.optimizers.differences import (
-    misfit,
-    require_same_names,
-    type_name,
-)
-from hubdesc.optimizers.fields import (
-    is_reference,
-)
-from hubdesc.optimizers.stored import (
-    check_entries,
-    check_schedule,
-    key_prefix,
-)
+from hubdesc.optimizers.differences import misfit, require_same_names, type_name
+from hubdesc.optimizers.fields import is_reference
+from hubdesc.optimizers.stored import check_entries, check_schedule, key_prefix
 from hubdesc.train import RandomState, schedules
 from hubdesc.train.inert import Writer, with_leaves, with_tensors
 from hubdesc.values.object_spec import ObjectSpec, is_text

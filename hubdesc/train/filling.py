@@ -11,28 +11,13 @@ from typing import Any
 import paddle
 
 from hubdesc.descriptor.pairing import Pairing
-from hubdesc.errors import (
-    MismatchError,
-    UsageError,
-    bullets,
-    warn,
-)
+from hubdesc.errors import MismatchError, UsageError, bullets, warn
 from hubdesc.formats.contents import Contents
 from hubdesc.model.internals import adopt, has_values, ranks
 from hubdesc.model.parts import Part, state_part
 from hubdesc.model.tensors import Array, dtype_name, overwrite, to_tensor
-from hubdesc.optimizers.differences import (
-    differences,
-    misfit,
-    require_same_counters,
-    require_same_names,
-)
-from hubdesc.optimizers.stored import (
-    Stored,
-    check_history,
-    path_of,
-    read_all,
-)
+from hubdesc.optimizers.differences import differences, misfit, require_same_counters, require_same_names
+from hubdesc.optimizers.stored import Stored, check_history, path_of, read_all
 from hubdesc.train import internals, schedules
 from hubdesc.train.describing import describe_optimizer
 from hubdesc.train.following import Source

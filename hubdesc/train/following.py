@@ -11,24 +11,13 @@ import numpy as np
 
 from hubdesc.descriptor.dtypes import numpy_dtype
 from hubdesc.descriptor.pairing import Pairing
-from hubdesc.errors import (
-    MismatchError,
-    bullets,
-    warn,
-)
+from hubdesc.errors import MismatchError, bullets, warn
 from hubdesc.formats.contents import Contents
 from hubdesc.formats.weights import Weights
 from hubdesc.model.tensors import Array
-from hubdesc.optimizers.differences import (
-    listed,
-    renamed,
-)
-from hubdesc.optimizers.kinds import (
-    MASTER_WEIGHT,
-)
-from hubdesc.optimizers.stored import (
-    Stored,
-)
+from hubdesc.optimizers.differences import listed, renamed
+from hubdesc.optimizers.kinds import MASTER_WEIGHT
+from hubdesc.optimizers.stored import Stored
 from hubdesc.values.object_spec import ObjectSpec
 
 _HALF_PRECISION: Mapping[str, Any] = {"rtol": 2**-7, "atol": 2**-24}  # of bfloat16, and of float16 near zero

@@ -7,20 +7,10 @@ from typing import Any
 
 import paddle
 
-from hubdesc.errors import (
-    UsageError,
-    bullets,
-)
-from hubdesc.model.clips.internals import (
-    inner_optimizer,
-    parameters_of,
-)
+from hubdesc.errors import UsageError, bullets
+from hubdesc.model.clips.internals import inner_optimizer, parameters_of
 from hubdesc.model.models import open_model
-from hubdesc.optimizers.kinds import (
-    BASE_OPTIMIZER,
-    OPTIMIZERS,
-    Classes,
-)
+from hubdesc.optimizers.kinds import BASE_OPTIMIZER, OPTIMIZERS, Classes
 from hubdesc.values.object_spec import is_text
 
 CLASSES = Classes(paddle.optimizer, OPTIMIZERS, BASE_OPTIMIZER)

@@ -12,17 +12,8 @@ from typing import Any
 
 from paddle.optimizer import lr
 
-from hubdesc.errors import (
-    DecodeError,
-    MismatchError,
-    warn,
-)
-from hubdesc.optimizers.differences import (
-    compare,
-    misfit,
-    require_same_counters,
-    type_name,
-)
+from hubdesc.errors import DecodeError, MismatchError, warn
+from hubdesc.optimizers.differences import compare, misfit, require_same_counters, type_name
 from hubdesc.optimizers.fields import (
     ANYTHING,
     CUSTOM_SCHEDULE,
@@ -33,15 +24,8 @@ from hubdesc.optimizers.fields import (
     check_fields,
     referenced_keys,
 )
-from hubdesc.optimizers.kinds import (
-    BASE_SCHEDULE,
-    SCHEDULES,
-    Classes,
-    ScheduleKind,
-)
-from hubdesc.optimizers.stored import (
-    is_schedule_spec,
-)
+from hubdesc.optimizers.kinds import BASE_SCHEDULE, SCHEDULES, Classes, ScheduleKind
+from hubdesc.optimizers.stored import is_schedule_spec
 from hubdesc.train import internals
 from hubdesc.train.inert import Arrays, Writer, with_leaves, with_tensors
 from hubdesc.values.object_spec import ObjectSpec

@@ -21,6 +21,7 @@ from paddle.incubate import optimizer as incubate
 from paddle.nn.clip import ClipGradBase, ErrorClipByValue, merge_selected_rows
 
 from hubdesc.errors import UnsupportedError
+from hubdesc.optimizers.kinds import OPTIMIZERS
 
 CLIP_BASE: Any = ClipGradBase
 ERROR_CLIP: Any = ErrorClipByValue
@@ -40,8 +41,11 @@ _SHARDERS = (
     stage_1.DygraphShardingOptimizerV2,
     group_sharded_optimizer_stage2.GroupShardedOptimizerStage2,
 )
-# The second is deprecated, and so hidden in a function.
-NEVER_CLIPPING = (paddle.optimizer.LBFGS, inspect.unwrap(incubate.LBFGS), incubate.DistributedFusedLamb)
+NEVER_CLIPPING = (
+    *(getattr(paddle.optimizer, name, ()) for name, kind in OPTIMIZERS.items() if "clip" in kind.ignores),
+    inspect.unwrap(incubate.LBFGS),  # deprecated, and so hidden in a function
+    incubate.DistributedFusedLamb,
+)
 READING_NO_GRADIENTS = (incubate.LookAhead, incubate.ModelAverage)
 
 # Takes the optimizer, the gradients if the method was given them, and the call that is to be made.

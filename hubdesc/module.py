@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from hubdesc.formats.native.assets import Assets
     from hubdesc.formats.native.signatures import PublicKey
     from hubdesc.hints import Layer, Model, Optimizers, State
-    from hubdesc.model.adaptation import Layout, Match, Rename
+    from hubdesc.model.naming import Layout, Match, Rename
 
 
 class Module:
@@ -130,7 +130,7 @@ class Module:
         `layout="paddle"` takes weights as they are: PyTorch's, or fused ones of another parallel degree.
         """
         from hubdesc import restoring
-        from hubdesc.model.adaptation import Adaptation
+        from hubdesc.model.naming import Adaptation
 
         adaptation = Adaptation(
             rename=rename,
@@ -156,7 +156,7 @@ class Module:
 
         Optimizers that were saved from a mapping come back as one.
         """
-        from hubdesc.restoring import warn_if_not_restored
+        from hubdesc.model.describing import warn_if_not_restored
         from hubdesc.train.building import build_optimizers
 
         optimizer = build_optimizers(self._contents, model, self._registry(registry))

@@ -13,9 +13,9 @@ from hubdesc.descriptor.patterns import matching, owners
 from hubdesc.descriptor.report import Report
 from hubdesc.descriptor.specs import stored_tensors
 from hubdesc.errors import HubDescError, bullets
-from hubdesc.model.filling import layout_of
-from hubdesc.model.fitting import Fit, is_floating
-from hubdesc.model.misfits import LONGEST_PREFIX, Misfits, Shape, indexes, other_shapes
+from hubdesc.model.fitting import Fit
+from hubdesc.model.misfits import LONGEST_PREFIX, Misfits, indexes, other_shapes
+from hubdesc.model.tensors import Shape, is_floating
 
 _MOST_ITEMS = 8  # rules or patterns in one argument
 _MOST_RIVALS = 16  # model's names that are considered for one stored name
@@ -153,7 +153,7 @@ def _prefix_votes(fit: Fit, report: Report) -> dict[_Rule, list[_Pair]]:
     by_ending: dict[object, list[tuple[str, str]]] = defaultdict(list)
     for name in report.missing:
         if name in fit.view.parameters or name in fit.view.stored:
-            shape = layout_of(fit.view.tensor(name))[0]
+            shape = fit.view.layout(name)[0]
             sizes = comparable(shape[::-1] if len(shape) == 2 and name in fit.naming.transposed else shape)
             for prefix, ending in _cuts(name):
                 by_ending[ending, block(name), len(sizes)].append((prefix, name))
@@ -193,7 +193,7 @@ def _layout(fit: Fit, report: Report) -> Iterator[_Proposal]:
 
 
 def _cast(fit: Fit, report: Report) -> Iterator[_Proposal]:
-    pairs = {(dtype, layout_of(fit.view.tensor(name))[1]) for name, (_, dtype) in fit.other_layouts.items()}
+    pairs = {(dtype, fit.view.layout(name)[1]) for name, (_, dtype) in fit.other_layouts.items()}
     casts = [f"{a} to {b}" for a, b in sorted(pairs) if a != b and is_floating(a) and is_floating(b)]
     if casts and not fit.adaptation.cast:
         yield True, f"converts {' and '.join(casts)}"

@@ -11,12 +11,12 @@ from hubdesc.descriptor.report import Report, mismatch
 from hubdesc.descriptor.specs import ParamSpec
 from hubdesc.errors import DecodeError, UsageError, bullets, warn
 from hubdesc.model import internals, norms
-from hubdesc.model.adaptation import Adaptation
 from hubdesc.model.attributes import check_kind, set_attributes
 from hubdesc.model.clips import watch_steps
 from hubdesc.model.fitting import Fit
 from hubdesc.model.interrupts import uninterrupted
 from hubdesc.model.models import ModelView
+from hubdesc.model.naming import Adaptation
 from hubdesc.values.objects import build_objects, refuse_unknown
 from hubdesc.values.registry import Registry
 

@@ -9,10 +9,10 @@ from typing import Any
 from hubdesc.descriptor.editing import is_frozen
 from hubdesc.descriptor.module_desc import ModuleDesc
 from hubdesc.descriptor.specs import ParamSpec, VarSpec
-from hubdesc.errors import EncodeError, UsageError
+from hubdesc.errors import EncodeError, UsageError, bullets, warn
 from hubdesc.model import norms
 from hubdesc.model.internals import Tensor
-from hubdesc.model.models import ModelView
+from hubdesc.model.models import ModelView, open_model
 from hubdesc.model.plain_state import read_plain_state
 from hubdesc.model.stored_layer import StoredLayer
 from hubdesc.model.tensors import dtype_name
@@ -120,4 +120,24 @@ def _with_origin(
         optimizer=None,
         optimizers={},
         state={},
+    )
+
+
+def warn_if_not_restored(desc: ModuleDesc, model: Any, registry: Registry | None) -> None:
+    """Multipliers, regularizers and clips live on the parameters, even those that a group set."""
+    live = describe_view(open_model(model, added=False), registry).params
+    names = [name for name, spec in desc.params.items() if name in live and _differs(spec, live[name])]
+    if names:
+        message = (
+            "these parameters' attributes are not the saved ones; to resume exactly, call restore first:"
+        )
+        warn(message + bullets(names))
+
+
+def _differs(stored: ParamSpec, live: ParamSpec) -> bool:
+    if stored == live:
+        return False
+    ignored = {*stored.unrecorded, *["use_global_stats"] * (stored.use_global_stats is None)}
+    return (
+        dataclasses.replace(stored, unrecorded=frozenset(), **{k: getattr(live, k) for k in ignored}) != live
     )

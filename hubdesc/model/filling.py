@@ -1,4 +1,4 @@
-"""What shape each of a model's tensors asks for, and how stored values get into it."""
+"""How stored values get into a model's tensors."""
 
 from __future__ import annotations
 
@@ -14,21 +14,14 @@ from hubdesc.formats.weights import Reader
 from hubdesc.model import internals
 from hubdesc.model.internals import Tensor, ranks
 from hubdesc.model.parts import Part
-from hubdesc.model.tensors import Array, dtype_name, memory_of, to_array, to_tensor
-
-_CHUNK = 2**16
-
-
-def layout_of(tensor: Tensor) -> tuple[tuple[int, ...], str]:
-    """The shape and dtype of the stored tensor that fits it as it is."""
-    return tuple(tensor.shape), dtype_name(tensor.dtype)
+from hubdesc.model.tensors import Array, Shape, dtype_name, memory_of, to_array, to_tensor
 
 
 class Conversion(NamedTuple):
     """What happens to stored values on their way. The shape and dtype are the model's, where they differ."""
 
     transposed: bool = False
-    shape: tuple[int, ...] | None = None
+    shape: Shape | None = None
     dtype: str | None = None
     part: Part | None = None  # of the whole, which is all that this rank takes
 
@@ -55,22 +48,6 @@ def read_block(target: Target, reader: Reader) -> Array:
 
 def _corner(shape: Sequence[int]) -> tuple[Any, ...]:
     return (*map(slice, shape), ...)
-
-
-def overflowing_value(target: Target, reader: Reader, stored_dtype: str) -> float | None:
-    """A finite stored value that a cast would not leave finite."""
-    dtype = numpy_dtype(target.conversion.dtype or stored_dtype)
-    if dtype.itemsize >= 4 and dtype.itemsize >= numpy_dtype(stored_dtype).itemsize:
-        return None
-    chunks = np.nditer(
-        read_block(target, reader), ["external_loop", "buffered", "zerosize_ok"], buffersize=_CHUNK
-    )
-    with np.errstate(all="ignore"):
-        for chunk in map(np.asarray, chunks):
-            lost = np.isfinite(chunk) & ~np.isfinite(chunk.astype(dtype))
-            if lost.any():
-                return float(chunk[lost][0])
-    return None
 
 
 def fill_tensors(targets: Sequence[Target], reader: Reader) -> list[str]:
@@ -114,8 +91,15 @@ def _whole(target: Target, reader: Reader, present: Array | None) -> Array:
 
 def _fill_elsewhere(target: Target, reader: Reader) -> None:
     """For a tensor that is on a device, or has no memory yet, or is auto-parallel."""
-    tensor, present = target.tensor, None
+    tensor, part, present = target.tensor, target.conversion.part, None
     if tensor.is_dist():
+        # A LazyGuard's initializer takes the pieces of an uneven cut for equal, and spoils the whole shape.
+        is_filled_here = part and part.block is not None and target.conversion.shape is None
+        if is_filled_here and not internals.has_values(tensor):
+            whole = paddle.empty(tensor.shape, tensor.dtype)
+            internals.adopt(
+                tensor, paddle.distributed.shard_tensor(whole, tensor.process_mesh, tensor.placements)
+            )
         internals.initialize(tensor)
         if internals.has_values(tensor):  # or this rank is not on its mesh
             fill_tensors([target._replace(tensor=ranks.local_value(tensor))], reader)
@@ -167,7 +151,7 @@ def fill_scope(targets: Sequence[Target], reader: Reader) -> None:
     for target in targets:
         present = None
         if target.conversion.shape is not None:
-            present = np.array(scope_values(target.name)).view(numpy_dtype(layout_of(target.tensor)[1]))
+            present = np.array(scope_values(target.name)).view(numpy_dtype(dtype_name(target.tensor.dtype)))
         with internals.dynamic_mode():
             values = to_tensor(_whole(target, reader, present))
         internals.adopt(paddle.static.global_scope().var(target.name), values)

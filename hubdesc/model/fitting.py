@@ -6,17 +6,20 @@ from collections.abc import Iterable, Mapping
 
 from hubdesc.descriptor.editing import check_ties
 from hubdesc.descriptor.module_desc import ModuleDesc
-from hubdesc.descriptor.report import Report
+from hubdesc.descriptor.report import Report, grouped
 from hubdesc.descriptor.specs import ParamSpec, VarSpec
-from hubdesc.model.adaptation import Adaptation
-from hubdesc.model.filling import AS_STORED, Conversion, layout_of, scope_values
+from hubdesc.errors import MismatchError, bullets
+from hubdesc.model.filling import AS_STORED, Conversion, scope_values
 from hubdesc.model.models import ModelView
-from hubdesc.model.naming import Naming
-from hubdesc.model.tensors import dtype_name
+from hubdesc.model.naming import Adaptation, Naming
+from hubdesc.model.tensors import Shape, dtype_name, is_floating
 
 
-def is_floating(dtype: str) -> bool:
-    return dtype.startswith(("float", "bfloat"))
+def refuse(reasons: Mapping[str, str], problem: str, hint: str, file: str | None = None) -> None:
+    """Raise if there are reasons, each under the name that it concerns."""
+    if reasons:
+        message = f"{problem}, so the model was not changed:" + bullets(grouped(reasons))
+        raise MismatchError(message, mismatched=reasons, hint=hint, file=file)
 
 
 class Fit:
@@ -29,7 +32,7 @@ class Fit:
         self.values: dict[str, Conversion] = {}  # the tensors that take values
         self.params: dict[str, ParamSpec] = {}  # and those that take attributes
         self.variables: dict[str, VarSpec] = {}
-        self.other_layouts: dict[str, tuple[tuple[int, ...], str]] = {}  # the stored one of each misfit
+        self.other_layouts: dict[str, tuple[Shape, str]] = {}  # the stored one of each misfit
         self.lacking_additions: list[str] = []
         self._missing: list[str] = []
         self._unexpected: list[str] = []
@@ -59,8 +62,8 @@ class Fit:
                 elif attributes or variable.shape is None:
                     self.reject([name], "a parameter in the model, but not in the descriptor")
                 else:
-                    self._take_values(name, layout_of(param), variable)
-            elif self._take_values(name, layout_of(param), spec) and attributes:
+                    self._take_values(name, variable)
+            elif self._take_values(name, spec) and attributes:
                 self.params[name] = spec
                 if spec.clip is not None and not view.holds_clips:
                     self.reject([name], "it has a clip, which a PIR value cannot hold")
@@ -71,7 +74,7 @@ class Fit:
                 self._lacks(name)
             elif name in view.stored and (spec.unrecorded or not attributes):
                 # A file without attributes cannot tell a buffer from a parameter.
-                self._take_values(name, layout_of(view.variables[name]), spec)
+                self._take_values(name, spec)
             else:
                 kind = "a buffer" if name in view.stored else "not persistable"
                 self.reject([name], f"a parameter in the descriptor, but {kind} in the model")
@@ -83,7 +86,7 @@ class Fit:
             if name in view.parameters or name in naming.params:
                 continue  # a parameter's variable goes with the parameter
             spec = naming.variables.get(name)
-            if name in view.additions.entries and (spec is None or spec.shape is None):
+            if name in view.additions.tensors and (spec is None or spec.shape is None):
                 self.lacking_additions += [] if name in naming.excluded else [name]
             elif spec is not None:
                 self._match_variable(name, spec)
@@ -103,18 +106,18 @@ class Fit:
         view, live = self.view, self.view.variable_spec(name)
         has_values = name in view.stored, spec.shape is not None
         # An export stores every buffer that it reads, persistable or not.
-        is_either = name in view.additions.entries or self.naming.sources[name] in self.desc.internal_names
+        is_either = name in view.additions.tensors or self.naming.sources[name] in self.desc.internal_names
         if live.persistable != spec.persistable and any(has_values) and not is_either:
             self.reject([name], f"persistable in the {'model' if live.persistable else 'descriptor'} only")
         elif self.naming.compares_graphs and live.block_id != spec.block_id:
             self.reject([name], f"in block {live.block_id} of the model, stored as in {spec.block_id}")
         elif all(has_values):
-            self._take_values(name, layout_of(view.variables[name]), spec)
+            self._take_values(name, spec)
         if self.adaptation.attributes and name not in self._mismatched:
             self.variables[name] = spec
 
-    def _take_values(self, name: str, layout: tuple[tuple[int, ...], str], spec: ParamSpec | VarSpec) -> bool:
-        shape, dtype = layout
+    def _take_values(self, name: str, spec: ParamSpec | VarSpec) -> bool:
+        shape, dtype = self.view.layout(name)
         if self._parts and name in self._parts:
             shape = self._parts[name].shape
         transposed = name in self.naming.transposed and len(shape) == 2

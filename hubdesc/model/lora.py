@@ -9,19 +9,16 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Collection, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import paddle
 
 from hubdesc.descriptor.merged import MERGED, merge_flags
-from hubdesc.descriptor.report import grouped
-from hubdesc.errors import MismatchError, bullets
+from hubdesc.errors import MismatchError
 from hubdesc.model import internals
+from hubdesc.model.fitting import Fit, refuse
 from hubdesc.model.internals import Layer
 from hubdesc.model.models import ModelView, open_model
-
-if TYPE_CHECKING:
-    from hubdesc.model.fitting import Fit
 
 _NAMES = ("merged", "is_merged", "weights_merged", "lora_merged")
 _FLAGS = (*_NAMES, *(f"_{name}" for name in _NAMES))  # a user's own, so private ones too
@@ -31,6 +28,9 @@ _SWITCHES = {
     False: (("unmerge", "unmerge_weights", "unmerge_lora"), "train"),
 }
 _UNMERGE = "Unmerge the model first, as its unmerge() or train() does."
+_WHOLE_OR_NONE = (
+    "Restore weights that were saved merged with their whole adapter, or with exclude= for all of it."
+)
 
 
 class Merging(NamedTuple):
@@ -47,10 +47,8 @@ class Merging(NamedTuple):
     def methods(self, merged: bool) -> list[str]:
         own, mode = _SWITCHES[merged]
         found = [name for name in own if callable(getattr(type(self.layer), name, None))]
-        follows_mode = internals.overriding([self.layer], mode) and vars(self.layer).get(
-            "merge_weights", True
-        )
-        return found + [mode] * bool(follows_mode)
+        may_follow_mode = vars(self.layer).get("merge_weights", True)
+        return [*found, mode] if internals.overriding([self.layer], mode) and may_follow_mode else found
 
     def switch(self, merged: bool) -> None:
         """As far as the layer can. Its mode stays."""
@@ -139,18 +137,11 @@ class LoraPlan:
             if problem := self._plan(fit, prefix, merging, filled, flags):
                 problems[prefix.removesuffix(".") or type(merging.layer).__name__] = problem
         for prefix, graph in fit.view.graph_layers() if flags else ():
-            for owner, merged in merge_flags(cast("Any", graph).origin).items():
+            for owner, merged in merge_flags(graph.origin).items():
                 names = [name for name in filled if name.startswith(prefix + owner)]
                 if _stored_flag(fit, prefix + owner, names, flags) == (not merged):
                     problems[prefix + owner + "*"] = "only one of the graph and the file has it merged"
-        if problems:
-            raise MismatchError(
-                "these LoRA layers would not come out right, so the model was not changed:"
-                + bullets(grouped(problems)),
-                mismatched=problems,
-                hint=f"{_UNMERGE} Restore weights that were saved merged with their whole adapter, "
-                "or with exclude= for all of it.",
-            )
+        refuse(problems, "these LoRA layers would not come out right", f"{_UNMERGE} {_WHOLE_OR_NONE}")
 
     def _plan(
         self, fit: Fit, prefix: str, merging: Merging, filled: Collection[str], flags: Mapping[str, bool]

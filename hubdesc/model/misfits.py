@@ -11,10 +11,8 @@ from paddle import nn
 
 from hubdesc.descriptor.patterns import owners
 from hubdesc.descriptor.specs import stored_tensors
-from hubdesc.model.filling import layout_of
-from hubdesc.model.fitting import Fit, is_floating
-
-Shape = tuple[int, ...]
+from hubdesc.model.fitting import Fit
+from hubdesc.model.tensors import Shape, is_floating
 
 LONGEST_PREFIX = 200
 _INDEX = re.compile(r"(?<![^.])\d{1,9}(?![^.])")
@@ -28,7 +26,7 @@ _TRANSPOSED_CONVS = (nn.Conv1DTranspose, nn.Conv2DTranspose, nn.Conv3DTranspose)
 
 def other_shapes(fit: Fit) -> dict[str, tuple[Shape, Shape]]:
     """The model's shape and the stored one, where they differ and are not to be resized."""
-    shapes = {name: (layout_of(fit.view.tensor(name))[0], s) for name, (s, _) in fit.other_layouts.items()}
+    shapes = {name: (fit.view.layout(name)[0], s) for name, (s, _) in fit.other_layouts.items()}
     return {n: pair for n, pair in shapes.items() if pair[0] != pair[1] and n not in fit.naming.resizable}
 
 
@@ -50,7 +48,7 @@ class Misfits:
 
     def __init__(self, fit: Fit) -> None:
         self._fit, self._report, view = fit, fit.report(), fit.view
-        self._own = {name: layout_of(view.tensor(name))[0] for name in view.names_with_values()}
+        self._own = {name: view.layout(name)[0] for name in view.names_with_values()}
         self._stored = stored_tensors(fit.desc)
         self._layers = {prefix[:-1]: layer for prefix, layer in view.named_layers()}
         self._shapes = other_shapes(fit)

@@ -4,24 +4,27 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from collections.abc import Container, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
+import numpy as np
 import paddle
 
+from hubdesc.descriptor.module_desc import ModuleDesc
 from hubdesc.descriptor.specs import VarSpec
 from hubdesc.errors import UsageError
 from hubdesc.frozen import FrozenMap
 from hubdesc.model import internals
-from hubdesc.model.additions import Additions, extending_layers, read_additions
 from hubdesc.model.internals import Layer, Tensor, ranks
 from hubdesc.model.parts import Share, find_share
-from hubdesc.model.tensors import dtype_name
+from hubdesc.model.tensors import Shape, layout_of, to_tensor
 
 
 class GraphFlags:
     """A layer that runs a graph has variables that are neither parameters nor buffers."""
 
+    origin: ModuleDesc
     stop_gradients: dict[str, bool]
     statistic_names: frozenset[str]
     # By a statistic's name: in train mode, True holds it and False moves it. Else the graph decides.
@@ -34,6 +37,25 @@ class GraphFlags:
         }
         if flags != self.stop_gradients:
             self.stop_gradients = flags
+
+
+class Entry(NamedTuple):
+    """`layer.state_dict()[key]`."""
+
+    layer: Layer
+    key: Any
+    value: Any
+
+
+@dataclass
+class Additions:
+    """What an override of `state_dict()`, or a hook on it, adds to a layer's parameters and buffers."""
+
+    tensors: dict[str, Entry] = field(default_factory=dict)  # with the arrays of numbers
+    copies: set[str] = field(default_factory=set)  # those made for each call, so filling one reaches no layer
+    other_names: dict[str, str] = field(default_factory=dict)  # a state dict's name for a slot, to the slot's
+    plain: dict[str, Entry] = field(default_factory=dict)  # the other values
+    unread: dict[str, str] = field(default_factory=dict)  # the calls that failed, and how
 
 
 class ModelView:
@@ -50,11 +72,15 @@ class ModelView:
         self.ties: dict[str, str] = {}  # alias to first name
         self.layers: list[Layer] = []
         self._prefixes: list[str] = []
+        self._block_ids: dict[str, int] = {}
         self.additions = Additions()
         self.share = Share()
 
     def tensor(self, name: str) -> Tensor:
         return self.parameters[name] if name in self.parameters else self.variables[name]
+
+    def layout(self, name: str) -> tuple[Shape, str]:
+        return layout_of(self.tensor(name))
 
     def named_layers(self) -> Iterator[tuple[str, Layer]]:
         """Each layer after the prefix of its tensors' names."""
@@ -74,12 +100,10 @@ class ModelView:
         return firsts | {alias for alias, first in self.ties.items() if first in firsts}
 
     def variable_spec(self, name: str) -> VarSpec:
-        raise NotImplementedError
-
-    def _spec(self, name: str, block_id: int, persistable: bool) -> VarSpec:
-        variable = self.variables[name]
-        layout = (tuple(variable.shape), dtype_name(variable.dtype)) if name in self.stored else (None, None)
-        return _shared_spec(bool(variable.stop_gradient), block_id, persistable, *layout)
+        variable, is_stored = self.variables[name], name in self.stored
+        persistable = bool(variable.persistable) if self.is_program else is_stored
+        layout = layout_of(variable) if is_stored else (None, None)
+        return _shared_spec(bool(variable.stop_gradient), self._block_ids.get(name, 0), persistable, *layout)
 
 
 @functools.lru_cache(maxsize=4096)
@@ -131,12 +155,40 @@ class LayerView(ModelView):
             ancestors.remove(id(layer))
 
     def _add_from_state_dicts(self) -> None:
-        if ids := extending_layers(self.layers):
-            extended = [(prefix, layer) for prefix, layer in self.named_layers() if id(layer) in ids]
-            slots = self.parameters | {name: t for name, t in self.buffers.items() if name in self.stored}
-            self.additions = read_additions(extended, slots)
-            self.buffers |= {name: entry.tensor for name, entry in self.additions.entries.items()}
-            self.stored.update(self.additions.entries)
+        # The root's call runs every hook, but Paddle passes over the override of a sublayer.
+        extended = set(map(id, internals.overriding(self.layers, "state_dict")))
+        if internals.have_state_dict_hooks(self.layers):
+            extended.add(id(self.model))
+        if extended:
+            slots = dict.fromkeys(self.names_with_values())
+            slot_names = {id(self.tensor(name)): name for name in reversed(slots)}
+            for prefix, layer in self.named_layers():
+                if id(layer) in extended:
+                    self._add_beyond(slots, slot_names, prefix, layer)
+
+    def _add_beyond(
+        self, slots: Container[str], slot_names: Mapping[int, str], prefix: str, layer: Layer
+    ) -> None:
+        found = self.additions
+        try:
+            new = {key: value for key, value in layer.state_dict().items() if f"{prefix}{key}" not in slots}
+            again = layer.state_dict() if new else {}
+        except Exception as error:  # the user's own code, without which the slots are still of use
+            found.unread[f"{prefix}state_dict()"] = f"it raised {type(error).__name__}: {error}"
+            return
+        earlier = {id(entry.value) for entry in found.tensors.values() if _is_tensor(entry.value)}
+        for key, value in new.items():
+            name, is_array = f"{prefix}{key}", isinstance(value, np.ndarray) and value.dtype.kind in "bif"
+            if id(value) in slot_names:
+                found.other_names[name] = slot_names[id(value)]
+            elif not (is_array or _is_tensor(value)):
+                found.plain.setdefault(name, Entry(layer, key, value))
+            elif id(value) not in earlier and name not in found.tensors:
+                found.tensors[name] = Entry(layer, key, value)
+                self.buffers[name] = to_tensor(value) if is_array else value
+                self.stored.add(name)
+                if is_array or not _is_kept(value, again.get(key)):
+                    found.copies.add(name)
 
     def _find_ties(self, tensors: dict[str, Tensor]) -> None:
         if len(set(map(id, tensors.values()))) < len(tensors):
@@ -144,9 +196,6 @@ class LayerView(ModelView):
             for name, tensor in tensors.items():
                 if first_names.setdefault(id(tensor), name) != name:
                     self.ties[name] = first_names[id(tensor)]
-
-    def variable_spec(self, name: str) -> VarSpec:
-        return self._spec(name, 0, name in self.stored)
 
     def replace(self, replacements: Mapping[int, Tensor]) -> None:
         """Put another tensor wherever the model holds the one with this id."""
@@ -156,6 +205,17 @@ class LayerView(ModelView):
             table.update({name: replacements[id(t)] for name, t in table.items() if id(t) in replacements})
 
 
+def _is_tensor(value: Any) -> bool:
+    return isinstance(value, paddle.Tensor)
+
+
+def _is_kept(first: Tensor, second: Any) -> bool:
+    if first is second:
+        return True
+    has_memory = all(_is_tensor(each) and internals.has_values(each) for each in (first, second))
+    return has_memory and first.data_ptr() == second.data_ptr()
+
+
 class ProgramView(ModelView):
     """A parameter is among the variables too, for its second flag."""
 
@@ -163,7 +223,11 @@ class ProgramView(ModelView):
 
     def __init__(self, program: Any) -> None:
         super().__init__(program)
-        self._block_ids: dict[str, int] = {}
+        if isinstance(program, paddle.pir.Program):
+            self.holds_clips = False
+            self._read_pir(program.global_block(), itertools.count())
+        else:
+            self._read_old_ir()
 
     def _add(self, name: str, variable: Any, block_id: int, has_values: bool) -> None:
         self.variables[name] = variable
@@ -171,15 +235,9 @@ class ProgramView(ModelView):
         if has_values:
             self.stored.add(name)
 
-    def variable_spec(self, name: str) -> VarSpec:
-        return self._spec(name, self._block_ids[name], bool(self.variables[name].persistable))
-
-
-class OldProgramView(ProgramView):
-    def __init__(self, program: Any) -> None:
-        super().__init__(program)
+    def _read_old_ir(self) -> None:
         dense = internals.OLD_DENSE_TENSOR
-        for block in program.blocks:
+        for block in self.model.blocks:
             for name, variable in block.vars.items():
                 if name in self.variables:  # a block may shadow an outer name
                     self._add(f"{name}@{block.idx}", variable, block.idx, False)
@@ -188,17 +246,8 @@ class OldProgramView(ProgramView):
                 if isinstance(variable, internals.OldParameter):
                     self.parameters[name] = variable
 
-
-class PirProgramView(ProgramView):
-    """A value without a name is known by its place: `#<block>.<operator>:<its type>:<result>`."""
-
-    holds_clips = False
-
-    def __init__(self, program: Any) -> None:
-        super().__init__(program)
-        self._visit(program.global_block(), itertools.count())
-
-    def _visit(self, block: Any, block_ids: Iterator[int]) -> None:
+    def _read_pir(self, block: Any, block_ids: Iterator[int]) -> None:
+        """A value without a name is known by its place: `#<block>.<operator>:<its type>:<result>`."""
         block_id = next(block_ids)
         for index, argument in enumerate(block.args()):
             self._add(f"#{block_id}:argument:{index}", argument, block_id, False)
@@ -213,16 +262,14 @@ class PirProgramView(ProgramView):
                 if named and op_type == "builtin.parameter":
                     self.parameters[name] = value
             for inner in op.blocks():
-                self._visit(inner, block_ids)
+                self._read_pir(inner, block_ids)
 
 
 def open_model(model: Any, *, added: bool = True) -> Any:
     """With `added=False` no `state_dict()` is called, and what it would add is left out."""
     if isinstance(model, paddle.nn.Layer):
         return LayerView(model, added)
-    if isinstance(model, paddle.pir.Program):
-        return PirProgramView(model)
-    if isinstance(model, internals.OldProgram):
-        return OldProgramView(model)
+    if isinstance(model, (paddle.pir.Program, internals.OldProgram)):
+        return ProgramView(model)
     hint = "Pass its .network." if isinstance(model, paddle.Model) else None
     raise UsageError(f"expected a paddle.nn.Layer or a Program, not {type(model).__name__}", hint=hint)

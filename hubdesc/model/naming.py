@@ -1,22 +1,58 @@
-"""A descriptor's entries under the names that they have in a model."""
+"""The arguments that adapt a module to another model, and the names that they give its entries there."""
 
 from __future__ import annotations
 
 import functools
 from collections import defaultdict
-from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias, TypeVar
 
 from hubdesc.descriptor.merged import MERGED, merge_flags
 from hubdesc.descriptor.module_desc import ModuleDesc
-from hubdesc.descriptor.patterns import Pattern, matching
+from hubdesc.descriptor.patterns import Pattern, hint_for, matching, owners
 from hubdesc.descriptor.report import grouped
 from hubdesc.descriptor.specs import stored_tensors
-from hubdesc.errors import HubDescError, MismatchError, UsageError, bullets
-from hubdesc.model.adaptation import Adaptation, Rename, renamed
+from hubdesc.errors import HubDescError, MismatchError, MissingKeyError, UsageError, bullets
+from hubdesc.model import torch_layout
+from hubdesc.model.internal_names import Entry, pair_by_internal_names
 from hubdesc.model.models import ModelView
 
 S = TypeVar("S")
+Rename: TypeAlias = Mapping[str, str | None] | Callable[[str], str | None]
+Layout: TypeAlias = Literal["paddle", "torch"]
+Match: TypeAlias = Literal["structured", "internal"]
+
+_CHOICES = {
+    "cast": (False, True),
+    "attributes": (True, False),
+    "layout": (None, "paddle", "torch"),
+    "match": ("structured", "internal"),
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Adaptation:
+    """The arguments of `Module.restore` that go by these names."""
+
+    rename: Rename | None = None
+    exclude: Pattern | None = None
+    resize: Pattern | None = None
+    cast: bool = False
+    layout: Layout | None = None
+    match: Match = "structured"
+    attributes: bool = True
+
+    def __post_init__(self) -> None:
+        for name, choices in _CHOICES.items():
+            value = getattr(self, name)
+            if not any(isinstance(value, type(choice)) and value == choice for choice in choices):
+                raise UsageError(f"{name} must be {' or '.join(map(repr, choices))}, not {value!r}")
+        if not (self.rename is None or isinstance(self.rename, Mapping) or callable(self.rename)):
+            raise UsageError(
+                f"rename must be a dict or a function, not this {type(self.rename).__name__}",
+                hint="For example rename={'stored.prefix': 'model.prefix'}.",
+            )
 
 
 class Naming:
@@ -41,7 +77,7 @@ class Naming:
             and desc.has_attributes
         )
 
-        targets = renamed(self._stored, self._lenient(adaptation.rename))
+        targets = self._by_rename(adaptation.rename)
         if view.additions.other_names:
             targets = _under_slot_names(targets, view.additions.other_names, desc.ties)
         if adaptation.layout == "torch":
@@ -49,7 +85,8 @@ class Naming:
         if adaptation.match == "internal":
             targets = self._by_internal_names(desc, targets, adaptation)
         left_out, excluded = self._chosen("exclude", adaptation.exclude, targets)
-        self.resizable = view.with_tied(self._with_targets("resize", adaptation.resize, targets))
+        resized, own = self._chosen("resize", adaptation.resize, targets)
+        self.resizable = view.with_tied(own | {targets[name] for name in resized if name in targets})
 
         kept = {old: new for old, new in targets.items() if old not in left_out} if left_out else targets
         self.sources = self._inverted(kept)
@@ -57,12 +94,9 @@ class Naming:
         self.excluded = view.with_tied(excluded)
         for name in self.excluded:
             self.sources.pop(name, None)
-        unused = (
-            set(self._stored).difference(self.sources.values())
-            if len(self.sources) < len(self._stored)
-            else ()
+        self.leaves_out = len(self.sources) < len(self._stored) and any(
+            map(self.is_needed, set(self._stored).difference(self.sources.values()))
         )
-        self.leaves_out = any(map(self.is_needed, unused))
 
         keeps_names = list(self.sources) == list(self.sources.values()) == self._stored
         self.params = self._params if keeps_names else _renamed(self._params, self.sources)
@@ -92,35 +126,37 @@ class Naming:
             return True
         return self._variables[stored].persistable and self._variables[stored].shape is not None
 
-    def _lenient(self, rename: Rename | None) -> Rename | None:
-        """A function that looks names up in a table of the weights knows no other names."""
-        if rename is None or isinstance(rename, Mapping):
-            return rename
-        function: Callable[[str], str | None] = rename
-
-        def lenient(name: str) -> str | None:
+    def _by_rename(self, rename: Rename | None) -> dict[str, str]:
+        """The new name of each stored one that is not dropped."""
+        if rename is None:
+            return dict(zip(self._stored, self._stored, strict=True))
+        if isinstance(rename, Mapping):
+            return _by_rules(self._stored, _checked_rules(rename))
+        targets = {}
+        for name in self._stored:
             try:
-                return function(name)
-            except LookupError:
+                new = rename(name)
+            except LookupError:  # a function that looks names up in a table of the weights knows no others
                 if self.is_needed(name):
                     raise
-                return None
-
-        return lenient
+                continue
+            if isinstance(new, str):
+                targets[name] = new
+            elif new is not None:
+                raise UsageError(f"rename must return a name or None, but gave {new!r} for {name!r}")
+        return targets
 
     def _from_torch(self, targets: dict[str, str]) -> dict[str, str]:
-        from hubdesc.model import torch_layout
-
-        torch_layout.require_layer_types(self._view, set(targets.values()))
-        self.transposed = torch_layout.linear_weights(self._view)
-        names = torch_layout.torch_names(self._view)
+        view = self._view
+        torch_layout.require_layer_types(view, targets.values())
+        rules = torch_layout.rules_for(view)
+        self.transposed = {rule.ours for rule in rules if rule.ours and rule.transposed}
+        names = {rule.theirs: rule.ours for rule in rules if not self._has(rule.theirs)}
         return {old: ours for old, new in targets.items() if (ours := names.get(new, new)) is not None}
 
     def _by_internal_names(
         self, desc: ModuleDesc, targets: dict[str, str], adaptation: Adaptation
     ) -> dict[str, str]:
-        from hubdesc.model.internal_names import Entry, pair_by_internal_names
-
         view, layouts = self._view, stored_tensors(desc)
         # What `rename` has put in its place needs no pairing.
         placed = {old: new for old, new in targets.items() if new != old and self._has(new)}
@@ -167,10 +203,6 @@ class Naming:
         stored = {name for name in self._stored if name in found or targets.get(name) in found}
         return stored, set(filter(self._has, found))
 
-    def _with_targets(self, argument: str, pattern: Pattern | None, targets: Mapping[str, str]) -> set[str]:
-        stored, own = self._chosen(argument, pattern, targets)
-        return own | {targets[name] for name in stored if name in targets}
-
     def _inverted(self, targets: Mapping[str, str]) -> dict[str, str]:
         sources = dict(zip(targets.values(), targets, strict=True))
         if len(sources) == len(targets):
@@ -186,6 +218,38 @@ class Naming:
                 hint="Give each its own name, or drop one with a rename rule to None.",
             )
         return sources | {new: old for new, (old,) in rivals.items()}
+
+
+def _checked_rules(rename: Mapping[str, str | None]) -> dict[str, str | None]:
+    rules: dict[str, str | None] = {}
+    for old, new in rename.items():
+        if not isinstance(old, str) or not isinstance(new, str | None):
+            raise UsageError(f"rename maps text to text, or to None, not {old!r} to {new!r}")
+        new = new and new.removesuffix(".")  # a prefix is often typed with its dot
+        if rules.setdefault(old.removesuffix("."), new) != new:
+            raise UsageError(f"rename has two rules for {old.removesuffix('.')!r}")
+    return rules
+
+
+def _by_rules(names: Collection[str], rules: Mapping[str, str | None]) -> dict[str, str]:
+    """The longest rule that fits a name is the one that applies to it."""
+    longest = max(map(len, rules), default=0)
+    results, used = {}, set()
+    for name in names:
+        fitting = [owner for owner in ("", *owners(name, longest)) if owner in rules]
+        used.update(fitting)
+        if not fitting:
+            results[name] = name
+        elif (new := rules[fitting[-1]]) is not None:
+            rest = name[len(fitting[-1]) + 1 :] if fitting[-1] else name
+            results[name] = f"{new}.{rest}" if new and rest else new or rest
+    for old in rules:
+        if old not in used:
+            raise MissingKeyError(
+                f"rename has a rule for {old!r}, but no stored name starts with that, whole up to a dot",
+                hint=hint_for(old, names),
+            )
+    return results
 
 
 def _with_aliases(specs: Mapping[str, S], ties: Mapping[str, str]) -> dict[str, S]:

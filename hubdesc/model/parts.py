@@ -15,9 +15,7 @@ from hubdesc.descriptor.manifest import Cut
 from hubdesc.errors import UnsupportedError, bullets
 from hubdesc.model import internals
 from hubdesc.model.internals import Layer, Tensor, ranks
-from hubdesc.model.tensors import Array
-
-Shape = tuple[int, ...]
+from hubdesc.model.tensors import Array, Shape
 
 _GATHER_SHARDED = (
     "Gather it with paddle.distributed.sharding.save_group_sharded_model, whose file hubdesc.load opens. "
@@ -121,11 +119,8 @@ def find_share(layers: Sequence[tuple[str, Layer]], tensors: Mapping[str, Tensor
     for name, tensor in tensors.items():
         share.sharding_stage = share.sharding_stage or ranks.sharding_stage(tensor)
         try:
-            if (
-                part := placed_part(tensor)
-                if _is_placed(tensor)
-                else _slice(tensor, slicings.get(id(tensor)))
-            ):
+            part = placed_part(tensor) if _is_placed(tensor) else _slice(tensor, slicings.get(id(tensor)))
+            if part:
                 share.parts[name] = part
         except UnsupportedError as error:
             share.unknown[name] = error.problem

@@ -8,27 +8,24 @@ from __future__ import annotations
 import copy
 import warnings
 from collections.abc import Callable, Collection, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import paddle
 
 from hubdesc.descriptor.merged import MERGED
-from hubdesc.errors import EncodeError, MismatchError, bullets
+from hubdesc.errors import EncodeError
 from hubdesc.formats.weights import Reader
 from hubdesc.model import filling, internals, lora
-from hubdesc.model.additions import Entry
 from hubdesc.model.filling import Target
+from hubdesc.model.fitting import Fit, refuse
 from hubdesc.model.internals import ranks
-from hubdesc.model.models import ModelView
+from hubdesc.model.models import Entry, ModelView
 from hubdesc.model.tensors import overwrite, to_array, to_tensor
 from hubdesc.values.limits import key_step
 from hubdesc.values.objects import build_objects, to_inert
 from hubdesc.values.registry import Registry
 from hubdesc.values.sameness import same
-
-if TYPE_CHECKING:
-    from hubdesc.model.fitting import Fit
 
 _ABSENT = object()
 
@@ -80,25 +77,23 @@ class Handover:
             )
 
     def add_copies(self, view: ModelView, targets: Mapping[str, Target], reader: Reader) -> None:
-        for name, added in view.additions.entries.items():
-            if added.is_copy and name in targets:
-                before = to_array(added.tensor).copy()
-                filled = targets[name]._replace(tensor=to_tensor(before, added.tensor.place))
-                filling.fill_tensors([filled], reader)
-                old = before if added.is_array else to_tensor(before, added.tensor.place)
-                self._entries[name] = Entry(added.layer, added.key, old)
-                self._values[name] = to_array(filled.tensor).copy() if added.is_array else filled.tensor
+        for name, entry in view.additions.tensors.items():
+            if name in view.additions.copies and name in targets:
+                before, place = to_array(targets[name].tensor).copy(), targets[name].tensor.place
+                filled = to_tensor(before, place)
+                filling.fill_tensors([targets[name]._replace(tensor=filled)], reader)
+                is_array = isinstance(entry.value, np.ndarray)
+                self._entries[name] = entry._replace(value=before if is_array else to_tensor(before, place))
+                self._values[name] = to_array(filled).copy() if is_array else filled
 
     def carry_out(self, targets: Collection[Target], reader: Reader, agree: Callable[[], object]) -> None:
         """Only the layers can tell whether they take the values. If not, this undoes itself and raises."""
         try:
-            if problems := self._hand(self._values) or self._not_taken_with(targets, reader):
-                raise MismatchError(
-                    "the layers did not take these entries of their state_dict() back, so the model was "
-                    "not changed:" + bullets(problems),
-                    mismatched=problems,
-                    hint="Override set_state_dict() to take them, or pass them to exclude.",
-                )
+            refuse(
+                self._hand(self._values) or self._not_taken_with(targets, reader),
+                "the layers did not take these entries of their state_dict() back",
+                "Override set_state_dict() to take them, or pass them to exclude.",
+            )
             agree()
         except BaseException:
             self._hand({name: entry.value for name, entry in self._entries.items()})
@@ -172,12 +167,8 @@ def _receiver(view: ModelView, name: str) -> Entry | None:
 
 def _written(present: Any, values: Any) -> Any:
     """An array may be the layer's own."""
-    are_arrays = type(present) is type(values) is np.ndarray
-    if (
-        are_arrays
-        and present.flags.writeable
-        and (present.shape, present.dtype) == (values.shape, values.dtype)
-    ):
+    is_writable = type(present) is type(values) is np.ndarray and present.flags.writeable
+    if is_writable and (present.shape, present.dtype) == (values.shape, values.dtype):
         present[...] = values
         return present
     return values

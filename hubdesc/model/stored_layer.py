@@ -16,7 +16,7 @@ from hubdesc.model import internals
 from hubdesc.model.applying import apply_to_view
 from hubdesc.model.internals import Tensor
 from hubdesc.model.models import GraphFlags, open_model
-from hubdesc.model.tensors import Array, dtype_name, to_tensor
+from hubdesc.model.tensors import Array, layout_of, to_tensor
 from hubdesc.values.registry import Registry
 
 
@@ -74,7 +74,7 @@ class StoredLayer(paddle.nn.Layer, GraphFlags):
         tensors, problems = {}, {}
         for name, layout in stored_tensors(self.origin).items():
             tensor = tensors[name] = parameters.get(name, buffers.get(name))
-            if tensor is None or (tuple(tensor.shape), dtype_name(tensor.dtype)) != layout:
+            if tensor is None or layout_of(tensor) != layout:
                 problems[name] = f"is no longer {layout[1]} {list(layout[0])}"
         if problems:
             raise EncodeError("the layer no longer fits its graph:" + bullets(problems))

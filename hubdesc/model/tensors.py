@@ -13,6 +13,7 @@ from hubdesc.model import internals
 from hubdesc.model.internals import Tensor
 
 Array = np.ndarray[Any, Any]
+Shape = tuple[int, ...]
 
 # Paddle has two dtype enums, and the older spells floats its own way.
 _OLD_SPELLINGS = {
@@ -36,15 +37,22 @@ def dtype_name(dtype: Any) -> str:
     return _NAMES[key]
 
 
+def layout_of(tensor: Tensor) -> tuple[Shape, str]:
+    """The shape and dtype of the stored tensor that fits it as it is."""
+    return tuple(tensor.shape), dtype_name(tensor.dtype)
+
+
+def is_floating(dtype: str) -> bool:
+    return dtype.startswith(("float", "bfloat"))
+
+
 def memory_of(tensor: Tensor, *, strided: bool = False) -> Array | None:
     """A writable view of the tensor's own memory, if that is on the CPU, and one block unless `strided`.
 
     Its `base` is a ctypes array of the bytes that it spans.
     """
-    shape, dtype = tuple(tensor.shape), dtype_name(tensor.dtype)
-    if 0 in shape or not internals.has_values(tensor) or not tensor.is_dense() or tensor.is_dist():
-        return None
-    if not tensor.place.is_cpu_place():
+    shape, dtype = layout_of(tensor)
+    if 0 in shape or not _is_plain(tensor) or not tensor.place.is_cpu_place():
         return None
     strides, start, size = None, 0, byte_size(shape, dtype)
     if not tensor.is_contiguous():
@@ -59,16 +67,22 @@ def memory_of(tensor: Tensor, *, strided: bool = False) -> Array | None:
     return np.ndarray(shape, numpy_dtype(dtype), block, start, strides)
 
 
+def _is_plain(tensor: Tensor) -> bool:
+    return internals.has_values(tensor) and tensor.is_dense() and not tensor.is_dist()
+
+
 def to_array(tensor: Tensor | Array) -> Array:
     """The tensor's values, C-ordered. The result may share its memory."""
     if isinstance(tensor, np.ndarray):
         return np.asarray(tensor, order="C")
-    shared = memory_of(tensor)
+    shared = memory_of(tensor, strided=True)
     if shared is not None:
-        return shared
+        return np.asarray(shared, order="C")
     dtype = numpy_dtype(dtype_name(tensor.dtype))
     if 0 in tensor.shape:
         return np.empty(tuple(tensor.shape), dtype)
+    if _is_plain(tensor):  # on a device, from which numpy() would fetch the whole buffer of a view
+        return to_array(internals.copy_to_host(tensor))
     return np.asarray(tensor.numpy(), order="C").view(dtype)
 
 

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
 from paddle import nn
 from paddle.distributed.fleet.meta_parallel import ColumnParallelLinear, RowParallelLinear
 from paddle.incubate.nn import FusedLinear
@@ -10,35 +13,15 @@ from hubdesc.errors import UsageError
 from hubdesc.model import internals
 from hubdesc.model.internals import Layer
 from hubdesc.model.internals.norms import STATISTIC_SLOTS
-from hubdesc.model.models import GraphFlags, ModelView
-
-_MEAN, _VARIANCE = STATISTIC_SLOTS[0]
-_LINEAR_WEIGHTS = ("weight", "weight_v", "weight_orig")  # plain, under weight_norm, under spectral_norm
+from hubdesc.model.models import ModelView
 
 
-def torch_names(view: ModelView) -> dict[str, str | None]:
-    """The model's name for each of PyTorch's that differs, and None for what Paddle has no use for."""
-    names = {}
-    for prefix, layer in view.named_layers():
-        for theirs, ours in _slot_names(layer).items():
-            if prefix + theirs not in view.parameters and prefix + theirs not in view.variables:
-                names[prefix + theirs] = ours and prefix + ours
-    return names
+class Rule(NamedTuple):
+    """One tensor as each framework has it. A rule says nothing of the direction in which it is used."""
 
-
-def _slot_names(layer: Layer) -> dict[str, str | None]:
-    if _MEAN in internals.slots(layer)[0]:
-        return {"running_mean": _MEAN, "running_var": _VARIANCE, "num_batches_tracked": None}
-    if isinstance(layer, nn.InstanceNorm1D | nn.InstanceNorm2D | nn.InstanceNorm3D):
-        return {"weight": "scale"}
-    return {"weight": internals.PRELU_SLOT} if isinstance(layer, nn.PReLU) else {}
-
-
-def linear_weights(view: ModelView) -> set[str]:
-    """The names of the matrices that PyTorch stores the other way round."""
-    return {
-        prefix + key for prefix, layer in view.named_layers() if _is_linear(layer) for key in _LINEAR_WEIGHTS
-    }
+    ours: str | None  # None where Paddle has no use for it
+    theirs: str
+    transposed: bool = False
 
 
 def _is_linear(layer: Layer) -> bool:
@@ -47,13 +30,40 @@ def _is_linear(layer: Layer) -> bool:
     return isinstance(layer, nn.Linear | ColumnParallelLinear | RowParallelLinear)
 
 
-def require_layer_types(view: ModelView, names: set[str]) -> None:
+_MEAN, _VARIANCE = STATISTIC_SLOTS[0]
+_INSTANCE_NORMS = nn.InstanceNorm1D | nn.InstanceNorm2D | nn.InstanceNorm3D
+# The rules for each kind of layer, by the names of its own tensors.
+_TABLE: dict[Callable[[Layer], bool], list[Rule]] = {
+    # Plain, under weight_norm, and under spectral_norm.
+    _is_linear: [Rule(key, key, transposed=True) for key in ("weight", "weight_v", "weight_orig")],
+    lambda layer: isinstance(layer, nn.PReLU): [Rule(internals.PRELU_SLOT, "weight")],
+    lambda layer: isinstance(layer, _INSTANCE_NORMS): [Rule("scale", "weight")],
+    lambda layer: _MEAN in internals.slots(layer)[0]: [
+        Rule(_MEAN, "running_mean"),
+        Rule(_VARIANCE, "running_var"),
+        Rule(None, "num_batches_tracked"),
+    ],
+}
+
+
+def rules_for(view: ModelView) -> list[Rule]:
+    """Under the model's whole names. A layer need not have all the tensors that its rules name."""
+    return [
+        Rule(ours and prefix + ours, prefix + theirs, transposed)
+        for prefix, layer in view.named_layers()
+        for applies, rules in _TABLE.items()
+        if applies(layer)
+        for ours, theirs, transposed in rules
+    ]
+
+
+def require_layer_types(view: ModelView, names: Iterable[str]) -> None:
     """A graph does not tell which of its matrices were a Linear's."""
     in_graphs = set(view.parameters) if view.is_program else set()
-    for prefix, layer in view.named_layers():
-        if isinstance(layer, GraphFlags):
-            in_graphs.update(prefix + key for key in internals.slots(layer)[0])
-    if any(len(view.parameters[name].shape) == 2 for name in names & in_graphs):
+    in_graphs.update(
+        prefix + key for prefix, graph in view.graph_layers() for key in internals.slots(graph)[0]
+    )
+    if any(len(view.parameters[name].shape) == 2 for name in in_graphs.intersection(names)):
         raise UsageError(
             "layout='torch' goes by the model's layer types, and a Program or a stored graph has none",
             hint="Restore into the model's class.",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from operator import attrgetter
 from typing import Any
 
@@ -117,6 +117,12 @@ def parameter_from(tensor: Tensor) -> Tensor:
 
 def has_values(tensor: Tensor) -> bool:
     return bool(tensor._is_initialized()) or 0 in tensor.shape
+
+
+def copy_to_host(tensor: Tensor) -> Tensor:
+    """Only its own elements. `contiguous()` would part a view from its base, even through `detach()`."""
+    with nullcontext() if paddle.in_dynamic_mode() else dynamic_mode():  # in static mode Paddle crashes
+        return tensor._copy_to(paddle.CPUPlace(), True)
 
 
 def adopt(tensor: Tensor, source: Tensor) -> None:

@@ -167,3 +167,33 @@ def test_an_export_of_quantization_aware_training(tmp_path):
     source.eval()
     as_json(source, tmp_path).restore(model, match="internal", exclude="quant_dequant")
     assert model[0].weight.equal_all(source[0].weight)
+
+
+def coded_model(kind, quantized, folder):
+    model = quantized()
+    return model if kind == "class" else as_json(model, folder).to_layer()
+
+
+@pytest.mark.parametrize("kind", ["layer", "class"])
+@pytest.mark.parametrize("input_spec", [None, [InputSpec([5, 4])]])
+def test_float_weights_do_not_take_the_place_of_codes(tmp_path, quantized, saved, kind, input_spec):
+    model = coded_model(kind, quantized, tmp_path / "export")
+    name = next(name for name, tensor in model.state_dict().items() if tensor.shape == [4, 4])
+    module, before = saved(perceptron(), input_spec=input_spec), state(model)
+    options = {"rename": {"0.weight": name, "0.bias": None, "2": None}, "strict": False}
+    with pytest.raises(hubdesc.MismatchError, match=r"(?s)take for integer codes.*quantize that") as caught:
+        module.restore(model, **options)
+    assert caught.value.mismatched == (name,)
+    assert state(model) == before
+
+
+@pytest.mark.parametrize("kind", ["layer", "class"])
+@pytest.mark.parametrize("is_whole", [True, False])
+def test_codes_come_back_from_a_file_without_a_graph(tmp_path, quantized, kind, is_whole):
+    model, x = coded_model(kind, quantized, tmp_path / "export"), random_tensor(5, 4)
+    expected, weights = model(x), {n: t for n, t in model.state_dict().items() if is_whole or t.ndim == 2}
+    paddle.save(weights, str(tmp_path / "codes.pdparams"))
+    for tensor in weights.values():
+        tensor.set_value(paddle.zeros_like(tensor))
+    hubdesc.load(tmp_path / "codes.pdparams").restore(model, strict=is_whole)
+    assert_close(model(x), expected)

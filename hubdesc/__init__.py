@@ -6,7 +6,7 @@ The names in `__all__` are the public interface. The submodules are not.
 import typing as _typing
 
 from hubdesc.attribute_paths import igetattr, isetattr, rgetattr, rhasattr, rsetattr
-from hubdesc.attributes import apply, describe
+from hubdesc.attributes import Selection, apply, describe, select
 from hubdesc.descriptor.differences import Difference, diff
 from hubdesc.descriptor.module_desc import ModuleDesc
 from hubdesc.descriptor.report import Report
@@ -25,7 +25,6 @@ from hubdesc.errors import (
     VersionError,
 )
 from hubdesc.ragged import Ragged
-from hubdesc.selection import Selection, select
 from hubdesc.train import RandomState, ResumableLoader, make_optimizer, schedule_of
 from hubdesc.values import paddle_types as _paddle_types
 from hubdesc.values.codec import decode, dumps, encode, loads
@@ -64,7 +63,7 @@ else:
 
 
 def _paddle_classes() -> dict[str, _paddle_types.LiveClass]:
-    from hubdesc.model.paddle_classes import CLASSES
+    from hubdesc.model.attributes import CLASSES
 
     return CLASSES
 

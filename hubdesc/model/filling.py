@@ -12,7 +12,7 @@ import paddle
 from hubdesc.descriptor.dtypes import numpy_dtype
 from hubdesc.formats.weights import Reader
 from hubdesc.model import internals
-from hubdesc.model.internals import Tensor, ranks
+from hubdesc.model.internals import Tensor
 from hubdesc.model.parts import Part
 from hubdesc.model.tensors import Array, Shape, dtype_name, memory_of, to_array, to_tensor
 
@@ -102,7 +102,7 @@ def _fill_elsewhere(target: Target, reader: Reader) -> None:
             )
         internals.initialize(tensor)
         if internals.has_values(tensor):  # or this rank is not on its mesh
-            fill_tensors([target._replace(tensor=ranks.local_value(tensor))], reader)
+            fill_tensors([target._replace(tensor=internals.local_value(tensor))], reader)
         return
     if target.conversion.shape is not None:
         internals.initialize(tensor)

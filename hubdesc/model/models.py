@@ -16,7 +16,7 @@ from hubdesc.descriptor.specs import VarSpec
 from hubdesc.errors import UsageError
 from hubdesc.frozen import FrozenMap
 from hubdesc.model import internals
-from hubdesc.model.internals import Layer, Tensor, ranks
+from hubdesc.model.internals import Layer, Tensor
 from hubdesc.model.parts import Share, find_share
 from hubdesc.model.tensors import Shape, layout_of, to_tensor
 
@@ -145,8 +145,8 @@ class LayerView(ModelView):
                     if key not in non_persistable:
                         self.stored.add(prefix + key)
         if sublayers:
-            if self._has_peers and ranks.stage_count(layer) > 1:
-                sublayers = ranks.without_chunks(layer)
+            if self._has_peers and internals.stage_count(layer) > 1:
+                sublayers = internals.without_chunks(layer)
             ancestors.add(id(layer))
             for key, sublayer in sublayers.items():
                 # A reference to a parent leads to nothing new.

@@ -10,8 +10,6 @@ import paddle
 from hubdesc.descriptor import patterns
 from hubdesc.model import internals
 from hubdesc.model.internals import Layer
-from hubdesc.model.internals.compiled import compile_anew
-from hubdesc.model.internals.norms import STATISTIC_SLOTS, hold_statistics, holds_statistics, with_flag
 from hubdesc.model.models import GraphFlags, ModelView
 
 
@@ -27,8 +25,8 @@ def statistics(view: ModelView) -> frozenset[int]:
 def read_holds(view: ModelView) -> dict[int, bool]:
     """`use_global_stats` by the id of each parameter that records it."""
     holds: dict[int, bool] = {}
-    for layer in with_flag(view.layers):
-        if (held := holds_statistics(layer)) is not None:
+    for layer in internals.with_flag(view.layers):
+        if (held := internals.holds_statistics(layer)) is not None:
             holds |= dict.fromkeys(map(id, _recording(layer)), held)
     for _, graph in view.graph_layers():
         own = internals.slots(graph)[0]
@@ -43,18 +41,20 @@ def set_holds(view: ModelView, holds: Mapping[int, bool], *, selected: bool = Fa
     """
     for layer in view.layers:
         if holds:
-            compile_anew(layer)
+            internals.compile_anew(layer)
         if isinstance(layer, GraphFlags):
             keys = _recording_in_graph(layer) if selected else internals.slots(layer)[0]
             _set_graph_holds(layer, keys, holds)
             continue
         wanted = [holds[id(param)] for param in _recording(layer) if id(param) in holds]
-        if wanted and (any(wanted) or holds_statistics(layer) or not selected):
-            hold_statistics(layer, any(wanted))
+        if wanted and (any(wanted) or internals.holds_statistics(layer) or not selected):
+            internals.hold_statistics(layer, any(wanted))
 
 
 def _own_statistics(parameters: Mapping[str, Any]) -> list[Any]:
-    return [parameters[key] for keys in STATISTIC_SLOTS if parameters.keys() >= {*keys} for key in keys]
+    return [
+        parameters[key] for keys in internals.STATISTIC_SLOTS if parameters.keys() >= {*keys} for key in keys
+    ]
 
 
 def _recording(layer: Layer) -> list[Any]:

@@ -14,7 +14,7 @@ import paddle
 from hubdesc.descriptor.manifest import Cut
 from hubdesc.errors import UnsupportedError, bullets
 from hubdesc.model import internals
-from hubdesc.model.internals import Layer, Tensor, ranks
+from hubdesc.model.internals import Layer, Tensor
 from hubdesc.model.tensors import Array, Shape
 
 _GATHER_SHARDED = (
@@ -107,17 +107,17 @@ def find_share(layers: Sequence[tuple[str, Layer]], tensors: Mapping[str, Tensor
     share, slicings = Share(), dict[int, tuple[Any, int, bool]]()
     prefixes = {prefix for prefix, _ in layers}
     for prefix, layer in layers:
-        share.sharding_stage = share.sharding_stage or ranks.sharding_stage(layer)
-        if (stages := ranks.stage_count(layer)) > 1:
+        share.sharding_stage = share.sharding_stage or internals.sharding_stage(layer)
+        if (stages := internals.stage_count(layer)) > 1:
             share.stages = stages
-            share.pipelined += tuple(f"{prefix}{key}." for key in ranks.pipeline_keys(layer))
+            share.pipelined += tuple(f"{prefix}{key}." for key in internals.pipeline_keys(layer))
         parameters, buffers, *_ = internals.slots(layer)
         for key, tensor in (parameters | buffers).items():
-            if tensor is not None and (slicing := ranks.slicing(layer, key, tensor)):
+            if tensor is not None and (slicing := internals.slicing(layer, key, tensor)):
                 slicings.setdefault(id(tensor), (*slicing, vars(layer).get("gather_output") is True))
     share.elsewhere = tuple(prefix for prefix in share.pipelined if prefix not in prefixes)
     for name, tensor in tensors.items():
-        share.sharding_stage = share.sharding_stage or ranks.sharding_stage(tensor)
+        share.sharding_stage = share.sharding_stage or internals.sharding_stage(tensor)
         try:
             part = placed_part(tensor) if _is_placed(tensor) else _slice(tensor, slicings.get(id(tensor)))
             if part:
@@ -156,16 +156,16 @@ def placed_part(tensor: Tensor) -> Part:
     for placement, count, at in zip(tensor.placements, mesh.shape, map(int, place), strict=False):
         if count > 1 and placement.is_shard() and grid[placement.get_dim()] == 1:
             grid[placement.get_dim()], block[placement.get_dim()] = count, at
-            is_known = ranks.is_plain_shard(placement)
+            is_known = internals.is_plain_shard(placement)
         elif count > 1 and placement.is_partial():
             term.append(at)
-            is_known = ranks.is_sum(placement)
+            is_known = internals.is_sum(placement)
         else:
             is_known = count == 1 or placement.is_replicated()
         if not is_known:
             raise UnsupportedError(f"it is placed as {tensor.placements}; paddle.distributed.reshard it")
     part = Part(tuple(tensor.shape), tuple(grid), tuple(block) if is_here else None, tuple(term))
-    local = ranks.local_value(tensor) if is_here and internals.has_values(tensor) else None
+    local = internals.local_value(tensor) if is_here and internals.has_values(tensor) else None
     if local is not None and tuple(local.shape) != part.own_shape:
         raise UnsupportedError(f"its piece has the shape {list(local.shape)}, not {list(part.own_shape)}")
     return part

@@ -19,7 +19,6 @@ from hubdesc.formats.weights import Reader
 from hubdesc.model import filling, internals, lora
 from hubdesc.model.filling import Target
 from hubdesc.model.fitting import Fit, refuse
-from hubdesc.model.internals import ranks
 from hubdesc.model.models import Entry, ModelView
 from hubdesc.model.tensors import overwrite, to_array, to_tensor
 from hubdesc.values.limits import key_step
@@ -120,7 +119,7 @@ class Handover:
         if not self._not_taken():
             return {}
         trial = list({id(t.tensor): t for t in targets if t.name not in self._entries}.values())
-        local = (ranks.local_value(t.tensor) if t.tensor.is_dist() else t.tensor for t in trial)
+        local = (internals.local_value(t.tensor) if t.tensor.is_dist() else t.tensor for t in trial)
         before = [(tensor, to_array(tensor).copy()) for tensor in local if internals.has_values(tensor)]
         try:
             filling.fill_tensors(trial, reader)

@@ -16,7 +16,7 @@ from hubdesc.errors import MismatchError, bullets, warn
 from hubdesc.formats.contents import Contents
 from hubdesc.model import checks, filling, internals
 from hubdesc.model.advice import advise
-from hubdesc.model.applying import plan_attributes
+from hubdesc.model.attributes import plan_attributes
 from hubdesc.model.filling import AS_STORED, Target
 from hubdesc.model.fitting import Fit
 from hubdesc.model.internals import Tensor

@@ -16,7 +16,7 @@ from hubdesc.descriptor.specs import stored_tensors
 from hubdesc.errors import EncodeError, bullets
 from hubdesc.formats.weights import TensorSource
 from hubdesc.model import internals
-from hubdesc.model.internals import Tensor, ranks
+from hubdesc.model.internals import Tensor
 from hubdesc.model.models import ModelView
 from hubdesc.model.parts import Part, placed_part, state_part
 from hubdesc.model.tensors import Array, dtype_name, to_array
@@ -62,7 +62,7 @@ def tensor_sources(
         dtype = tensor.dtype.name if is_array else dtype_name(tensor.dtype)
         part = parts.get(name)
         if isinstance(tensor, paddle.Tensor) and tensor.is_dist():
-            part, tensor = placed_part(tensor), ranks.local_value(tensor)
+            part, tensor = placed_part(tensor), internals.local_value(tensor)
         if dtype not in SAFETENSORS_CODES:
             problems[name] = f"safetensors has no dtype {dtype}"
         elif not (is_array or (part and part.block is None)) and (problem := _why_unreadable(tensor)):

@@ -13,7 +13,7 @@ from hubdesc.descriptor.specs import stored_tensors
 from hubdesc.errors import EncodeError, bullets
 from hubdesc.graph.internal_names import renumbered
 from hubdesc.model import internals
-from hubdesc.model.applying import apply_to_view
+from hubdesc.model.attributes import apply_to_view
 from hubdesc.model.internals import Tensor
 from hubdesc.model.models import GraphFlags, open_model
 from hubdesc.model.tensors import Array, layout_of, to_tensor

@@ -12,7 +12,6 @@ from paddle.incubate.nn import FusedLinear
 from hubdesc.errors import UsageError
 from hubdesc.model import internals
 from hubdesc.model.internals import Layer
-from hubdesc.model.internals.norms import STATISTIC_SLOTS
 from hubdesc.model.models import ModelView
 
 
@@ -30,7 +29,7 @@ def _is_linear(layer: Layer) -> bool:
     return isinstance(layer, nn.Linear | ColumnParallelLinear | RowParallelLinear)
 
 
-_MEAN, _VARIANCE = STATISTIC_SLOTS[0]
+_MEAN, _VARIANCE = internals.STATISTIC_SLOTS[0]
 _INSTANCE_NORMS = nn.InstanceNorm1D | nn.InstanceNorm2D | nn.InstanceNorm3D
 # The rules for each kind of layer, by the names of its own tensors.
 _TABLE: dict[Callable[[Layer], bool], list[Rule]] = {

@@ -22,11 +22,12 @@ from paddle import distributed
 from hubdesc import errors
 from hubdesc.errors import HubDescError, StorageError, UnsupportedError, UsageError
 from hubdesc.model.clips.internals import flattening_option, inner_optimizer, parameters_of, sharding_degree
-from hubdesc.model.internals import Tensor, ranks
+from hubdesc.model.internals import Tensor, sharding_stage
 from hubdesc.model.interrupts import uninterrupted
 from hubdesc.model.models import ModelView, open_model
 from hubdesc.model.parts import refuse_stage
 from hubdesc.model.tensors import Array, to_array, to_tensor
+from hubdesc.ranks.internals import bare_all_gather, count_in_store, groups_around
 from hubdesc.train.held import by_name
 from hubdesc.train.internals import is_fleets, sharders_of
 
@@ -65,7 +66,7 @@ class Team:
             self._call_the_roll(_patience(_GLOO_SECONDS if is_gloo else _OTHER_SECONDS))
         if is_gloo:
             busy = to_tensor(np.array([_BUSY], "int64"))
-            self._pulse.start(ranks.bare_all_gather(busy, self._group, self.size))
+            self._pulse.start(bare_all_gather(busy, self._group, self.size))
         with self.telling():
             yield
         self._pulse.stop()
@@ -144,10 +145,10 @@ class Team:
         key = f"hubdesc/arrivals/{self.ranks[0]}/{self.size}"
         if not self.is_first:
             with self._in_touch():
-                ranks.count_in_store(key, 1)
+                count_in_store(key, 1)
             return
         expected, start = _EXPECTED[key] + self.size - 1, time.monotonic()
-        while (absent := expected - ranks.count_in_store(key, 0)) > 0:
+        while (absent := expected - count_in_store(key, 0)) > 0:
             if time.monotonic() - start > seconds:
                 raise UnsupportedError(
                     f"every rank must {self._action}, because of {self.partial or 'the wrapper'}, "
@@ -209,7 +210,7 @@ def find_team(model: Any, optimizer: Any) -> Team | None:
     """None if the call is this process's own. Refuses what no rank could do, and waits for no other."""
     given = list(optimizer.values()) if isinstance(optimizer, Mapping) else [optimizer]
     given = [each for each in given if each is not None]
-    refuse_stage(ranks.sharding_stage(model))
+    refuse_stage(sharding_stage(model))
     sharded = [each for each in given if _is_sharded(each)]
     if paddle.distributed.get_world_size() < 2 or not isinstance(model, paddle.nn.Layer):
         return None
@@ -221,7 +222,7 @@ def find_team(model: Any, optimizer: Any) -> Team | None:
         return Team(None, "a pipeline's stages")
     if view.share.parts:
         return Team(None, f"tensors that are spread over the ranks, such as {next(iter(view.share.parts))!r}")
-    groups = ranks.groups_around(model) or [None for each in given if is_fleets(each)]
+    groups = groups_around(model) or [None for each in given if is_fleets(each)]
     team = Team(groups[0], None) if groups else None
     return team if team and team.size > 1 else None
 
@@ -239,7 +240,7 @@ def held_elsewhere(view: ModelView, optimizer: Any, team: Team) -> dict[str | No
 def _is_sharded(optimizer: Any) -> bool:
     sharders = sharders_of(optimizer)
     for each in sharders:
-        refuse_stage(ranks.sharding_stage(each))
+        refuse_stage(sharding_stage(each))
     if option := flattening_option(optimizer, sharders):
         raise UnsupportedError(
             f"sharding stage 1 with {option} is not supported: its state belongs to flat buffers",

@@ -13,7 +13,7 @@ import paddle
 from hubdesc.descriptor.pairing import Pairing
 from hubdesc.errors import MismatchError, UsageError, bullets, warn
 from hubdesc.formats.contents import Contents
-from hubdesc.model.internals import adopt, has_values, ranks
+from hubdesc.model.internals import adopt, has_values, local_value
 from hubdesc.model.parts import Part, state_part
 from hubdesc.model.tensors import Array, dtype_name, overwrite, to_tensor
 from hubdesc.optimizers.differences import differences, misfit, require_same_counters, require_same_names
@@ -278,7 +278,7 @@ def _fill_part(tensor: Any, whole: Array, part: Part | None) -> None:
     if part is None:
         overwrite(tensor, whole)
     elif part.block is not None:
-        overwrite(ranks.local_value(tensor) if tensor.is_dist() else tensor, part.of(whole))
+        overwrite(local_value(tensor) if tensor.is_dist() else tensor, part.of(whole))
 
 
 def _check_stacks(source: Source, optimizer: Any, stepped: Collection[str]) -> None:

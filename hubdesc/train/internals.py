@@ -26,7 +26,7 @@ from paddle.regularizer import WeightDecayRegularizer
 
 from hubdesc.errors import UnsupportedError
 from hubdesc.model.clips.internals import groups_of, inner_clip, inner_optimizer, wrappers_of
-from hubdesc.model.internals.ranks import SHARDING_STAGES, sharding_stage
+from hubdesc.model.internals import SHARDING_STAGES, sharding_stage
 from hubdesc.optimizers.kinds import MASTER_WEIGHT
 
 Callback: Any = paddle.callbacks.Callback

@@ -128,9 +128,8 @@ class _Joint:
             for role, table in self._tensors.items()
         }
         desc = dataclasses.replace(desc, state=self._state)
-        draft = _JointDraft(
-            **vars(own) | {"desc": desc, "tensors": tensors, "division": division}, joint=self
-        )
+        whole = dataclasses.replace(own, desc=desc, tensors=tensors, division=division)
+        draft = _JointDraft(**vars(whole), joint=self)
         if not self._team.partial:
             return draft
         each = max(_SMALLEST_SHARD, draft.size // self._team.size)  # enough shards for all to have one

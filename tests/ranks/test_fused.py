@@ -13,7 +13,7 @@ from tests.ranks.launching import Launch
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="Paddle for Windows has no gloo")
 
-SCENARIOS = ["ranks.fused:save_and_restore", "live.ranks.fused:cut_a_plain_model"]
+SCENARIOS = ["ranks.fused:save_and_restore", "ranks.fused:cut_a_plain_model"]
 
 
 @pytest.fixture(scope="module")

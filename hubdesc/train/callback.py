@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 ENTRY = "fit"
 
 
-class FitCallback(internals.Callback):  # type: ignore[misc]
+class FitCallback(internals.Callback):
     """`fit` always counts from epoch 0, so the epochs that are done pass by empty, unseen by other callbacks.
 
     `state` and `optimizer` are the run's own. The callback adds itself to the former.

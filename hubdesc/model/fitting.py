@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 
 from hubdesc.descriptor.editing import check_ties
 from hubdesc.descriptor.module_desc import ModuleDesc
@@ -20,6 +21,21 @@ def refuse(reasons: Mapping[str, str], problem: str, hint: str, file: str | None
     if reasons:
         message = f"{problem}, so the model was not changed:" + bullets(grouped(reasons))
         raise MismatchError(message, mismatched=reasons, hint=hint, file=file)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pairing:
+    """Where a restore puts each stored tensor, for whatever must follow it, as an optimizer's state does.
+
+    Tied aliases are listed like any other name. A stored name that `names` lacks is not used.
+    """
+
+    names: Mapping[str, str]  # stored name to the model's, for each tensor that is filled
+    # The rest are the model's names.
+    skipped: frozenset[str] = frozenset()  # they keep what they have: excluded, missing or mismatched
+    resized: frozenset[str] = frozenset()
+    transposed: frozenset[str] = frozenset()
+    cast: frozenset[str] = frozenset()
 
 
 class Fit:

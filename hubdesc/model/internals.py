@@ -112,7 +112,7 @@ OLD_DENSE_TENSOR: Any = core.VarDesc.VarType.DENSE_TENSOR
 
 def dynamic_mode() -> Any:
     """A context in which tensors can be made while the process is in static mode."""
-    return paddle.base.dygraph.guard()
+    return nullcontext() if paddle.in_dynamic_mode() else paddle.base.dygraph.guard()
 
 
 @contextmanager
@@ -136,7 +136,7 @@ def has_values(tensor: Tensor) -> bool:
 
 def copy_to_host(tensor: Tensor) -> Tensor:
     """Only its own elements. `contiguous()` would part a view from its base, even through `detach()`."""
-    with nullcontext() if paddle.in_dynamic_mode() else dynamic_mode():  # in static mode Paddle crashes
+    with dynamic_mode():  # in static mode Paddle crashes
         return tensor._copy_to(paddle.CPUPlace(), True)
 
 

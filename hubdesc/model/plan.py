@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterable
 
 import paddle
 
-from hubdesc.descriptor.pairing import Pairing
 from hubdesc.descriptor.report import Report, mismatch
 from hubdesc.descriptor.specs import stored_tensors
 from hubdesc.errors import MismatchError, bullets, warn
@@ -18,7 +17,7 @@ from hubdesc.model import checks, filling, internals
 from hubdesc.model.advice import advise
 from hubdesc.model.attributes import plan_attributes
 from hubdesc.model.filling import AS_STORED, Target
-from hubdesc.model.fitting import Fit
+from hubdesc.model.fitting import Fit, Pairing
 from hubdesc.model.internals import Tensor
 from hubdesc.model.lora import LoraPlan
 from hubdesc.model.models import LayerView, ModelView

@@ -63,7 +63,8 @@ def memory_of(tensor: Tensor, *, strided: bool = False) -> Array | None:
         start = -sum(reach for reach in reaches if reach < 0)
         size = sum(map(abs, reaches)) + item_size(dtype)
     block: Any = (ctypes.c_byte * size).from_address(tensor.data_ptr() - start)
-    block.owner = tensor.detach()  # keeps the memory alive even if the tensor is given other memory
+    # A detached tensor keeps the memory alive even if this one gets other memory. In static mode it crashes.
+    block.owner = tensor.detach() if paddle.in_dynamic_mode() else tensor
     return np.ndarray(shape, numpy_dtype(dtype), block, start, strides)
 
 

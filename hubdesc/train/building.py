@@ -12,7 +12,6 @@ from typing import Any
 
 import paddle
 
-from hubdesc.descriptor.pairing import Pairing
 from hubdesc.descriptor.patterns import match_names
 from hubdesc.errors import (
     DecodeError,
@@ -28,6 +27,7 @@ from hubdesc.errors import (
 from hubdesc.formats.contents import Contents
 from hubdesc.model import clips
 from hubdesc.model.clips.internals import CLIP_BASE, clip_of
+from hubdesc.model.fitting import Pairing
 from hubdesc.optimizers.fields import CUSTOM_OPTIMIZER, CUSTOM_SCHEDULE, NUMBER, UNDESCRIBED
 from hubdesc.optimizers.kinds import KNOWN_NAMES, PER_PARAMETER
 from hubdesc.optimizers.stored import ROOT, Stored

@@ -10,9 +10,9 @@ from typing import Any
 
 import paddle
 
-from hubdesc.descriptor.pairing import Pairing
 from hubdesc.errors import MismatchError, UsageError, bullets, warn
 from hubdesc.formats.contents import Contents
+from hubdesc.model.fitting import Pairing
 from hubdesc.model.internals import adopt, has_values, local_value
 from hubdesc.model.parts import Part, state_part
 from hubdesc.model.tensors import Array, dtype_name, overwrite, to_tensor

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from hubdesc.descriptor.dtypes import numpy_dtype
-from hubdesc.descriptor.pairing import Pairing
 from hubdesc.errors import MismatchError, bullets, warn
 from hubdesc.formats.contents import Contents
 from hubdesc.formats.weights import Weights
+from hubdesc.model.fitting import Pairing
 from hubdesc.model.tensors import Array
 from hubdesc.optimizers.differences import listed, renamed
 from hubdesc.optimizers.kinds import MASTER_WEIGHT

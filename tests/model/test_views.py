@@ -4,6 +4,7 @@ import numpy as np
 import paddle
 import pytest
 
+import hubdesc
 from hubdesc.model import internals
 from hubdesc.model.tensors import to_array, to_tensor
 
@@ -42,3 +43,14 @@ def test_the_copy_that_a_device_makes_has_only_the_view(view_and_values, is_stat
     np.testing.assert_array_equal(to_array(copy), values, strict=True)
     assert view._holder_size() >= 2**20 > 2**13 > copy._holder_size()
     assert (view.data_ptr(), view.strides) == (address, strides)
+
+
+def test_a_layer_is_saved_and_restored_while_the_process_is_in_static_mode(tmp_path):
+    source, model = paddle.nn.Linear(2, 3), paddle.nn.Linear(2, 3)
+    paddle.enable_static()
+    try:
+        hubdesc.save(source, tmp_path / "module")
+        hubdesc.load(tmp_path / "module").restore(model)
+    finally:
+        paddle.disable_static()
+    assert model.weight.equal_all(source.weight)

@@ -9,8 +9,8 @@ import pytest
 
 import hubdesc
 from hubdesc import ObjectSpec
-from hubdesc.descriptor.pairing import Pairing
 from hubdesc.errors import DecodeError, HubDescError, MismatchError, VersionError
+from hubdesc.model.fitting import Pairing
 from hubdesc.optimizers.stored import check_training_state
 from hubdesc.train.building import build_optimizers
 from hubdesc.train.describing import capture_optimizers

@@ -51,8 +51,10 @@ def memory_of(tensor: Tensor, *, strided: bool = False) -> Array | None:
 
     Its `base` is a ctypes array of the bytes that it spans.
     """
-    shape, dtype = layout_of(tensor)
-    if 0 in shape or not _is_plain(tensor) or not tensor.place.is_cpu_place():
+    shape, dtype = tuple(tensor.shape), dtype_name(tensor.dtype)
+    if 0 in shape or not internals.has_values(tensor) or not tensor.is_dense() or tensor.is_dist():
+        return None
+    if not tensor.place.is_cpu_place():
         return None
     strides, start, size = None, 0, byte_size(shape, dtype)
     if not tensor.is_contiguous():
@@ -68,10 +70,6 @@ def memory_of(tensor: Tensor, *, strided: bool = False) -> Array | None:
     return np.ndarray(shape, numpy_dtype(dtype), block, start, strides)
 
 
-def _is_plain(tensor: Tensor) -> bool:
-    return internals.has_values(tensor) and tensor.is_dense() and not tensor.is_dist()
-
-
 def to_array(tensor: Tensor | Array) -> Array:
     """The tensor's values, C-ordered. The result may share its memory."""
     if isinstance(tensor, np.ndarray):
@@ -82,8 +80,8 @@ def to_array(tensor: Tensor | Array) -> Array:
     dtype = numpy_dtype(dtype_name(tensor.dtype))
     if 0 in tensor.shape:
         return np.empty(tuple(tensor.shape), dtype)
-    if _is_plain(tensor):  # on a device, from which numpy() would fetch the whole buffer of a view
-        return to_array(internals.copy_to_host(tensor))
+    if internals.has_values(tensor) and tensor.is_dense() and not tensor.is_dist():
+        return to_array(internals.copy_to_host(tensor))  # numpy() would fetch all the buffer of a view
     return np.asarray(tensor.numpy(), order="C").view(dtype)
 
 

@@ -3,8 +3,10 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.installed
 S3 := build/s3
+OLDEST := build/oldest-clients
+CLIENTS := aiobotocore|aiohttp|filelock|fsspec|huggingface_hub|s3fs|tenacity
 
-.PHONY: demo demo-export test test-published test-ranks test-s3 test-windows lint bench docs proto
+.PHONY: demo demo-export test test-published test-ranks test-s3 test-oldest-clients test-windows lint bench docs proto
 
 demo: $(READY)
 	$(BIN)/python examples/transfer_learning.py $(ARGS)
@@ -23,6 +25,11 @@ test-ranks: $(READY)
 
 test-s3: $(READY) $(S3)/.installed
 	MOTO_SERVER=$(CURDIR)/$(S3)/bin/moto_server $(BIN)/python -m pytest -n 2 --dist loadfile tests/slow/s3 $(ARGS)
+
+test-oldest-clients: $(READY) $(S3)/.installed $(OLDEST)/.installed
+	PYTHONPATH=$(CURDIR)/$(OLDEST) MOTO_SERVER=$(CURDIR)/$(S3)/bin/moto_server $(BIN)/python -m pytest -n 2 --dist loadfile \
+		tests/store/test_hub.py tests/store/test_locks.py tests/store/test_servers_with_files.py tests/store/test_web.py \
+		tests/slow/s3 $(ARGS)
 
 test-windows:
 	.ci/windows $(ARGS)
@@ -51,4 +58,11 @@ $(READY): pyproject.toml
 $(S3)/.installed:
 	$(PYTHON) -m venv $(S3)
 	$(S3)/bin/python -m pip install --quiet "moto[server,s3]>=5.2"
+	touch $@
+
+# Each store's client, and filelock, at the lowest version that pyproject.toml allows.
+$(OLDEST)/.installed: pyproject.toml | $(READY)
+	rm -rf $(OLDEST)
+	$(BIN)/python -m pip install --quiet --target $(OLDEST) \
+		$$(grep -oE '($(CLIENTS))[^">]*>=[0-9.]+' pyproject.toml | sed 's/>=/==/')
 	touch $@

@@ -40,7 +40,7 @@ class CachedModule:
     digest: str
     size: int
     last_used: float
-    source: str | None  # None for one that an older hubdesc left
+    source: str | None  # None if its note is missing
     is_pinned: bool  # whether it was ever loaded by its digest
     is_superseded: bool  # whether each URL that gave it has given another since
 
@@ -207,10 +207,6 @@ def _hash_of(url: str) -> str:
 
 
 def _default_root() -> Path:
-    """Where release 1 kept it, if it is there, and else where the system keeps caches."""
-    former = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "hubdesc")
-    if os.environ.get("XDG_CACHE_HOME") or former.is_dir():
-        return former
     import platformdirs
 
     return platformdirs.user_cache_path("hubdesc", appauthor=False)

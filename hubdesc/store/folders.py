@@ -6,7 +6,7 @@ import contextlib
 import dataclasses
 import os
 import shutil
-from collections.abc import Collection, Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from hubdesc.descriptor.manifest import FileEntry
@@ -14,6 +14,7 @@ from hubdesc.errors import ExistsError
 from hubdesc.store import system
 from hubdesc.store.access import Access
 from hubdesc.store.files import digest_of, files_under, regular_file_status, remove
+from hubdesc.store.layout import LOCK, STAGING
 from hubdesc.store.locks import Lease, file_lock
 from hubdesc.store.stores import Guard, Lock, Store
 
@@ -71,8 +72,8 @@ class Folder(Store):
             guard.lock.confirm()
         system.move(source, target)
 
-    def keep_private(self, work: Path, model: Folder, names: Collection[str]) -> None:
-        """Open the workspace, and all that is put, to no more people than these entries of `model` are."""
+    def keep_private(self, work: Path, model: Store, names: Iterable[str]) -> None:
+        assert isinstance(model, Folder)
         tops = [model.root / name for name in names]
         inner = [top / path for top in tops for path in files_under(top)]
         whole = [model.root] * (model.root != self.root)  # this folder keeps its own mode anyway
@@ -150,9 +151,17 @@ class Folder(Store):
             (self.root / name).unlink(missing_ok=True)
         return stack.enter_context(Lease(self, f"{name}-lease").held(wait=wait, is_quiet=is_quiet))
 
+    def clear_abandoned(self) -> None:
+        """Remove what killed writers staged for single files, which may never be written again."""
+        with contextlib.suppress(OSError, system.NoLocks):
+            for name in self.names():
+                if name.startswith(f"{STAGING}-"):
+                    lock = LOCK + name.removeprefix(STAGING).rstrip("/")
+                    with contextlib.suppress(OSError), file_lock(self.root / lock, self.label, wait=False):
+                        remove(self.root / name)
+
     @contextlib.contextmanager
     def workspace(self, name: str) -> Iterator[Path]:
-        """What an earlier writer left goes first, so that one who has only stalled can commit nothing."""
         try:
             remove(self.root / name)
         except PermissionError:

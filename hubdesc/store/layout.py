@@ -19,7 +19,7 @@ STAGING = ".hubdesc-staging"
 LOCK = ".hubdesc-lock"
 RUN_LOCK = ".hubdesc-run"
 RECORD = ".hubdesc-record-"
-UNFINISHED = ".hubdesc-part-"  # after the name that the file will have
+SET_ASIDE = ".hubdesc-old-"  # before the name of a file that is being replaced
 
 DOWNLOAD_MARK = "Zone.Identifier"  # a stream of a file on Windows, which a copy to WSL makes a file
 _CLUTTER = (".DS_Store", "Thumbs.db", "desktop.ini")

@@ -14,13 +14,13 @@ from pathlib import Path, PurePath
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 from hubdesc.errors import DecodeError, ExistsError, NotFoundError, StorageError, UsageError
-from hubdesc.store import archives, committing, single_files, system
-from hubdesc.store.committing import Sign
+from hubdesc.store import archives, system, urls, writes
 from hubdesc.store.files import naming, open_replaceable
 from hubdesc.store.folders import Folder
 from hubdesc.store.layout import RESERVED, RUN_LOCK, Change, Layout, Stage
 from hubdesc.store.stores import Store
 from hubdesc.store.trees import FilledTree, Landing, Tree
+from hubdesc.store.writes import Sign
 
 if TYPE_CHECKING:
     from hubdesc.store.remote.trees import Visit
@@ -137,12 +137,12 @@ class Place:
         _check_flag(overwrite)
         with naming(self.label):
             if archives.has_archive_name(self.name()) and not self._is_folder():
-                single_files.write_archive(self._around(), self.name(), layout, stage, overwrite)
+                writes.write_archive(self._around(), self.name(), layout, stage, overwrite)
             elif self._is_file():
                 raise ExistsError("a file that is not a module is here", hint="Choose another path.")
             else:
                 store, other = self._store(), reuse._store() if reuse else None
-                committing.write(store, layout, stage, overwrite=overwrite, mending=mending, reuse=other)
+                writes.write_folder(store, layout, stage, overwrite=overwrite, mending=mending, reuse=other)
 
     def write_file(self, fill: Callable[[Path], None], overwrite: bool) -> None:
         """Store the one file that `fill` makes at the path that it is given."""
@@ -150,7 +150,7 @@ class Place:
         with naming(self.label):
             if self._is_folder():
                 raise ExistsError("a folder is here", hint="Give the name of a file.")
-            single_files.write_file(self._around(), self.name(), fill, overwrite)
+            writes.write_file(self._around(), self.name(), fill, overwrite)
 
     def edit(self, layout: Layout, change: Change, *, supply: Path | None = None) -> None:
         """Replace the index, with no other writer between reading it and writing it.
@@ -166,30 +166,26 @@ class Place:
     def _edit(self, layout: Layout, change: Change, sign: Sign | None, supply: Path | None) -> None:
         with naming(self.label):
             if not self._is_file():
-                committing.edit(self._store(), layout, change, sign, supply)
+                writes.edit_folder(self._store(), layout, change, sign, supply)
             elif self.name() == layout.index:
-                committing.edit(self._around(), layout, change, sign, supply)
+                writes.edit_folder(self._around(), layout, change, sign, supply)
             else:
-                single_files.edit(self._around(), self.name(), layout, change, sign, supply)
+                writes.edit_file(self._around(), self.name(), layout, change, sign, supply)
 
     def remove(self, layout: Layout) -> None:
         """Remove a folder's index, then the files that it listed, and the folder if that empties it."""
         with naming(self.label):
-            committing.remove(self._store(), layout)
+            writes.remove_folder(self._store(), layout)
 
     def child(self, name: str) -> Place:
         label = f"{self.label.rstrip('/' + os.sep)}/{name}"
         if self.path:
             return Place(label, path=self.path / name)
-        from hubdesc.store.remote import urls
-
         return dataclasses.replace(self, label=label, url=urls.join(self.url, name))
 
     def parent(self) -> Place:
         if self.path:
             return Place(str(self.path.parent), path=self.path.parent)
-        from hubdesc.store.remote import urls
-
         return Place.of(urls.split(self.url)[0], self.storage_options)
 
     def read(self, name: str) -> bytes | None:
@@ -226,29 +222,21 @@ class Place:
 
             yield check
 
+    def name(self) -> str:
+        return self.path.name if self.path else urls.split(self.url)[1]
+
     def _store(self) -> Store:
         if self.path:
             return Folder(system.absolute(system.resolved(self.path)), self.label)
-        from hubdesc.store.remote import urls
+        from hubdesc.store import remote
 
-        return urls.store_for(self.url, self.storage_options)
+        return remote.store_for(self.url, self.storage_options)
 
     def _around(self) -> Store:
         """The folder that holds it. If it is a link to a file, that link is what a write replaces."""
-        if self.path:
-            return dataclasses.replace(self, path=self.path.parent)._store()
-        from hubdesc.store.remote import urls
-
-        store = urls.store_for(urls.split(self.url)[0], self.storage_options)
+        store = self.parent()._store()
         store.label = self.label
         return store
-
-    def name(self) -> str:
-        if self.path:
-            return self.path.name
-        from hubdesc.store.remote import urls
-
-        return urls.split(self.url)[1]
 
     def _is_file(self) -> bool:
         return self._store().size_of("") is not None
@@ -259,11 +247,7 @@ class Place:
 
 def label_of(location: str) -> str:
     """A location as a message may show it."""
-    if "://" not in location:
-        return location
-    from hubdesc.store.remote.redaction import redacted
-
-    return redacted(location)
+    return urls.redacted(location) if "://" in location else location
 
 
 def _check_flag(overwrite: bool) -> None:

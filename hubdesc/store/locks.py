@@ -128,7 +128,6 @@ class Lease(Lock):
                 seen, since = content, time.monotonic()
             holder = (content or b"").partition(b" ")[0].decode(errors="replace")
             if content is None or system.has_ended(holder) or time.monotonic() - since > patience:
-                self.was_abandoned = content is not None
                 self._write_over(content)
                 if self.is_held():
                     return

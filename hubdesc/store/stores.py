@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import abc
 import contextlib
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from io import BufferedReader
 from pathlib import Path
@@ -26,8 +26,6 @@ class Replaced(StorageError):
 
 class Lock:
     """One that the system holds for the process, and that nobody can take away."""
-
-    was_abandoned = False
 
     def is_held(self) -> bool:
         return True
@@ -87,9 +85,9 @@ class Store(abc.ABC):
         """Have the store copy the file by itself, if it can tell that the other folder's is the same."""
         return False
 
-    @abc.abstractmethod
     def swap(self, path: str, old: bytes | None, new: bytes) -> bool:
-        """Write a lock's few bytes if the file holds `old`, or for None, if it is not there."""
+        """Write a lease's few bytes if the file holds `old`, or for None, if it is not there."""
+        raise NotImplementedError
 
     @abc.abstractmethod
     def remove(self, path: str) -> None:
@@ -102,14 +100,20 @@ class Store(abc.ABC):
         """Have all that was put so far survive a power cut."""
 
     def discard_unfinished(self, paths: Collection[str]) -> None:  # noqa: B027
-        """Remove what a writer began to put at these paths. If it has only stalled, it then fails."""
+        """End the uploads that a writer began to these paths. If it has only stalled, it then fails."""
 
     @abc.abstractmethod
     def locked(self, name: str, *, wait: bool = True) -> contextlib.AbstractContextManager[Lock]: ...
 
     @abc.abstractmethod
     def workspace(self, name: str) -> contextlib.AbstractContextManager[Path]:
-        """An empty folder on this machine, for the holder of a lock, from which files can be put."""
+        """An empty folder on this machine, for the holder of a lock, from which files can be put.
+
+        What an earlier holder staged goes first, so that one who has only stalled can commit nothing.
+        """
+
+    def keep_private(self, work: Path, model: Store, names: Iterable[str]) -> None:  # noqa: B027
+        """Open all that is staged and put to no more people than these entries of `model` are."""
 
     def commit(self, files: Mapping[str, Path], removed: Collection[str]) -> None:
         """Put and remove files in one step, in a store that `commits_at_once`."""

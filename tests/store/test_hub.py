@@ -4,9 +4,12 @@ import base64
 import fnmatch
 import hashlib
 import json
+import pickle
 import re
+import time
 from urllib.parse import unquote, urlsplit
 
+import numpy as np
 import pytest
 
 import hubdesc
@@ -25,13 +28,12 @@ class Hub(Handler):
 
     def handle_request(self):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        route = re.fullmatch(
-            r"(?:/api/models)?/org/name(?:/(\w+)/main/?(.*))?", unquote(urlsplit(self.path).path)
-        )
-        self.files = self.server.commits[-1]
+        path = unquote(urlsplit(self.path).path)
+        route = re.fullmatch(r"(?:/api/models)?/org/name(?:/(\w+)/(main|[0-9a-f]{40})/?(.*))?", path)
         if self.headers.get("Authorization") != f"Bearer {TOKEN}" or not route:
             return self.reply(404, headers={"X-Error-Code": "RepoNotFound"})
-        return getattr(self, route[1] or "revision")(route[2], body)
+        self.files = self.server.commits[-1 if route[2] in (None, "main") else int(route[2], 16) - 1]
+        return getattr(self, route[1] or "revision")(route[3], body)
 
     do_GET = do_HEAD = do_POST = handle_request
 
@@ -168,3 +170,60 @@ def test_a_repository_that_is_not_there(tmp_path, hub):
 def test_a_run_cannot_hold_a_repository(hub):
     with pytest.raises(hubdesc.UnsupportedError, match="cannot be locked"), Place.of("hf://org/name").held():
         pass
+
+
+def weights(value):
+    return {"model.pdparams": pickle.dumps({"w": np.full(3 * 2**20, value, "float32")}, 4)}
+
+
+@pytest.mark.parametrize("url", ["hf://org/name", "hf://org/name/model.pdparams"])
+def test_a_download_stays_at_one_commit_and_takes_few_requests(hub, monkeypatch, url):
+    hub.commits.append(weights(1))
+    asked = []
+
+    def push_and_cut(handler, path, body):
+        asked.append(path)
+        hub.commits.append(weights(2))
+        handler.reply_with_part(handler.files[path], cut=7 * 2**20)
+
+    monkeypatch.setattr(Hub, "resolve", push_and_cut)
+    assert np.unique(hubdesc.load(url).weights["w"]).tolist() == [1] and len(asked) == 3
+
+
+@pytest.mark.parametrize("route", ["revision", "resolve"])
+def test_the_end_of_a_rate_limits_window_is_waited_for(hub, monkeypatch, route):
+    hub.commits.append(weights(1))
+    pauses, answer = [], getattr(Hub, route)
+
+    def limit(handler, *arguments):
+        if not pauses:
+            return handler.reply(429, headers={"RateLimit": '"api";r=0;t=200'})
+        return answer(handler, *arguments)
+
+    monkeypatch.setattr(time, "sleep", pauses.append)
+    monkeypatch.setattr(Hub, route, limit)
+    with pytest.warns(hubdesc.HubDescWarning, match="waiting 201 seconds"):
+        hubdesc.load("hf://org/name")
+    assert pauses == [201]
+
+
+@pytest.mark.parametrize("status", [401, 403])
+@pytest.mark.parametrize("name", ["", "/m.zip", "/m"])
+def test_a_gated_repository_says_so(tmp_path, hub, monkeypatch, status, name):
+    write_version(tmp_path / name.lstrip("/"), 1)
+    hub.commits.append(files_in(tmp_path))
+    headers = {"X-Error-Code": "GatedRepo", "X-Error-Message": "Ask for access first."}
+    monkeypatch.setattr(Hub, "resolve", lambda handler, *_: handler.reply(status, headers=headers))
+    with pytest.raises(hubdesc.StorageError, match="Ask for access first"):
+        hubdesc.load(f"hf://org/name{name}")
+
+
+def test_a_file_comes_from_another_server_that_sees_no_token(tmp_path, hub, web, monkeypatch):
+    hub.commits.append(files_in(write_shards(tmp_path / "m", [1, 2])))
+
+    def redirect(handler, path, body):
+        handler.reply(302, headers={"Location": f"{web.url}/m/{path}"})
+
+    monkeypatch.setattr(Hub, "resolve", redirect)
+    assert values_of(hubdesc.load("hf://org/name")) == [1, 2]
+    assert {request.headers["Authorization"] for request in web.requests} == {None}

@@ -12,9 +12,9 @@ from hubdesc.formats.contents import ReadOptions
 from hubdesc.formats.opening import open_unchecked
 from hubdesc.store.locations import Place
 from hubdesc.store.remote import web as web_files
-from hubdesc.store.remote.redaction import redacted
+from hubdesc.store.urls import redacted
 from tests.building import version_of, write_version
-from tests.store.servers import Handler, serving
+from tests.store.servers import Handler, serving, serving_files
 from tests.store.shards import SHARD, values_of, write_shards
 
 
@@ -262,3 +262,30 @@ def test_a_folder_whose_server_gives_a_page_for_it(tmp_path, web):
 def test_an_archive_is_known_by_its_content(tmp_path, web):
     shutil.copy(write_version(tmp_path / "m.zip", 1), tmp_path / "download")
     assert version_of(hubdesc.load(f"{web.url}/download?id=3")) == 1
+
+
+@pytest.mark.parametrize("in_client", [False, True])
+def test_headers_follow_a_redirect_only_on_their_own_server(tmp_path, web, in_client):
+    write_shards(tmp_path / "m.zip", [1, 2])
+    options = {"headers": {"Authorization": "Bearer dummy", "PRIVATE-TOKEN": "dummy"}}
+    with serving_files(tmp_path) as other:
+
+        def redirect(handler):
+            to = other.url + handler.path[2:] if handler.path.startswith("/2") else f"/2{handler.path}"
+            return handler.reply(302, headers={"Location": to}) or True
+
+        web.fault = redirect
+        options = {"client_kwargs": options} if in_client else options
+        assert values_of(hubdesc.load(f"{web.url}/m.zip", storage_options=options)) == [1, 2]
+    assert {request.headers["PRIVATE-TOKEN"] for request in web.requests} == {"dummy"}
+    assert all("Range" in each.headers and "dummy" not in str(each.headers) for each in other.requests)
+
+
+@pytest.mark.parametrize("token", [None, "Bearer dummy"])
+def test_a_netrc_counts_unless_a_token_is_given(tmp_path, web, monkeypatch, token):
+    write_version(tmp_path / "m", 1)
+    (tmp_path / "netrc").write_text("machine 127.0.0.1 login me password dummy\n")
+    monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
+    hubdesc.load(f"{web.url}/m", storage_options=token and {"headers": {"Authorization": token}})
+    expected = token or "Basic " + base64.b64encode(b"me:dummy").decode()
+    assert {request.headers["Authorization"] for request in web.requests} == {expected}

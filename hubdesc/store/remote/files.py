@@ -1,59 +1,43 @@
-"""Files in any store that fsspec can reach."""
+"""Files in a store that has no conditional writes: SFTP, FTP, other object stores and the like.
+
+A file is written into the staging folder and then moved to its place. Each writer first empties that
+folder, so the move of one who has stalled and lost the lock fails.
+"""
 
 from __future__ import annotations
 
 import contextlib
-import errno
 import io
 import os
 import posixpath
-import tempfile
+import re
+import stat
 import threading
-from collections.abc import Collection, Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 from hubdesc.descriptor.manifest import FileEntry
-from hubdesc.errors import NotFoundError
+from hubdesc.errors import UnsupportedError
 from hubdesc.store import progress
-from hubdesc.store.files import Scratch
-from hubdesc.store.layout import UNFINISHED
-from hubdesc.store.locks import Lease
-from hubdesc.store.remote.transfers import PIECE, Reply, UrlReader
-from hubdesc.store.stores import Guard, Lock, Overtaken, Store
+from hubdesc.store.access import Access
+from hubdesc.store.layout import SET_ASIDE, STAGING
+from hubdesc.store.remote.clients import FsspecStore
+from hubdesc.store.remote.transfers import BY_DATE, GLIMPSE, PIECE, Reply
+from hubdesc.store.stores import Guard, Store
 
-_TAGS = ("ETag", "etag", "blob_id")  # what stores call a mark that changes with a file's bytes
+# What stores call a mark that changes with a file's bytes, and what else a new file changes.
+_TAGS = ("ETag", "etag", "blob_id", "xet_hash")
+_DATES = ("mtime", "modify", "modificationTime", "LastModified", "last_modified", "updated", "ino")
+_ASIDE = re.compile(rf"(^|/){re.escape(SET_ASIDE)}")
 # Most stores look and create in two steps, and this keeps at least one process's threads apart.
 _SWAPPING = threading.RLock()
 
 
-class RemoteFiles(UrlReader, Store):
-    def client_package(self) -> str:
-        """The package that serves the URL's protocol. This connects to nothing."""
-        try:
-            import fsspec
-
-            return str(fsspec.get_filesystem_class(self.url.partition(":")[0]).__module__).partition(".")[0]
-        except (ImportError, ValueError) as error:
-            raise self._unsupported(str(error)) from error
-
-    def _open_store(self) -> tuple[Any, str]:
-        """The client, which fsspec keeps for each thread, with no listing remembered, and the URL's path."""
-        import fsspec
-
-        store, base = fsspec.core.url_to_fs(self.url, **self.options)
-        self._forget_listings(store)
-        return store, base
-
-    def _forget_listings(self, store: Any) -> None:
-        store.invalidate_cache()
-
-    def _at(self, path: str) -> tuple[Any, str]:
-        store, base = self._open_store()
-        return store, f"{base.rstrip('/')}/{path}" if path else base
-
-    def is_top(self) -> bool:
-        return "/" not in self.attempt("", self._open_store)[1].rstrip("/")
+class RemoteFiles(FsspecStore):
+    _staging = STAGING
+    _access: Access | None = None
 
     def _reconnect(self) -> None:
         with contextlib.suppress(Exception):  # the next attempt reports it
@@ -61,71 +45,40 @@ class RemoteFiles(UrlReader, Store):
             if not store.async_impl:  # those mend their own connections
                 store.clear_instance_cache()
 
+    def _facts(self, store: Any, place: str) -> dict[str, Any]:
+        """A file that was set aside counts until its successor has its name. "name" says where it is."""
+        try:
+            return {**store.info(place), "name": place}
+        except FileNotFoundError:
+            if store.async_impl or not store.exists(_aside(place)):
+                raise
+        return {**store.info(_aside(place)), "name": _aside(place)}
+
+    def names(self, path: str = "") -> list[str]:
+        return sorted({_ASIDE.sub(r"\1", name) for name in super().names(path)})
+
+    def paths(self, path: str = "") -> list[str]:
+        return sorted({_ASIDE.sub(r"\1", file) for file in super().paths(path)})
+
     @contextlib.contextmanager
     def _get(self, path: str, start: int, end: int | None, version: str | None) -> Iterator[Reply]:
         store, place = self._at(path)
-        facts = store.info(place)  # an open file may not know its size
+        facts = self._facts(store, place)  # an open file may not know its size
         if facts["type"] == "directory":
             raise FileNotFoundError(place)
+        size, found = facts.get("size"), _version(facts)
         piece = PIECE if end is None else min(PIECE, end - start)
-        with store.open(place, "rb", **({} if end is None else {"block_size": piece})) as opened:
+        with store.open(facts["name"], "rb", **({} if end is None else {"block_size": piece})) as opened:
             # memory:// gives all its readers one file, with one position.
             file = io.BytesIO(opened.getvalue()) if isinstance(opened, io.BytesIO) else opened
-            size, tag = facts.get("size"), next(filter(None, map(facts.get, _TAGS)), None)
-            is_part = file.seekable() and start < (size or 0) and version in (None, tag)
+            is_part = file.seekable() and start < (size or 0) and version in (None, found)
             if is_part and start:
                 file.seek(start)
-            yield Reply(iter(lambda: file.read(piece), b""), start * is_part, size, tag, is_part=is_part)
-
-    def _listing(self, path: str) -> list[dict[str, Any]]:
-        store, place = self._at(path)
-        try:
-            return [
-                entry
-                for entry in store.ls(place, detail=True)
-                if entry["name"].strip("/") != place.strip("/")
-            ]
-        except (FileNotFoundError, NotADirectoryError):
-            return []
-
-    def names(self, path: str = "") -> list[str]:
-        return sorted(
-            posixpath.basename(entry["name"].rstrip("/")) + "/" * (entry["type"] == "directory")
-            for entry in self.attempt(path, lambda: self._listing(path))
-        )
-
-    def paths(self, path: str = "") -> list[str]:
-        def find() -> list[str]:
-            store, place = self._at(path)
-            top = f"{place.rstrip('/')}/"
-            found = (file.removeprefix(top) for file in store.find(place) if file.startswith(top))
-            return sorted(file for file in found if file and not file.endswith("/"))
-
-        return self.attempt(path, find)
-
-    def size_of(self, path: str) -> int | None:
-        def look() -> int | None:
-            store, place = self._at(path)
-            with contextlib.suppress(FileNotFoundError):
-                facts = store.info(place)
-                return None if facts["type"] == "directory" else facts.get("size") or 0
-            return None
-
-        return self.attempt(path, look)
-
-    def read(self, path: str) -> bytes | None:
-        try:
-            return self.read_all(path)
-        except NotFoundError:
-            return None
-
-    def local_copy(self, path: str, work: Path) -> Path:
-        copy = Path(tempfile.mkdtemp(dir=work), "copy")
-        self.download(path, copy)
-        return copy
-
-    def opened(self, path: str, work: Path) -> io.BufferedReader:
-        return self.open_in_parts(path, self.glimpse(path)) or super().opened(path, work)
+            yield Reply(iter(lambda: file.read(piece), b""), start * is_part, size, found, is_part=is_part)
+        if size is None or min(size, end or size) > GLIMPSE:  # each block may have been a request of its own
+            now = self._facts(*self._at(path))
+            if (now.get("size"), _version(now)) != (size, found):
+                raise ConnectionError("the file was replaced while it was being read")
 
     def holds(self, entry: FileEntry, index: str) -> bool:
         """A file that was written after the index is not the one that it vouches for."""
@@ -139,45 +92,90 @@ class RemoteFiles(UrlReader, Store):
 
         return self.size_of(entry.path) == entry.size and self.attempt(entry.path, is_untouched)
 
+    @contextlib.contextmanager
+    def workspace(self, name: str) -> Iterator[Path]:
+        self._staging = name
+        for left in self.names(name):
+            self.remove(f"{name}/{left}")
+        try:
+            with super().workspace(name) as work:
+                yield work
+        finally:
+            self._remove_folder(name)
+
+    def keep_private(self, work: Path, model: Store, names: Iterable[str]) -> None:
+        assert isinstance(model, RemoteFiles)
+
+        def has_modes() -> bool:
+            store, base = self._at("")
+            with contextlib.suppress(FileNotFoundError):
+                return _Modes.of(store).stat(base).st_mode is not None
+            return False
+
+        if not self.attempt("", has_modes):
+            return
+        tops = list(names)
+        inner = [top + path for top in tops if top.endswith("/") for path in model.paths(top[:-1])]
+
+        def look() -> None:
+            store, base = self._at("")
+            places = [model._at(path.rstrip("/"))[1] for path in (*tops, *inner)]
+            whole = [model._at("")[1]] * (model is not self)  # this folder keeps its own mode anyway
+            self._access = Access.of([*places, _aside(places[0]), *whole], _Modes.of(store))
+            _restrict(store, base, Access.of(whole, _Modes.of(store)))
+
+        self.attempt("", look)
+
     def put(self, source: Path, path: str, *, digest: bytes = b"", guard: Guard | None = None) -> None:
         def upload() -> None:
             store, place = self._at(path)
             _make_folder(store, posixpath.dirname(place))
-            if store.async_impl:  # an object store shows a file only once it is whole
+            if store.async_impl and not (guard or self._access):  # it shows a file only once it is whole
+                _send(source, store, place)
+                return
+            staging = self._at(self._staging)[1]
+            _make_folder(store, staging)
+            name = re.sub(r"[^\w.-]", "_", path, flags=re.ASCII)  # `mv` takes patterns
+            staged = f"{staging}/{os.urandom(4).hex()}-{name[-64:]}"
+            try:
+                _restrict(store, staging, self._access)
+                _send(source, store, staged)
+                for made in (staged, *(self._at(folder)[1] for folder in _folders_above(path))):
+                    _restrict(store, made, self._access)
                 self._check(path, guard)
-                store.put_file(str(source), place)
-                progress.advance(source.stat().st_size)
-            else:
-                self._put_by_renaming(source, path, guard)
+                self._move(source, store, staged, place)
+            except BaseException:
+                with contextlib.suppress(Exception):
+                    store.rm_file(staged)
+                raise
 
         self.attempt(path, upload)
 
-    def _put_by_renaming(self, source: Path, path: str, guard: Guard | None) -> None:
-        store, place = self._at(path)
-        unfinished = f"{place}{UNFINISHED}{os.urandom(4).hex()}"
+    def _move(self, source: Path, store: Any, staged: str, place: str) -> None:
+        """Where a server renames over nothing, as those on Windows, the old file steps aside first."""
         try:
-            _copy(source, store, unfinished)
-            self._check(path, guard)
+            store.mv(staged, place)
+        except NotImplementedError:
+            if store.exists(place):
+                raise UnsupportedError(
+                    "this store cannot rename, so a lost connection would destroy what is here",
+                    hint="Save to a new path.",
+                ) from None
+            _send(source, store, place)
+            store.rm_file(staged)
+        except Exception as error:
+            store.invalidate_cache()
+            if self._passes(error) or store.async_impl or not (store.exists(staged) and store.isfile(place)):
+                raise
+            _remove_aside(store, place)
+            store.mv(place, _aside(place))
             try:
-                store.mv(unfinished, place)
-            except NotImplementedError:
-                _copy(source, store, place)
-                store.rm_file(unfinished)
-            except OSError as error:
-                if error.errno != errno.EEXIST:
-                    raise
-                store.rm_file(place)  # servers on Windows rename over nothing
-                store.mv(unfinished, place)
-        except BaseException:
-            with contextlib.suppress(Exception):
-                store.rm_file(unfinished)
-            raise
-
-    def _check(self, path: str, guard: Guard | None) -> None:
-        if guard:
-            if self.version(path) != guard.version:
-                raise Overtaken
-            guard.lock.confirm()
+                store.mv(staged, place)
+            except BaseException:
+                with contextlib.suppress(Exception):  # it is read where it lies, if this fails too
+                    store.mv(_aside(place), place)
+                raise
+        _remove_aside(store, place)
 
     def swap(self, path: str, old: bytes | None, new: bytes) -> bool:
         def write() -> bool:
@@ -193,14 +191,13 @@ class RemoteFiles(UrlReader, Store):
         return self.attempt(path, write)
 
     def remove(self, path: str) -> None:
-        def remove() -> None:
-            store, place = self._at(path)
-            with contextlib.suppress(FileNotFoundError):
-                store.rm_file(place)
+        super().remove(path)
+        for folder in _folders_above(path):
+            self._remove_folder(folder)
 
-        self.attempt(path, remove)
-        while path := posixpath.dirname(path):
-            self._remove_folder(path)
+    def _remove_file(self, store: Any, place: str) -> None:
+        _remove_aside(store, place)
+        super()._remove_file(store, place)
 
     def remove_if_empty(self) -> None:
         if not self.is_top():
@@ -213,18 +210,62 @@ class RemoteFiles(UrlReader, Store):
             if not store.async_impl and not self._listing(path):
                 store.rmdir(place)
 
-    def discard_unfinished(self, paths: Collection[str]) -> None:
-        for folder in {posixpath.dirname(path) for path in paths}:
-            for name in self.names(folder):
-                path = posixpath.join(folder, name)
-                if path.rpartition(UNFINISHED)[0] in paths:
-                    self.remove(path)
 
-    def locked(self, name: str, *, wait: bool = True) -> contextlib.AbstractContextManager[Lock]:
-        return Lease(self, name).held(wait=wait)
+class _Modes:
+    """A store's permission bits, behind the three functions of `os` that `Access` calls."""
 
-    def workspace(self, name: str) -> contextlib.AbstractContextManager[Path]:
-        return Scratch()
+    def __init__(self, store: Any) -> None:
+        self._store = store
+
+    @classmethod
+    def of(cls, store: Any) -> Any:
+        """fsspec shows none for SFTP, but paramiko's client has those very functions."""
+        return store.ftp if hasattr(getattr(store, "ftp", None), "chown") else cls(store)
+
+    def stat(self, place: str) -> SimpleNamespace:
+        self._store.invalidate_cache()
+        facts = self._store.info(place)
+        if not isinstance(mode := facts.get("mode"), int):
+            raise FileNotFoundError(place)
+        mode |= stat.S_IFDIR * (facts["type"] == "directory")
+        return SimpleNamespace(st_mode=mode, st_uid=facts.get("uid"), st_gid=facts.get("gid"))
+
+    def chmod(self, place: str, mode: int) -> None:
+        if hasattr(self._store, "chmod"):
+            self._store.chmod(place, mode)
+
+    def chown(self, place: str, owner: int, group: int) -> None:
+        if self.stat(place).st_gid != group:
+            raise PermissionError(place)
+
+
+def _restrict(store: Any, place: str, access: Access | None) -> None:
+    if access and not access.impose(place, _Modes.of(store)):
+        raise UnsupportedError(
+            "what is here is private, and the server would leave the new files open to others",
+            hint="Allow chmod on the server, or save to a new path.",
+        )
+
+
+def _version(facts: dict[str, Any]) -> str | None:
+    dates = [str(facts[name]) for name in _DATES if facts.get(name)]
+    by_date = BY_DATE + " ".join([*dates, str(facts.get("size"))]) if dates else None
+    return next(filter(None, map(facts.get, _TAGS)), by_date)
+
+
+def _aside(place: str) -> str:
+    folder, name = posixpath.split(place)
+    return posixpath.join(folder, SET_ASIDE + name)
+
+
+def _remove_aside(store: Any, place: str) -> None:
+    if not store.async_impl and store.exists(_aside(place)):
+        store.rm_file(_aside(place))
+
+
+def _folders_above(path: str) -> Iterator[str]:
+    while path := posixpath.dirname(path):
+        yield path
 
 
 def _make_folder(store: Any, folder: str) -> None:
@@ -233,7 +274,11 @@ def _make_folder(store: Any, folder: str) -> None:
         store.makedirs(folder, exist_ok=True)
 
 
-def _copy(source: Path, store: Any, place: str) -> None:
+def _send(source: Path, store: Any, place: str) -> None:
+    if store.async_impl:
+        store.put_file(str(source), place)
+        progress.advance(source.stat().st_size)
+        return
     with source.open("rb") as file, store.open(place, "wb") as remote:
         while piece := file.read(PIECE):
             remote.write(piece)

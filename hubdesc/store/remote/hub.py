@@ -1,4 +1,4 @@
-"""A repository on a Hugging Face hub. Each write there is a commit, so a save is one, with no lock."""
+"""A repository on a Hugging Face hub. It is read at one commit, and a save is one commit, with no lock."""
 
 from __future__ import annotations
 
@@ -11,29 +11,71 @@ from typing import Any
 from hubdesc.descriptor.manifest import FileEntry
 from hubdesc.errors import UnsupportedError
 from hubdesc.store import progress
-from hubdesc.store.remote.files import RemoteFiles
-from hubdesc.store.stores import Lock, Overtaken
+from hubdesc.store.remote.clients import FsspecStore
+from hubdesc.store.remote.transfers import Reply, range_header, require
+from hubdesc.store.remote.web import SILENCE_SECONDS
+from hubdesc.store.stores import Guard, Lock, Overtaken
 
 _TRIES = 10
 _MESSAGE = "Save with hubdesc"
 
 
-class HubFiles(RemoteFiles):
+class HubFiles(FsspecStore):
     commits_at_once = True
-    _is_up_to_date = False
 
-    def _forget_listings(self, store: Any) -> None:
-        """Once for each look, because a hub counts requests."""
-        if not self._is_up_to_date:
-            self._is_up_to_date = True
-            store.invalidate_cache()
+    def __init__(self, url: str, options: Mapping[str, Any]) -> None:
+        super().__init__(url, options)
+        self._heads: dict[tuple[str, ...], str] = {}  # each branch's commit when it was first looked at
 
-    def is_top(self) -> bool:
-        return not self.attempt("", self._repository)[2]
+    def _repository(self) -> tuple[Any, Any, dict[str, str], str]:
+        """The hub's file system and its client, the arguments that name the branch, and the folder in it."""
+        import fsspec
+        import huggingface_hub
+
+        require(huggingface_hub, (1, 0), "has another HTTP client")
+        store, base = fsspec.core.url_to_fs(self.url, **self.options)
+        try:
+            at = store.resolve_path(base)
+        except FileNotFoundError:
+            store.invalidate_cache()  # the repository may be made later
+            raise
+        branch = {"repo_id": at.repo_id, "repo_type": at.repo_type, "revision": at.revision}
+        client = huggingface_hub.HfApi(endpoint=store.endpoint, token=store.token)
+        return store, client, branch, at.path_in_repo
+
+    def _head(self) -> str:
+        store, client, branch, _ = self._repository()
+        if (key := tuple(branch.values())) not in self._heads:
+            self._heads[key] = client.repo_info(**branch).sha
+            store.dircache.clear()  # only now, because a hub counts requests and a commit never changes
+        return self._heads[key]
 
     def _open_store(self) -> tuple[Any, str]:
-        store, base = super()._open_store()
-        return store, store.resolve_path(base).unresolve()  # as listings spell it
+        store, _, branch, folder = self._repository()
+        kind = "" if branch["repo_type"] == "model" else f"{branch['repo_type']}s/"
+        return store, f"{kind}{branch['repo_id']}@{self._head()}/{folder}".rstrip("/")
+
+    def is_top(self) -> bool:
+        return not self.attempt("", self._repository)[3]
+
+    @contextlib.contextmanager
+    def _get(self, path: str, start: int, end: int | None, version: str | None) -> Iterator[Reply]:
+        """`hf_hub_download` would fetch whole files only, of any size, and into a second cache."""
+        from huggingface_hub.utils import build_hf_headers, get_session, hf_raise_for_status
+
+        store, place = self._at(path)
+        facts = store.info(place)
+        if facts["type"] == "directory":
+            raise FileNotFoundError(place)
+        headers = build_hf_headers(token=store.token) | {"Accept-Encoding": "identity"}
+        headers |= range_header(start, end) if start < facts["size"] else {}
+        settings = {"headers": headers, "timeout": SILENCE_SECONDS, "follow_redirects": True}
+        with get_session().stream("GET", store.url(place), **settings) as reply:
+            if reply.is_error:
+                reply.read()
+                hf_raise_for_status(reply)
+            is_part = reply.status_code == 206
+            yield Reply(reply.iter_bytes(), start * is_part, facts["size"], facts.get("blob_id"), is_part)
 
     def _passes(self, error: BaseException) -> bool:
         is_broken = any(kind.__name__ == "TransportError" for kind in type(error).__mro__)  # of any httpx
@@ -42,21 +84,11 @@ class HubFiles(RemoteFiles):
     def holds(self, entry: FileEntry, index: str) -> bool:
         return self.size_of(entry.path) == entry.size
 
-    def _repository(self) -> tuple[Any, dict[str, str], str]:
-        """The hub's client, the arguments that name the branch, and the folder in it."""
-        from huggingface_hub import HfApi
-
-        store, base = self._open_store()
-        at = store.resolve_path(base)
-        branch = {"repo_id": at.repo_id, "repo_type": at.repo_type, "revision": at.revision}
-        return HfApi(endpoint=store.endpoint, token=store.token), branch, at.path_in_repo
-
-    def _look(self) -> tuple[str | None, list[tuple[str, object]]]:
-        """The branch's last commit, and what the folder holds at that commit or a later one."""
-        client, branch, _ = self._repository()
-        head, self._is_up_to_date = client.repo_info(**branch).sha, False
+    def _look_again(self) -> list[tuple[str, object]]:
+        """Move on to the branch's last commit, and give the files that the folder then holds."""
+        self._heads.clear()
         files = (entry for entry in self._listing("") if entry["type"] == "file")
-        return head, sorted((entry["name"], entry.get("blob_id")) for entry in files)
+        return sorted((posixpath.basename(entry["name"]), entry.get("blob_id")) for entry in files)
 
     @contextlib.contextmanager
     def locked(self, name: str, *, wait: bool = True) -> Iterator[Lock]:
@@ -65,8 +97,11 @@ class HubFiles(RemoteFiles):
                 "a hub's repository cannot be locked",
                 hint="Use a folder or a bucket, and publish the result.",
             )
-        self._head, self._files = self.attempt("", self._look)
+        self._files = self.attempt("", self._look_again)
         yield Lock()
+
+    def put(self, source: Path, path: str, *, digest: bytes = b"", guard: Guard | None = None) -> None:
+        self.commit({path: source}, ())
 
     def commit(self, files: Mapping[str, Path], removed: Collection[str]) -> None:
         from huggingface_hub import CommitOperationAdd, CommitOperationDelete
@@ -74,14 +109,14 @@ class HubFiles(RemoteFiles):
         present = [path for path in removed if self.size_of(path) is not None]
 
         def send() -> bool:
-            client, branch, folder = self._repository()
+            _, client, branch, folder = self._repository()
             added = [CommitOperationAdd(posixpath.join(folder, path), files[path]) for path in files]
             deleted = [CommitOperationDelete(posixpath.join(folder, path)) for path in present]
             # The client would leave out, in silence, what the repository's own .gitignore names.
             client.preupload_lfs_files(**branch, additions=added, gitignore_content="# nothing")
             try:
                 client.create_commit(
-                    **branch, operations=deleted + added, commit_message=_MESSAGE, parent_commit=self._head
+                    **branch, operations=deleted + added, commit_message=_MESSAGE, parent_commit=self._head()
                 )
             except Exception as error:
                 if getattr(getattr(error, "response", None), "status_code", None) not in (409, 412):
@@ -93,7 +128,6 @@ class HubFiles(RemoteFiles):
         for _ in range(_TRIES):
             if self.attempt("", send):
                 return
-            self._head, files_now = self.attempt("", self._look)
-            if files_now != self._files:  # a commit to another folder is no obstacle
+            if self.attempt("", self._look_again) != self._files:  # a commit to another folder is no obstacle
                 break
         raise Overtaken

@@ -4,27 +4,32 @@ from __future__ import annotations
 
 import abc
 import contextlib
+import copy
 import errno
 import io
+import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
-from hubdesc.errors import ChecksumError, HubDescError, NotFoundError, StorageError, UnsupportedError
+from hubdesc.errors import ChecksumError, HubDescError, NotFoundError, StorageError, UnsupportedError, warn
 from hubdesc.store import progress
 from hubdesc.store.files import in_parts
-from hubdesc.store.remote.redaction import redacted, scrubbed
 from hubdesc.store.stores import Replaced
+from hubdesc.store.urls import redacted, scrubbed
 
 T = TypeVar("T")
 
 PIECE = 4 * 2**20
+BY_DATE = "date "  # starts a version that does not show a change within its second
 # The pauses double. A transfer that gets further starts a new count.
 FIRST_PAUSE_SECONDS = 0.2
 _ATTEMPTS = 6
-_GLIMPSE = 2**16
-_LONGEST_PAUSE_SECONDS = 60.0
+GLIMPSE = 2**16
+_LONGEST_SILENT_PAUSE_SECONDS = 10.0
+_LONGEST_PAUSE_SECONDS = 301.0  # a hub counts requests in windows of five minutes
+_USED_UP = re.compile(r"\br=0;\s*t=(\d+)")  # in a RateLimit header, with the seconds to the window's end
 _PASSING_STATUSES = (408, 429, 500, 502, 503, 504, 520, 521, 522, 523, 524)
 _PASSING_ERRNOS = (errno.ENETDOWN, errno.ENETUNREACH, errno.EHOSTUNREACH)
 
@@ -42,7 +47,7 @@ class Reply:
     pieces: Iterator[bytes]
     start: int  # 0 where the store would not go on from the place that was asked for
     size: int | None = None  # of the whole file
-    version: str | None = None  # an entity tag, or from a web server that gives none, a date
+    version: str | None = None  # an entity tag, or from a store that gives none, a date
     is_part: bool = False  # whether the store sends parts of files
 
 
@@ -62,6 +67,12 @@ class UrlReader(abc.ABC):
 
     def __init__(self, url: str, options: Mapping[str, Any]) -> None:
         self.url, self.options, self.label = url, options, redacted(url)
+
+    def beside(self, url: str) -> UrlReader:
+        """Another URL of the same store, which is seen at the same moment if the store has a history."""
+        other = copy.copy(self)
+        other.url, other.label = url, redacted(url)
+        return other
 
     @abc.abstractmethod
     def _get(
@@ -104,7 +115,7 @@ class UrlReader(abc.ABC):
                     lambda error: not isinstance(error, HubDescError) and self._passes(error)
                 ),
                 stop=tenacity.stop_after_attempt(_ATTEMPTS),
-                wait=_pause,
+                wait=self._pause,
                 before_sleep=lambda _: self._reconnect(),
                 reraise=True,
             )(action)
@@ -117,10 +128,23 @@ class UrlReader(abc.ABC):
         failure.file = self.name_of(path)
         raise failure
 
+    def _pause(self, state: Any) -> float:
+        error = state.outcome.exception()
+        headers = getattr(error, "headers", None) or getattr(getattr(error, "response", None), "headers", {})
+        seconds: float = FIRST_PAUSE_SECONDS * 2 ** (state.attempt_number - 1)
+        if window := _USED_UP.search(headers.get("RateLimit", "")):
+            seconds = max(seconds, float(window[1]) + 1)
+        if (asked := headers.get("Retry-After", "")).isdecimal():
+            seconds = max(seconds, float(asked))
+        seconds = min(seconds, _LONGEST_PAUSE_SECONDS)
+        if seconds > _LONGEST_SILENT_PAUSE_SECONDS and state.attempt_number < _ATTEMPTS:
+            warn(f"waiting {seconds:g} seconds, as the server of {self.label!r} asks")
+        return seconds
+
     def _translated(self, error: Exception) -> HubDescError:
         said = scrubbed(str(error), self.url, self.options)
         if isinstance(error, ImportError):
-            return self._unsupported(said)
+            return unsupported(self.url, said)
         if isinstance(error, FileNotFoundError):
             explains = " " in said and not said.startswith("[Errno")  # most only repeat the path
             return NotFoundError(f"not found: {said}" if explains else "not found")
@@ -129,13 +153,6 @@ class UrlReader(abc.ABC):
         failure = StorageError(f"the transfer failed: {type(error).__name__}: {said}")
         failure.errno = getattr(error, "errno", None)
         return failure
-
-    def _unsupported(self, said: str) -> UnsupportedError:
-        return UnsupportedError(
-            f"this URL cannot be opened here: {said}",
-            features=[self.url.partition("://")[0]],
-            hint='URLs need the "remote" extra, and a store such as S3 needs its fsspec package.',
-        )
 
     def download(
         self, path: str, target: Path, most_bytes: int | None = None, *, is_pinned: bool = False
@@ -157,12 +174,12 @@ class UrlReader(abc.ABC):
 
     def glimpse(self, path: str) -> Glimpse:
         def look() -> Glimpse:
-            with self._get(path, 0, _GLIMPSE, None) as reply:
-                head = _take(reply.pieces, _GLIMPSE)
+            with self._get(path, 0, GLIMPSE, None) as reply:
+                head = _take(reply.pieces, GLIMPSE)
             size = reply.size if reply.size is not None and reply.size >= len(head) else None
             if size is None:
-                is_whole = len(head) < _GLIMPSE
-            elif len(head) < min(size, _GLIMPSE):
+                is_whole = len(head) < GLIMPSE
+            elif len(head) < min(size, GLIMPSE):
                 raise ConnectionError(f"only {len(head):,} of {size:,} bytes came")
             else:
                 is_whole = len(head) == size
@@ -198,6 +215,26 @@ class UrlReader(abc.ABC):
         return in_parts(seen.size, read) if is_possible and seen.size is not None else None
 
 
+def range_header(start: int, end: int | None) -> dict[str, str]:
+    return {"Range": f"bytes={start}-{'' if end is None else end - 1}"} if start or end else {}
+
+
+def require(package: Any, lowest: tuple[int, ...], flaw: str) -> None:
+    """An extra's bounds do not hold for a package that was installed by itself."""
+    if tuple(map(int, re.findall(r"\d+", package.__version__))) < lowest:
+        needed = ".".join(map(str, lowest))
+        raise ImportError(f"{package.__name__} {package.__version__} {flaw}, so {needed} or later is needed")
+
+
+def unsupported(url: str, cause: str) -> UnsupportedError:
+    return UnsupportedError(
+        f"this URL cannot be opened here: {cause}",
+        features=[url.partition("://")[0]],
+        hint='URLs need the "remote" extra, S3 the "s3" extra, a hub the "hub" extra, '
+        "and any other store its fsspec package.",
+    )
+
+
 def _take(pieces: Iterator[bytes], count: int) -> bytes:
     taken = b""
     while len(taken) < count and (piece := next(pieces, b"")):
@@ -209,14 +246,6 @@ def _status(error: BaseException) -> object:
     """An HTTP status, under each client's name for it."""
     response = getattr(error, "response", None)
     return getattr(error, "status", None) or getattr(response, "status_code", None)
-
-
-def _pause(state: Any) -> float:
-    error = state.outcome.exception()
-    headers = getattr(error, "headers", None) or getattr(getattr(error, "response", None), "headers", {})
-    asked = headers.get("Retry-After", "")
-    own: float = FIRST_PAUSE_SECONDS * 2 ** (state.attempt_number - 1)
-    return min(max(own, float(asked) if asked.isdecimal() else 0), _LONGEST_PAUSE_SECONDS)
 
 
 class _Download:

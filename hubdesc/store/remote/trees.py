@@ -14,11 +14,10 @@ from blake3 import blake3
 
 from hubdesc.descriptor.manifest import FileEntry, is_inner_path
 from hubdesc.errors import NotFoundError, StorageError
-from hubdesc.store import archives, progress, system
+from hubdesc.store import archives, progress, remote, system, urls
 from hubdesc.store.files import digest_of, link_or_copy
 from hubdesc.store.layout import is_clutter
-from hubdesc.store.remote import urls
-from hubdesc.store.remote.transfers import Forbidden, Glimpse, TooLong, UrlReader
+from hubdesc.store.remote.transfers import BY_DATE, Forbidden, Glimpse, TooLong, UrlReader
 from hubdesc.store.trees import ONLY_CASE, FilledTree, Landing, Tree, warn_of_passing_over
 
 _MOST_EXCESS = 2**24  # so much of a file that has grown is fetched, for the check to say so
@@ -34,7 +33,8 @@ class Visit:
 
     def __init__(self, url: str, options: Mapping[str, Any], limits: Mapping[str, int]) -> None:
         around, self.name = urls.split(url)
-        self._here, self._around = urls.reader_for(url, options), urls.reader_for(around, options)
+        self._here = remote.reader_for(url, options)
+        self._around = self._here.beside(around)
         self.limits = limits
         self.absence: StorageError | None = None
         self._answers: dict[tuple[bool, str, str], Any] = {}
@@ -70,20 +70,23 @@ class Visit:
         return self._around if around else self._here, path
 
     @contextlib.contextmanager
-    def unless_absent(self) -> Iterator[None]:
+    def unless_absent(self, around: bool, path: str) -> Iterator[None]:
+        """A refusal may mean that there is no such file, but not if the store lists it."""
         try:
             yield
         except (NotFoundError, Forbidden) as error:
+            folder, name = posixpath.split(path)
+            if isinstance(error, Forbidden) and name and name in (self.ask(around, "names", folder) or ()):
+                raise
             self.absence = self.absence if isinstance(self.absence, Forbidden) else error.with_traceback(None)
 
     def ask(self, around: bool, what: str, path: str) -> Any:
         if (around, what, path) not in self._answers:
             reader, inner = self.reach(around, path)
+            question = {"glimpse": reader.glimpse, "names": reader.names, "paths": reader.paths}[what]
             answer = None
-            with self.unless_absent():
-                answer = {"glimpse": reader.glimpse, "names": reader.names, "paths": reader.paths}[what](
-                    inner
-                )
+            with self.unless_absent(around, path):
+                answer = question(inner)
             self._answers[around, what, path] = answer
         return self._answers[around, what, path]
 
@@ -103,8 +106,7 @@ class Visit:
 def _mark(answer: Glimpse | list[str] | None) -> str:
     if not isinstance(answer, Glimpse):
         return blake3(json.dumps(answer).encode()).hexdigest() if answer else _ABSENT
-    # A date, which ends in GMT, does not show a change within its second.
-    tag = "" if (answer.version or "").endswith("GMT") else answer.version
+    tag = "" if (answer.version or "").startswith(BY_DATE) else answer.version
     return f"{tag} {answer.size} {blake3(answer.head).hexdigest()}" if tag or answer.is_whole else ""
 
 
@@ -156,7 +158,10 @@ class RemoteTree(FilledTree):
             if target.exists() and (self._prefix + path).lower() in map(str.lower, self._fetched):
                 raise self._cannot_hold(path, ONLY_CASE)
             reader, inner = self._visit.reach(self._is_around, self._prefix + path)
-            with self._visit.unless_absent(), contextlib.suppress(TooLong):  # the reader will say so
+            with (
+                self._visit.unless_absent(self._is_around, self._prefix + path),
+                contextlib.suppress(TooLong),  # the reader will say so
+            ):
                 if expected:
                     self._fetch_known(reader, inner, expected, target)
                 elif (seen := self._glimpse(path)) and seen.is_whole:

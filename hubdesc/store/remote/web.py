@@ -10,7 +10,7 @@ from typing import Any
 from urllib.parse import quote, urlsplit, urlunsplit
 
 from hubdesc.errors import HubDescError, NotFoundError
-from hubdesc.store.remote.transfers import PIECE, Reply, UrlReader
+from hubdesc.store.remote.transfers import BY_DATE, PIECE, Reply, UrlReader, range_header, require
 
 # A download may take any time, as long as something comes.
 SILENCE_SECONDS = 60.0
@@ -32,32 +32,45 @@ class WebFiles(UrlReader):
         site = str(yarl.URL(f"{parts.scheme}://{parts.netloc}")).rstrip("/")
         return yarl.URL(site + urlunsplit(("", "", place, quote(parts.query, _AS_TYPED), "")), encoded=True)
 
-    def _client(self) -> Any:
+    def _client(self) -> tuple[Any, list[Any]]:
+        """The client, and the steps that each request goes through, also after a redirect."""
         import aiohttp
         import fsspec
 
-        client = {
-            "trust_env": True,  # HTTP_PROXY and its kin
+        require(aiohttp, (3, 12), "cannot keep a token with its server")
+        settings = {
+            "trust_env": True,  # HTTP_PROXY and its kin, and .netrc
             "requote_redirect_url": False,
             "timeout": aiohttp.ClientTimeout(sock_connect=SILENCE_SECONDS, sock_read=SILENCE_SECONDS),
             **fsspec.config.conf.get("http", {}).get("client_kwargs", {}),
             **self.options.get("client_kwargs", {}),
         }
-        return fsspec.filesystem("http", **{**self.options, "client_kwargs": client})
+        given = settings.pop("headers", None)
+        client = fsspec.filesystem("http", **{**self.options, "client_kwargs": settings})
+        home = self._address("").origin()
+
+        async def add_headers(request: Any, send: Any) -> Any:
+            """Any of the user's headers may hold a token. Added here, it also wins over a .netrc."""
+            if _site(request.url) in (_site(home), _site(home.with_scheme("https"))):
+                request.headers.update(given or {})
+                request.headers.update(client.kwargs.get("headers") or {})
+            request.headers["Accept-Encoding"] = "identity"
+            return await send(request)
+
+        return client, [add_headers, *settings.get("middlewares", ())]
 
     @contextlib.contextmanager
     def _get(self, path: str, start: int, end: int | None, version: str | None) -> Iterator[Reply]:
         from fsspec.asyn import sync
 
-        client = self._client()
+        client, steps = self._client()
 
         async def request(is_ranged: bool) -> Any:
-            headers = {**client.kwargs.get("headers", {}), "Accept-Encoding": "identity"}
-            if is_ranged:
-                headers["Range"] = f"bytes={start}-{'' if end is None else end - 1}"
-                headers |= {"If-Range": version} if version else {}
+            headers = range_header(start, end) if is_ranged else {}
+            headers |= {"If-Range": version.removeprefix(BY_DATE)} if is_ranged and version else {}
             session = await client.set_session()
-            response = await session.get(self._address(path), **{**client.kwargs, "headers": headers})
+            arguments = {**client.kwargs, "headers": headers, "middlewares": steps}
+            response = await session.get(self._address(path), **arguments)
             # A part of what is compressed on the way cannot be unpacked.
             if is_ranged and (response.status == 416 or (response.status == 206 and _is_encoded(response))):
                 response.close()
@@ -109,8 +122,12 @@ def _is_encoded(response: Any) -> bool:
     return response.headers.get("Content-Encoding", "").lower() not in ("", "identity")
 
 
+def _site(url: Any) -> tuple[str, str, int]:
+    return url.scheme, url.host, url.port
+
+
 def _version(response: Any) -> str | None:
     """What `If-Range` takes."""
-    tag = response.headers.get("ETag")
-    version: str | None = tag if tag and not tag.startswith("W/") else response.headers.get("Last-Modified")
+    tag, date = response.headers.get("ETag"), response.headers.get("Last-Modified")
+    version: str | None = tag if tag and not tag.startswith("W/") else date and BY_DATE + date
     return version

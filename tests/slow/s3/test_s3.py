@@ -80,7 +80,7 @@ def test_a_commit_whose_reply_is_lost(s3, name):
     lost = set()
 
     def lose(handler):
-        if handler.command == "PUT" and (handler.path, handler.body) not in lost:
+        if handler.command in ("PUT", "POST") and (handler.path, handler.body) not in lost:
             lost.add((handler.path, handler.body))
             return handler.forward() and handler.refuse(500, "InternalError")
 
@@ -92,7 +92,7 @@ def test_a_commit_whose_reply_is_lost(s3, name):
 def test_a_server_that_refuses_conditions(s3):
     def refuse(handler):
         is_conditional = "If-Match" in handler.headers or "If-None-Match" in handler.headers
-        return handler.command == "PUT" and is_conditional and handler.refuse(501, "NotImplemented")
+        return handler.command != "GET" and is_conditional and handler.refuse(501, "NotImplemented")
 
     s3.gate.before = refuse
     for version in (1, 2):
@@ -142,3 +142,39 @@ def test_the_store_copies_what_another_module_has(s3, tmp_path):
     Place.of(f"{s3.url}/2").write(LAYOUT, copy, False, reuse=first)
     first.remove(LAYOUT)
     assert s3.gate.received < 1.1 * SHARD and values_of(hubdesc.load(f"{s3.url}/2")) == [1, 2, 4]
+
+
+def test_a_server_that_takes_no_upload_in_parts(s3):
+    s3.gate.before = lambda handler: "?uploads" in handler.path and handler.refuse(501, "NotImplemented")
+    for version in (1, 2):
+        assert version_of(hubdesc.load(write_version(s3.url, version))) == version
+
+
+def test_each_commit_is_conditional_and_each_request_says_who_pays(s3, tmp_path):
+    sent, options = [], {"requester_pays": True}
+    s3.gate.before = lambda handler: sent.append((handler.command, handler.path, handler.headers))
+    for version in (1, 2):
+        module = hubdesc.load(write_version(tmp_path / "m", version))
+        module.save(f"{s3.url}/m", storage_options=options, overwrite=True)
+    hubdesc.load(f"{s3.url}/m", storage_options=options)
+    first, second = (headers for method, path, headers in sent if method == "POST" and "uploadId" in path)
+    assert "If-None-Match" in first and "If-Match" in second
+    assert [(method, path) for method, path, headers in sent if "x-amz-request-payer" not in headers] == []
+
+
+def test_a_botocore_that_would_drop_conditions_may_only_read(s3, monkeypatch):
+    write_version(s3.url, 1)
+    monkeypatch.setattr("botocore.__version__", "1.35.68")
+    with pytest.raises(hubdesc.UnsupportedError, match="botocore 1.35.68.*condition.*1.35.69"):
+        write_version(s3.url, 2)
+    assert version_of(hubdesc.load(s3.url)) == 1
+
+
+@pytest.mark.parametrize("code", ["AccessDenied", "InvalidObjectState"])
+@pytest.mark.parametrize(("name", "refused"), [("m", "weights-"), ("m", "hubdesc.pb"), ("m.zip", "m.zip")])
+def test_a_file_that_is_listed_but_refused_is_not_called_missing(s3, name, refused, code):
+    url = write_version(f"{s3.url}/{name}", 1)
+    s3.gate.before = lambda handler: refused in handler.path.partition("?")[0] and handler.refuse(403, code)
+    with pytest.raises(hubdesc.StorageError, match=f"{refused}.*refused: {code}") as caught:
+        hubdesc.load(url)
+    assert "missing" not in str(caught.value)

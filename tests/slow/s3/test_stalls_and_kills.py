@@ -10,6 +10,7 @@ import pytest
 import hubdesc
 from hubdesc.store import locks
 from hubdesc.store.locations import Place
+from hubdesc.store.remote.s3 import S3Files
 from tests.store.shards import values_of, write_shards
 
 pytestmark = pytest.mark.filterwarnings("ignore:waiting for another")
@@ -98,37 +99,51 @@ def impatient(monkeypatch):
 
 def change_number(number):
     changes = itertools.count()
-    return lambda handler: handler.command in ("PUT", "DELETE") and next(changes) == number
+    return lambda handler: handler.command in ("PUT", "POST", "DELETE") and next(changes) == number
 
 
 def is_the_commit(handler):
-    return handler.command == "PUT" and handler.path.endswith(("hubdesc.pb", ".zip"))
+    path, _, query = handler.path.partition("?")
+    return handler.command == "POST" and path.endswith(("hubdesc.pb", ".zip")) and "uploadId" in query
+
+
+def hide_uploads(monkeypatch):
+    """As for a writer without the right to list them, who cannot end another's commit."""
+    monkeypatch.setattr(S3Files, "discard_unfinished", lambda *_: None)
 
 
 @pytest.mark.parametrize("ignores_conditions", [False, True])
 def test_a_writer_that_stalls_at_any_change_destroys_nothing(s3, writer, impatient, ignores_conditions):
     s3.gate.ignores_conditions = ignores_conditions
-    # The lock, the record, two shards, the commit, two old shards, the record and the lock.
-    for step in range(9):
+    # The lock, the record, two shards, three for the commit, two old shards, the record and the lock.
+    for step in range(11):
         url = write_shards(f"{s3.url}/{step}", [1, 2])
         with writer.frozen_at(change_number(step), "save", url):
             write_shards(url, [3, 5])
-        is_last = step == 0 or (step == 4 and ignores_conditions)
-        assert writer.outcome() == ("done" if is_last or step > 4 else "Overtaken"), step
-        assert values_of(hubdesc.load(url)) == ([3, 4] if is_last else [3, 5]), step
+        assert writer.outcome() == ("done" if step == 0 or step > 6 else "Overtaken"), step
+        assert values_of(hubdesc.load(url)) == ([3, 4] if step == 0 else [3, 5]), step
         write_shards(url, [6])
-        left = [key for key in s3.objects() if key.startswith(f"{step}/")]
-        assert len(left) == 2 + (step == 4 and ignores_conditions), step
+        assert len([key for key in s3.objects() if key.startswith(f"{step}/")]) == 2, step
+    assert s3.uploads() == []
 
 
-def test_a_late_commit_puts_back_what_was_swept_meanwhile(s3, writer, impatient):
+def test_a_late_commit_fails_though_its_condition_holds(s3, writer, impatient):
+    write_shards(s3.url, [1, 2])
+    with writer.frozen_at(is_the_commit, "save", s3.url):
+        write_shards(s3.url, [1, 2])
+    assert writer.outcome() == "Overtaken" and values_of(hubdesc.load(s3.url)) == [1, 2]
+
+
+def test_a_late_commit_puts_back_what_was_swept_meanwhile(s3, writer, impatient, monkeypatch):
+    hide_uploads(monkeypatch)
     write_shards(s3.url, [1, 2])
     with writer.frozen_at(is_the_commit, "save", s3.url):
         write_shards(s3.url, [1, 2])  # the descriptor keeps its tag, so the condition holds
     assert writer.outcome() == "done" and values_of(hubdesc.load(s3.url)) == [3, 4] and len(s3.objects()) == 3
 
 
-def test_a_killed_writers_commit_that_is_still_on_its_way_keeps_its_files(s3, writer):
+def test_a_killed_writers_commit_that_is_still_on_its_way_keeps_its_files(s3, writer, monkeypatch):
+    hide_uploads(monkeypatch)
     write_shards(s3.url, [1, 2])
     late = []
 
@@ -146,15 +161,20 @@ def test_a_killed_writers_commit_that_is_still_on_its_way_keeps_its_files(s3, wr
     assert values_of(hubdesc.load(s3.url)) == [3, 4]
 
 
+@pytest.mark.parametrize("ignores_conditions", [False, True])
 @pytest.mark.parametrize(("action", "name"), [("edit", "m"), ("edit", "m.zip"), ("save", "m.zip")])
-def test_a_stalled_edit_or_archive_does_not_undo_a_newer_save(s3, writer, impatient, action, name):
+def test_a_stalled_edit_or_archive_does_not_undo_a_newer_save(
+    s3, writer, impatient, action, name, ignores_conditions
+):
+    s3.gate.ignores_conditions = ignores_conditions
     url = write_shards(f"{s3.url}/{name}", [1, 2])
     with writer.frozen_at(is_the_commit, action, url):
         write_shards(url, [5])
     assert writer.outcome() == "Overtaken" and values_of(hubdesc.load(url)) == [5]
 
 
-def test_without_conditions_a_stalled_edit_says_what_it_has_done(s3, writer, impatient):
+def test_a_stalled_edit_that_nothing_stops_says_what_it_has_done(s3, writer, impatient, monkeypatch):
+    hide_uploads(monkeypatch)
     s3.gate.ignores_conditions = True
     with writer.frozen_at(is_the_commit, "edit", write_shards(s3.url, [1, 2])):
         write_shards(s3.url, [5])

@@ -1,10 +1,10 @@
-"""Keeps passwords and tokens out of messages."""
+"""The parts of a URL, and what of it a message may show."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Mapping
-from urllib.parse import unquote
+from urllib.parse import quote, unquote
 
 _HIDDEN = "***"
 # A password may hold "/" and "@" as typed. Digits alone after the colon are a port.
@@ -13,6 +13,28 @@ _WEB_USER = re.compile(r"(?i)(https?://)([^/:@?\s]+)(?=@)")  # by itself it is a
 _QUERY_IN_TEXT = re.compile(r"(://[^\s?'\"]*)\?[^\s'\"]*")
 _SECRET_OPTION = re.compile(r"(?i)key|secret|token|pass|auth|credential|cookie|connection_string|headers")
 _SHORTEST_SECRET = 4  # hiding every "1" would garble the message
+
+
+def is_web(url: str) -> bool:
+    return url.lower().startswith(("http://", "https://"))
+
+
+def split(url: str) -> tuple[str, str]:
+    """The URL of the folder around it, with the same query, and its name there."""
+    place, query = _without_query(url)
+    name = place.rstrip("/").rpartition("/")[2]
+    return place.rstrip("/").removesuffix(name) + query, unquote(name) if is_web(url) else name
+
+
+def join(url: str, name: str) -> str:
+    place, query = _without_query(url)
+    return place + "/" * (not place.endswith("/")) + (quote(name) if is_web(url) else name) + query
+
+
+def _without_query(url: str) -> tuple[str, str]:
+    """In a store, "#" is a letter of a name, and so is "?" unless a setting follows."""
+    start = re.search(r"[?#]" if is_web(url) else r"\?\w+=", url)
+    return (url[: start.start()], url[start.start() :]) if start else (url, "")
 
 
 def redacted(url: str) -> str:

@@ -6,7 +6,7 @@ import functools
 import itertools
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -18,17 +18,21 @@ from hubdesc.graph.program import Program, all_steps
 from hubdesc.model import internals
 from hubdesc.model.models import open_model
 from hubdesc.run.runner import Runner
-from hubdesc.trace import outcomes
-from hubdesc.trace.entries import Entry, takes_gradient
-from hubdesc.trace.outcomes import Outcome
-from hubdesc.trace.patches import tracing
+from hubdesc.trace import samples
+from hubdesc.trace.methods import (
+    Entry,
+    is_dense,
+    results_copied,
+    split_result,
+    sublayers_watched,
+    takes_gradient,
+)
+from hubdesc.trace.patches import patched
+from hubdesc.trace.patches.recording import cuts_gradients
 from hubdesc.trace.patches.rewriting import recompute_inlined
-from hubdesc.trace.python_state import PythonState
 from hubdesc.trace.refusals import defined_at, in_brief, raised_at
-from hubdesc.trace.results import is_dense, results_copied, split_result, sublayers_watched
-from hubdesc.trace.samples import draw, integer_limits, last_resorts, sample_shapes, shapes_at
-from hubdesc.trace.snapshot import Snapshot
-from hubdesc.trace.trace import TensorNames, can_learn, enter_mode
+from hubdesc.trace.samples import Outcome, draw, integer_limits, last_resorts, sample_shapes, shapes_at
+from hubdesc.trace.trace import Traced, can_learn
 
 _MOST_DIFFERENCES = 3
 _HINT = (
@@ -48,25 +52,21 @@ class _Side:
     tensors_now: Callable[[], Mapping[str, Any]]
 
 
-@dataclass
 class Checker:
     """Compares programs with one method in one mode. What is less exact than the model goes to `doubts`."""
 
-    model: Any
-    entry: Entry
-    mode: str
-    snapshot: Snapshot
-    names: TensorNames
-    doubts: list[str] = field(default_factory=list)
-    samples: list[list[np.ndarray]] = field(default_factory=list)  # those that the model ran on
-    changes_state: bool = False
-    _has_gradients: bool = False
-    _updated: Collection[str] = ()
+    def __init__(self, traced: Traced, entry: Entry, mode: str) -> None:
+        self.traced, self.entry, self.mode = traced, entry, mode
+        self.model, self.snapshot, self.tensors = traced.model, traced.snapshot, traced.tensors
+        self.doubts: list[str] = []
+        self.samples: list[list[np.ndarray]] = []  # those that the model ran on
+        self.changes_state = self._has_gradients = False
+        self._updated: Collection[str] = ()
 
     def check(self, program: Program) -> None:
         """Compare at two sizes, with 0 and 1 as integers and with more."""
         specs, self._updated = self.entry.inputs, program.updates
-        narrow, wide = [2] * len(specs), integer_limits(specs, program, self.names.tensors)
+        narrow, wide = [2] * len(specs), integer_limits(specs, program, self.tensors)
         compared, errors = 0, []
         for attempt, shapes in enumerate(every := sample_shapes(specs)):
             for limits in (narrow,) if wide == narrow else (narrow, wide):
@@ -102,7 +102,7 @@ class Checker:
         )
         for arrays in itertools.chain(drawn, known):
             try:
-                self._observe(self._fresh_model(()), arrays)
+                self._observe(self._fresh_model(), arrays)
                 return None
             except Exception as error:
                 errors.append(error)
@@ -111,20 +111,20 @@ class Checker:
     def call_again(self, arrays: list[np.ndarray]) -> Outcome:
         """With the Python state that earlier calls left, but the first call's tensors and random numbers."""
         self.snapshot.restore_values()
-        tensors = self.names.tensors
+        tensors = self.tensors
         for prefix, layer in open_model(self.model).named_layers():  # an assignment replaces a buffer
             buffers = internals.slots(layer)[1]
             buffers.update({key: tensors[prefix + key] for key in buffers if prefix + key in tensors})
-        return self._observe(self._model(self._updated), arrays, self._has_gradients)
+        return self._observe(self._model(), arrays, self._has_gradients)
 
     def _compare(self, program: Program, arrays: list[np.ndarray], gradients: bool) -> Exception | None:
         """Returns what the model raises, if anything: it may demand more than input_spec can state."""
         # Paddle's RNN keeps nothing for a backward pass when it is told that there will be none.
         gradients &= not any(s.operator == "rnn" and s.arguments["is_test"] for s in all_steps(program.body))
-        model = self._fresh_model(program.updates)
-        gradients &= not any(map(tracing.cuts_gradients, self.snapshot.layers))
+        model = self._fresh_model()
+        gradients &= not any(map(cuts_gradients, self.snapshot.layers))
         self._has_gradients |= gradients
-        state = None if self.changes_state else PythonState(self.model)
+        state = None if self.changes_state else self.traced.python_state()
         try:
             expected = [self._observe(model, arrays, gradients)]
             self.changes_state |= bool(state and state.again().changed_since(state))
@@ -141,13 +141,13 @@ class Checker:
         except HubDescError as error:
             found = [in_brief(error).partition(": ")[2]]
             raise self._unfaithful(program, arrays, len(actual), found) from error
-        tolerance = outcomes.TOLERANCE
+        tolerance = samples.TOLERANCE
         for call, pair in enumerate(zip(expected, actual, strict=True)):
-            if not call and any(outcomes.differences(*pair, tolerance)):
-                tolerance = self._tolerance(program, arrays, expected[0])
-            if found := list(outcomes.differences(*pair, tolerance)):
+            if not call and any(samples.differences(*pair, tolerance)):
+                tolerance = self._tolerance(arrays, expected[0])
+            if found := list(samples.differences(*pair, tolerance)):
                 raise self._unfaithful(program, arrays, call, found)
-            if outcomes.lost_precision(*pair):
+            if samples.lost_precision(*pair):
                 self.doubts.append(
                     f"Paddle traced some Python numbers in {self.entry.method} with float32 precision"
                 )
@@ -159,7 +159,7 @@ class Checker:
         shapes = ", ".join(str(list(array.shape)) for array in arrays)
         if more := len(found[_MOST_DIFFERENCES:]):
             found = [*found[:_MOST_DIFFERENCES], f"and {more} more"]
-        place = self._definition()
+        place = self.definition()
         if sublayer := self._first_wrong_sublayer(program, arrays):
             found.append(f"it starts in or before the sublayer {sublayer!r}")
             place = defined_at(dict(self.model.named_sublayers()).get(sublayer)) or place
@@ -172,7 +172,7 @@ class Checker:
     def _first_wrong_sublayer(self, program: Program, arrays: list[np.ndarray]) -> str | None:
         slots = tuple(point.slot for point in program.points.values())
         try:
-            model = self._fresh_model(program.updates)
+            model = self._fresh_model()
             with results_copied(self.model) as results:
                 self._observe(model, arrays)
             graph = self._fresh_graph(replace(program, body=replace(program.body, outputs=slots)))
@@ -180,14 +180,14 @@ class Checker:
         except Exception:  # the refusal stands without this detail
             return None
         for name, got in zip(program.points, traced, strict=True):
-            if name in results and outcomes.difference(_array(results[name]), got, outcomes.MOST_TOLERANCE):
+            if name in results and samples.difference(_array(results[name]), got, samples.MOST_TOLERANCE):
                 return re.split("[@:]", name)[0]
         return None
 
-    def _definition(self) -> str:
+    def definition(self) -> str:
         return defined_at(self.entry.target(self.model))
 
-    def _tolerance(self, program: Program, arrays: list[np.ndarray], expected: Outcome) -> float:
+    def _tolerance(self, arrays: list[np.ndarray], expected: Outcome) -> float:
         """A traced operator may round otherwise than the eager one, and some models magnify that."""
         generator = np.random.default_rng(0)
 
@@ -199,47 +199,45 @@ class Checker:
             return result * paddle.to_tensor(factors(result.shape)).astype(result.dtype) if is_float else None
 
         arrays = [array * factors(array.shape) if array.dtype.kind == "f" else array for array in arrays]
-        model = self._fresh_model(program.updates)
+        model = self._fresh_model()
         try:
             with sublayers_watched(self.model, disturb):
-                return outcomes.tolerance_for(expected, self._observe(model, arrays))
+                return samples.tolerance_for(expected, self._observe(model, arrays))
         except Exception:
-            return outcomes.TOLERANCE
+            return samples.TOLERANCE
 
-    def _fresh_model(self, updated: Collection[str]) -> _Side:
+    def _fresh_model(self) -> _Side:
         self.snapshot.restore()
-        return self._model(updated)
+        return self._model()
 
-    def _model(self, updated: Collection[str]) -> _Side:
+    def _model(self) -> _Side:
         def run(inputs: list[Any]) -> list[Any]:
-            with recompute_inlined():  # whose backward pass would add to the model's own gradients
+            with patched(recompute_inlined()):  # whose backward pass would add to the model's own gradients
                 return [leaf for _, leaf in split_result(self.entry.call(self.model, inputs))[0]]
 
         def tensors_now() -> dict[str, Any]:  # an assignment to a buffer replaces the tensor
             view = open_model(self.model)
             return {**view.parameters, **view.buffers}
 
-        frozen = [self.names.tensors[name] for name in updated]
-        enter_mode(self.model, self.snapshot.layers, self.mode, keep_frozen=frozen)
-        return _Side(run, self.names.tensors, tensors_now)
+        self.traced.enter_mode(self.mode, keep_frozen=self._updated)
+        return _Side(run, self.tensors, tensors_now)
 
     def _fresh_graph(self, program: Program) -> _Side:
         """Its tensors share memory with the model's but not history, as those of a loaded layer have none."""
         self.snapshot.restore()
         tensors = {}
         for name in program.tensors:
-            original, updated = self.names.tensors[name], name in program.updates
+            original, updated = self.tensors[name], name in program.updates
             tensors[name] = original.detach().clone() if updated else original.detach()
             learns = not original.stop_gradient if updated else can_learn(original)
             tensors[name].stop_gradient = not (learns and original.is_leaf)
         return _Side(functools.partial(Runner(program), tensor=tensors.__getitem__), tensors, lambda: tensors)
 
     def _refuse_python_generators(self) -> None:
-        subject = self.entry.subject
         if self.snapshot.python_generators_moved():
             raise EncodeError(
-                f"{subject} cannot be traced in {self.mode} mode: it draws from Python's or NumPy's random "
-                f"generator, and a graph would repeat one draw for ever{self._definition()}",
+                f"{self.entry.subject} cannot be traced in {self.mode} mode: it draws from Python's or "
+                f"NumPy's random generator, and a graph would repeat one draw for ever{self.definition()}",
                 hint="Draw with paddle.rand and its relatives.",
             )
 
@@ -250,10 +248,10 @@ class Checker:
             leaf.stop_gradient = not takes_gradient(spec)
         with paddle.set_grad_enabled(gradients):
             outputs = side.run([leaf.clone() for leaf in leaves.values()])  # a model may write to its inputs
-        now = {**self.names.tensors, **side.tensors_now()}
+        now = {**self.tensors, **side.tensors_now()}
         written = {
             name: _array(now[name])
-            for name, original in self.names.tensors.items()
+            for name, original in self.tensors.items()
             if self.snapshot.changed(original, now[name])
         }
         found = _gradients(outputs, {**leaves, **side.tensors}) if gradients else None

@@ -5,17 +5,15 @@ Paddle's traced operators call back into Python, and an exception there becomes 
 
 from __future__ import annotations
 
-import functools
-import signal
 import sys
-import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from types import FrameType
-from typing import Any
 
 import paddle
 
+from hubdesc.model.interrupts import handlers_wrapped
 from hubdesc.trace.refusals import is_users
 
 
@@ -23,24 +21,17 @@ class Interrupts:
     """Raises what a signal's handler raised once the model's own code runs, or at the end of the block."""
 
     def __init__(self) -> None:
-        self._handlers: dict[int, Any] = {}
         self._raised: BaseException | None = None
         self._postponing = False
         self._profiler = sys.getprofile()
 
-    def __enter__(self) -> Interrupts:
-        if threading.current_thread() is threading.main_thread():  # only there do handlers run
-            for number in signal.valid_signals():
-                if callable(handler := signal.getsignal(number)):
-                    self._handlers[number] = handler
-                    signal.signal(number, functools.partial(self._handle, handler))
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.postpone()
-        for number, handler in self._handlers.items():
-            signal.signal(number, handler)
-        self.check()
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        try:
+            with handlers_wrapped(self._handle):
+                yield
+        finally:
+            self.check()
 
     def check(self) -> None:
         if self._raised is not None:

@@ -16,9 +16,9 @@ import numpy as np
 import paddle
 
 from hubdesc.errors import EncodeError, HubDescError
-from hubdesc.trace.patches import tracing
+from hubdesc.trace.patches.recording import eager_method
 from hubdesc.trace.patches.rewriting import source_line
-from hubdesc.trace.patches.traced_values import EndlessIteration
+from hubdesc.trace.patches.values import EndlessIteration
 
 _HUBDESC = Path(__file__).parents[1]
 _PADDLE, _NUMPY, _PYTHON = (Path(inspect.getfile(module)).parent for module in (paddle, np, inspect))
@@ -50,7 +50,7 @@ _GENERAL_HINT = (
 )
 
 
-def refusal(subject: str, mode: str, method: Any, error: Exception) -> EncodeError:
+def refusal(opening: str, method: Any, error: Exception) -> EncodeError:
     """For an error that `method` raised while it was traced."""
     cause, hint = in_brief(error), _GENERAL_HINT
     if isinstance(error, EndlessIteration):
@@ -63,7 +63,7 @@ def refusal(subject: str, mode: str, method: Any, error: Exception) -> EncodeErr
         if re.search(pattern, str(error)):
             cause, hint = known
     place = raised_at(error) or defined_at(method)
-    return EncodeError(f"{subject} cannot be traced in {mode} mode: {cause}{place}", hint=hint)
+    return EncodeError(f"{opening}{cause}{place}", hint=hint)
 
 
 def in_brief(error: Exception) -> str:
@@ -97,7 +97,7 @@ def called_at(callstack: Sequence[str]) -> str:
 
 def defined_at(method: Any) -> str:
     function = method.forward if isinstance(method, paddle.nn.Layer) else method
-    code = getattr(inspect.unwrap(tracing.eager_method(function) or function), "__code__", None)
+    code = getattr(inspect.unwrap(eager_method(function) or function), "__code__", None)
     return users_line([(code.co_filename, code.co_firstlineno)] if code else [])
 
 

@@ -6,17 +6,19 @@ import contextlib
 import dataclasses
 import io
 import logging
-from collections.abc import Sequence
+import sys
+import traceback
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
 from hubdesc.errors import EncodeError
-from hubdesc.trace import outcomes
 from hubdesc.trace.check import STATE_HINT, Checker
-from hubdesc.trace.outcomes import Outcome
-from hubdesc.trace.python_state import Key, PythonState, Unknown
-from hubdesc.trace.refusals import defined_at, raised_at
+from hubdesc.trace.model_state import Key, PythonState
+from hubdesc.trace.refusals import raised_at
+from hubdesc.trace.samples import TOLERANCE, Outcome, differences
 
 _MOST_PATHS = 64
 _MOST_DECISIONS = 100_000  # in one call; a loop on an unknown value would never end
@@ -31,7 +33,7 @@ def require_no_state(checkers: Sequence[Checker]) -> None:
     """
     first = checkers[0]
     first.snapshot.restore()
-    start = PythonState(first.model)
+    start = first.traced.python_state()
     if not start.unreadable() and not any(checker.changes_state for checker in checkers):
         return
     check = _StateCheck(checkers, start)
@@ -110,10 +112,10 @@ class _StateCheck:
         labels = [place.label for place in places]
         paths: list[list[bool]] = [[]]
         for path in paths:
-            decisions = _Decisions(path)
+            unknown = _Unknown(path)
             try:
                 for place in reversed(places):
-                    place.put(Unknown(decisions))
+                    place.put(unknown)
                 before = self.start.again()
                 actual = self._call(checker, arrays)
                 self._note_changes(before)
@@ -125,26 +127,10 @@ class _StateCheck:
                     place.put(place.value)
             if _differ(expected, actual):
                 raise _refusal(checker, labels, "changes its result")
-            taken = list(decisions.taken.values())
+            taken = list(unknown._taken.values())
             paths += [[*taken[:i], True] for i in range(len(path), len(taken))]
             if len(paths) > _MOST_PATHS:
                 raise _refusal(checker, labels, "decides too many branches to try them all")
-
-
-@dataclass
-class _Decisions:
-    """The answers of `path` to the first conditions, and False to the rest. One place gets one answer."""
-
-    path: list[bool]
-    taken: dict[object, bool] = field(default_factory=dict)
-    count: int = 0
-
-    def __call__(self, place: object) -> bool:
-        self.count += 1
-        if self.count > _MOST_DECISIONS:
-            raise RuntimeError("Python state decides the length of a loop")
-        turn = len(self.taken)
-        return self.taken.setdefault(place, turn < len(self.path) and self.path[turn])
 
 
 def _others(arrays: list[np.ndarray]) -> list[np.ndarray]:
@@ -155,7 +141,7 @@ def _others(arrays: list[np.ndarray]) -> list[np.ndarray]:
 def _differ(expected: Outcome, actual: Outcome) -> bool:
     if actual.gradients is None:  # a kept tensor may have a history that Paddle cannot walk twice
         expected = dataclasses.replace(expected, gradients=None)
-    return any(outcomes.differences(expected, actual, outcomes.TOLERANCE))
+    return any(differences(expected, actual, TOLERANCE))
 
 
 def _refusal(checker: Checker, labels: Sequence[str], effect: str, place: str = "") -> EncodeError:
@@ -163,6 +149,53 @@ def _refusal(checker: Checker, labels: Sequence[str], effect: str, place: str = 
     shown = ", ".join(names[:_SHOWN]) + (" and more" if names[_SHOWN:] else "")
     return EncodeError(
         f"{checker.entry.subject} cannot be traced faithfully in {checker.mode} mode: the model changes "
-        f"{shown}, which {effect} in a later call{place or defined_at(checker.entry.target(checker.model))}",
+        f"{shown}, which {effect} in a later call{place or checker.definition()}",
         hint=STATE_HINT,
     )
+
+
+class _Unknown:
+    """Whatever is computed from it is unknown too. It can be printed, but never gives a number or a length.
+
+    The first conditions get the answers of `path`, and the rest False. One stack of calls gets one answer.
+    """
+
+    def __init__(self, path: list[bool]) -> None:
+        self._path, self._taken, self._count = path, dict[object, bool](), 0
+
+    def __bool__(self) -> bool:
+        self._count += 1
+        if self._count > _MOST_DECISIONS:
+            raise RuntimeError("Python state decides the length of a loop")
+        stack = tuple((frame.f_code, frame.f_lasti) for frame, _ in traceback.walk_stack(sys._getframe(1)))
+        turn = len(self._taken)
+        return self._taken.setdefault(stack, turn < len(self._path) and self._path[turn])
+
+    def __getattr__(self, name: str) -> _Unknown:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return self
+
+    def __format__(self, form: str) -> str:
+        return repr(self)
+
+    def __repr__(self) -> str:
+        return "?"
+
+    def _absorb(self, *arguments: Any, **named: Any) -> _Unknown:
+        return self
+
+    def _refuse(self, *arguments: Any, **named: Any) -> Any:
+        raise TypeError("the value of Python state is needed")
+
+
+def _define(names: Iterable[str], method: Callable[..., Any]) -> None:
+    for name in names:
+        setattr(_Unknown, f"__{name}__", method)
+
+
+_BINARY = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and", "or", "xor")
+_define([*_BINARY, *(f"r{name}" for name in _BINARY)], _Unknown._absorb)
+_define(("lt", "le", "gt", "ge", "eq", "ne", "neg", "abs", "invert", "round", "contains"), _Unknown._absorb)
+_define(("call", "next", "getitem", "setitem", "delitem"), _Unknown._absorb)
+_define(("index", "int", "float", "len", "iter", "hash", "array"), _Unknown._refuse)

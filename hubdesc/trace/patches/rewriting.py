@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import dis
+import functools
 import inspect
+import math
 import sys
 import threading
 import traceback
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from types import CodeType
 from typing import Any
@@ -23,9 +24,9 @@ from paddle.jit.dy2static.origin_info import global_origin_info_map
 from paddle.jit.dy2static.program_translator import convert_to_static
 from paddle.jit.dy2static.utils import UndefinedVar, is_paddle_func
 
-from hubdesc.trace.patches.patching import patched
-from hubdesc.trace.patches.traced_builtins import stand_in
-from hubdesc.trace.patches.traced_values import is_value, sizes_of
+from hubdesc.trace.patches import Patches
+from hubdesc.trace.patches.operators import local_response_norm
+from hubdesc.trace.patches.values import is_value, sizes_of
 
 _RECOMPUTE_OPTIONS = ("preserve_rng_state", "use_reentrant", "offload_indices")
 _OWNER = "__class__"
@@ -42,24 +43,19 @@ class Rewriter:
     _is_library: dict[Any, bool] = field(default_factory=dict)
 
     def __call__(self, function: Any) -> Any:
-        function = stand_in(function)
+        function = _STAND_INS.get(id(function), function)
         if function is print or str(getattr(function, "__module__", "")).startswith("hubdesc."):
             return function
         return convert_call_func.convert_call(function)
 
-    @contextmanager
-    def active(self) -> Iterator[None]:
-        # Rewritten code looks these up at each use.
-        helpers = {"Call": self, "IfElse": _branch, "Ld": _load, "Shape": sizes_of, "WrapSuper": _super}
-        converters = {"convert_to_static": self._rewrite, "is_unsupported": self._belongs_to_library}
-        # Paddle's caches would bring back the globals, or the file, of an earlier function with that source.
-        cache = {"_FUNCTION_CACHE": program_translator.FunctionCache()}
-        with (
-            patched(dy2static, helpers),
-            patched(convert_call_func, converters),
-            patched(program_translator, cache),
-        ):
-            yield
+    def patches(self) -> Patches:
+        return {
+            # Rewritten code looks these up at each use.
+            dy2static: {"Call": self, "IfElse": _branch, "Ld": _load, "Shape": sizes_of, "WrapSuper": _super},
+            convert_call_func: {"convert_to_static": self._rewrite, "is_unsupported": self._is_of_a_library},
+            # Paddle's would bring back the globals, or the file, of an earlier function with that source.
+            program_translator: {"_FUNCTION_CACHE": program_translator.FunctionCache()},
+        }
 
     def sparing_suspect(self, error: BaseException | None) -> Rewriter | None:
         """One that also spares the innermost function whose rewritten copy `error` passed through."""
@@ -68,7 +64,7 @@ class Rewriter:
         suspect = next(filter(None, reversed(suspects)), None)
         return replace(self, spared=self.spared | {suspect}) if suspect else None
 
-    def _belongs_to_library(self, target: Any) -> bool:
+    def _is_of_a_library(self, target: Any) -> bool:
         if isinstance(target, paddle.nn.Layer):
             return bool(is_paddle_func(target))
         if not inspect.isfunction(function := getattr(target, "__func__", target)):
@@ -117,7 +113,7 @@ class _NoneOrTensor(UndefinedVar):
 def _load(item: Any) -> Any:
     if isinstance(item, _NoneOrTensor) and not sys._getframe(1).f_code.co_name.startswith("get_args"):
         raise TypeError(f"{item.name} is an UndefinedVar")
-    return convert_load(stand_in(item))
+    return convert_load(_STAND_INS.get(id(item), item))
 
 
 def _super(function: Any) -> Any:
@@ -158,8 +154,7 @@ def _always_raises(branch: Callable[[], Any]) -> bool:
     return not any(instruction.opname.startswith("RETURN") for instruction in dis.get_instructions(branch))
 
 
-@contextmanager
-def recompute_inlined(prepare: Callable[[Any], Any] | None = None) -> Iterator[None]:
+def recompute_inlined(prepare: Callable[[Any], Any] | None = None) -> Patches:
     """In this thread, `recompute(function, x)` is `function(x)`, eager or traced. It only saves memory."""
     module = sys.modules["paddle.distributed.fleet.recompute.recompute"]
     thread, in_dynamic_mode, original = threading.get_ident(), module.in_dynamic_mode, interface.recompute
@@ -172,8 +167,56 @@ def recompute_inlined(prepare: Callable[[Any], Any] | None = None) -> Iterator[N
         return call if threading.get_ident() == thread else original(function)
 
     # Outside dynamic mode, Paddle's function hands over to the one in `interface`.
-    with (
-        patched(module, {"in_dynamic_mode": lambda: threading.get_ident() != thread and in_dynamic_mode()}),
-        patched(interface, {"recompute": inlined}),
-    ):
-        yield
+    return {
+        module: {"in_dynamic_mode": lambda: threading.get_ident() != thread and in_dynamic_mode()},
+        interface: {"recompute": inlined},
+    }
+
+
+def _isinstance(item: Any, classes: Any) -> bool:
+    return isinstance(item, classes) or (is_value(item) and _has_tensor(classes))
+
+
+def _has_tensor(classes: Any) -> bool:
+    members = classes if isinstance(classes, tuple) else getattr(classes, "__args__", ())
+    return classes is paddle.Tensor or any(map(_has_tensor, members))
+
+
+def _extreme(builtin: Callable[..., Any], operator: Callable[..., Any]) -> Callable[..., Any]:
+    def function(*arguments: Any, **named: Any) -> Any:
+        is_list = len(arguments) == 1 and isinstance(arguments[0], list | tuple)
+        items = arguments[0] if is_list else arguments
+        values = [item for item in items if is_value(item)]
+        if named or not values or any(value.shape for value in values):
+            return builtin(*arguments, **named)
+        whole = all(item.is_integer() if is_value(item) else isinstance(item, int) for item in items)
+        floats = [value.dtype for value in values if value.is_floating_point()]
+        dtype = "int64" if whole else floats[0] if floats else "float64"
+        return functools.reduce(
+            operator,
+            [item.astype(dtype) if is_value(item) else paddle.full([], item, dtype) for item in items],
+        )
+
+    return function
+
+
+def _of_a_number(name: str, dtype: str) -> Callable[..., Any]:
+    def function(number: Any, *rest: Any) -> Any:
+        if rest or not is_value(number):
+            return getattr(math, name)(number, *rest)
+        return getattr(paddle, name)(number.detach().astype("float64").reshape([])).astype(dtype)
+
+    return function
+
+
+# What rewritten code calls in place of functions that take a tensor or a size, but not its traced value.
+_STAND_INS = {
+    id(isinstance): _isinstance,
+    id(max): _extreme(max, paddle.maximum),
+    id(min): _extreme(min, paddle.minimum),
+    id(math.ceil): _of_a_number("ceil", "int64"),
+    id(math.floor): _of_a_number("floor", "int64"),
+    id(math.log): _of_a_number("log", "float64"),
+    id(math.sqrt): _of_a_number("sqrt", "float64"),
+    id(paddle.nn.functional.local_response_norm): local_response_norm,
+}

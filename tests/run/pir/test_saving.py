@@ -13,7 +13,7 @@ from paddle.static import InputSpec
 
 import hubdesc
 from hubdesc.errors import EncodeError, UnsupportedError, UsageError
-from hubdesc.trace.patches.tracing import parameter_recorder
+from hubdesc.trace.patches import parameter_recorder
 from tests.run.pir.helpers import ROWS, SEQUENCES, Function, assert_close, random_tensor, reloaded
 
 pytestmark = pytest.mark.filterwarnings("ignore:When training")

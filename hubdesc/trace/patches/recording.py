@@ -8,8 +8,8 @@ from __future__ import annotations
 import functools
 import itertools
 import sys
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import paddle
@@ -22,15 +22,10 @@ from paddle.pir.core import static_op_arg_cast_guard, vartype_to_datatype
 
 from hubdesc.model.internals import is_from_jit_load
 from hubdesc.run.internals import FAILED_PROGRAMS
-from hubdesc.trace.patches.appended_operators import appending_mended
-from hubdesc.trace.patches.patching import patched
-from hubdesc.trace.patches.traced_operators import Corrections, operators_mended
-from hubdesc.trace.patches.traced_values import values_mended
-
-try:
-    from paddle.jit.dy2static import parameter_recorder
-except ImportError:  # its place in Paddle 3.0
-    from paddle.jit.pir_dy2static import parameter_recorder
+from hubdesc.trace.patches import parameter_recorder, patched
+from hubdesc.trace.patches.operators import Corrections, operator_patches
+from hubdesc.trace.patches.rewriting import Rewriter, recompute_inlined
+from hubdesc.trace.patches.values import value_patches
 
 LAYER_FLAGS = ("training", "_built", "_is_test", "_data_format")  # what Paddle itself changes in a layer
 
@@ -62,30 +57,36 @@ class Recording:
         self.program = paddle.static.Program()
         self.tensors: dict[int, tuple[Any, Any]] = {}  # each eager tensor that was read, with its value
         self.corrections: Corrections = {}
+        self.failures: list[Exception] = []  # of conversions to Python values
         self._stored: set[int] = set()
         self._numbers = itertools.count()
 
     @contextmanager
-    def active(self, layers: Sequence[Any]) -> Iterator[None]:
-        """Inside, operators go to `program`. `layers` are all that the traced code may call."""
-        recorder = parameter_recorder._global_parameter_recorder
-        guards = (
+    def active(
+        self, layers: Sequence[Any], rewriter: Rewriter | None, named: Iterable[str]
+    ) -> Iterator[None]:
+        """Inside, operators go to `program`. `layers` are all that the traced code may call.
+
+        `named` are the methods that it may take from the class `Tensor`.
+        """
+        patches = {
+            parameter_recorder._global_parameter_recorder: {"get": lambda _, tensor: self.value_of(tensor)},
+            layer_module: {"name_struct": nullcontext},  # lists every operator at each call
+            pir_translated_layer: {"_run_static_graph": functools.partial(self._inline, layers)},
+            paddle.pir.Block: {"args": _copying(vars(paddle.pir.Block)["args"])},
+            **value_patches(self.value_of, lambda value: value.id in self._stored, self.failures, named),
+            **operator_patches(self.corrections),
+            **recompute_inlined(rewriter),
+            **(rewriter.patches() if rewriter else {}),
+        }
+        with (
             _static_in_this_thread(),
             paddle.static.program_guard(self.program, paddle.static.Program()),
             to_static_mode_guard(True),
             static_op_arg_cast_guard(self.value_of),
             _earlier_traces_forgotten(),
-            patched(recorder, {"get": lambda program, tensor: self.value_of(tensor)}),
-            patched(layer_module, {"name_struct": nullcontext}),  # lists every operator at each call
-            patched(pir_translated_layer, {"_run_static_graph": functools.partial(self._inline, layers)}),
-            _block_arguments_copied(),
-            values_mended(self.value_of, lambda value: value.id in self._stored),
-            operators_mended(self.corrections),
-            appending_mended(),
-        )
-        with ExitStack() as stack:
-            for guard in guards:
-                stack.enter_context(guard)
+            patched(patches),
+        ):
             yield
         check_view_api_used_by_inplace(self.program)
 
@@ -133,7 +134,7 @@ def mixed_precision_off() -> Iterator[None]:
     if amp.amp_state() is None:
         yield
         return
-    with paddle.amp.auto_cast(enable=False), patched(amp, {"_g_amp_state_": None}):
+    with paddle.amp.auto_cast(enable=False), patched({amp: {"_g_amp_state_": None}}):
         yield
 
 
@@ -148,10 +149,7 @@ def _static_in_this_thread() -> Iterator[None]:
 
 @contextmanager
 def _earlier_traces_forgotten() -> Iterator[None]:
-    """Paddle files a trace's values under the program's address, and leaves them there if tracing fails.
-
-    A later program at that address would be handed the freed values, and crash the process.
-    """
+    """A program at the address of one whose trace failed would be handed its freed values, and crash."""
 
     def forget() -> None:
         parameter_recorder._global_parameter_recorder.params_dict.clear()
@@ -166,10 +164,9 @@ def _earlier_traces_forgotten() -> Iterator[None]:
         forget()
 
 
-def _block_arguments_copied() -> AbstractContextManager[None]:
+def _copying(args: Callable[[Any], Any]) -> Callable[[Any], list[Any]]:
     """`Block.args()` points into a vector that moves when a loop's body brings in a new variable.
 
     pybind then hands out the stale object for any value that lands at its address, and the process crashes.
     """
-    original = vars(paddle.pir.Block)["args"]
-    return patched(paddle.pir.Block, {"args": lambda block: [value._clone() for value in original(block)]})
+    return lambda block: [value._clone() for value in args(block)]

@@ -1,11 +1,12 @@
-"""Reads `input_spec`: which method becomes a signature, and what each of its arguments is fed."""
+"""A method that becomes a signature: what `input_spec` feeds it, and what it and its sublayers return."""
 
 from __future__ import annotations
 
 import inspect
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, fields, is_dataclass
 from typing import Any
 
 import numpy as np
@@ -16,10 +17,10 @@ from hubdesc.errors import UsageError, suggest
 from hubdesc.graph.operators import DTYPES
 from hubdesc.graph.program import Slot
 from hubdesc.model.tensors import dtype_name
-from hubdesc.trace.patches import tracing
-from hubdesc.trace.results import results_copied
+from hubdesc.trace.patches.recording import eager_method
 
 _Parameter = inspect.Parameter
+_Path = tuple[str | int, ...]
 _SPEC_HINT = "An input is an InputSpec, a constant (None, bool, number or str), or a list or dict of them."
 
 
@@ -101,7 +102,7 @@ def _examples(item: Any) -> Iterator[Any]:
 def _signature(function: Any) -> inspect.Signature:
     if isinstance(function, paddle.nn.Layer):
         function = function.forward
-    return inspect.signature(tracing.eager_method(function) or function)
+    return inspect.signature(eager_method(function) or function)
 
 
 def _names(signature: inspect.Signature, *kinds: object) -> list[str]:
@@ -192,3 +193,73 @@ def _like(sequence: Any, parts: list[Any]) -> Any:
     if hasattr(sequence, "_make"):  # a named tuple
         return sequence._make(parts)
     return tuple(parts) if isinstance(sequence, tuple) else parts
+
+
+def split_result(result: Any) -> tuple[list[tuple[_Path, Any]], Any]:
+    """Each leaf with its path, and `result` in plain containers with a Slot for each leaf.
+
+    A None is no leaf, unless leaving it out would shift an item that has no name.
+    """
+    leaves: list[tuple[_Path, Any]] = []
+
+    def visit(item: Any, path: _Path) -> Any:
+        if is_dataclass(item) and not isinstance(item, Mapping | type):
+            item = {field.name: getattr(item, field.name) for field in fields(item)}
+        if isinstance(item, Mapping):
+            return {k if type(k) is int else str(k): optional(item[k], (*path, str(k))) for k in item}
+        if isinstance(item, tuple) and hasattr(item, "_fields"):
+            return tuple(optional(part, (*path, name)) for name, part in zip(item._fields, item, strict=True))
+        if isinstance(item, list | tuple):
+            count = max((i + 1 for i, part in enumerate(item) if part is not None), default=0)
+            parts = [visit(part, (*path, i)) if i < count else None for i, part in enumerate(item)]
+            return tuple(parts) if isinstance(item, tuple) else parts
+        leaves.append((path, item))
+        return Slot(len(leaves) - 1)
+
+    def optional(item: Any, path: _Path) -> Any:
+        return None if item is None else visit(item, path)
+
+    return leaves, visit(result, ())
+
+
+def alias_of(path: _Path) -> str:
+    """The dotted path, if a key or a field's name is part of it."""
+    return ".".join(map(str, path)) if any(isinstance(key, str) for key in path) else ""
+
+
+def is_dense(item: Any) -> bool:
+    if isinstance(item, paddle.pir.Value):
+        return bool(item.initialized() and item.is_dense_tensor_type())
+    return isinstance(item, paddle.Tensor) and bool(item.is_dense())
+
+
+@contextmanager
+def sublayers_watched(model: Any, watch: Callable[[str, Any], Any]) -> Iterator[None]:
+    """`watch` gets each sublayer's name and result, and may return another. A second call is "name@2"."""
+    calls: Counter[str] = Counter()
+
+    def hook_for(name: str) -> Callable[..., Any]:
+        def hook(layer: Any, inputs: Any, result: Any) -> Any:
+            calls[name] += 1
+            return watch(name if calls[name] == 1 else f"{name}@{calls[name]}", result)
+
+        return hook
+
+    with ExitStack() as stack:
+        for name, layer in model.named_sublayers():
+            stack.callback(layer.register_forward_post_hook(hook_for(name)).remove)
+        yield
+
+
+@contextmanager
+def results_copied(model: Any) -> Iterator[dict[str, Any]]:
+    """Collects what the sublayers return, as it is at that moment. One of several tensors is "name:0"."""
+    copies: dict[str, Any] = {}
+
+    def copy(name: str, result: Any) -> None:
+        for path, leaf in split_result(result)[0]:
+            if is_dense(leaf):
+                copies[f"{name}:{'.'.join(map(str, path))}" if path else name] = paddle.assign(leaf)
+
+    with sublayers_watched(model, copy):
+        yield copies

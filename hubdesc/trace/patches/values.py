@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import functools
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
+from types import MethodType
 from typing import Any
 
 import paddle
 from paddle.jit.dy2static.convert_operators import convert_shape
 
-from hubdesc.trace.patches.patching import patched
+from hubdesc.trace.patches import TENSOR_METHODS, VALUE_CONVERSIONS, VALUE_OPERATORS, Patches
 
 _MOST_ROWS = 128  # taken one after another from an axis of unknown size, before that counts as endless
 
@@ -36,15 +36,8 @@ _UPDATES: dict[str, Callable[..., Any]] = {
     "zero_": paddle.zeros_like,
 }
 
-_ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "and", "or", "xor")
-_BINARY = frozenset(
-    {f"__{side}{name}__" for name in _ARITHMETIC for side in ("", "r")}
-    | {f"__{name}__" for name in ("eq", "ne", "lt", "le", "gt", "ge")}
-)
-_OPERATORS = _BINARY | {"__abs__", "__neg__", "__invert__", "__getitem__", "__setitem__"}
 _ROUNDING = ("add__", "sub__", "mul__", "truediv__", "pow__")  # round a Python integer in eager mode too
 _DIVIDES_EXACTLY = not paddle.__version__.startswith("3.0.")  # which multiplies by the reciprocal
-_CONVERSIONS = frozenset({"__bool__", "__int__", "__float__", "numpy", "tolist"})
 _QUERIES = ("_", "is_", "dim", "ndimension", "element_size", "item", "numpy", "tolist")
 
 
@@ -81,46 +74,49 @@ def sizes_of(value: Any) -> Any:
     return Sizes(convert_shape(value)) if is_value(value) else value.shape
 
 
-@contextmanager
-def values_mended(value_of: Callable[[Any], Any], is_stored: Callable[[Any], bool]) -> Iterator[None]:
-    """`value_of` gives the value that stands for an eager tensor, and `is_stored` knows such values."""
-    members = vars(paddle.pir.Value)
-    methods = {
-        **{name: _writing(name, members.get(name), is_stored) for name in _UPDATES},
-        **{name: _binary(name, members[name], value_of) for name in _BINARY & members.keys()},
-        "__getitem__": _bounded(members["__getitem__"]),
+def value_patches(
+    value_of: Callable[[Any], Any],
+    is_stored: Callable[[Any], bool],
+    failures: list[Exception],
+    named: Iterable[str],
+) -> Patches:
+    """`value_of` gives the value that stands for an eager tensor, and `is_stored` knows such values.
+
+    `failures` gets the errors of Python's tries to take a value's truth or number, caught ones too.
+    `named` may be taken from the class, as in `paddle.Tensor.sum(weight)`.
+    """
+    members, eager = vars(paddle.pir.Value), vars(paddle.Tensor)
+    redirected = (*TENSOR_METHODS, *filter(_is_redirected, named))
+    return {
+        paddle.pir.Value: {
+            **{name: _writing(name, members.get(name), is_stored) for name in _UPDATES},
+            **{name: _binary(name, members[name], value_of) for name in VALUE_OPERATORS},
+            **{name: _watched(members[name], failures) for name in VALUE_CONVERSIONS},
+            "__getitem__": _bounded(members["__getitem__"]),
+            "shape": _symbolic_shape(members["shape"]),
+        },
+        paddle.Tensor: {
+            **{name: _redirected(name, eager[name], value_of) for name in redirected},
+            "__getattribute__": _redirecting_methods(value_of),
+        },
     }
-    redirected = {
-        name: _redirected(name, original, value_of)
-        for name, original in vars(paddle.Tensor).items()
-        if callable(original) and (name in members or name in methods)
-        if name in _OPERATORS or not name.startswith(_QUERIES)
-    }
-    with (
-        patched(paddle.pir.Value, {**methods, "shape": _symbolic_shape(members["shape"])}),
-        patched(paddle.Tensor, redirected),
-    ):
-        yield
 
 
-@contextmanager
-def failed_conversions() -> Iterator[list[Exception]]:
-    """Gives the errors of Python's attempts to take a value's truth or number, caught ones too."""
-    errors: list[Exception] = []
+def _is_redirected(name: str) -> bool:
+    is_shared = name in vars(paddle.pir.Value) and callable(vars(paddle.Tensor).get(name))
+    return is_shared and not name.startswith(_QUERIES)
 
-    def watched(original: Callable[..., Any]) -> Callable[..., Any]:
-        def method(*args: Any) -> Any:
-            try:
-                return original(*args)
-            except Exception as error:
-                errors.append(error)
-                raise
 
-        return method
+def _redirecting_methods(value_of: Callable[[Any], Any]) -> Callable[[Any, str], Any]:
+    """One look-up stands for Tensor's hundreds of methods. Python passes it by for the operators."""
+    look_up = paddle.Tensor.__getattribute__
 
-    members = vars(paddle.pir.Value)
-    with patched(paddle.pir.Value, {name: watched(members[name]) for name in _CONVERSIONS & members.keys()}):
-        yield errors
+    def attribute(tensor: Any, name: str) -> Any:
+        if _is_redirected(name) and not paddle.in_dynamic_mode():
+            return MethodType(_redirected(name, getattr(paddle.Tensor, name), value_of), tensor)
+        return look_up(tensor, name)
+
+    return attribute
 
 
 def _redirected(
@@ -132,6 +128,17 @@ def _redirected(
         if paddle.in_dynamic_mode() or is_value(tensor):
             return original(tensor, *args, **kwargs)
         return getattr(value_of(tensor), name)(*map(value_of, args), **kwargs)
+
+    return method
+
+
+def _watched(original: Callable[..., Any], failures: list[Exception]) -> Callable[..., Any]:
+    def method(*args: Any) -> Any:
+        try:
+            return original(*args)
+        except Exception as error:
+            failures.append(error)
+            raise
 
     return method
 

@@ -1,23 +1,28 @@
-"""Keeps the arguments that Paddle's operators take when they run, but round or refuse when they are traced.
+"""Keeps what Paddle's operators take when they run, but round or refuse when they are traced.
 
 The operator is traced with what it accepts, and the real argument is noted as a correction.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+import functools
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import paddle
+from paddle.base.framework import OpProtoHolder
+from paddle.base.layer_helper import LayerHelper
 from paddle.nn import functional
 from paddle.nn.functional import pooling
 
-from hubdesc.trace.patches.patching import patched
-from hubdesc.trace.patches.traced_values import is_value, sizes_of
+from hubdesc.graph.operators import OPERATORS, Kind
+from hubdesc.run.kernels import table
+from hubdesc.trace.patches import Patches
+from hubdesc.trace.patches.values import is_value, sizes_of
 
 # By the id of an operator's first result, then by argument.
 Corrections = dict[int, dict[str, Any]]
+OPERATOR = "the operator"  # a correction that replaces the whole operation, and comes with all its arguments
 
 # Numbers that a trace keeps as floats, by their position in the call.
 _NUMBERS = {
@@ -26,30 +31,35 @@ _NUMBERS = {
     "full": {1: "value"},
     "full_batch_size_like": {3: "value"},
     "full_like": {1: "value"},
-    "increment": {1: "value"},
-    "increment_": {1: "value"},
     "pad": {2: "pad_value"},
     "scale": {1: "scale", 2: "bias"},
     "set_value_": {8: "values"},
 }
 # Operators whose window a trace wants fixed, and the position of the data format if there is one.
 _POOLS = {"lp_pool2d": 6, "max_pool2d_with_index": 0, "max_pool3d_with_index": 0, "pool2d": 6, "pool3d": 6}
-MENDED = frozenset({*_NUMBERS, *_POOLS, "fold"})
+# A loaded layer computes these with others. Only their names tell a quantizer's codes from true weights.
+_KEPT_WHOLE = ("dequantize_linear", "quantize_linear")
 
 
-@contextmanager
-def operators_mended(corrections: Corrections) -> Iterator[None]:
-    operators = {
-        **{name: _exact(name, corrections) for name in _NUMBERS},
-        **{name: _pool(name, corrections) for name in _POOLS},
-        "fold": _fold(corrections),
+def operator_patches(corrections: Corrections) -> Patches:
+    whole = {name: functools.partial(_kept_whole, name, corrections) for name in _KEPT_WHOLE}
+    return {
+        paddle._C_ops: {
+            **{name: _exact(name, corrections) for name in _NUMBERS},
+            **{name: _pool(name, corrections) for name in _POOLS},
+            "fold": _fold(corrections),
+        },
+        pooling: {"convert_to_list": _listing_values(pooling.convert_to_list)},
+        functional: {"local_response_norm": local_response_norm},
+        LayerHelper: {"create_variable_for_type_inference": _result_to_be(), "append_op": _append},
+        table: {"RESPELLED": {**table.RESPELLED, **whole}},
     }
-    with (
-        patched(paddle._C_ops, operators),
-        patched(pooling, {"convert_to_list": _listing_values(pooling.convert_to_list)}),
-        patched(functional, {"local_response_norm": local_response_norm}),
-    ):
-        yield
+
+
+def _kept_whole(name: str, corrections: Corrections, kernel: Callable[..., Any], *arguments: Any) -> Any:
+    result = paddle.assign(kernel(*arguments))
+    corrections[result.id] = {OPERATOR: name, **dict(zip(OPERATORS[name].arguments, arguments, strict=True))}
+    return result
 
 
 def _exact(name: str, corrections: Corrections) -> Callable[..., Any]:
@@ -144,3 +154,39 @@ def local_response_norm(
     moved = paddle.moveaxis(x, channels, -1)
     normed = original(moved.reshape([-1, x.shape[channels], 1]), size, alpha, beta, k, "NCL")
     return paddle.moveaxis(normed.reshape(sizes_of(moved)), -1, channels)
+
+
+def _result_to_be() -> Callable[..., Any]:
+    """Code for Paddle 2 makes an operator's results first, and names them in `append_op`. Paddle 3 cannot."""
+    original = LayerHelper.create_variable_for_type_inference
+
+    def create(helper: Any, dtype: Any, *rest: Any, **named: Any) -> Any:
+        if paddle.in_dynamic_mode():
+            return original(helper, dtype, *rest, **named)
+        return paddle.zeros([0], dtype or "float32")
+
+    return create
+
+
+def _append(
+    helper: Any, type: str, inputs: Mapping[str, Any], outputs: Mapping[str, Any], attrs: Any = None
+) -> None:
+    """Works where the operator's arguments have kept their names, apart from case and underscores."""
+    name = type.removesuffix("_v2")
+    kinds = OPERATORS[name].arguments if name in OPERATORS else {}
+    given = {_plain(key): item for key, item in {**inputs, **(attrs or {})}.items()}
+    needed = {_plain(key) for key, kind in kinds.items() if kind is not Kind.OPTIONAL_TENSOR}
+    if not kinds or not needed <= given.keys() <= set(map(_plain, kinds)):
+        raise NotImplementedError(f"the operator {type} is added in Paddle 2's way, with append_op()")
+    returned = getattr(paddle._C_ops, name)(*(given.get(_plain(key)) for key in kinds))
+    declared = OpProtoHolder.instance().get_op_proto(type).outputs
+    for output, result in zip(declared, [returned] if is_value(returned) else returned, strict=False):
+        targets = paddle.utils.flatten(outputs.get(output.name, []))
+        for target, value in zip(targets, paddle.utils.flatten(result), strict=False):
+            target.set_type(value.type())
+            paddle.assign(value, target)
+            target.stop_gradient = value.stop_gradient
+
+
+def _plain(name: str) -> str:
+    return name.replace("_", "").lower()

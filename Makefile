@@ -26,10 +26,11 @@ test-ranks: $(READY)
 test-s3: $(READY) $(S3)/.installed
 	MOTO_SERVER=$(CURDIR)/$(S3)/bin/moto_server $(BIN)/python -m pytest -n 2 --dist loadfile tests/slow/s3 $(ARGS)
 
+# The pytest plugin that is switched off belongs to the newer huggingface_hub.
 test-oldest-clients: $(READY) $(S3)/.installed $(OLDEST)/.installed
 	PYTHONPATH=$(CURDIR)/$(OLDEST) MOTO_SERVER=$(CURDIR)/$(S3)/bin/moto_server $(BIN)/python -m pytest -n 2 --dist loadfile \
-		tests/store/test_hub.py tests/store/test_locks.py tests/store/test_servers_with_files.py tests/store/test_web.py \
-		tests/slow/s3 $(ARGS)
+		-p no:huggingface_hub tests/store/test_hub.py tests/store/test_locks.py tests/store/test_servers_with_files.py \
+		tests/store/test_web.py tests/slow/s3 $(ARGS)
 
 test-windows:
 	.ci/windows $(ARGS)

@@ -91,13 +91,6 @@ class FsspecStore(UrlReader, Store):
                 raise Overtaken
             guard.lock.confirm()
 
-    def remove(self, path: str) -> None:
-        self.attempt(path, lambda: self._remove_file(*self._at(path)))
-
-    def _remove_file(self, store: Any, place: str) -> None:
-        with contextlib.suppress(FileNotFoundError):
-            store.rm_file(place)
-
     def locked(self, name: str, *, wait: bool = True) -> contextlib.AbstractContextManager[Lock]:
         return Lease(self, name).held(wait=wait)
 

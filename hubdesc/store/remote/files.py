@@ -191,13 +191,15 @@ class RemoteFiles(FsspecStore):
         return self.attempt(path, write)
 
     def remove(self, path: str) -> None:
-        super().remove(path)
+        def remove() -> None:
+            store, place = self._at(path)
+            _remove_aside(store, place)
+            with contextlib.suppress(FileNotFoundError):
+                store.rm_file(place)
+
+        self.attempt(path, remove)
         for folder in _folders_above(path):
             self._remove_folder(folder)
-
-    def _remove_file(self, store: Any, place: str) -> None:
-        _remove_aside(store, place)
-        super()._remove_file(store, place)
 
     def remove_if_empty(self) -> None:
         if not self.is_top():

@@ -55,6 +55,16 @@ class HubFiles(FsspecStore):
         kind = "" if branch["repo_type"] == "model" else f"{branch['repo_type']}s/"
         return store, f"{kind}{branch['repo_id']}@{self._head()}/{folder}".rstrip("/")
 
+    def _facts(self, store: Any, place: str) -> dict[str, Any]:
+        with _unless_folder_is_missing():
+            return super()._facts(store, place)
+        raise FileNotFoundError(place)
+
+    def _listing(self, path: str) -> list[dict[str, Any]]:
+        with _unless_folder_is_missing():
+            return super()._listing(path)
+        return []
+
     def is_top(self) -> bool:
         return not self.attempt("", self._repository)[3]
 
@@ -64,7 +74,7 @@ class HubFiles(FsspecStore):
         from huggingface_hub.utils import build_hf_headers, get_session, hf_raise_for_status
 
         store, place = self._at(path)
-        facts = store.info(place)
+        facts = self._facts(store, place)
         if facts["type"] == "directory":
             raise FileNotFoundError(place)
         headers = build_hf_headers(token=store.token) | {"Accept-Encoding": "identity"}
@@ -103,6 +113,9 @@ class HubFiles(FsspecStore):
     def put(self, source: Path, path: str, *, digest: bytes = b"", guard: Guard | None = None) -> None:
         self.commit({path: source}, ())
 
+    def remove(self, path: str) -> None:
+        self.commit({}, [path])
+
     def commit(self, files: Mapping[str, Path], removed: Collection[str]) -> None:
         from huggingface_hub import CommitOperationAdd, CommitOperationDelete
 
@@ -131,3 +144,10 @@ class HubFiles(FsspecStore):
             if self.attempt("", self._look_again) != self._files:  # a commit to another folder is no obstacle
                 break
         raise Overtaken
+
+
+def _unless_folder_is_missing() -> contextlib.suppress:
+    """Some versions of the client say this with an error of their own."""
+    from huggingface_hub.errors import EntryNotFoundError
+
+    return contextlib.suppress(EntryNotFoundError)

@@ -167,6 +167,10 @@ class S3Files(FsspecStore):
         is_unchanged = old is None or self.read(path) == old
         return is_unchanged and self._write_if(version, "put_object", path, {"Body": new})
 
+    def remove(self, path: str) -> None:
+        with contextlib.suppress(NotFoundError):
+            self.attempt(path, lambda: self._call("delete_object", path))
+
     def discard_unfinished(self, paths: Collection[str]) -> None:
         """This also ends the charge for their parts. Some servers list them only by the whole key."""
         for path in paths:

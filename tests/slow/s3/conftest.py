@@ -71,6 +71,8 @@ class Gate(Handler):
         for name in ("If-Match", "If-None-Match") if self.server.ignores_conditions else ():
             del self.headers[name]
         status, body, headers = send(self.server.port, self.command, self.path, self.body, dict(self.headers))
+        if status == 500 and "uploadId=" in self.path:  # moto crashes on an upload that was aborted
+            return 404, b"<Error><Code>NoSuchUpload</Code><Message>No such upload</Message></Error>", {}
         return status, body, {k: v for k, v in headers.items() if k not in ("Server", "Date", "Connection")}
 
     def refuse(self, status, code, message=""):

@@ -70,7 +70,7 @@ def test_how_much_is_patched_and_that_all_of_it_is_checked_and_put_back(tmp_path
     hubdesc.save(Function(looks), tmp_path / "second", input_spec=ROWS)
     assert members_of_paddle() == before
     changed = {name for name, item in during.items() if before.get(name) is not item}
-    assert len(changed) == 95
+    assert len(changed) == 93
     checked = {f"{module}.{name}" for module, parts in PARTS.items() for name in re.findall(r"[\w.]+", parts)}
     assert changed & before.keys() <= checked
 
@@ -252,7 +252,16 @@ def test_an_integer_that_a_float_would_round(tmp_path, name):
 
 
 LARGE = 2**53 + 1
+
+
+def written(ids, number):
+    copy = ids * 1
+    copy[1:2] = number
+    return copy
+
+
 WITH_NUMBERS = {
+    "set_value": lambda ids: written(ids, 2**24 + 1) + written(ids, LARGE),
     "increment": lambda ids: paddle.increment(ids.sum(), 2**24 + 1),
     "full_batch_size_like": lambda ids: paddle._C_ops.full_batch_size_like(
         ids, [-1, 2], paddle.int64, LARGE, 0, 0, paddle.CPUPlace()
@@ -330,7 +339,7 @@ def branches(x):
 
 
 def test_a_branch_under_recompute(tmp_path):
-    model = Function(functools.partial(recompute, branches))
+    model = Function(functools.partial(recompute, branches, offload_indices=[]))
     assert_behaves_alike(reloaded(model, tmp_path / "m"), model, random_tensor(3, 4))
 
 

@@ -39,9 +39,8 @@ PARTS = {
         [f"Tensor.{name}(...)" for name in TENSOR_METHODS]
         + [f"pir.Value.{name}(...)" for name in (*VALUE_OPERATORS, *VALUE_CONVERSIONS)]
     ),
-    "paddle._C_ops": """assign_value_(...) clip(...) fold(...) full(...) full_batch_size_like(...)
-        full_like(...) lp_pool2d(...) max_pool2d_with_index(...) max_pool3d_with_index(...)
-        pad(...) pool2d(...) pool3d(...) scale(...) set_value_(...)""",
+    "paddle._C_ops": """assign_value_(...) clip(...) fold(...) full(...) full_like(...) lp_pool2d(...)
+        max_pool2d_with_index(...) max_pool3d_with_index(...) pad(...) pool2d(...) pool3d(...) scale(...)""",
     "paddle._pir_ops": "data(...)",
     "paddle.amp.auto_cast": "amp_state() _g_amp_state_",
     "paddle.base.dygraph.base": "to_static_mode_guard(is_to_static)",

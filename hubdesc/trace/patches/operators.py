@@ -17,6 +17,7 @@ from paddle.nn.functional import pooling
 
 from hubdesc.graph.operators import OPERATORS, Kind
 from hubdesc.run.kernels import table
+from hubdesc.run.kernels.traced import RESPELLED
 from hubdesc.trace.patches import Patches
 from hubdesc.trace.patches.values import is_value, sizes_of
 
@@ -29,11 +30,9 @@ _NUMBERS = {
     "assign_value_": {3: "values"},
     "clip": {1: "min", 2: "max"},
     "full": {1: "value"},
-    "full_batch_size_like": {3: "value"},
     "full_like": {1: "value"},
     "pad": {2: "pad_value"},
     "scale": {1: "scale", 2: "bias"},
-    "set_value_": {8: "values"},
 }
 # Operators whose window a trace wants fixed, and the position of the data format if there is one.
 _POOLS = {"lp_pool2d": 6, "max_pool2d_with_index": 0, "max_pool3d_with_index": 0, "pool2d": 6, "pool3d": 6}
@@ -52,7 +51,7 @@ def operator_patches(corrections: Corrections) -> Patches:
         pooling: {"convert_to_list": _listing_values(pooling.convert_to_list)},
         functional: {"local_response_norm": local_response_norm},
         LayerHelper: {"create_variable_for_type_inference": _result_to_be(), "append_op": _append},
-        table: {"RESPELLED": {**table.RESPELLED, **whole}},
+        table: {"RESPELLED": {**RESPELLED, **whole}},
     }
 
 

@@ -22,7 +22,7 @@ from paddle.pir.core import static_op_arg_cast_guard, vartype_to_datatype
 
 from hubdesc.model.internals import is_from_jit_load
 from hubdesc.run.internals import FAILED_PROGRAMS
-from hubdesc.trace.patches import parameter_recorder, patched
+from hubdesc.trace.patches import Patches, parameter_recorder, patched
 from hubdesc.trace.patches.operators import Corrections, operator_patches
 from hubdesc.trace.patches.rewriting import Rewriter, recompute_inlined
 from hubdesc.trace.patches.values import value_patches
@@ -69,7 +69,7 @@ class Recording:
 
         `named` are the methods that it may take from the class `Tensor`.
         """
-        patches = {
+        patches: Patches = {
             parameter_recorder._global_parameter_recorder: {"get": lambda _, tensor: self.value_of(tensor)},
             layer_module: {"name_struct": nullcontext},  # lists every operator at each call
             pir_translated_layer: {"_run_static_graph": functools.partial(self._inline, layers)},

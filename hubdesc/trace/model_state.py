@@ -25,6 +25,7 @@ from hubdesc.trace.refusals import is_users
 
 Key = tuple[int, Any]  # the holder's id, and the key in it
 
+_WAYS_TO_THE_CLASS = frozenset({"Tensor", "type", "__class__"})
 _NUMBERS = (bool, int, float)
 _PLAIN = (bool, int, float, complex, str, bytes, np.generic)
 _CONTAINERS = (dict, list, deque, set)
@@ -151,7 +152,7 @@ class PythonState:
         self.model, self.places = model, dict[Key, Place]()
         self._given_buffers, self._found_buffers = buffers, set[Key]()
         self._pending: deque[tuple[str, Any]] = deque([("", model)])
-        self.named_beside_tensor: set[str] = set()  # in the functions that name that class
+        self.named_beside_tensor: set[str] = set()  # in the functions that can reach that class
         self._watched: list[tuple[Any, list[Any]]] = []
         seen: dict[int, Any] = {}
         while self._pending:
@@ -254,7 +255,7 @@ class PythonState:
             self._add(f"{function.__name__}.{name}", vars(function), name, value)
         self._pending.append((f"a default of {function.__name__}", function.__defaults__))
         names = dict.fromkeys(_names_in(function.__code__))
-        self.named_beside_tensor.update(names if "Tensor" in names else ())
+        self.named_beside_tensor.update(() if _WAYS_TO_THE_CLASS.isdisjoint(names) else names)
         scopes = [function.__globals__]
         scopes += [vars(m) for name in names if _is_users_module(m := function.__globals__.get(name))]
         self._watch(function, vars(function), *scopes, *function.__closure__ or ())

@@ -298,7 +298,8 @@ def _run_to(schedule: Any, step: Any) -> Any:
 def _rewind(schedule: Any) -> None:
     """What the constructor does."""
     schedule.last_epoch, schedule.last_lr = -1, schedule.base_lr
-    vars(schedule).update(_kind_of(schedule).at_start(schedule))
+    for name, value in _kind_of(schedule).at_start(schedule).items():
+        setattr(schedule, name, value)
     schedule.step()
 
 

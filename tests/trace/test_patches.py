@@ -194,6 +194,8 @@ METHODS = {
     "queries": lambda w, x: x * w.dim() * w.shape[0] * w.is_floating_point(),
     "of_the_class_transpose": lambda w, x: paddle.Tensor.transpose(w, [1, 0]),
     "of_the_class_to": lambda w, x: paddle.Tensor.to(w, "float64"),
+    "of_the_type_transpose": lambda w, x: type(w).transpose(w, [1, 0]),
+    "of_its_class_sum": lambda w, x: w.__class__.sum(w),
     "of_the_type_clone": lambda w, x: type(w).clone(w),
     "of_the_type_detach": lambda w, x: type(w).detach(w),
 }

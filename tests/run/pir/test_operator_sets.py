@@ -15,6 +15,8 @@ from hubdesc.run.kernels import table
 from hubdesc.run.kernels.stand_ins import STAND_INS
 from tests.examples import FORMAT_1
 from tests.run.fluid.recorded import RECORDINGS
+from tests.run.pir.helpers import Function, assert_behaves_alike, random_tensor, reloaded
+from tests.run.pir.operator_sets.added import ADDED
 from tests.run.pir.operator_sets.running import as_rows, run
 
 SAMPLES = {1: FORMAT_1 / "operators", 2: FORMAT_1.parent / "operator-set-2"}
@@ -87,7 +89,17 @@ def test_no_operator_lacks_a_result():
     assert second.programs.keys() == RESULTS[2].keys()
     assert len(operators_in(first)) == 337
     recorded = set().union(*(operators_in(case.graph()) for case in RECORDINGS))
-    assert operators_in(first) | operators_in(second) | recorded == OPERATORS.keys() - {"fail", "unsupported"}
+    tested = operators_in(first) | operators_in(second) | recorded | ADDED.keys()
+    assert tested == OPERATORS.keys() - {"fail", "unsupported"}, "give a new operator a line in added.py"
+
+
+@pytest.mark.parametrize("name", ADDED)
+def test_an_operator_that_no_sample_holds_yet(tmp_path, name):
+    paddle.seed(0)
+    model = Function(ADDED[name])
+    layer = reloaded(model, tmp_path / "m")
+    assert name in operators_in(read_stored(layer.current_graph()))
+    assert_behaves_alike(layer, model, random_tensor(5, 4))
 
 
 def test_the_stand_ins_for_an_older_paddle_give_the_same_results(monkeypatch):

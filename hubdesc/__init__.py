@@ -26,6 +26,7 @@ from hubdesc.errors import (
 )
 from hubdesc.ragged import Ragged
 from hubdesc.train import RandomState, ResumableLoader, make_optimizer, schedule_of
+from hubdesc.train.state_of import StateOf
 from hubdesc.values import paddle_types as _paddle_types
 from hubdesc.values.codec import decode, dumps, encode, loads
 from hubdesc.values.keyed import (
@@ -92,6 +93,7 @@ __all__ = [
     "ResumableLoader",
     "Selection",
     "Signature",
+    "StateOf",
     "StorageError",
     "TensorSpec",
     "UnknownTypeError",

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import operator
+import time
 import weakref
 from collections.abc import Mapping
+from datetime import timedelta
 from typing import TYPE_CHECKING, Any, Literal, SupportsFloat
 
 from hubdesc.errors import ExistsError, NotFoundError, UsageError
@@ -13,11 +15,13 @@ from hubdesc.formats.contents import ReadOptions
 from hubdesc.module import Module
 from hubdesc.store.locations import Location, Place, StorageOptions
 from hubdesc.train import RandomState
+from hubdesc.train.preemption import Preemption
 from hubdesc.values.registry import Registry
 
 if TYPE_CHECKING:
     from paddle.callbacks import Callback
 
+    from hubdesc.formats.native.runs import Run
     from hubdesc.hints import Model, Optimizers, State
 
 
@@ -59,7 +63,9 @@ class Checkpoints:
         arguments = Place.of(path, storage_options), ReadOptions(registry), keep, best
         self._run = JointRun(self._team, *arguments) if self._team else Run(*arguments)
         self._is_another_runs = bool(self._run.metrics or self._run.damaged)
-        self._close = weakref.finalize(self, self._run.close)
+        self._preemption = Preemption()
+        self._close = weakref.finalize(self, _close, self._run, self._preemption)
+        self._mark(0)
 
     def resume(self) -> int:
         """Restore the last sound step, and return its number; 0 for a new run."""
@@ -71,7 +77,47 @@ class Checkpoints:
         if contents:
             Module(contents).restore(self._model, **self._parts)
         self._is_another_runs = False
+        self._mark(step)
         return step
+
+    def after_step(
+        self, step: int, *, every: int | timedelta | None = None, metric: SupportsFloat | None = None
+    ) -> None:
+        """Mark a moment at which the run is whole, and save it once in `every` steps, or in that time.
+
+        From the first call to the end of the block, a SIGTERM or a Ctrl-C waits for the next call. There the
+        run is saved and made durable, and the signal then takes its course. A second signal does not wait.
+        """
+        preemption = self._preemption
+        if not preemption.is_holding:
+            self._require_next(_whole_number("step", step))
+            preemption.hold()
+        if type(step) is not int:
+            step = _whole_number("step", step)
+        # A signal's number, or else whether a save is due. Signals are numbered from 2.
+        order = preemption.pending or self._is_due(step, every, metric)
+        if self._team:
+            order = self._team.greatest(order)
+        if order:
+            self.save(step, metric=metric)
+        if order > 1:
+            self.wait()
+            preemption.deliver(order, self._run.close)
+
+    def _is_due(self, step: int, every: int | timedelta | None, metric: object) -> bool:
+        if every is None:
+            return False
+        if isinstance(every, timedelta):
+            return time.monotonic() - self._marked_at >= every.total_seconds()
+        if type(every) is not int or every < 1:
+            every = _interval(every)
+        if step == self._marked and metric is not None and step % every == 0:  # an evaluation came after it
+            return step in self.steps and self._run.metrics[step] is None
+        return step // every != self._marked // every
+
+    def _mark(self, step: int) -> None:
+        """Note where the run was last saved or resumed."""
+        self._marked, self._marked_at = step, time.monotonic()
 
     def save(self, step: int, *, metric: SupportsFloat | None = None) -> None:
         """Capture this moment, and write it in the background. Returns once the model may change again.
@@ -87,6 +133,7 @@ class Checkpoints:
                 if draft:
                     self._run.save(step, number, draft)
             self._run.share_steps()
+        self._mark(step)
 
     def _together(self, action: str, *, roll_call: bool = False) -> contextlib.AbstractContextManager[None]:
         return self._team.together(action, roll_call=roll_call) if self._team else contextlib.nullcontext()
@@ -146,6 +193,20 @@ class Checkpoints:
 
     def __exit__(self, *_: object) -> None:
         self._close()
+
+
+def _close(run: Run, preemption: Preemption) -> None:
+    try:
+        run.close()
+    finally:
+        preemption.release()
+
+
+def _interval(every: Any) -> int:
+    with contextlib.suppress(UsageError):
+        if steps := _whole_number("every", every):
+            return steps
+    raise UsageError(f"every must be a number of steps, 1 or more, or a timedelta, not {every!r:.80}")
 
 
 def _with_random(state: State | None) -> State:

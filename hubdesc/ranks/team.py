@@ -96,6 +96,11 @@ class Team:
                 raise _ERRORS[name](f"rank {rank} could not {self._action}: {message['text']}")
         return [message["value"] for message in messages]
 
+    def greatest(self, number: int) -> int:
+        """The greatest of the ranks' numbers. It is one small collective, for use outside `together`."""
+        self._action = "call after_step"
+        return max(int(each[0]) for each in self._all_gather(np.array([number], "int64")))
+
     def broadcast(self, data: Array | None, size: int, source: int) -> Tensor:
         """`size` bytes from the rank `source`, left on the device for those that have no use for them."""
         with self._in_touch():

@@ -21,6 +21,7 @@ from hubdesc.optimizers.fields import is_reference
 from hubdesc.optimizers.stored import check_entries, check_schedule, key_prefix
 from hubdesc.train import RandomState, schedules
 from hubdesc.train.inert import Writer, with_leaves, with_tensors
+from hubdesc.train.state_of import StateOf, present_state
 from hubdesc.values.object_spec import ObjectSpec, is_text
 from hubdesc.values.objects import build_objects, find_specs
 from hubdesc.values.registry import Registry
@@ -49,12 +50,12 @@ def capture_state(state: Any, registry: Registry | None) -> tuple[dict[str, Any]
     """A snapshot for `desc.state`, and the tensors and arrays that it refers to, which are not copied."""
     values: dict[str, Any] = {}
     tensors: dict[str, Any] = {}
-    for name, entry in _entries(state).items():
+    for name, entry in checked(state).items():
         writer = Writer(registry, key_prefix(name))
         if schedules.is_schedule(entry):  # Paddle's own state dicts leave counters out
             values[name] = schedules.describe_schedule(entry, writer)
         else:
-            values[name] = writer.state(_state_of(entry, _path(name)), _path(name), arrays_too=True)
+            values[name] = writer.state(state_of(entry, _path(name)), _path(name), arrays_too=True)
         tensors |= writer.tensors
     return values, tensors
 
@@ -69,7 +70,7 @@ def plan_state(
     """
     if state is None:
         return lambda agree: agree()
-    entries, stored, arrays = _entries(state), contents.desc.state, contents.state_tensors
+    entries, stored, arrays = checked(state), contents.desc.state, contents.state_tensors
     require_same_names("state", stored, entries)
     check_entries(stored, arrays)
     changes, moves = [], []
@@ -86,7 +87,8 @@ def plan_state(
             if changed:
                 warn(f"{path} differs from the saved one, and will not go on as that did:{bullets(changed)}")
             continue
-        new, old = with_tensors(value, arrays, _builder(registry, path)), _state_of(entry, path)
+        new = with_tensors(value, arrays, _builder(registry, path))
+        old = present_state(entry) if isinstance(entry, StateOf) else state_of(entry, path)
         is_layer = isinstance(entry, paddle.nn.Layer)
         _require_same_layers(new, old, path, is_layer)
         setter = functools.partial(lora.set_state, entry) if is_layer else setter_of(entry)
@@ -109,7 +111,7 @@ def _path(name: str) -> str:
     return f"state[{name!r}]"
 
 
-def _entries(state: Any) -> Mapping[str, Any]:
+def checked(state: Any) -> Mapping[str, Any]:
     if state is None:
         return {}
     if not isinstance(state, Mapping) or not all(map(is_text, state)):
@@ -127,7 +129,7 @@ def _entries(state: Any) -> Mapping[str, Any]:
             raise UsageError(
                 f"{type(entry).__name__} needs state_dict(), and set_state_dict() or load_state_dict()",
                 path=_path(name),
-                hint="Plain values, such as an epoch's number, go in extra_info=.",
+                hint="hubdesc.StateOf gives any object a state dict. Plain values go in extra_info=.",
             )
     return state
 
@@ -136,7 +138,7 @@ def setter_of(entry: Any) -> Any:
     return getattr(entry, "set_state_dict", None) or getattr(entry, "load_state_dict", None)
 
 
-def _state_of(entry: Any, path: str) -> Any:
+def state_of(entry: Any, path: str) -> Any:
     state = entry.state_dict()
     if not isinstance(state, Mapping):
         raise UsageError(f"state_dict() must return a dict, not {type(state).__name__}", path=path)

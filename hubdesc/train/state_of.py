@@ -1,0 +1,124 @@
+"""`StateOf`: a state dict for an object that has none."""
+
+from __future__ import annotations
+
+import random
+from collections import deque
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from hubdesc.attribute_paths import rgetattr, rhasattr, rsetattr
+from hubdesc.errors import MismatchError, UsageError
+
+_GENERATORS = (random.Random, np.random.RandomState, np.random.Generator)
+# What is filled where it is, and never replaced, is stored as a dict with one of these keys.
+_GENERATOR, _STATE_DICT, _PARAMETER = _KINDS = "hubdesc.generator", "hubdesc.state_dict", "hubdesc.parameter"
+
+
+class _Absent:
+    """Stands for an attribute that the object has yet to make."""
+
+
+class StateOf:
+    """An entry for `state=` that holds the named attributes of any object. A name may have dots.
+
+    An attribute is a tensor, an array, a plain value, a random generator, an object with a state dict, or a
+    container of those. A generator of Python or NumPy may also be given by itself, without names.
+    """
+
+    def __init__(self, owner: object, /, *names: str) -> None:
+        if not names and isinstance(owner, _GENERATORS):
+            self._generator = owner
+            owner, names = self, ("_generator",)
+        if not names or not all(isinstance(name, str) for name in names):
+            raise UsageError('StateOf takes an object and names of attributes, as in StateOf(ema, "step")')
+        self._owner, self._names = owner, names
+
+    def state_dict(self) -> dict[str, Any]:
+        """The attributes as they are at this moment. Each must exist by now."""
+        state = present_state(self)
+        if absent := [name for name, value in state.items() if value is _Absent]:
+            hint = "Correct the name in StateOf, or give the attribute a first value, such as None."
+            raise UsageError(f"this {type(self._owner).__name__} has no attribute {absent[0]!r}", hint=hint)
+        return state
+
+    def set_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Set the attributes. A generator, a Layer, a parameter or a container stays the same object."""
+        if set(state) != set(self._names):
+            raise MismatchError(f"the attributes {sorted(state)} are stored, not {sorted(self._names)}")
+        for name in self._names:
+            present = rgetattr(self._owner, name) if rhasattr(self._owner, name) else _Absent
+            if state[name] is not _Absent:
+                if (value := _restored(name, present, state[name])) is not present:
+                    rsetattr(self._owner, name, value)
+            elif present is not _Absent:
+                path, _, last = name.rpartition(".")
+                delattr(rgetattr(self._owner, path) if path else self._owner, last)
+
+
+def present_state(entry: StateOf) -> dict[str, Any]:
+    """What undoes a restore, before which an attribute need not exist."""
+    owner = entry._owner
+    return {n: _stored(n, rgetattr(owner, n)) if rhasattr(owner, n) else _Absent for n in entry._names}
+
+
+def _kind(value: Any) -> str | None:
+    import paddle
+
+    if isinstance(value, _GENERATORS):
+        return _GENERATOR
+    if isinstance(value, paddle.Tensor):
+        return _PARAMETER if hasattr(value, "trainable") else None
+    return _STATE_DICT if callable(getattr(value, "state_dict", None)) else None
+
+
+def _stored(name: str, value: Any) -> Any:
+    from hubdesc.train import entries, generators, schedules
+
+    if isinstance(value, int | float | str):
+        return value
+    kind = _kind(value)
+    if kind == _GENERATOR:
+        return {kind: generators.plain_state(value)}
+    if kind == _PARAMETER:
+        return {kind: value}
+    if kind == _STATE_DICT:
+        if schedules.is_schedule(value):
+            raise UsageError(f"{name} is a schedule", hint="Pass it as an entry of its own, or leave it out.")
+        return {kind: entries.state_of(entries.checked({name: value})[name], name)}
+    if isinstance(value, dict):
+        return {key: _stored(name, item) for key, item in value.items()}
+    return [_stored(name, item) for item in value] if isinstance(value, list | deque) else value
+
+
+def _restored(name: str, present: Any, stored: Any) -> Any:
+    """`present`, filled, or else what takes its place."""
+    from hubdesc.train import entries, generators
+
+    kind = next((key for key in _KINDS if key in stored), None) if type(stored) is dict else None
+    if kind and kind != _kind(present):
+        wanted = kind.removeprefix("hubdesc.").replace("_", " ")
+        raise MismatchError(f"a {wanted} is stored for {name}, which has none to fill")
+    if kind == _GENERATOR:
+        generators.set_plain_state(present, stored[kind])
+    elif kind == _STATE_DICT:
+        entries.setter_of(present)(stored[kind])
+    elif kind == _PARAMETER:
+        present.set_value(stored[kind])
+    elif type(stored) is dict:
+        present = present if isinstance(present, dict) else {}
+        table = {key: _restored(name, present.get(key), item) for key, item in stored.items()}
+        present.clear()
+        for key, item in table.items():
+            present[key] = item
+    elif type(stored) is list:
+        present = present if isinstance(present, list | deque) else []
+        old = dict(enumerate(present))
+        items = [_restored(name, old.get(at), item) for at, item in enumerate(stored)]
+        present.clear()
+        present.extend(items)
+    else:
+        return stored
+    return present

@@ -1,94 +1,184 @@
-"""A DataLoader's epochs, drawn before they are loaded, so that one can be entered anywhere."""
+"""The epochs of a dataset with indices, drawn before they are loaded, so that one can be entered anywhere."""
 
 from __future__ import annotations
 
+import functools
 import json
 import random
 import sys
 import zlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Generator, Mapping
+from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import paddle
 
-from hubdesc.errors import MismatchError, UsageError
-from hubdesc.train import generators
+from hubdesc.errors import MismatchError, UsageError, warn
+from hubdesc.train import generators, loader_internals
+from hubdesc.train.attributes import Attributes
 from hubdesc.train.entries import copied, setter_of
-from hubdesc.train.internals import with_batch_sampler
+from hubdesc.train.loading import Seeder, Workplace
 
 _GENERATORS = (random.Random, np.random.RandomState, np.random.Generator)
+_GIVE_STATE = "A sampler with a source of randomness of its own needs a state dict."
 
 
 @dataclass
 class Epoch:
-    number: int
     start: Mapping[str, Any]  # what decided the order, as it was before the draw
     batches: list[list[Any]]  # of indices
     checksum: int
+    length: int
     done: int = 0
 
 
 class Drawer:
     def __init__(self, loader: Any) -> None:
-        if not isinstance(loader, paddle.io.DataLoader):
-            raise UsageError(f"ResumableLoader takes a paddle.io.DataLoader, not {type(loader).__name__}")
-        if isinstance(loader.dataset, paddle.io.IterableDataset):
-            raise UsageError(
-                "an IterableDataset has no indices, so its batches cannot be skipped without loading them",
-                hint="Use a Dataset, or give this one a state dict of its own and pass it in state=.",
-            )
-        self.rank: int = paddle.distributed.get_rank()
-        self.ranks: int = paddle.distributed.get_world_size()
         self._loader = loader
-        self._to_load = _Batches()
-        self._twin: Iterable[Any] = with_batch_sampler(loader, self._to_load)
+        self._rank: int = paddle.distributed.get_rank()
+        self._ranks: int = paddle.distributed.get_world_size()
+        self._workplace = Workplace(loader, functools.partial(_batch_maker, loader))
+        self._unchecked: Epoch | None = None
+        self._late_generators: set[str] = set()
+        self._watch()
 
-    def draw(self, number: int) -> Epoch:
-        """Uses the generators as the DataLoader itself would."""
-        start = self.sources()
-        if self._loader.num_workers:
-            np.random.randint(sys.maxsize)  # the workers' seed, which `load` has Paddle draw again
-        sampler = self._loader.batch_sampler
-        if sampler is None:
-            batches = [[index] for index in range(len(self._loader))]
-        else:
-            batches = [list(batch) for batch in sampler]
-        return Epoch(number, start, batches, zlib.crc32(json.dumps(batches, default=_spelled).encode()))
+    def begin(self) -> Epoch:
+        """Uses the generators as the DataLoader itself would without workers."""
+        if self._sampler is not self._loader.batch_sampler:
+            self._watch()
+        start, had = self.sources(), self._attributes.generators()
+        epoch = self._draw(start)
+        self._late_generators |= self._attributes.generators() - had
+        is_paddles = all(type(each).__module__.startswith("paddle.io.") for each in self._samplers())
+        is_known = is_paddles and not any(vars(each).get("generator") for each in self._samplers())
+        self._unchecked = None if is_known else epoch
+        return epoch
 
-    def load(self, epoch: Epoch) -> Iterator[Any]:
+    def is_spent(self, epoch: Epoch) -> bool:
+        return epoch.done >= epoch.length
+
+    def load(self, epoch: Epoch, key: str) -> Generator[Any, None, None]:
         """The batches that are not done yet."""
-        self._to_load.batches = epoch.batches[epoch.done :]
-        if not self._to_load.batches:
-            return iter(())
-        if not self._loader.num_workers:
-            return iter(self._twin)
-        # Starting workers draws a seed, which a resumed run does at another moment than the first did.
-        now = np.random.get_state(legacy=False)
-        generators.set_plain_state(np.random, epoch.start["global"]["numpy"])
+        if self.is_spent(epoch):
+            return
+        # With the checksum, two loaders that begin at one moment get different numbers.
+        jobs = ((f"{key}/{epoch.checksum}", at, epoch.batches[at]) for at in range(epoch.done, epoch.length))
+        with closing(self._workplace.results(jobs, may_keep_workers=True)) as batches:
+            for batch in batches:
+                epoch.done += 1
+                yield batch
+
+    def describe(self, epoch: Epoch) -> dict[str, Any]:
+        order = {"start": epoch.start, "batches": epoch.length, "checksum": epoch.checksum}
+        ranks = {"ranks": self._ranks} if self._ranks > 1 else {}
+        return {**order, "done": epoch.done, "rank": self._rank, **ranks}
+
+    def require_resumable(self) -> None:
+        """Draw the last epoch once more, as a resumed run would have to."""
+        sampler = type(self._samplers()[-1]).__name__ if self._samplers() else "the sampler"
+        if self._late_generators and not any(map(has_state_dict, self._samplers())):
+            raise UsageError(
+                f"{sampler} makes its generator as it is iterated, so a resumed run would not have it",
+                hint="Make the generator in the constructor, or give the sampler a state dict.",
+            )
+        if (epoch := self._unchecked) is None:
+            return
+        now = self.sources()
         try:
-            return iter(self._twin)
+            self.set_sources(epoch.start)
+            again = self._draw(epoch.start)
         finally:
-            np.random.set_state(now)
+            self.set_sources(now)
+        if again.checksum != epoch.checksum:
+            raise UsageError(
+                f"{sampler} does not draw the same epoch twice from the same state, so it cannot be resumed",
+                hint=_GIVE_STATE,
+            )
+        self._unchecked = None
+
+    def reopen(self, saved: Mapping[str, Any]) -> Epoch:
+        """Draw the saved epoch again, and check that it is the same."""
+        if "batches" not in saved:
+            raise MismatchError("the saved loader had an IterableDataset, and this one has none")
+        if saved["done"] >= saved["batches"]:  # nothing is left of it, so the loader may be another
+            return Epoch(saved["start"], [], saved["checksum"], saved["batches"], saved["done"])
+        epoch = self._draw_again(saved)
+        if saved.get("ranks", 1) != self._ranks:  # the same share of the epoch is done
+            epoch.done = saved["done"] * epoch.length // saved["batches"]
+            if epoch.length != saved["batches"]:
+                warn(
+                    f"with another number of ranks an epoch has {epoch.length} batches and not "
+                    f"{saved['batches']}, so it goes on after {epoch.done}, and a few samples may come twice"
+                )
+            return epoch
+        if epoch.length != saved["batches"]:
+            raise MismatchError(
+                f"the saved epoch had {saved['batches']} batches, not {epoch.length}",
+                hint="The batch size and the dataset can change only from a step at an epoch's end.",
+            )
+        if epoch.checksum != saved["checksum"] and self._rank == saved["rank"]:
+            raise MismatchError(
+                "the loader does not draw the saved epoch's batches again",
+                hint=f"The dataset's length, the batch size and the sampler must be as saved. {_GIVE_STATE}",
+            )
+        epoch.done = saved["done"]
+        return epoch
 
     def sources(self) -> dict[str, Any]:
         """The state of everything that a sampler may take its order from."""
-        return {"global": generators.global_state(), "samplers": [*map(_state_of, self._samplers())]}
+        return {
+            "global": generators.global_state(),
+            "samplers": [*map(_state_of, self._samplers())],
+            "attributes": self._attributes.state(),
+            "build": self._build,
+        }
 
     def set_sources(self, sources: Mapping[str, Any]) -> None:
-        samplers = self._samplers()
-        if [_state_of(each).keys() for each in samplers] != [state.keys() for state in sources["samplers"]]:
+        samplers, states = self._samplers(), sources.get("samplers")
+        if states is None or [*map(_kind, map(_state_of, samplers))] != [*map(_kind, states)]:
             raise MismatchError("this loader has another kind of sampler than the saved one")
-        for sampler, state in zip(samplers, sources["samplers"], strict=True):
+        if "attributes" in sources:
+            self._attributes.set_state(sources["attributes"], is_built_alike=sources["build"] == self._build)
+        for sampler, state in zip(samplers, states, strict=True):
             for name, value in state.items():
                 if name == "state_dict":
                     setter_of(sampler)(copied(value))
                 elif name == "epoch":
                     sampler.epoch = value
-                else:
+                elif type(vars(sampler).get(name)) in _GENERATORS:
                     generators.set_plain_state(vars(sampler)[name], value)
         generators.set_global_state(sources["global"])
+
+    def _watch(self) -> None:
+        loader = self._loader
+        self._sampler = loader.batch_sampler
+        self._attributes = Attributes(self._sampler, apart_from=loader.dataset)
+        sizes = [_length(loader.dataset), _length(self._sampler), getattr(self._sampler, "batch_size", None)]
+        self._build = repr([*sizes, loader_internals.data_rank(loader), self._ranks])
+
+    def _draw(self, start: Mapping[str, Any]) -> Epoch:
+        if self._loader.batch_sampler is None:
+            batches = [[index] for index in range(len(self._loader))]
+        else:
+            batches = [list(batch) for batch in self._loader.batch_sampler]
+        return Epoch(start, batches, zlib.crc32(json.dumps(batches, default=_spelled).encode()), len(batches))
+
+    def _draw_again(self, saved: Mapping[str, Any]) -> Epoch:
+        """Release 2, which stored no attributes, drew a seed first if it had workers."""
+        likely = bool(self._loader.num_workers)
+        tries = [False] if "attributes" in saved["start"] else [likely, not likely, likely]
+        unused = self._attributes.state()
+        for had_workers in tries:
+            self._attributes.set_state(unused)
+            self.set_sources(saved["start"])
+            if had_workers:
+                np.random.randint(sys.maxsize)
+            epoch = self._draw(self.sources() if len(tries) > 1 else saved["start"])
+            if epoch.checksum == saved["checksum"]:
+                break
+        return epoch
 
     def _samplers(self) -> list[Any]:
         """The batch sampler, the `sampler` in that, and so on."""
@@ -99,25 +189,38 @@ class Drawer:
         return samplers
 
 
-class _Batches:
-    """One sampler for all epochs, since persistent workers keep the first that they are given."""
+def _batch_maker(loader: Any) -> Callable[[Any], Any]:
+    dataset, collate = loader.dataset, loader_internals.collate_of(loader)
+    seeder = Seeder((dataset, loader.collate_fn))
 
-    def __init__(self) -> None:
-        self.batches: list[list[Any]] = []
+    def make(job: tuple[str, int, list[Any]]) -> Any:
+        key, at, indices = job
+        return seeder.run_repeatable(f"{key}/{at}", lambda: collate([dataset[index] for index in indices]))
 
-    def __iter__(self) -> Iterator[list[Any]]:
-        return iter(self.batches)
+    return make
 
-    def __len__(self) -> int:
-        return len(self.batches)
+
+def has_state_dict(value: Any) -> bool:
+    return hasattr(value, "state_dict") and bool(setter_of(value))
 
 
 def _state_of(sampler: Any) -> dict[str, Any]:
-    if hasattr(sampler, "state_dict") and setter_of(sampler):
+    if has_state_dict(sampler):
         return {"state_dict": copied(dict(sampler.state_dict()))}
     own = vars(sampler)
     state = {name: generators.plain_state(value) for name, value in own.items() if type(value) in _GENERATORS}
     return state | ({"epoch": own["epoch"]} if "epoch" in own else {})  # DistributedBatchSampler's seed
+
+
+def _kind(state: Mapping[str, Any]) -> set[str]:
+    return state.keys() - {"epoch"}  # which some samplers have only after `set_epoch`
+
+
+def _length(value: Any) -> int | None:
+    try:
+        return len(value)
+    except (TypeError, NotImplementedError, RuntimeError):
+        return None
 
 
 def _spelled(index: Any) -> Any:

@@ -1,12 +1,15 @@
-"""The states of random generators, as values that can be stored."""
+"""The states of random generators, as values that can be stored, and seeds that are lent to them."""
 
 from __future__ import annotations
 
+import hashlib
 import random
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
+import paddle
 
 from hubdesc.errors import warn
 from hubdesc.train import internals
@@ -62,20 +65,73 @@ def taken_over(present: Sequence[Any], stored: Sequence[Any], cards: tuple[int, 
 
 def plain_state(generator: Any) -> Any:
     """The state of `random`, `np.random` or one of their generators, as values that can be stored."""
-    if isinstance(generator, np.random.Generator):
-        return _listed(generator.bit_generator.state)
+    return _listed(_raw_state(generator))
+
+
+def _raw_state(generator: Any) -> Any:
+    if isinstance(generator, np.random.Generator | np.random.BitGenerator):
+        return _bits(generator).state
     if hasattr(generator, "get_state"):
-        return _listed(generator.get_state(legacy=False))
+        return generator.get_state(legacy=False)
     return generator.getstate()
 
 
 def set_plain_state(generator: Any, state: Any) -> None:
-    if isinstance(generator, np.random.Generator):
-        generator.bit_generator.state = state
+    if isinstance(generator, np.random.Generator | np.random.BitGenerator):
+        _bits(generator).state = state
     elif hasattr(generator, "set_state"):
         generator.set_state(state)
     else:
         generator.setstate(state)
+
+
+def states_of(held: Mapping[str, Any]) -> dict[str, Any]:
+    return {path: plain_state(generator) for path, generator in held.items()}
+
+
+def set_states(held: Mapping[str, Any], states: Mapping[str, Any]) -> None:
+    for path in held.keys() & states.keys():
+        set_plain_state(held[path], states[path])
+
+
+def run_seed() -> str:
+    """It follows from NumPy's global generator, as the seeds of Paddle's workers do, but draws nothing."""
+    return hashlib.sha256(repr(plain_state(np.random)).encode()).hexdigest()[:32]
+
+
+@contextmanager
+def seeded(key: str, held: Mapping[str, Any]) -> Iterator[None]:
+    """In the block, the global generators and these give numbers that follow from the key and their names."""
+    lent = {**held, "python": random, "numpy": np.random}
+    # NumPy takes a list back several times as fast as an array.
+    states, paddles = states_of(lent), internals.rng_states()
+    try:
+        for name, generator in lent.items():
+            _seed(generator, hashlib.blake2b(f"{key}/{name}".encode(), digest_size=16).digest())
+        paddle.seed(int.from_bytes(hashlib.blake2b(key.encode(), digest_size=7).digest(), "little") + 1)
+        yield
+    finally:
+        set_states(lent, states)
+        for kind, each in paddles.items():
+            internals.set_rng_states(kind, each)
+
+
+def _seed(generator: Any, digest: bytes) -> None:
+    number = int.from_bytes(digest, "little")
+    if isinstance(generator, np.random.Generator | np.random.BitGenerator):
+        _bits(generator).state = type(_bits(generator))(number).state
+    elif not hasattr(generator, "set_state"):
+        generator.seed(number)
+    else:
+        try:
+            generator.seed(np.frombuffer(digest, "<u4"))
+        except TypeError:  # a RandomState over another engine than MT19937
+            engine = getattr(np.random, _raw_state(generator)["bit_generator"])
+            generator.set_state(_raw_state(np.random.RandomState(engine(number))))
+
+
+def _bits(generator: Any) -> Any:
+    return getattr(generator, "bit_generator", generator)
 
 
 def _listed(value: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Private Paddle APIs of optimizers, schedules, random generators, data loaders and `paddle.Model`."""
+"""Private Paddle APIs of optimizers, schedules, random generators and `paddle.Model`."""
 
 from __future__ import annotations
 
@@ -20,7 +20,6 @@ from paddle.base.layer_helper import LayerHelper
 from paddle.distributed.fleet.meta_optimizers.dygraph_optimizer import dygraph_sharding_optimizer as stage_1
 from paddle.distributed.fleet.meta_optimizers.dygraph_optimizer import hybrid_parallel_optimizer as hybrid
 from paddle.distributed.fleet.meta_parallel import get_rng_state_tracker
-from paddle.io.dataloader.collate import default_convert_fn
 from paddle.optimizer import lr
 from paddle.regularizer import WeightDecayRegularizer
 
@@ -328,20 +327,6 @@ def _engine_of(state: Any) -> _Engine:
     if printed != list(map(str, last_round)):
         raise UnsupportedError("this build of Paddle gives no access to its random generator")
     return engine
-
-
-def with_batch_sampler(loader: Any, batch_sampler: Any) -> Any:
-    """A DataLoader like this one, with workers of its own, that loads these batches."""
-    twin = copy.copy(loader)
-    twin._iterator, twin.batch_sampler = None, batch_sampler
-    if not loader.auto_collate_batch:  # with batch_size=None, each sample is a batch
-        twin.auto_collate_batch = True
-        twin.collate_fn = functools.partial(_only_sample, loader.collate_fn or default_convert_fn)
-    return twin
-
-
-def _only_sample(convert: Callable[[Any], Any], samples: Sequence[Any]) -> Any:
-    return convert(samples[0])
 
 
 def optimizer_of(model: Any) -> Any:

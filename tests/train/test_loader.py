@@ -69,6 +69,7 @@ OPTIONS = {
     "python": lambda: sampled(Seeded(random)),
     "own python": lambda: sampled(Seeded(random.Random(random.random()))),
     "own numpy": lambda: sampled(Seeded(np.random.default_rng(np.random.randint(99)))),
+    "counter": lambda: sampled(Rotating()),
     "state dict": lambda: sampled(Declared()),
 }
 if sys.platform == "linux":
@@ -115,12 +116,13 @@ def test_it_goes_on_with_the_same_batches(name, tmp_path):
         assert take(stream(second), length + 1) == expected, stop
 
 
-@pytest.mark.parametrize("name", [name for name in OPTIONS if name != "persistent"])
-def test_it_gives_what_the_loader_gives(name):
+@pytest.mark.parametrize("name", OPTIONS)
+def test_it_gives_what_the_loader_gives_without_workers(name):
     def two_epochs(batches):
         return len(batches), [batch.tolist() for _ in range(2) for batch in batches]
 
-    assert two_epochs(hubdesc.ResumableLoader(loader(name))) == two_epochs(loader(name))
+    plain = "shuffled" if name in ("workers", "persistent") else name
+    assert two_epochs(hubdesc.ResumableLoader(loader(name))) == two_epochs(loader(plain))
 
 
 def test_skipped_batches_are_not_loaded_and_a_restored_loader_saves_the_same(tmp_path):
@@ -181,16 +183,7 @@ def test_another_loader_is_refused(build, message, tmp_path):
     assert second.state_dict() == before
 
 
-def test_a_sampler_with_hidden_state_is_found_out():
-    first, second = (
-        hubdesc.ResumableLoader(io.DataLoader(Numbers(), **sampled(Rotating()))) for _ in range(2)
-    )
-    take(stream(first), 5)
-    with pytest.raises(MismatchError, match="needs a state dict"):
-        second.set_state_dict(first.state_dict())
-
-
-def test_what_cannot_be_resumed():
-    for wrong, message in ((Numbers(), "not Numbers"), (io.DataLoader(io.IterableDataset()), "no indices")):
-        with pytest.raises(UsageError, match=message):
+def test_only_a_data_loader_is_taken():
+    for wrong in (Numbers(), hubdesc.ResumableLoader(loader())):
+        with pytest.raises(UsageError, match=f"not {type(wrong).__name__}"):
             hubdesc.ResumableLoader(wrong)

@@ -1,0 +1,175 @@
+"""The state of a sampler or a stream that has no state dict: its generators, and what has changed in it."""
+
+from __future__ import annotations
+
+from collections import Counter, OrderedDict, defaultdict, deque
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import numpy as np
+import paddle
+
+from hubdesc.errors import EncodeError
+from hubdesc.train import generators
+from hubdesc.train.reach import attributes_of, held_generators, is_generator, items_of
+from hubdesc.values.codec import dumps, loads
+
+_CONTAINERS = (list, tuple, deque, np.ndarray)
+_SCALARS = (int, float, bool, str, bytes, type(None))
+
+
+class _Copy(NamedTuple):
+    """Plain data as it was, in a form that == compares."""
+
+    kind: Any
+    parts: Any
+
+
+class Attributes:
+    """Settings, such as a batch size, do not change as an object is used. So they stay the program's."""
+
+    def __init__(self, root: Any, *, apart_from: Any = None) -> None:
+        self._root, self._apart_from = root, apart_from
+        self._first = {path: copy for path, _, _, copy in self._found()}
+        # A constructor may have drawn these, and would draw others in the next process.
+        self._drawn = {path for path, owner, name, _ in self._found() if _looks_drawn(name, owner)}
+        self._encoded: dict[str, tuple[_Copy, bytes]] = {}
+
+    def state(self) -> dict[str, Any]:
+        changed = {}
+        for path, _, _, copy in self._found():
+            if copy is not None and (copy != self._first.get(path) or path in self._drawn):
+                with suppress(EncodeError):  # if it matters, the check before a save finds out
+                    if self._encoded.get(path, (None,))[0] != copy:
+                        self._encoded[path] = copy, dumps(_thawed(copy))
+                    changed[path] = self._encoded[path][1]
+        return {"changed": changed, "generators": generators.states_of(held_generators(self._root))}
+
+    def set_state(self, state: Mapping[str, Any], *, is_built_alike: bool = True) -> None:
+        """In an object that is built otherwise, lists keep their items, and take only the saved order."""
+        changed = state["changed"]
+        for path, owner, name, copy in list(self._found()):
+            if path in changed or copy is None or copy == self._first.get(path):
+                continue
+            if path not in self._first:
+                delattr(owner, name)
+            elif first := self._first[path]:
+                _assign(owner, name, _thawed(first))
+        owners = dict(self._owners(self._root, "", set()))
+        for path, encoded in changed.items():
+            place, _, name = path.rpartition(".")
+            if place not in owners or name.startswith("__"):
+                continue
+            value, present = loads(encoded), getattr(owners[place], name, None)
+            if callable(present):
+                continue
+            is_free = is_built_alike and path not in self._drawn
+            if is_free or not isinstance(value, (*_CONTAINERS, dict)) or _items(value) == _items(present):
+                _assign(owners[place], name, value)
+        generators.set_states(held_generators(self._root), state["generators"])
+
+    def generators(self) -> set[str]:
+        """The attributes that are generators at this moment."""
+        return {
+            f"{path}.{name}"
+            for path, owner in self._owners(self._root, "", set())
+            for name, value in attributes_of(owner).items()
+            if is_generator(value)
+        }
+
+    def _found(self) -> Iterator[tuple[str, Any, str, _Copy | None]]:
+        for path, owner in self._owners(self._root, "", set()):
+            for name, value in attributes_of(owner).items():
+                yield f"{path}.{name}", owner, name, None if value is self._apart_from else _copy_of(value)
+
+    def _owners(self, value: Any, path: str, seen: set[int]) -> Iterator[tuple[str, Any]]:
+        if type(value) in _SCALARS or id(value) in seen or value is self._apart_from or is_generator(value):
+            return
+        seen.add(id(value))
+        own = attributes_of(value) if _is_part(value, self._root) else {}
+        if own or value is self._root:
+            yield path, value
+        for name, part in [*items_of(value), *own.items()]:
+            if type(name) in (str, int):
+                yield from self._owners(part, f"{path}.{name}", seen)
+
+
+def _is_part(value: Any, root: Any) -> bool:
+    """A model, a trainer or a logger that it refers to has a life of its own."""
+    if isinstance(value, paddle.io.Dataset):
+        return isinstance(root, paddle.io.Dataset)
+    if isinstance(value, paddle.Tensor | paddle.nn.Layer | paddle.io.DataLoader | type):
+        return False
+    return value is root or hasattr(type(value), "__iter__")
+
+
+def _copy_of(value: Any) -> _Copy | None:
+    """None for what is not plain data."""
+    try:
+        return _frozen(value)
+    except (TypeError, RecursionError):
+        return None
+
+
+def _frozen(value: Any) -> _Copy:
+    cls = type(value)
+    if cls in _SCALARS or issubclass(cls, np.generic):
+        return _Copy(object, value)
+    if cls is np.ndarray and not value.dtype.hasobject:
+        return _Copy(cls, (value.tobytes(), value.dtype, value.shape))
+    if cls in (dict, OrderedDict, defaultdict, Counter):
+        return _Copy(dict, (tuple(value), _frozen([*value.values()])))
+    if cls not in (list, tuple, deque, set):
+        raise TypeError
+    is_flat = all(each in _SCALARS or issubclass(each, np.generic) for each in {*map(type, value)})
+    return _Copy(list if cls is deque else cls, tuple(value if is_flat else map(_frozen, value)))
+
+
+def _thawed(copy: Any) -> Any:
+    if type(copy) is not _Copy:
+        return copy
+    kind, parts = copy
+    if kind is np.ndarray:
+        return np.frombuffer(parts[0], parts[1]).reshape(parts[2]).copy()
+    if kind is dict:
+        return dict(zip(parts[0], _thawed(parts[1]), strict=True))
+    return parts if kind is object else kind(map(_thawed, parts))
+
+
+def _assign(owner: Any, name: str, value: Any) -> None:
+    """In place where it can be, since others may hold the same list."""
+    present = attributes_of(owner).get(name)
+    if isinstance(present, list | deque) and isinstance(value, list | deque):
+        present.clear()
+        present.extend(value)
+    elif isinstance(present, dict) and isinstance(value, dict):
+        present.clear()
+        present.update(value)
+    elif isinstance(present, np.ndarray) and present.flags.writeable and _layout(present) == _layout(value):
+        present[...] = value
+    else:
+        object.__setattr__(owner, name, value)
+
+
+def _layout(value: Any) -> Any:
+    return (value.shape, value.dtype) if isinstance(value, np.ndarray) else None
+
+
+def _looks_drawn(name: str, owner: Any) -> bool:
+    value = getattr(owner, name)
+    if isinstance(value, int | float | np.number):
+        return "seed" in name.lower()
+    items = value.tolist() if isinstance(value, np.ndarray) and value.ndim == 1 else value
+    if type(items) is not list or not all(isinstance(item, int | np.integer) for item in items):
+        return False
+    return len(set(items)) == len(items) and items != sorted(items)
+
+
+def _items(value: Any) -> str:
+    """The same for every order of the same items."""
+    if isinstance(value, dict):
+        return repr(sorted((repr(key), _items(item)) for key, item in value.items()))
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    return repr(sorted(map(_items, value))) if isinstance(value, _CONTAINERS) else repr(value)

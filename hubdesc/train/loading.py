@@ -1,0 +1,135 @@
+"""Loading batches with random numbers of their own, in the loop's thread or in Paddle's workers."""
+
+from __future__ import annotations
+
+import os
+import signal
+import sys
+import threading
+from collections.abc import Callable, Generator, Iterable, Iterator
+from typing import Any
+
+from hubdesc.errors import UsageError
+from hubdesc.train import generators, loader_internals
+from hubdesc.train.reach import held_generators, reached
+
+
+class Seeder:
+    """Runs work with the global generators, and those that `holders` reach, seeded by a key."""
+
+    def __init__(self, holders: Any, *, apart_from: Any = None) -> None:
+        self._holders, self._apart_from = holders, apart_from
+        self._held = self._find()
+        self._is_new = True
+
+    def run(self, key: str, work: Callable[[], Any]) -> Any:
+        with generators.seeded(key, self._held):
+            return work()
+
+    def run_repeatable(self, key: str, work: Callable[[], Any]) -> Any:
+        """The first piece of work is done again if it has made a generator, which was not seeded."""
+        result = self.run(key, work)
+        if self._is_new:
+            self._is_new, known, self._held = False, self._held, self._find()
+            if self._held.keys() - known.keys():
+                return self.run(key, work)
+        return result
+
+    def _find(self) -> dict[str, Any]:
+        spared = {*map(id, held_generators(self._apart_from).values())}
+        return {path: each for path, each in held_generators(self._holders).items() if id(each) not in spared}
+
+
+class Workplace:
+    """Does jobs in order. `prepare` is called where they are done, and returns the function that does one."""
+
+    def __init__(self, loader: Any, prepare: Callable[[], Callable[[Any], Any]]) -> None:
+        self._loader, self._prepare = loader, prepare
+        self._idle: tuple[_Crew, list[Any]] | None = None  # persistent workers, and what they have copies of
+
+    def results(self, jobs: Iterable[Any], *, may_keep_workers: bool) -> Generator[Any, None, None]:
+        loader = self._loader
+        if not loader.num_workers:
+            # Paddle's thread would load ahead, with the same global generators that the loop is using.
+            work = self._prepare()
+            for job in jobs:
+                yield loader_internals.as_tensors(work(job), loader)
+            return
+        keeps = may_keep_workers and loader_internals.keeps_workers(loader)
+        settings = _settings(loader) if keeps else []
+        crew, self._idle = self._take_idle(settings) or _Crew(loader, self._prepare), None
+        try:
+            yield from crew.results(jobs)
+            if keeps:
+                self._idle = crew, settings
+        finally:
+            if not self._idle or self._idle[0] is not crew:
+                crew.stop()
+
+    def _take_idle(self, settings: list[Any]) -> _Crew | None:
+        """Workers that have missed a `dataset.set_epoch` would load otherwise than a resumed run's."""
+        if self._idle and self._idle[1] != settings:
+            self._idle[0].stop()
+            return None
+        return self._idle[0] if self._idle else None
+
+    def __del__(self) -> None:
+        if self._idle:
+            self._idle[0].stop()
+
+
+def _settings(loader: Any) -> list[Any]:
+    found = reached((loader.dataset, loader.collate_fn))
+    return [
+        (path, repr(each) if type(each) in (int, float, bool, str) else type(each)) for path, each in found
+    ]
+
+
+class _Crew:
+    """Paddle's workers. To them it is both the dataset and the batch sampler."""
+
+    def __init__(self, loader: Any, prepare: Callable[[], Callable[[Any], Any]]) -> None:
+        self._loader, self._prepare, self._parent = loader, prepare, os.getpid()
+        self._twin = loader_internals.with_jobs(loader, self, self, self._start)
+        self._iterator: Any = None
+
+    def results(self, jobs: Iterable[Any]) -> Iterator[Any]:
+        self._jobs, self._sent = jobs, 0
+        with generators.seeded("", {}):  # Paddle draws a seed for its workers
+            self._iterator = iter(self._twin)
+        received = 0
+        for result in self._iterator:
+            received += 1
+            yield result
+        if received < self._sent:
+            raise UsageError("a worker of the DataLoader has died, so the epoch is not complete")
+
+    def stop(self) -> None:
+        if self._iterator is not None and os.getpid() == self._parent and not sys.is_finalizing():
+            loader_internals.stop_workers(self._iterator)
+
+    def __iter__(self) -> Iterator[list[Any]]:
+        for job in self._jobs:
+            self._sent += 1
+            yield [job]
+
+    def __getitem__(self, job: Any) -> Any:
+        return self._work(job)
+
+    def _start(self, worker: int) -> None:
+        # A signal to the whole process group must leave the loop its batches until the run is saved.
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+        threading.Thread(target=self._end_with_parent, daemon=True).start()
+        loader_internals.show_in_worker(self._loader.dataset)
+        if self._loader.worker_init_fn:
+            self._loader.worker_init_fn(worker)
+        self._work = self._prepare()
+
+    def _end_with_parent(self) -> None:
+        while os.getppid() == self._parent:
+            sent = signal.sigtimedwait([signal.SIGTERM], 0.5)
+            if sent and sent.si_pid == self._parent:
+                break
+        loader_internals.release_shared_memory()
+        os._exit(0)

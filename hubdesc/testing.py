@@ -3,13 +3,10 @@
 from __future__ import annotations
 
 import collections
-import dataclasses
-import enum
 import itertools
 import tempfile
-import types
 from collections.abc import Iterator, Mapping
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any
 
 import numpy as np
@@ -22,14 +19,14 @@ from hubdesc.formats.weights import Array, TensorSource
 from hubdesc.module import Module, load
 from hubdesc.saving import save
 from hubdesc.values.codec import dumps, loads
+from hubdesc.values.leaves import is_leaf_type
 from hubdesc.values.registry import Registry
-from hubdesc.values.sameness import class_of, same
+from hubdesc.values.sameness import beside_items, class_of, ingredients, same
 
 __all__ = ["assert_round_trip", "assert_same"]
 
 _ABSENT = object()
-_NAMED = (type, enum.Enum, types.FunctionType, types.BuiltinFunctionType, types.ModuleType)
-_PROTOCOL = 4
+_WHOLE = (set, frozenset, PurePath)
 
 # Two values and their path, or how they differ.
 _Finding = tuple[Any, Any, str] | str
@@ -38,8 +35,9 @@ _Finding = tuple[Any, Any, str] | str
 def assert_same(a: object, b: object, *, registry: Registry | None = None) -> None:
     """Raise AssertionError, with the path of the first difference, unless `a` and `b` are the same.
 
-    Types, the bits of floats and the order of dicts must match. Layers, Programs and Modules are
-    compared by their descriptors and weights, so a model can be compared with a module.
+    Types, the bits of floats, the order of dicts and all attributes of an object must match, whatever
+    its own `==` says. Layers, Programs and Modules are compared by their descriptors and weights, so
+    a model can be compared with a module.
     """
     __tracebackhide__ = True
     if difference := _first_difference(a, b, registry):
@@ -114,14 +112,12 @@ def _compare(a: Any, b: Any, path: str, registry: Registry | None) -> Iterator[_
         yield from _in_arrays(a, b, path)
     elif isinstance(a, Mapping):
         yield from _in_mappings(a, b, path)
+        yield from _in_parts(beside_items(a), beside_items(b), path)
     elif isinstance(a, list | tuple | collections.deque):
-        names = [f".{name}" for name in getattr(a, "_fields", ())]
+        names = [f".{name}" for name in getattr(type(a), "_fields", ())]
         for index, (x, y) in enumerate(itertools.zip_longest(a, b, fillvalue=_ABSENT)):
             yield x, y, path + (names[index] if names else f"[{index}]")
-    elif dataclasses.is_dataclass(a) and not isinstance(a, type):
-        yield from (
-            (getattr(a, f.name), getattr(b, f.name), f"{path}.{f.name}") for f in dataclasses.fields(a)
-        )
+        yield from _in_parts(beside_items(a), beside_items(b), path)
     else:
         yield from _in_objects(a, b, path)
 
@@ -190,38 +186,14 @@ def _index(at: tuple[int, ...]) -> str:
 
 
 def _in_objects(a: Any, b: Any, path: str) -> Iterator[_Finding]:
-    """An object's own `==` decides. Without one that works, all that a copy is made of must be the same."""
-    is_same = _by_equality(a, b)
-    if is_same:
-        return
-    is_shown_whole = is_same is False and (isinstance(a, _NAMED) or not hasattr(a, "__dict__"))
-    mine, theirs = (None if is_shown_whole else _ingredients(each) for each in (a, b))
+    is_whole = is_leaf_type(type(a)) or isinstance(a, _WHOLE)
+    mine, theirs = (None if is_whole else ingredients(each) for each in (a, b))
     if mine is not None and theirs is not None:
-        for name in mine | theirs:
-            yield mine.get(name, _ABSENT), theirs.get(name, _ABSENT), f"{path}.{name}"
-        if is_same is None:
-            return
-    yield f"{path}: {spell(a)} is not {spell(b)}"
+        yield from _in_parts(mine, theirs, path)
+    elif not same(a, b):
+        yield f"{path}: {spell(a)} is not {spell(b)}"
 
 
-def _by_equality(a: Any, b: Any) -> bool | None:
-    if isinstance(a, _NAMED) or type(a) is object:
-        return bool(a == b)
-    try:
-        return same(a, b) if any("__eq__" in vars(base) for base in type(a).__mro__[:-1]) else None
-    except Exception:  # as when it compares arrays
-        return None
-
-
-def _ingredients(value: Any) -> dict[str, Any] | None:
-    """What `copy` goes by, which covers slots and built-in types too."""
-    try:
-        arguments, state = [*value.__reduce_ex__(_PROTOCOL), None][1:3]
-    except Exception:  # it cannot be copied, and is only the same as itself
-        return None
-    tables = state if isinstance(state, tuple) else (state,)
-    if all(isinstance(table, dict | None) for table in tables):
-        attributes = {name: item for table in tables for name, item in (table or {}).items()}
-    else:
-        attributes = {"__getstate__()": state}
-    return attributes | {"__reduce__()[1]": arguments}
+def _in_parts(mine: dict[str, Any], theirs: dict[str, Any], path: str) -> Iterator[_Finding]:
+    for name in mine | theirs:
+        yield mine.get(name, _ABSENT), theirs.get(name, _ABSENT), f"{path}.{name}"

@@ -14,9 +14,9 @@ from hubdesc.formats.opening import open_unchecked
 from hubdesc.module import Module, given_base
 from hubdesc.store.files import naming
 from hubdesc.store.locations import Place, Source, StorageOptions
-from hubdesc.values import paddle_types
 from hubdesc.values.limits import MAX_BYTES
-from hubdesc.values.objects import check_objects, find_specs
+from hubdesc.values.objects import check_known, find_specs
+from hubdesc.values.registry import BUILT_IN_NAMES
 
 if TYPE_CHECKING:
     from hubdesc.formats.native.signatures import PublicKey
@@ -148,6 +148,6 @@ def _unknown_types(desc: ModuleDesc) -> set[str]:
 
     values = [(spec.regularizer, spec.clip, spec.optimize_attr) for spec in set(desc.params.values())]
     specs = [spec for _, spec in find_specs([values, desc.extra_info, desc.plain_state])]
-    check_objects([spec for spec in specs if spec.name in paddle_types.CURRENT_NAMES], None, "attributes")
+    check_known([spec for spec in specs if spec.name in BUILT_IN_NAMES], None, "attributes")
     of_the_run = {spec.name for _, spec in find_specs([desc.optimizer, desc.optimizers, desc.state])}
-    return ({spec.name for spec in specs} | of_the_run - KNOWN_NAMES) - paddle_types.CURRENT_NAMES.keys()
+    return ({spec.name for spec in specs} | of_the_run - KNOWN_NAMES) - BUILT_IN_NAMES

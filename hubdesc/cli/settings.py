@@ -15,8 +15,8 @@ from hubdesc.descriptor.specs import checked_info
 from hubdesc.errors import UsageError, suggest
 from hubdesc.formats.native.assets import local_file
 from hubdesc.values import paddle_types
+from hubdesc.values.entries import Number
 from hubdesc.values.object_spec import ObjectSpec, is_text
-from hubdesc.values.paddle_types import Number
 
 _TRUTH = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)
 _NONE = ("none", "null")

@@ -287,7 +287,7 @@ def _shape(shape: Iterable[int]) -> tuple[int, ...]:
 def _object(name: str, value: Any) -> ObjectSpec | None:
     if value is None or type(value) is ObjectSpec:
         return value
-    if paddle_types.name_of(type(value)):
+    if paddle_types.name_of(type(value)) in paddle_types.PADDLE_TYPES:
         return spec_of(value, None)
     raise _wrong(name, "an ObjectSpec or None", value)
 

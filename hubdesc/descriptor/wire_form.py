@@ -14,8 +14,8 @@ from hubdesc.values import envelope
 from hubdesc.values.decoder import Decoder
 from hubdesc.values.encoder import Encoder
 from hubdesc.values.limits import byte_limit
-from hubdesc.values.objects import build_known
-from hubdesc.values.registry import Registry
+from hubdesc.values.objects import build_known, find_specs
+from hubdesc.values.registry import Registry, entry_named
 from hubdesc.wire import envelope_pb2 as pb
 
 T = TypeVar("T")
@@ -187,7 +187,8 @@ def _read_desc(
     for name in _VALUES:
         if message.HasField(name):
             others[name] = decoder.decode(getattr(message, name), name)
-    others["extra_info"] = build_extra_info(others.get("extra_info", {}), registry)
+    if decoder.met_objects:
+        others["extra_info"] = build_extra_info(others.get("extra_info", {}), registry)
     signatures = [
         (item.name, Signature(inputs=_read_tensors(item.inputs), outputs=_read_tensors(item.outputs)))
         for item in message.signatures
@@ -204,8 +205,8 @@ def _read_desc(
 
 
 def build_extra_info(extra_info: Any, registry: Registry | None) -> Any:
-    """Build the user's own classes. Paddle's stay inert, so that reading needs no Paddle."""
-    if registry is None:
+    """Build Python's and the user's classes. Paddle's stay inert, so that reading needs no Paddle."""
+    if not any(entry_named(registry, spec.name) for _, spec in find_specs(extra_info)):
         return extra_info
     return build_known(extra_info, registry, root="extra_info", choice=lambda entry: entry.cls is not None)
 

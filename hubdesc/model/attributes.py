@@ -9,12 +9,9 @@ from typing import Any
 import paddle
 from paddle.nn.clip import (
     ClipGradBase,
-    ClipGradByGlobalNorm,
-    ClipGradByNorm,
-    ClipGradByValue,
     ErrorClipByValue,
 )
-from paddle.regularizer import L1Decay, L2Decay, WeightDecayRegularizer
+from paddle.regularizer import WeightDecayRegularizer
 
 from hubdesc.descriptor.editing import check_attribute_names, check_multiplier
 from hubdesc.descriptor.module_desc import ModuleDesc
@@ -26,21 +23,13 @@ from hubdesc.model.clips import note_new_clip, watch_steps
 from hubdesc.model.fitting import Fit
 from hubdesc.model.internals import Tensor
 from hubdesc.model.interrupts import uninterrupted
+from hubdesc.model.live_classes import CLASSES as CLASSES
 from hubdesc.model.models import ModelView
 from hubdesc.model.naming import Adaptation
 from hubdesc.values.object_spec import ObjectSpec
 from hubdesc.values.objects import build_objects, refuse_unknown
-from hubdesc.values.paddle_types import LiveClass
 from hubdesc.values.registry import Registry
 
-# The constructors behind the registry's Paddle entries.
-CLASSES = {
-    **{cls.__name__: LiveClass(cls, internals.REGULARIZER_ATTRIBUTES) for cls in (L1Decay, L2Decay)},
-    **{
-        cls.__name__: LiveClass(cls, {})
-        for cls in (ClipGradByValue, ErrorClipByValue, ClipGradByNorm, ClipGradByGlobalNorm)
-    },
-}
 _OBJECT_KINDS = {
     "regularizer": (WeightDecayRegularizer, "a regularizer such as L2Decay(1e-4)"),
     "clip": ((ClipGradBase, ErrorClipByValue), "a clip such as ClipGradByNorm(1.0)"),

@@ -28,6 +28,8 @@ from paddle.jit.dy2static.program_translator import ProgramCache, StaticFunction
 from paddle.jit.pir_translated_layer import PirTranslatedLayer
 from paddle.nn.utils.spectral_norm_hook import SpectralNorm
 
+from hubdesc.values import paddle_types
+
 Tensor = Any
 Layer = Any
 
@@ -102,8 +104,22 @@ def set_all_attributes(param: Tensor, values: Mapping[str, Any]) -> None:
     state["do_model_average"] = values["do_model_average"]
 
 
+def initializer_attribute(field: str) -> str:
+    return "_std_dev" if field == "std" else f"_{field}"
+
+
+def as_general_place(place: Any) -> Any:
+    """As a tensor's `place` is, whatever its device."""
+    general = core.Place()
+    general.set_place(place)
+    return general
+
+
 PRELU_SLOT = "_weight"
 REGULARIZER_ATTRIBUTES = {"coeff": "_coeff"}
+PLACES: dict[str, Any] = {name: getattr(core, name) for name in paddle_types.PLACES if hasattr(core, name)}
+DataType: Any = core.DataType
+VarType: Any = core.VarDesc.VarType
 
 OldProgram: Any = framework.Program
 OldParameter: Any = framework.Parameter

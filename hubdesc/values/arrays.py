@@ -96,7 +96,7 @@ def _has_valid_text(array: Any) -> bool:
     return bool(np.frombuffer(array.tobytes(), array.dtype.byteorder + "u4").max(initial=0) <= sys.maxunicode)
 
 
-def _read_dtype(description: Any) -> Any:
+def read_dtype(description: Any) -> Any:
     if type(description) is tuple:
         return _read_structured_dtype(*description)
     if type(description) is str and (description in _NAMED or _TYPE_STRING.fullmatch(description)):
@@ -115,7 +115,7 @@ def _read_structured_dtype(size: Any, aligned: Any, *fields: Any) -> Any:
             raise DecodeError("an array's field has a name that is not text")
         if type(shape) is not tuple or len(shape) > _MAX_AXES or not all(map(_is_count, (offset, *shape))):
             raise DecodeError("an array's field has no valid offset and shape")
-        base = _read_dtype(inner)
+        base = read_dtype(inner)
         extents.append((offset, base.itemsize * math.prod(shape)))
         for key, part in zip(layout, (name, title, offset, (base, shape) if shape else base), strict=True):
             layout[key].append(part)
@@ -140,7 +140,7 @@ def _is_count(number: Any) -> bool:
 
 
 def read_array(description: Any, shape: Sequence[int], raw: bytes | memoryview) -> np.ndarray[Any, Any]:
-    dtype = _read_dtype(description)
+    dtype = read_dtype(description)
     if len(shape) > _MAX_AXES or min(shape, default=0) < 0 or math.prod(shape) * dtype.itemsize != len(raw):
         raise DecodeError(f"{len(raw)} bytes are no {dtype} array of shape {list(shape[:_MAX_AXES])}")
     # NumPy's own allocator asks for huge pages, which fill five times as fast.

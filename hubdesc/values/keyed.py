@@ -15,12 +15,14 @@ from hubdesc.errors import DecodeError, EncodeError, UsageError
 from hubdesc.frozen import FrozenMap
 from hubdesc.values import paddle_types
 from hubdesc.values.codec import check_message, decode, dumps, encode
+from hubdesc.values.derived import is_namedtuple
 from hubdesc.values.encoder import Encoder
+from hubdesc.values.instances import attributes_of
 from hubdesc.values.leaves import INT_MAX, INT_MIN, Node, is_built_in, is_leaf_type
 from hubdesc.values.limits import MAX_BYTES, MAX_DEPTH, TOO_DEEP, key_step, locate, too_large
 from hubdesc.values.object_spec import ObjectSpec, is_text
 from hubdesc.values.objects import build_known, build_objects
-from hubdesc.values.registry import Registry, entry_for, is_namedtuple, spec_of
+from hubdesc.values.registry import Registry, entry_for, spec_of
 
 # Protobuf parses 100 message levels, and this layout spends three on each of its own.
 _MAX_KEYED_DEPTH = 32
@@ -130,7 +132,7 @@ class _Simplifier:
 
     def _container(self, value: Any, depth: int, hashed: bool) -> Any:
         cls = type(value)
-        registered = entry_for(self._registry, cls)
+        registered = entry_for(self._registry, value)
         if cls in (list, tuple) or (is_namedtuple(cls) and not registered):
             items = self._items(enumerate(value), depth, hashed)
             return tuple(items) if hashed else items
@@ -163,8 +165,9 @@ class _Simplifier:
 
 def _state_of(obj: Any) -> dict[str, Any]:
     cls = type(obj)
-    if dataclasses.is_dataclass(cls):
-        return {field.name: getattr(obj, field.name) for field in dataclasses.fields(cls)}
+    if dataclasses.is_dataclass(cls) and not isinstance(obj, dict | list):
+        fields = {field.name: getattr(obj, field.name) for field in dataclasses.fields(cls)}
+        return attributes_of(obj) | fields
     is_code = inspect.isclass(obj) or inspect.isroutine(obj) or inspect.ismodule(obj)
     # A base written in C, or one with slots, holds state that __dict__ does not show.
     hides_state = any(is_built_in(base) or vars(base).get("__slots__") for base in cls.__mro__)

@@ -13,10 +13,11 @@ from hubdesc.frozen import FrozenMap
 from hubdesc.values import paddle_types
 from hubdesc.values.decoder import Decoder
 from hubdesc.values.encoder import Encoder
+from hubdesc.values.entries import Entry
 from hubdesc.values.leaves import WRITERS
 from hubdesc.values.limits import MAX_BYTES, MAX_DEPTH, key_step
 from hubdesc.values.object_spec import ObjectSpec
-from hubdesc.values.registry import Entry, Registry, entry_named, spec_of
+from hubdesc.values.registry import Registry, entry_named, spec_of
 
 _SEQUENCES = (list, tuple, set, frozenset)
 _MAPPINGS = (dict, OrderedDict, FrozenMap)
@@ -35,7 +36,8 @@ def with_paddle_inert(value: Any, depth: int = 0, done: dict[int, Any] | None = 
     """The value with an ObjectSpec for each of Paddle's objects in its lists, tuples and dicts."""
     cls, done = type(value), {} if done is None else done
     if paddle_types.name_of(cls):
-        return spec_of(value, None)
+        spec = spec_of(value, None)
+        return ObjectSpec(spec.name, with_paddle_inert(dict(spec.fields), depth + 1))
     if cls not in (list, tuple, *_MAPPINGS) or depth > MAX_DEPTH:  # writing reports the depth
         return value
     if id(value) not in done:
@@ -96,6 +98,10 @@ def build_known(
 def check_objects(value: Any, registry: Registry | None, root: str = "value") -> None:
     """Raise what `build_objects` would raise before its first constructor. Needs no Paddle."""
     refuse_unknown(value, registry, root)
+    check_known(value, registry, root)
+
+
+def check_known(value: Any, registry: Registry | None, root: str) -> None:
     _Builder(registry, lambda _: True).check(value, root)
 
 

@@ -1,4 +1,4 @@
-"""Paddle's regularizers and clips as data: their names and fields, now and in Paddle 1.x."""
+"""Paddle's objects as data: their names and fields, now and in Paddle 1.x."""
 
 from __future__ import annotations
 
@@ -6,33 +6,35 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from hubdesc.errors import DecodeError
+from hubdesc.values.entries import Number
 from hubdesc.values.object_spec import ObjectSpec
-
-
-class Number:
-    """The annotation of a real number that is no bool."""
 
 
 @dataclass(frozen=True)
 class PaddleType:
-    module: str
-    old_name: str
     fields: Mapping[str, Any]
     defaults: Mapping[str, Any] = field(default_factory=dict)
+    module: str = ""
+    old_name: str = ""
 
 
 _BOUNDS = {"max": Number, "min": Number}
+_DECAYS, _CLIPS = "paddle.regularizer", "paddle.nn.clip"
+# What a parameter holds, and PaddleHub stored too.
 PADDLE_TYPES = {
-    "L1Decay": PaddleType("paddle.regularizer", "L1DecayRegularizer", {"coeff": Number}),
-    "L2Decay": PaddleType("paddle.regularizer", "L2DecayRegularizer", {"coeff": Number}),
-    "ClipGradByValue": PaddleType("paddle.nn.clip", "GradientClipByValue", _BOUNDS),
-    "ErrorClipByValue": PaddleType("paddle.nn.clip", "ErrorClipByValue", _BOUNDS),
-    "ClipGradByNorm": PaddleType("paddle.nn.clip", "GradientClipByNorm", {"clip_norm": Number}),
+    "L1Decay": PaddleType({"coeff": Number}, {}, _DECAYS, "L1DecayRegularizer"),
+    "L2Decay": PaddleType({"coeff": Number}, {}, _DECAYS, "L2DecayRegularizer"),
+    "ClipGradByValue": PaddleType(_BOUNDS, {}, _CLIPS, "GradientClipByValue"),
+    "ErrorClipByValue": PaddleType(_BOUNDS, {}, _CLIPS, "ErrorClipByValue"),
+    "ClipGradByNorm": PaddleType({"clip_norm": Number}, {}, _CLIPS, "GradientClipByNorm"),
     "ClipGradByGlobalNorm": PaddleType(
-        "paddle.nn.clip",
-        "GradientClipByGlobalNorm",
         {"clip_norm": Number, "group_name": str, "auto_skip_clip": bool},
         {"group_name": "default_group", "auto_skip_clip": False},
+        _CLIPS,
+        "GradientClipByGlobalNorm",
     ),
 }
 REGULARIZERS = ("L1Decay", "L2Decay")
@@ -46,11 +48,59 @@ _RUN_TIME_FIELDS = frozenset(
 )
 
 
+_PARAM_ATTR = {"name": str | None, "initializer": Any, "learning_rate": Number, "regularizer": Any}
+_PARAM_ATTR |= {"trainable": bool, "do_model_average": bool | None, "need_clip": bool}
+_NORMAL = {"mean": Number, "std": complex, "seed": int}
+_FANS = {"uniform": bool, "fan_in": Any, "seed": int}
+_UNIFORM = {"low": Number, "high": Number, "seed": int, "diag_num": int, "diag_step": int, "diag_val": Number}
+INITIALIZERS = {
+    name: known
+    for names, known in {
+        "Assign NumpyArrayInitializer": PaddleType({"value": np.ndarray}),
+        "Bilinear": PaddleType({}),
+        "Constant ConstantInitializer": PaddleType({"value": Any, "force_cpu": bool}),
+        "Dirac": PaddleType({"groups": int}),
+        "KaimingNormal KaimingUniform MSRAInitializer": PaddleType(
+            _FANS | {"negative_slope": Number, "nonlinearity": str, "mode": str}, {"mode": "fan_in"}
+        ),
+        "Normal NormalInitializer": PaddleType(_NORMAL),
+        "Orthogonal": PaddleType({"gain": Number}),
+        "TruncatedNormal TruncatedNormalInitializer": PaddleType(_NORMAL | {"a": Number, "b": Number}),
+        "Uniform UniformInitializer": PaddleType(_UNIFORM),
+        "XavierNormal XavierUniform XavierInitializer": PaddleType(_FANS | {"fan_out": Any, "gain": Number}),
+    }.items()
+    for name in names.split()
+}
+PLACES = (
+    *("Place", "CPUPlace", "CUDAPlace", "CUDAPinnedPlace"),
+    *("XPUPlace", "XPUPinnedPlace", "IPUPlace", "CustomPlace"),
+)
+# What a config holds. The prefix keeps these apart from the class names in pickles and PaddleHub's modules.
+PREFIX = "paddle:"
+CONFIG_TYPES = {
+    PREFIX + name: known
+    for name, known in {
+        "ParamAttr": PaddleType(_PARAM_ATTR),
+        "WeightNormParamAttr": PaddleType(_PARAM_ATTR | {"dim": int | None}),
+        "InputSpec": PaddleType(
+            {"shape": tuple | list, "dtype": Any, "name": str | None, "stop_gradient": bool}
+        ),
+        "dtype": PaddleType({"name": str}),
+        "VarType": PaddleType({"name": str}),
+        "Size": PaddleType({"items": list[int]}),
+        **dict.fromkeys(PLACES, PaddleType({"device": str, "index": int})),
+        **INITIALIZERS,
+    }.items()
+}
+_CLASS_NAMES = {"DataType": "dtype"}  # in Paddle 3.0
+
+
 class LiveClass(NamedTuple):
-    """One of Paddle's classes, and its attribute for each field that it keeps under another name."""
+    """One of Paddle's classes, with the functions that take one apart and make one."""
 
     cls: type
-    attributes: Mapping[str, str]
+    to_fields: Callable[[Any], Mapping[str, Any]]
+    from_fields: Callable[[Mapping[str, Any]], Any]
 
 
 _load_classes: Callable[[], Mapping[str, LiveClass]]
@@ -62,24 +112,34 @@ def supply_classes(loader: Callable[[], Mapping[str, LiveClass]]) -> None:
     _load_classes = loader
 
 
+def _live(name: str) -> LiveClass:
+    classes = _load_classes()
+    if name not in classes:
+        raise DecodeError(f"this version of Paddle has no {name!r}", hint="Read it as data with build=False.")
+    return classes[name]
+
+
 def class_named(name: str) -> type:
-    return _load_classes()[name].cls
+    return _live(name).cls
 
 
 def construct(name: str, fields: Mapping[str, Any]) -> Any:
-    return class_named(name)(**fields)
+    return _live(name).from_fields(fields)
+
+
+def fields_of(name: str, obj: Any) -> Mapping[str, Any]:
+    return _live(name).to_fields(obj)
 
 
 def name_of(cls: type) -> str | None:
-    """The entry name of exactly one of Paddle's classes, found without importing Paddle."""
-    known = PADDLE_TYPES.get(cls.__qualname__)
-    return cls.__qualname__ if known and known.module == cls.__module__ else None
-
-
-def fields_of(obj: Any) -> dict[str, Any]:
-    kind = type(obj).__qualname__
-    attributes = _load_classes()[kind].attributes
-    return {name: getattr(obj, attributes.get(name, name)) for name in PADDLE_TYPES[kind].fields}
+    """The entry name of exactly one of Paddle's classes. Any other class causes no import of Paddle."""
+    if known := PADDLE_TYPES.get(cls.__qualname__):
+        return cls.__qualname__ if known.module == cls.__module__ else None
+    name = PREFIX + _CLASS_NAMES.get(cls.__name__, cls.__name__)
+    if name not in CONFIG_TYPES or cls.__module__.partition(".")[0] != "paddle":
+        return None
+    live = _load_classes().get(name)
+    return name if live and live.cls is cls else None
 
 
 def modernize(spec: ObjectSpec) -> ObjectSpec:

@@ -7,13 +7,23 @@ import datetime
 import decimal
 import enum
 import struct
+import types
+import uuid
+from collections import deque
 from collections.abc import Mapping
 from pathlib import PurePath
 from typing import Any
 
 import numpy as np
 
+from hubdesc.frozen import FrozenMap
+from hubdesc.values.instances import attributes_of
+
 _PLAIN = frozenset({type(None), bool, int, str, bytes, bytearray})
+_BARE = frozenset({list, tuple, dict, set, frozenset, FrozenMap})
+_NAMED = (type, enum.Enum, types.FunctionType, types.BuiltinFunctionType, types.ModuleType)
+_WHOLE = (*_NAMED, datetime.date, datetime.timedelta, uuid.UUID, np.dtype)
+_PROTOCOL = 4
 _TWINS: dict[type, type] = {np.intc: np.int32, np.uintc: np.uint32}  # two classes only on Windows
 
 
@@ -30,24 +40,62 @@ def same(a: Any, b: Any) -> bool:
         return bool(a == b)
     if isinstance(a, np.ndarray | np.generic):
         return _same_arrays(a, b)
-    if isinstance(a, float | complex):
+    if type(a) in (float, complex):
         return struct.pack("2d", a.real, a.imag) == struct.pack("2d", b.real, b.imag)
-    if isinstance(a, list | tuple):
-        return len(a) == len(b) and all(map(same, a, b))
+    if isinstance(a, list | tuple | deque):
+        return len(a) == len(b) and all(map(same, a, b)) and _same_beside(a, b)
     if isinstance(a, Mapping):
-        return len(a) == len(b) and all(map(same, a, b)) and all(map(same, a.values(), b.values()))
+        is_alike = len(a) == len(b) and all(map(same, a, b)) and all(map(same, a.values(), b.values()))
+        return is_alike and _same_beside(a, b)
     if isinstance(a, set | frozenset):
-        return _same_sets(a, b)
+        return _same_sets(a, b) and _same_beside(a, b)
     if isinstance(a, datetime.datetime | range | PurePath):  # their == overlooks zone, bounds and case
         return repr(a) == repr(b)
     if isinstance(a, decimal.Decimal):
         return bool(a.as_tuple() == b.as_tuple())
-    if dataclasses.is_dataclass(a):
-        return all(same(getattr(a, f.name), getattr(b, f.name)) for f in dataclasses.fields(a))
-    compares_by_identity = not any("__eq__" in vars(base) for base in type(a).__mro__[:-1])
-    if compares_by_identity and hasattr(a, "__dict__") and not isinstance(a, enum.Enum):
-        return same(vars(a), vars(b))
-    return bool(a == b)
+    mine, theirs = ingredients(a), ingredients(b)
+    return bool(a == b) if mine is None or theirs is None else _same_parts(mine, theirs)
+
+
+def beside_items(container: Any) -> dict[str, Any]:
+    """What a container holds apart from its items."""
+    return attributes_of(container) | ({"maxlen": container.maxlen} if isinstance(container, deque) else {})
+
+
+def ingredients(value: Any) -> dict[str, Any] | None:
+    """All that a copy is made of, by name, or None where only `==` can tell.
+
+    An object's own `==` is not asked otherwise: it takes 1 for 1.0, and a NaN for no other.
+    """
+    if isinstance(value, _WHOLE) or type(value) is object:
+        return None
+    if dataclasses.is_dataclass(value):
+        names = [field.name for field in dataclasses.fields(value)]
+        return {name: getattr(value, name) for name in names if hasattr(value, name)} | attributes_of(value)
+    try:
+        recipe = value.__reduce_ex__(_PROTOCOL)
+    except Exception:  # it cannot be copied
+        return None
+    if isinstance(recipe, str):  # the name of a global
+        return None
+    arguments, state = [*recipe, None][1:3]
+    tables = state if isinstance(state, tuple) else (state,)
+    if hasattr(type(value), "__attrs_attrs__") or hasattr(type(value), "__pydantic_fields_set__"):
+        attributes = attributes_of(value)  # these have names, where their state has none
+    elif all(isinstance(table, dict | None) for table in tables):
+        attributes = {name: item for table in tables for name, item in (table or {}).items()}
+    else:
+        attributes = {"__getstate__()": state}
+    items = {"__reduce__()[3:]": [list(part) for part in recipe[3:5] if part is not None]}
+    return attributes | {"__reduce__()[1]": arguments} | items
+
+
+def _same_beside(a: Any, b: Any) -> bool:
+    return type(a) in _BARE or _same_parts(beside_items(a), beside_items(b))
+
+
+def _same_parts(mine: dict[str, Any], theirs: dict[str, Any]) -> bool:
+    return mine.keys() == theirs.keys() and all(same(part, theirs[name]) for name, part in mine.items())
 
 
 def _same_arrays(a: Any, b: Any) -> bool:

@@ -111,7 +111,7 @@ def test_objects_are_built_only_if_registered():
         hubdesc.decode(message)
 
 
-@pytest.mark.parametrize("value", [collections.Counter("a"), collections.deque([1]), len, Plain])
+@pytest.mark.parametrize("value", [type("Table", (dict,), {})(a=1), iter([1]), len, Plain])
 def test_state_that_is_not_in_a_dict_is_refused_and_the_message_kept(value):
     message = pb.FlexibleData(type=pb.INT, i=5)
     with pytest.raises(hubdesc.EncodeError, match="not in its __dict__"):

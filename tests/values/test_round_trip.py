@@ -195,7 +195,7 @@ class Text(str):
         {Text("a"): 1},
         [Text("a")] * 20,
         [{"a": 1}] * 20 + [{Text("a"): 1}],
-        collections.defaultdict(list),
+        collections.defaultdict(lambda: 0),
         examples.Point(1),
         examples.Color.RED,
         np.array([None]),

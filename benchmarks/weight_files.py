@@ -34,7 +34,11 @@ def restoring(model: Any, path: str, protocol: int) -> None:
     is_usual, work = protocol == 4, f".pdparams, 512 MiB, protocol {protocol}"
     times = race(contenders, rounds=9 if is_usual else 3)
     speed = times["paddle"] / times["hubdesc"]
-    report(work, "speed over paddle.load and set_state_dict", speed, at_least=3 * is_usual)
+    report(work, "speed over paddle.load and set_state_dict", speed, at_least=3 if is_usual else 1)
+    if not is_usual:
+        readers = {"hubdesc": lambda: dict(hubdesc.load(path).weights), "paddle": lambda: paddle.load(path)}
+        times = race(readers, rounds=3)
+        report(work, "speed of all weights over paddle.load", times["paddle"] / times["hubdesc"], at_least=1)
     memory = {name: extra_memory(run) / (512 * MIB) for name, run in contenders.items()}
     report(work, "extra memory over the weights", memory["hubdesc"], at_most=0.1)
     report(work, "Paddle's extra memory over the weights", memory["paddle"])

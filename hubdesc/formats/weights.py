@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import contextlib
 import functools
 import itertools
@@ -195,15 +194,23 @@ class Reader:
 
     def check_text(self, at: TensorLocation) -> None:
         """Whether decoding will succeed, found far more quickly, and before a model is half filled."""
-        count, is_open, is_sound = 0, False, True
+        for _ in self._text_blocks(at):
+            pass
+
+    def _text_blocks(self, at: TensorLocation) -> Iterator[tuple[Array, Array, int]]:
+        """Each checked block, which of its bytes end a character, and where its values begin."""
+        count, is_open = 0, False
         for block in self._blocks(at):
             # A byte of 128 or more is stored as two: 0xC2 or 0xC3 opens it, and 0x80 to 0xBF closes it.
-            opens, closes = block >= 0xC0, block & 0xC0 == 0x80
-            is_sound &= closes[0] == is_open and np.array_equal(opens[:-1], closes[1:])
-            is_sound &= np.array_equal(opens, block | 1 == 0xC3)
-            count += len(block) - int(np.count_nonzero(opens))
-            is_open = bool(opens[-1])
-        if is_open or not is_sound or count != at.size:
+            ends, closes = block < 0xC2, block.view(np.int8) < -0x40
+            start, count = count, count + int(np.count_nonzero(ends))
+            is_paired = closes[0] == is_open and not np.count_nonzero(ends[:-1] == closes[1:])
+            is_latin = block.max() <= 0xC3 and np.count_nonzero(block < 0xC0) == count - start
+            if not is_paired or not is_latin or count > at.size:
+                raise _damaged(at)
+            is_open = not ends[-1]
+            yield block, ends, start
+        if is_open or count != at.size:
             raise _damaged(at)
 
     @contextlib.contextmanager
@@ -275,16 +282,15 @@ class Reader:
                 yield block
 
     def _decode_text(self, at: TensorLocation, memory: memoryview) -> None:
-        decoder, filled = codecs.getincrementaldecoder("utf-8")(), 0
-        try:
-            for block in self._blocks(at):
-                values = decoder.decode(block.tobytes()).encode("latin1")
-                memory[filled : filled + len(values)] = values
-                filled += len(values)
-        except ValueError:
-            raise _damaged(at) from None
-        if filled != len(memory):
-            raise _damaged(at)
+        """In NumPy, as Python's decoder stumbles at each change between one byte and two."""
+        values, carried = np.frombuffer(memory, np.uint8), 0
+        for block, ends, start in self._text_blocks(at):
+            raised = (block == 0xC3).view(np.uint8) * np.uint8(0x40)  # what it adds to the next byte
+            block[0] += carried
+            block[1:] += raised[:-1]
+            carried = raised[-1]
+            places = ends.nonzero()[0]
+            block.take(places, out=values[start : start + len(places)], mode="clip")
 
 
 def _batches(paths: list[str]) -> list[list[str]]:

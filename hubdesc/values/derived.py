@@ -131,7 +131,9 @@ class _Container:
 
 
 class _Dataclass(_Container):
-    fits = staticmethod(dataclasses.is_dataclass)
+    @staticmethod
+    def fits(cls: Any) -> bool:
+        return dataclasses.is_dataclass(cls)
 
     def find_fields(self) -> dict[str, _Field]:
         self.converts = hasattr(self.cls, "__post_init__")

@@ -48,8 +48,15 @@ _RUN_TIME_FIELDS = frozenset(
 )
 
 
-_PARAM_ATTR = {"name": str | None, "initializer": Any, "learning_rate": Number, "regularizer": Any}
-_PARAM_ATTR |= {"trainable": bool, "do_model_average": bool | None, "need_clip": bool}
+_PARAM_ATTR: dict[str, Any] = {
+    "name": str | None,
+    "initializer": Any,
+    "learning_rate": Number,
+    "regularizer": Any,
+    "trainable": bool,
+    "do_model_average": bool | None,
+    "need_clip": bool,
+}
 _NORMAL = {"mean": Number, "std": complex, "seed": int}
 _FANS = {"uniform": bool, "fan_in": Any, "seed": int}
 _UNIFORM = {"low": Number, "high": Number, "seed": int, "diag_num": int, "diag_step": int, "diag_val": Number}

@@ -4,9 +4,11 @@ BIN := $(VENV)/bin
 READY := $(VENV)/.installed
 S3 := build/s3
 OLDEST := build/oldest-clients
+TOOLKITS := build/toolkits
 CLIENTS := aiobotocore|aiohttp|filelock|fsspec|huggingface_hub|s3fs|tenacity
 
-.PHONY: demo demo-export test test-published test-ranks test-s3 test-oldest-clients test-windows lint bench docs proto
+.PHONY: demo demo-export test test-published test-ranks test-s3 test-oldest-clients test-toolkits test-windows
+.PHONY: test-codec fuzz-codec lint bench docs proto
 
 demo: $(READY)
 	$(BIN)/python examples/transfer_learning.py $(ARGS)
@@ -32,6 +34,18 @@ test-oldest-clients: $(READY) $(S3)/.installed $(OLDEST)/.installed
 		-p no:huggingface_hub tests/store/test_hub.py tests/store/test_locks.py tests/store/test_servers_with_files.py \
 		tests/store/test_web.py tests/slow/s3 $(ARGS)
 
+test-toolkits: $(READY) $(TOOLKITS)/.installed
+	TOOLKITS_PYTHON=$(CURDIR)/$(TOOLKITS)/bin/python $(BIN)/python -m pytest -n 2 tests/slow/toolkits $(ARGS)
+
+# `make test` uses the compiled codec. This runs the tests of values on the Python one, and fuzzes the two.
+test-codec: $(READY)
+	$(BIN)/python -m pytest -n 2 --dist loadfile -p tests.slow.codec.without_compiled tests/values $(ARGS)
+	$(BIN)/python -m pytest tests/slow/codec
+	$(BIN)/python -m tests.slow.codec.sanitized
+
+fuzz-codec: $(READY)
+	$(BIN)/python -m tests.slow.codec.sanitized --cpu-minutes 30 $(ARGS)
+
 test-windows:
 	.ci/windows $(ARGS)
 
@@ -50,7 +64,7 @@ docs: $(READY)
 proto: $(READY)
 	$(BIN)/python setup.py --quiet generate_proto
 
-$(READY): pyproject.toml
+$(READY): pyproject.toml setup.py $(wildcard hubdesc/values/c/*)
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet --editable ".[paddle,remote,sign,dev]"
 	touch $@
@@ -66,4 +80,11 @@ $(OLDEST)/.installed: pyproject.toml | $(READY)
 	rm -rf $(OLDEST)
 	$(BIN)/python -m pip install --quiet --target $(OLDEST) \
 		$$(grep -oE '($(CLIENTS))[^">]*>=[0-9.]+' pyproject.toml | sed 's/>=/==/')
+	touch $@
+
+# The toolkits have an environment of their own, because they need older versions of several packages.
+$(TOOLKITS)/.installed: pyproject.toml examples/toolkits/requirements.txt examples/toolkits/toolkits.txt
+	$(PYTHON) -m venv --clear $(TOOLKITS)
+	$(TOOLKITS)/bin/python -m pip install --quiet --no-compile --editable . -r examples/toolkits/requirements.txt
+	$(TOOLKITS)/bin/python -m pip install --quiet --no-compile --no-deps -r examples/toolkits/toolkits.txt
 	touch $@

@@ -64,8 +64,11 @@ class Attributes:
             value, present = loads(encoded), getattr(owners[place], name, None)
             if callable(present):
                 continue
-            is_free = is_built_alike and path not in self._drawn
-            if is_free or not isinstance(value, (*_CONTAINERS, dict)) or _items(value) == _items(present):
+            if isinstance(value, (*_CONTAINERS, dict)):
+                fits = (is_built_alike and path not in self._drawn) or _items(value) == _items(present)
+            else:
+                fits = is_built_alike or path not in self._drawn
+            if fits:
                 _assign(owners[place], name, value)
         generators.set_states(held_generators(self._root), state["generators"])
 
@@ -157,7 +160,7 @@ def _layout(value: Any) -> Any:
 
 
 def _looks_drawn(name: str, owner: Any) -> bool:
-    value = getattr(owner, name)
+    value = attributes_of(owner)[name]
     if isinstance(value, int | float | np.number):
         return "seed" in name.lower()
     items = value.tolist() if isinstance(value, np.ndarray) and value.ndim == 1 else value

@@ -42,6 +42,7 @@ class Drawer:
         self._workplace = Workplace(loader, functools.partial(_batch_maker, loader))
         self._unchecked: Epoch | None = None
         self._late_generators: set[str] = set()
+        self._restored: list[dict[str, Any]] = []  # the samplers' states
         self._watch()
 
     def begin(self) -> Epoch:
@@ -63,6 +64,8 @@ class Drawer:
         """The batches that are not done yet."""
         if self.is_spent(epoch):
             return
+        if epoch.done:
+            self._note_other_epoch(epoch)
         # With the checksum, two loaders that begin at one moment get different numbers.
         jobs = ((f"{key}/{epoch.checksum}", at, epoch.batches[at]) for at in range(epoch.done, epoch.length))
         with closing(self._workplace.results(jobs, may_keep_workers=True)) as batches:
@@ -150,6 +153,17 @@ class Drawer:
                 elif type(vars(sampler).get(name)) in _GENERATORS:
                     generators.set_plain_state(vars(sampler)[name], value)
         generators.set_global_state(sources["global"])
+        self._restored = states
+
+    def _note_other_epoch(self, epoch: Epoch) -> None:
+        for sampler, *states in zip(self._samplers(), epoch.start["samplers"], self._restored, strict=True):
+            known = [state["epoch"] for state in states if "epoch" in state]
+            if known and sampler.epoch not in known:
+                warn(
+                    f"the resumed epoch was drawn with set_epoch({known[0]}), but the loop has now set "
+                    f"{sampler.epoch}, so later epochs may differ. Count the epochs with `epochs(total)`"
+                )
+                return
 
     def _watch(self) -> None:
         loader = self._loader

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import signal
 import sys
 import threading
 from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from hubdesc.errors import UsageError
@@ -85,6 +87,18 @@ def _settings(loader: Any) -> list[Any]:
     ]
 
 
+@contextmanager
+def _objects_frozen() -> Iterator[None]:
+    """A worker that collects a reader of its parent's waits for ever for that reader's threads."""
+    was_frozen = gc.get_freeze_count()
+    gc.freeze()
+    try:
+        yield
+    finally:
+        if not was_frozen:
+            gc.unfreeze()
+
+
 class _Crew:
     """Paddle's workers. To them it is both the dataset and the batch sampler."""
 
@@ -95,7 +109,7 @@ class _Crew:
 
     def results(self, jobs: Iterable[Any]) -> Iterator[Any]:
         self._jobs, self._sent = jobs, 0
-        with generators.seeded("", {}):  # Paddle draws a seed for its workers
+        with _objects_frozen(), generators.seeded("", {}):  # Paddle draws a seed for its workers
             self._iterator = iter(self._twin)
         received = 0
         for result in self._iterator:
@@ -107,6 +121,7 @@ class _Crew:
     def stop(self) -> None:
         if self._iterator is not None and os.getpid() == self._parent and not sys.is_finalizing():
             loader_internals.stop_workers(self._iterator)
+            self._iterator = self._twin = None  # a cycle would be left for the next fork to collect
 
     def __iter__(self) -> Iterator[list[Any]]:
         for job in self._jobs:

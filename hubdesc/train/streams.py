@@ -192,6 +192,8 @@ def _read(loader: Any, state: _DatasetState, cursor: Cursor, key: str, checks: b
             raise MismatchError(f"{type(dataset).__name__} does not give the saved epoch's samples again")
     while not cursor.is_ended:
         count, batch = take(samples, cursor.done)
+        if state.is_own and not count and not cursor.done:  # its state was that of the last epoch's end
+            count, batch = take(samples := opened(), 0)
         if not cursor.done and not state.is_own:
             first = _checksum(batch)
             repeats, cursor = cursor.first in (None, first), replace(cursor, first=first)

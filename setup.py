@@ -1,10 +1,13 @@
-"""Adds `python setup.py generate_proto`. The metadata is in pyproject.toml."""
+"""Builds the compiled codec, and adds `python setup.py generate_proto`. The metadata is in pyproject.toml."""
 
 import re
+import shutil
+import sys
+import sysconfig
 from pathlib import Path
 from typing import ClassVar
 
-from setuptools import Command, setup
+from setuptools import Command, Extension, setup
 
 ROOT = Path(__file__).resolve().parent
 
@@ -37,6 +40,27 @@ class GenerateProto(Command):
         for schema in schemas:
             module = Path(self.out, schema.with_name(f"{schema.stem}_pb2.py"))
             module.write_text(RUNTIME_GUARD.sub("", module.read_text("utf-8")), "utf-8", newline="\n")
+            # Beside its module, where a user's protoc finds it in any kind of install.
+            shutil.copyfile(source / schema, Path(self.out, schema))
 
 
-setup(cmdclass={"generate_proto": GenerateProto})
+def codec_files(pattern: str) -> list[str]:
+    return sorted(path.relative_to(ROOT).as_posix() for path in ROOT.glob(f"hubdesc/values/c/{pattern}"))
+
+
+CODEC = Extension(
+    "hubdesc.values._compiled",
+    sources=codec_files("*.c"),
+    depends=codec_files("*.h"),
+    # Debian's Python would build it with -O2, and much of its time goes to calls into Python.
+    extra_compile_args=["-O3", "-fno-plt"] if sys.platform == "linux" else [],
+    py_limited_api=True,
+    optional=True,  # where it cannot be built, the Python codec does all the work
+)
+# A free-threaded Python has no stable ABI.
+COMPILED = {"ext_modules": [CODEC], "options": {"bdist_wheel": {"py_limited_api": "cp310"}}}
+
+setup(
+    cmdclass={"generate_proto": GenerateProto},
+    **({} if sysconfig.get_config_var("Py_GIL_DISABLED") else COMPILED),
+)

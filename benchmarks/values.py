@@ -25,7 +25,7 @@ ROUND_TRIPS: dict[str, Callable[[Any], Any]] = {
     "protobuf Struct": through_struct,
     "json": lambda value: json.loads(json.dumps(value)),
     "msgpack (msgspec)": lambda value: msgspec.msgpack.decode(msgspec.msgpack.encode(value)),
-    "pickle": lambda value: pickle.loads(pickle.dumps(value)),  # noqa: S301
+    "pickle": lambda value: pickle.loads(pickle.dumps(value, pickle.HIGHEST_PROTOCOL)),  # noqa: S301
 }
 
 
@@ -33,13 +33,13 @@ def main() -> None:
     for name in ("config", "tree", "vocab", "floats", "records"):
         value = getattr(workloads, name)()
         regular = name not in ("config", "tree")
-        targets = {"json": 1.5} if regular else {"protobuf Struct": 1.4}
+        targets = {"pickle": 1} | ({"json": 1.5} if regular else {"protobuf Struct": 1.4})
         peers = [peer for peer in ROUND_TRIPS if not (regular and peer == "protobuf Struct")]
         if ROUND_TRIPS["hubdesc"](value) != value:
             raise SystemExit(f"{name} did not come back")
         times = race(
             {peer: lambda peer=peer, value=value: ROUND_TRIPS[peer](value) for peer in peers},
-            calls=200 if name == "config" else 1,
+            calls=1000 if name == "config" else 1,
         )
         for peer in peers[1:]:
             speed = times[peer] / times["hubdesc"]
@@ -48,7 +48,7 @@ def main() -> None:
         report(f"Values: {name}", "size over msgpack", size, at_most=1.1 if regular else 0)
     array = np.random.default_rng(0).random(2**23)
     times = race({peer: lambda peer=peer: ROUND_TRIPS[peer](array) for peer in ("hubdesc", "pickle")})
-    report("Values: a 64 MiB array", "speed over pickle", times["pickle"] / times["hubdesc"], at_least=0.7)
+    report("Values: a 64 MiB array", "speed over pickle", times["pickle"] / times["hubdesc"], at_least=1)
 
 
 if __name__ == "__main__":

@@ -15,6 +15,7 @@ import typer
 import hubdesc
 from hubdesc.cli import cache, changing, output, showing
 from hubdesc.errors import HubDescError, HubDescWarning
+from hubdesc.values import codec
 
 _FLAGS = {"key": "--entry", "base": "--base"}
 
@@ -43,7 +44,7 @@ app.add_typer(cache.app, name="cache")
 
 def _say_version(is_asked: bool) -> None:
     if is_asked:
-        output.say(f"hubdesc {hubdesc.__version__}")
+        output.say(f"hubdesc {hubdesc.__version__} ({'compiled' if codec.IS_COMPILED else 'Python'} codec)")
         raise typer.Exit
 
 

@@ -1,4 +1,4 @@
-"""dumps, loads, encode and decode."""
+"""dumps, loads, encode and decode. The first two try the compiled codec, where it was built."""
 
 from __future__ import annotations
 
@@ -14,13 +14,28 @@ from hubdesc.values.objects import build_objects
 from hubdesc.values.registry import Registry
 from hubdesc.wire.envelope_pb2 import Envelope
 
+try:
+    from hubdesc.values._compiled import read, write
+
+    IS_COMPILED = True
+except ImportError:
+    IS_COMPILED = False
+
 _VALUE = Envelope.VALUE_FIELD_NUMBER
 
 
 def dumps(obj: Any, *, registry: Registry | None = None, max_bytes: int = MAX_BYTES) -> bytes:
     """The value's bytes, with a checksum. The same value always gives the same bytes."""
     limit = byte_limit(max_bytes)
-    encoder = Encoder(registry, limit, lends_arrays=True)
+    encoder = Encoder(registry, limit, True)  # lends its arrays; a keyword would slow a small value
+    if IS_COMPILED:
+        try:
+            data: bytes = write(obj, limit, encoder)
+            if data is not NotImplemented:
+                return data
+        except EncodeError:  # the Python codec will say where
+            pass
+        encoder = encoder.afresh()
     node = encoder.encode(obj)
     if encoder.has_lent:
         return envelope.seal(envelope.VALUE, splicing.framed(_VALUE, splicing.serialize(node)), limit)
@@ -31,11 +46,19 @@ def loads(
     data: bytes, *, registry: Registry | None = None, build: bool = True, max_bytes: int = MAX_BYTES
 ) -> Any:
     """The value that `dumps` stored. With `build=False`, objects stay ObjectSpecs."""
-    payload = envelope.payload_of(envelope.VALUE, data, byte_limit(max_bytes))
-    lifted = splicing.lift_arrays(payload, _VALUE) if len(payload) > splicing.LARGE else None
-    message, arrays = lifted or (payload.obj, {})
-    decoder = Decoder(arrays)
-    value = decoder.decode(envelope.open_message(envelope.VALUE, message).value)  # type: ignore[arg-type]
+    limit = byte_limit(max_bytes)
+    if type(data) is not bytes or len(data) > limit:
+        data = envelope.as_bytes(data, limit)
+    decoder = Decoder()
+    try:
+        value = read(data, decoder) if IS_COMPILED else NotImplemented
+    except DecodeError:  # the Python codec will say where
+        value = NotImplemented
+    if value is NotImplemented:
+        payload = envelope.payload_of(envelope.VALUE, data, limit)
+        lifted = splicing.lift_arrays(payload, _VALUE) if len(payload) > splicing.LARGE else None
+        message, decoder.lifted = lifted or (data, {})
+        value = decoder.decode(envelope.open_message(envelope.VALUE, message).value)
     return build_objects(value, registry) if build and decoder.met_objects else value
 
 

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from hubdesc import module_desc_pb2 as pb
 from hubdesc.errors import DecodeError, HubDescError
-from hubdesc.values import arrays, paddle_types
+from hubdesc.values import arrays, envelope, paddle_types, splicing
 from hubdesc.values.leaves import READERS, from_lines
 from hubdesc.values.limits import CROWDED, MAX_DEPTH, TOO_DEEP, are_crowded, key_step, locate
 from hubdesc.values.object_spec import ObjectSpec
@@ -29,9 +29,8 @@ _KEY_PARSERS: dict[int, Callable[[str], Any]] = {
 class Decoder:
     """Also reads PaddleHub's other value messages, which have the keyed layout's field names."""
 
-    def __init__(self, lifted: dict[int, memoryview] | None = None) -> None:
-        self._lifted = lifted or {}  # large arrays' values, by ticket
-        self.met_objects = False
+    lifted: dict[int, memoryview] | None = None  # large arrays' values, by ticket
+    met_objects = False
 
     def decode(self, message: Any, root: str = "value") -> Any:
         try:
@@ -39,6 +38,14 @@ class Decoder:
         except HubDescError as error:
             locate(error, root)
             raise
+
+    def part(self, data: bytes, start: int, end: int, depth: int) -> Any:
+        """For the compiled codec: the value of one message within the data."""
+        if end - start < splicing.LARGE:
+            message, self.lifted = data[start:end], None
+        else:
+            message, self.lifted = splicing.lift_from_value(memoryview(data)[start:end])
+        return self._value(envelope.parse(pb.FlexibleData(), message), depth)
 
     def _value(self, message: Any, depth: int) -> Any:
         kind = message.type
@@ -65,7 +72,7 @@ class Decoder:
                 raise ValueError("it has no dtype")
             dtype = self._value(layout, depth)
         if message.type == pb.ARRAY:
-            raw = message.raw or self._lifted.pop(message.i, b"")
+            raw = message.raw or (self.lifted or {}).pop(message.i, b"")
             return arrays.read_array(dtype, message.ints[:], raw)
         return arrays.read_scalar(dtype, message.raw)
 

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import array
+import copy
 import operator
 from collections import OrderedDict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,16 @@ from hubdesc.errors import EncodeError
 from hubdesc.frozen import FrozenMap
 from hubdesc.values import arrays
 from hubdesc.values.decoder import Decoder
-from hubdesc.values.leaves import INT_MAX, INT_MIN, LONG, WRITERS, Node, are_records, as_lines, leaf_size
+from hubdesc.values.leaves import (
+    INT_MAX,
+    INT_MIN,
+    LONG,
+    WRITERS,
+    Node,
+    are_records,
+    as_lines,
+    leaf_size,
+)
 from hubdesc.values.limits import (
     CROWDED,
     MAX_DEPTH,
@@ -28,7 +38,7 @@ from hubdesc.values.limits import (
 )
 from hubdesc.values.object_spec import ObjectSpec, is_text
 from hubdesc.values.registry import Registry, or_built_in, spec_of
-from hubdesc.values.splicing import LARGE
+from hubdesc.values.splicing import LARGE, Piece, serialize
 
 # After this many bytes, a value with shared references is measured before it is expanded further.
 _UNMEASURED_BYTES = 50_000
@@ -40,27 +50,68 @@ _KEY_FIELDS: dict[object, str] = {str: "keys", "lines": "key_lines", int: "int_k
 class Encoder:
     """Turns values into nodes, within one byte limit."""
 
+    has_lent = False
+    _counted = 0  # a lower bound of the bytes so far
+    _scanned = 0
+    _objects = 0
+    _is_started = False
+
     def __init__(self, registry: Registry | None, limit: int, lends_arrays: bool = False) -> None:
         """With `lends_arrays` a large array's node has a view of it, and only `splicing` can write that."""
         self._lends_arrays = lends_arrays
-        self.has_lent = False
         self._registry = or_built_in(registry)
         self._limit = limit
-        self._counted = 0  # a lower bound of the bytes so far
-        self._scanned = 0
-        self._objects = 0
+        # By the object's id. Holding the object keeps that from being used again.
+        self._specs: dict[int, tuple[Any, ObjectSpec | EncodeError]] = {}
+
+    def afresh(self) -> Encoder:
+        """An encoder that has counted nothing, and asks no object for its fields a second time."""
+        encoder = Encoder(self._registry, self._limit, self._lends_arrays)
+        encoder._specs = self._specs
+        return encoder
 
     def encode(self, value: Any, root: str = "value") -> Node:
-        self._value = value
-        self._next_check = min(self._limit, self._counted + _UNMEASURED_BYTES)
-        self._met: list[int] = []  # the id of each container, each time
-        self._failed_in: list[tuple[Any, str]] = []
+        self._start(value)
         try:
             return self._node(value, 0)
         except EncodeError as error:
             self._name_cycle(error)
             locate(error, root)
             raise
+
+    def part(self, whole: Any, value: Any, depth: int) -> list[Piece]:
+        """For the compiled codec: the message of one value within the whole."""
+        if not self._is_started:
+            self._start(whole)
+        met = len(self._met)
+        node = self._node(value, depth)
+        if len(self._met) == met:  # a leaf, perhaps of a shared container that this encoder never meets
+            self._met.append(id(value))
+        return serialize(node) if self.has_lent else [_serialized(node)]
+
+    def measure(self, whole: Any) -> None:
+        """For the compiled codec: refuse a value whose shared references expand past the limit."""
+        if _expanded_size(whole, self._spec_of) > self._limit:
+            raise EncodeError(too_large(self._limit), hint=RAISE_THE_LIMIT)
+
+    def _start(self, value: Any) -> None:
+        self._value, self._is_started = value, True
+        self._next_check = min(self._limit, self._counted + _UNMEASURED_BYTES)
+        self._met: list[int] = []  # the id of each container, each time
+        self._failed_in: list[tuple[Any, str]] = []
+
+    def _spec_of(self, value: Any) -> ObjectSpec:
+        if type(value) is ObjectSpec:
+            return value
+        if id(value) not in self._specs:
+            try:
+                self._specs[id(value)] = value, spec_of(value, self._registry)
+            except EncodeError as error:
+                self._specs[id(value)] = value, error
+        _, spec = self._specs[id(value)]
+        if isinstance(spec, EncodeError):
+            raise copy.copy(spec) from spec.__cause__  # a copy, because it is given a path on its way up
+        return spec
 
     def _count(self, size: int) -> None:
         self._counted += size
@@ -69,7 +120,7 @@ class Encoder:
         self._next_check = min(self._limit, 2 * self._counted)
         size = self._counted
         if size <= self._limit and len(set(self._met)) < len(self._met):
-            size, self._next_check = _expanded_size(self._value, self._registry), self._limit
+            size, self._next_check = _expanded_size(self._value, self._spec_of), self._limit
         if size > self._limit:
             raise EncodeError(too_large(self._limit), hint=RAISE_THE_LIMIT)
 
@@ -105,7 +156,7 @@ class Encoder:
             return self._run({"type": pb.PACKED_LIST if cls is list else pb.TUPLE}, value, depth)
         if cls is set or cls is frozenset:
             return self._set({"type": pb.PACKED_SET if cls is set else pb.FROZENSET}, value, depth)
-        spec = value if cls is ObjectSpec else spec_of(value, self._registry)
+        spec = self._spec_of(value)
         self._objects += 1
         self._count(len(spec.name))
         return self._mapping({"type": pb.PACKED_OBJECT, "name": spec.name}, spec.fields, depth)
@@ -128,7 +179,8 @@ class Encoder:
         order: list[str] = []
         pools: tuple[list[Any], ...] = [], [], [], [], []
         self._spread(values, keys, depth, order, *pools)
-        self._count(sum(map(len, pools[1])) + sum(map(len, pools[4])) + 8 * len(pools[3]))
+        # One byte of each value has been counted.
+        self._count(sum(map(len, pools[1])) + sum(map(len, pools[4])) + 7 * len(pools[3]))
         for name, pool in zip(_POOLS, pools, strict=True):
             if pool:
                 node[name] = pool
@@ -279,7 +331,7 @@ def _serialized(node: Node) -> bytes:
     return pb.FlexibleData(**node).SerializeToString()
 
 
-def _expanded_size(root: Any, registry: Registry) -> int:
+def _expanded_size(root: Any, spec_for: Callable[[Any], ObjectSpec]) -> int:
     """At most the value's bytes, and close to them. Shared references count in full, but are not expanded."""
     known: dict[int, tuple[int, Any]] = {}  # holding each value keeps its id from being used again
 
@@ -315,7 +367,7 @@ def _expanded_size(root: Any, registry: Registry) -> int:
             return 2 + sum(size_of(item, depth) for item in value)
         if cls in (dict, OrderedDict, FrozenMap):
             return 2 + sum(size_of(key, depth) + size_of(item, depth) for key, item in value.items())
-        spec = value if cls is ObjectSpec else spec_of(value, registry)
-        return 6 + len(spec.name) + measure(spec.fields, depth)
+        spec = spec_for(value)
+        return 2 + len(spec.name) + measure(spec.fields, depth)
 
     return size_of(root, 0)

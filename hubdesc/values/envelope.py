@@ -52,13 +52,17 @@ def unseal(kind: Envelope.Kind, data: Any, limit: int) -> Envelope:
     return open_message(kind, bytes(data))
 
 
-def payload_of(kind: Envelope.Kind, data: Any, limit: int) -> memoryview:
-    """What follows the header, once that and the checksum are found right."""
+def as_bytes(data: Any, limit: int) -> bytes:
     if not isinstance(data, _BYTES):
         raise UsageError(f"expected bytes, not {type(data).__name__}")
     if memoryview(data).nbytes > limit:
         raise DecodeError(too_large(limit), hint=RAISE_THE_LIMIT)
-    data = bytes(data)
+    return bytes(data)
+
+
+def payload_of(kind: Envelope.Kind, data: Any, limit: int) -> memoryview:
+    """What follows the header, once that and the checksum are found right."""
+    data = as_bytes(data, limit)
     if len(data) < _HEADER.size or not is_sealed(data):
         raise ChecksumError("this is not hubdesc's format, or its first bytes are cut or damaged")
     _, stored_kind, version, checksum = _HEADER.unpack_from(data)

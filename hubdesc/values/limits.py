@@ -21,7 +21,7 @@ RAISE_THE_LIMIT = "Store large data as weights or assets, or pass a larger max_b
 def byte_limit(max_bytes: int) -> int:
     if type(max_bytes) is not int or max_bytes < 0:
         raise UsageError(f"max_bytes must be a whole number of bytes, not {max_bytes!r}")
-    return min(max_bytes, PROTOBUF_MAX_BYTES)
+    return max_bytes if max_bytes < PROTOBUF_MAX_BYTES else PROTOBUF_MAX_BYTES
 
 
 def too_large(limit: int) -> str:

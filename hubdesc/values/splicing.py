@@ -59,13 +59,21 @@ def lift_arrays(message: memoryview, number: int) -> tuple[bytes, dict[int, memo
 
     Each array keeps a ticket for its values in `i`, which it does not otherwise use.
     """
-    lifter = _Lifter(len(message) // _BYTES_PER_FIELD)
     try:
-        ((found, _, value),) = lifter.fields(message)
-        skeleton = b"".join(framed(number, lifter.lift(value, 0)))
+        ((found, _, value),) = _Lifter(1).fields(message)
     except (_Unusual, IndexError, ValueError):
         return None
-    return (skeleton, lifter.lifted) if found == number and lifter.lifted else None
+    skeleton, lifted = lift_from_value(value)
+    return (b"".join(framed(number, [skeleton])), lifted) if found == number and lifted else None
+
+
+def lift_from_value(message: memoryview) -> tuple[bytes, dict[int, memoryview]]:
+    """As `lift_arrays`, for the FlexibleData itself. An unusual one comes back whole."""
+    lifter = _Lifter(len(message) // _BYTES_PER_FIELD)
+    try:
+        return b"".join(lifter.lift(message, 0)), lifter.lifted
+    except (_Unusual, IndexError):
+        return bytes(message), {}
 
 
 class _Lifter:

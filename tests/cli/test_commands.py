@@ -277,8 +277,10 @@ def test_a_pipe_in_a_code_page_of_windows(tmp_path, encoding, shown):
     )
 
 
-def test_version(run):
-    assert run("--version").lines == [f"hubdesc {hubdesc.__version__}"]
+@pytest.mark.parametrize(("is_compiled", "codec"), [(True, "compiled"), (False, "Python")])
+def test_version(run, monkeypatch, is_compiled, codec):
+    monkeypatch.setattr("hubdesc.values.codec.IS_COMPILED", is_compiled)
+    assert run("--version").lines == [f"hubdesc {hubdesc.__version__} ({codec} codec)"]
 
 
 @pytest.mark.parametrize("typed", ["L2Decay", "l2decay", "L2Decay 0.1", "paddle.regularizer.L2Decay"])

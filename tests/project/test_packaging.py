@@ -3,6 +3,7 @@ import json
 import shutil
 import subprocess
 import sys
+import zipfile
 
 from tests.building import files_in
 from tests.examples import FORMAT_1, PADDLEHUB, ROOT
@@ -74,6 +75,9 @@ def test_the_wheel_runs_all_five_commands_on_both_formats_without_paddle(tmp_pat
     for name in ("pyproject.toml", "setup.py", "README.md"):
         shutil.copy(ROOT / name, tmp_path / "source")
     call(sys.executable, "-m", "build", "--wheel", "--no-isolation", "-o", ".", "source", cwd=tmp_path)
+    (wheel,) = tmp_path.glob("*-cp310-abi3-*.whl")
+    with zipfile.ZipFile(wheel) as archive:
+        assert {"hubdesc/module_desc.proto", "hubdesc/wire/envelope.proto"} <= set(archive.namelist())
     call(sys.executable, "-m", "venv", "--without-pip", "env", cwd=tmp_path)
     python = tmp_path / "env/bin/python"
     call(
@@ -84,7 +88,7 @@ def test_the_wheel_runs_all_five_commands_on_both_formats_without_paddle(tmp_pat
         python,
         "install",
         "--no-compile",
-        *tmp_path.glob("*.whl"),
+        wheel,
         cwd=tmp_path,
     )
     assert "PaddlePaddle 3" in call(

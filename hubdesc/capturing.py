@@ -24,6 +24,7 @@ from hubdesc.model.stored_layer import StoredLayer
 from hubdesc.ranks.team import Team
 from hubdesc.train.describing import capture_optimizers
 from hubdesc.train.entries import capture_state
+from hubdesc.train.gradients import with_gradients
 from hubdesc.values.registry import Registry
 
 _MERGES_IN_EVAL = (
@@ -38,6 +39,7 @@ def captured(model: Any, team: Team | None, **arguments: Any) -> Iterator[Draft 
 
     Of a team, only the first rank gets it. The others serve that one until its block ends, and get None.
     """
+    arguments = with_gradients(model, arguments)
     if team is None:
         yield capture(model, **arguments)
         return

@@ -6,22 +6,21 @@ import contextlib
 import operator
 import time
 import weakref
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, Literal, SupportsFloat
 
-from hubdesc.errors import ExistsError, NotFoundError, UsageError
+from hubdesc.errors import ExistsError, NotFoundError, UsageError, warn
 from hubdesc.formats.contents import ReadOptions
-from hubdesc.module import Module
-from hubdesc.store.locations import Location, Place, StorageOptions
-from hubdesc.train import RandomState
-from hubdesc.train.preemption import Preemption
+from hubdesc.module import Module, given_base
+from hubdesc.store.locations import Location, Place, Source, StorageOptions
+from hubdesc.train import RandomState, ResumableLoader
+from hubdesc.train.preemption import Handlers, Preemption
 from hubdesc.values.registry import Registry
 
 if TYPE_CHECKING:
     from paddle.callbacks import Callback
 
-    from hubdesc.formats.native.runs import Run
     from hubdesc.hints import Model, Optimizers, State
 
 
@@ -30,7 +29,8 @@ class Checkpoints:
 
     `optimizer` and `state` are those of `save`, and the random state is added as "random". The last
     `keep` steps stay, or all with None, and beside them the best: `best` says whether that has the
-    "min" or the "max" metric. It holds the location until its `with` block, or the process, ends.
+    "min" or the "max" metric. With `base`, each step is an adapter, which leaves out what that model
+    holds. It holds the location until its `with` block, or the process, ends.
     With a model that is wrapped for several ranks, or divided among them, every rank makes one.
     """
 
@@ -43,9 +43,11 @@ class Checkpoints:
         state: State | None = None,
         keep: int | None = None,
         best: Literal["min", "max"] | None = None,
+        base: Source | Module | None = None,
         registry: Registry | None = None,
         storage_options: StorageOptions = None,
     ) -> None:
+        from hubdesc.formats.native.adapters import Lender
         from hubdesc.formats.native.runs import Run
         from hubdesc.model.models import open_model
         from hubdesc.ranks.runs import JointRun
@@ -60,22 +62,37 @@ class Checkpoints:
         self._state = dict(_with_random(state))
         self._parts: dict[str, Any] = {"optimizer": optimizer, "state": self._state, "registry": registry}
         self._team = find_team(model, optimizer)
-        arguments = Place.of(path, storage_options), ReadOptions(registry), keep, best
+        lender = None if base is None else Lender(given_base(base, storage_options))
+        arguments = Place.of(path, storage_options), ReadOptions(registry), keep, best, lender
         self._run = JointRun(self._team, *arguments) if self._team else Run(*arguments)
         self._is_another_runs = bool(self._run.metrics or self._run.damaged)
-        self._preemption = Preemption()
-        self._close = weakref.finalize(self, _close, self._run, self._preemption)
+        self._awaits_fit = False
+        self._start: Module | None = None
+        self._preemption, self._handlers = Preemption(), Handlers()
+        self._preempted_at: int | None = None
+        self._close = weakref.finalize(self, _close, self._run.abandon, self._preemption)
         self._mark(0)
 
-    def resume(self) -> int:
-        """Restore the last sound step, and return its number; 0 for a new run."""
+    def resume(self, *, start: Module | None = None) -> int:
+        """Restore the last sound step, and return its number; 0 for a new run.
+
+        A series that has no steps yet begins at `start`, a step of another series.
+        """
+        from hubdesc.train.callback import ENTRY
+
+        start = self._start if start is None else start
         with self._together("resume"):
+            step, module = (0, None) if start is None else (_number_of(start), start)
             self._require_open()
             self.wait()
             self._run.share_steps()
-            step, contents = self._run.last_sound_step() or (0, None)
-        if contents:
-            Module(contents).restore(self._model, **self._parts)
+            if last := self._run.last_sound_step():
+                step, module = last[0], Module(last[1])
+        # A step of `fit` is restored when that begins, and its callback calls this again.
+        self._awaits_fit = bool(start and module and ENTRY in module.desc.state.keys() - self._state.keys())
+        self._start = start if self._awaits_fit else None
+        if module and not self._awaits_fit:
+            module.restore(self._model, **self._parts)
         self._is_another_runs = False
         self._mark(step)
         return step
@@ -99,9 +116,10 @@ class Checkpoints:
         if self._team:
             order = self._team.greatest(order)
         if order:
-            self.save(step, metric=metric)
+            self._save(step, metric)
         if order > 1:
             self.wait()
+            self._preempted_at = step
             preemption.deliver(order, self._run.close)
 
     def _is_due(self, step: int, every: int | timedelta | None, metric: object) -> bool:
@@ -118,22 +136,57 @@ class Checkpoints:
     def _mark(self, step: int) -> None:
         """Note where the run was last saved or resumed."""
         self._marked, self._marked_at = step, time.monotonic()
+        self._positions = [
+            (each, each.position) for each in self._state.values() if isinstance(each, ResumableLoader)
+        ]
+        self._handlers.note()
 
     def save(self, step: int, *, metric: SupportsFloat | None = None) -> None:
         """Capture this moment, and write it in the background. Returns once the model may change again.
 
-        Several ranks write it before they return. The first rank's `metric` counts.
+        Several ranks write it before they return. The first rank's `metric` counts. Called in the handler
+        of a signal or an exception, it never replaces a step, and refuses the middle of a step.
         """
+        if not self._handlers.is_one_running():
+            self._save(step, metric)
+        elif _whole_number("step", step) in self.steps:
+            if step != self._preempted_at:
+                warn(f"step {step} stays as it was saved: a handler may run in the middle of the next one")
+        elif self._team or (self.steps and (self._preemption.is_holding or not self._keeps_pace(step))):
+            raise UsageError(
+                f"a handler cannot save step {step}: the run may be in the middle of a step",
+                hint="Call after_step in the loop, which saves the run on SIGTERM and Ctrl-C. "
+                "hubdesc.save stores the model as it is now.",
+            )
+        else:
+            self._save(step, metric, interrupted=True)
+
+    def _keeps_pace(self, step: int) -> bool:
+        """Whether each loader has handed out one batch for each step since the mark."""
+        for loader, (then, done) in self._positions:
+            epoch, batches = loader.position
+            with contextlib.suppress(TypeError, ValueError):  # a stream has no length
+                batches += (epoch - then) * len(loader)
+            if batches - done != step - self._marked:
+                return False
+        return True
+
+    def _save(self, step: int, metric: SupportsFloat | None, *, interrupted: bool = False) -> None:
         from hubdesc.capturing import captured
+        from hubdesc.model.interrupts import uninterrupted
 
         with self._together("save", roll_call=True):
             step, number = _whole_number("step", step), _metric(metric)
-            self._require_next(step)
-            with captured(self._model, self._team, **self._parts) as draft:
-                if draft:
-                    self._run.save(step, number, draft)
-            self._run.share_steps()
-        self._mark(step)
+            self.wait()
+            # Ranks write inside this block, which takes too long for a signal to wait.
+            with contextlib.nullcontext() if self._team else uninterrupted():
+                self._require_next(step)
+                self._run.look_at(self._model)
+                with captured(self._model, self._team, **self._parts) as draft:
+                    if draft:
+                        self._run.save(step, number, draft, interrupted=interrupted)
+                self._run.share_steps()
+                self._mark(step)
 
     def _together(self, action: str, *, roll_call: bool = False) -> contextlib.AbstractContextManager[None]:
         return self._team.together(action, roll_call=roll_call) if self._team else contextlib.nullcontext()
@@ -144,6 +197,9 @@ class Checkpoints:
         if self._is_another_runs:
             hint = "Call resume() first to go on with it, or choose another folder."
             raise ExistsError("the steps of an earlier run are here", file=self._run.place.label, hint=hint)
+        if self._awaits_fit:
+            hint = "Go on with Model.fit and this run's callback, or restore the step's model yourself."
+            raise UsageError("nothing has been restored, as Model.fit saved the step to resume", hint=hint)
         self._run.require_next(step)
 
     def wait(self) -> None:
@@ -159,7 +215,7 @@ class Checkpoints:
 
     @property
     def best_step(self) -> int | None:
-        """The earliest step with the best metric; None without `best`, or before the first metric."""
+        """The earliest step with the best metric; None before a metric, or if `best` was never given."""
         self.wait()
         self._run.forget_removed()
         return self._run.best_step
@@ -172,14 +228,17 @@ class Checkpoints:
             )
         return Module(self._run.read(step))
 
-    def callback(self, *, every: int | None = None, monitor: str = "loss") -> Callback:
+    def callback(self, *, every: int | timedelta | None = None, monitor: str = "loss") -> Callback:
         """A callback that makes `paddle.Model.fit` resume this run, and save it after each epoch.
 
-        It also saves once in `every` batches. The evaluation's result named `monitor` is an epoch's metric.
+        Between batches it calls `after_step` with `every`. An epoch's metric is the result named `monitor`
+        of the whole evaluation.
         """
         from hubdesc.train.callback import FitCallback
 
-        return FitCallback(self, self._state, self._parts["optimizer"], every, monitor)
+        if not isinstance(every, timedelta | None):
+            every = _interval(every)
+        return FitCallback(self, self._state, self._parts["optimizer"], self._team, every, monitor)
 
     def _require_open(self) -> None:
         if not self._close.alive:
@@ -192,14 +251,23 @@ class Checkpoints:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._close()
+        if self._close.detach():
+            _close(self._run.close, self._preemption)
 
 
-def _close(run: Run, preemption: Preemption) -> None:
+def _close(close_run: Callable[[], None], preemption: Preemption) -> None:
     try:
-        run.close()
+        close_run()
     finally:
         preemption.release()
+
+
+def _number_of(start: object) -> int:
+    step = start.desc.extra_info.get("step") if isinstance(start, Module) else None
+    if type(step) is not int:
+        hint = "Open one with Checkpoints.load or hubdesc.load. To begin with a model's weights, restore it."
+        raise UsageError(f"start must be a step of a run, not {start!r:.80}", hint=hint)
+    return _whole_number("the number of the step", step)
 
 
 def _interval(every: Any) -> int:

@@ -19,6 +19,7 @@ from hubdesc.model.plan import Plan
 from hubdesc.ranks.team import find_team, held_elsewhere
 from hubdesc.train.entries import Seat, plan_state
 from hubdesc.train.filling import plan_optimizers
+from hubdesc.train.gradients import plan_gradients
 from hubdesc.train.held import each_optimizer
 from hubdesc.values.registry import Registry
 
@@ -46,7 +47,10 @@ def restore(
         set_optimizers = plan_optimizers(contents, model, optimizer, registry, plan.pairing(), elsewhere)
         world = paddle.distributed.get_rank(), paddle.distributed.get_world_size()
         rank, size = (team.rank, team.size) if team else world
-        set_state = plan_state(contents, state, registry, Seat(rank, size, plan.is_cut_alike))
+        seat = Seat(rank, size, plan.is_cut_alike)
+        set_state = plan_state(contents, state, registry, seat)
+        is_a_run = optimizer is not None or state is not None
+        set_gradients = plan_gradients(contents, model, plan.pairing(), seat) if is_a_run else lambda: None
         plan.warn_of_surprises()
 
         agree: Callable[[], object] = team.exchange if team else lambda: None
@@ -54,6 +58,7 @@ def restore(
             agree()  # no rank changes anything unless the checks of all have passed
             set_state(lambda: plan.hand_over(agree))  # first, as a user's setter may fail
             parted = plan.carry_out(set_optimizers)
+            set_gradients()
         if parted:
             warn("these no longer share their memory, as the stored values disagree:" + bullets(parted))
     return plan.report

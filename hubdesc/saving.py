@@ -52,7 +52,7 @@ def save(
     for several ranks, or divided among them.
     """
     from hubdesc.capturing import captured
-    from hubdesc.formats.native.adapters import as_adapter
+    from hubdesc.formats.native.adapters import Lender
     from hubdesc.ranks.team import find_team
 
     with contextlib.ExitStack() as stack:
@@ -77,7 +77,7 @@ def save(
             max_bytes=max_bytes,
         ) as draft:
             if draft and base is not None:
-                draft = as_adapter(draft, given_base(base, storage_options), place)
+                draft = Lender(given_base(base, storage_options)).adapter(draft, place)
             if draft:
                 draft.write(place, overwrite)
 

@@ -9,10 +9,13 @@ from typing import Any
 
 from hubdesc.errors import IntegrityError, StorageError, UsageError
 from hubdesc.formats.contents import Contents, ReadOptions
-from hubdesc.formats.native.increments import cut_for_reuse, frozen_in
+from hubdesc.formats.native.increments import cut_for_reuse, frozen_in, is_finite
 from hubdesc.formats.native.runs import DAMAGE, Run
 from hubdesc.formats.native.writing import Draft
 from hubdesc.formats.opening import open_checked, open_unchecked
+from hubdesc.model.internals import has_values, local_value
+from hubdesc.model.models import open_model
+from hubdesc.model.tensors import to_array
 from hubdesc.ranks.team import Team
 from hubdesc.store.layout import RUN_LOCK
 from hubdesc.store.locations import Place
@@ -21,11 +24,14 @@ from hubdesc.store.locations import Place
 class JointRun(Run):
     """It writes at once and not in the background: a thread may not use the training's collectives."""
 
-    def __init__(self, team: Team, place: Place, options: ReadOptions, keep: Any, best: Any) -> None:
+    def __init__(
+        self, team: Team, place: Place, options: ReadOptions, keep: Any, best: Any, base: Any
+    ) -> None:
         self._team = team
+        self._not_finite = 0
         with contextlib.ExitStack() as undo:
             with team.together("make the Checkpoints", roll_call=True):
-                super().__init__(place, options, keep, best, holds=team.is_first)
+                super().__init__(place, options, keep, best, base, holds=team.is_first)
                 undo.callback(self.close)
                 self.share_steps()
                 # With the first rank's lock in sight, a rank has the very same files, and not copies.
@@ -34,10 +40,25 @@ class JointRun(Run):
             undo.pop_all()
 
     def share_steps(self) -> None:
-        metrics, damaged = self._team.exchange([[*self.metrics.items()], [*self.damaged.items()]])[0]
+        own = [[*self.metrics.items()], [*self.damaged.items()], self._best]
+        metrics, damaged, self._best = self._team.exchange(own)[0]
         self.metrics, self.damaged = dict(metrics), dict(damaged)
 
+    def look_at(self, model: Any) -> None:
+        """Each rank at its own parts, so that no weight is sent for this."""
+        view = open_model(model, added=False)
+        tensors = {**view.variables, **view.parameters}
+        parts = {name: local_value(each) if each.is_dist() else each for name, each in tensors.items()}
+        own = [n for n, part in parts.items() if has_values(part) and not is_finite(to_array(part))]
+        self._not_finite = len(set().union(*self._team.exchange(own)) - view.ties.keys())
+
+    def _count_not_finite(self) -> int:
+        return self._not_finite
+
     def _open_to_resume(self, step: int) -> Contents:
+        return self._mending(self._open_together, step, lambda mended: self._team.exchange(mended)[0])
+
+    def _open_together(self, step: int) -> Contents:
         """A step that is damaged for one rank is so for all."""
         try:
             contents = self._check_own_files(step)
@@ -56,7 +77,7 @@ class JointRun(Run):
 
     def _check_own_files(self, step: int) -> Contents:
         if not self._shares_files:
-            return self.read(step)
+            return self._checked(step)
         place, turn = self.place_of(step), self._checkers.index(self._team.rank)
         checked = open_unchecked(place, self._options)
         checked.require_intact([*checked.listed][turn :: len(self._checkers)])

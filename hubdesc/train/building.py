@@ -32,8 +32,10 @@ from hubdesc.optimizers.fields import CUSTOM_OPTIMIZER, CUSTOM_SCHEDULE, NUMBER,
 from hubdesc.optimizers.kinds import KNOWN_NAMES, PER_PARAMETER
 from hubdesc.optimizers.stored import ROOT, Stored
 from hubdesc.train import internals
+from hubdesc.train.entries import Seat
 from hubdesc.train.filling import plan_fill, stored_optimizers
 from hubdesc.train.following import Source
+from hubdesc.train.gradients import plan_gradients
 from hubdesc.train.held import CLASSES, Names
 from hubdesc.train.schedules import build_schedule
 from hubdesc.values.object_spec import ObjectSpec
@@ -186,6 +188,8 @@ def build_optimizers(contents: Contents, model: Any, registry: Registry | None) 
             problem = f"the {stored.path} cannot be rebuilt as it was saved:" + bullets(changed)
             raise UnsupportedError(problem, hint=_FILL_YOUR_OWN)
         steps.append(fill)
+    seat = Seat(paddle.distributed.get_rank(), paddle.distributed.get_world_size())
+    steps.append(plan_gradients(contents, model, Pairing(names={n: n for n in contents.desc.params}), seat))
     for step in steps:
         step()
     for name, stored in found.items():

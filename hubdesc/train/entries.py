@@ -29,6 +29,7 @@ from hubdesc.values.sameness import same
 
 # An entry that differs from rank to rank is stored as a dict with this key alone, and a list of values.
 BY_RANK = "hubdesc.by_rank"
+GRADIENTS = "hubdesc.gradients"  # an entry that a save adds, and that a restore needs no object for
 
 
 class Seat(NamedTuple):
@@ -71,7 +72,7 @@ def plan_state(
     if state is None:
         return lambda agree: agree()
     entries, stored, arrays = checked(state), contents.desc.state, contents.state_tensors
-    require_same_names("state", stored, entries)
+    require_same_names("state", {name: stored[name] for name in stored if name != GRADIENTS}, entries)
     check_entries(stored, arrays)
     changes, moves = [], []
     # hubdesc's own entries set the random generators. They come last, as another setter may draw.
@@ -241,7 +242,7 @@ def _own_values(stored: Mapping[str, Any], entries: Mapping[str, Any], seat: Sea
     own, notes = {}, {}
     # The generators come last: a loader's setter sets them too, to those of the rank that saved it.
     for name in sorted(entries, key=lambda name: isinstance(entries[name], RandomState)):
-        values = _by_rank(stored[name], _path(name))
+        values = by_rank(stored[name], _path(name))
         if values is None:
             own[name] = stored[name]
         elif len(values) == seat.size and seat.is_cut_alike:
@@ -267,7 +268,7 @@ def _own_values(stored: Mapping[str, Any], entries: Mapping[str, Any], seat: Sea
     return {name: value for name, value in own.items() if value is not None}
 
 
-def _by_rank(value: Any, path: str) -> list[Any] | None:
+def by_rank(value: Any, path: str) -> list[Any] | None:
     """None in the list stands for a rank that did not pass the entry."""
     if type(value) is not dict or value.keys() != {BY_RANK}:
         return None

@@ -1,5 +1,8 @@
 """Checkpoints of a run with a shuffled loader and noise, on every rank."""
 
+import contextlib
+import signal
+
 import numpy as np
 import paddle
 import pytest
@@ -7,6 +10,7 @@ from paddle import distributed, io, nn
 from paddle.distributed import fleet
 
 import hubdesc
+from tests.building import flip
 from tests.ranks.layouts import everyone, rank, recorded_warnings, size, start_fleet
 from tests.ranks.moving import assert_alike
 
@@ -79,6 +83,54 @@ def resume_exactly(folder, kind):
     assert_alike(step_of(cut), step_of(whole))
     links = [path.stat().st_nlink for path in step_of(cut).glob("weights-*")]
     assert sorted(links) == [1, 2]  # the frozen layer is stored once
+
+
+def stop_together(folder, kind):
+    """Only the last rank gets the signal, while each rank has gradients of its own."""
+
+    def train(name, stop=None):
+        model, optimizer, batches = build(kind, 0.0)
+        with hubdesc.Checkpoints(folder / name, model, optimizer=optimizer, state={"data": batches}) as steps:
+            first = step = steps.resume()
+            for batch in batches:
+                step += 1
+                with model.no_sync() if kind == "data" and step < 4 else contextlib.nullcontext():
+                    model(batch).square().mean().backward()
+                if step == stop and rank() == size() - 1:
+                    signal.raise_signal(signal.SIGINT)
+                if step == 4:
+                    optimizer.step()
+                    optimizer.clear_grad()
+                steps.after_step(step, every=4)
+        return first
+
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    train(f"{kind}-calm")
+    with pytest.raises(KeyboardInterrupt):
+        train(f"{kind}-stopped", stop=2)
+    assert train(f"{kind}-stopped") == 2
+    assert_alike(step_of(folder / f"{kind}-stopped", 4), step_of(folder / f"{kind}-calm", 4))
+
+
+def keep_a_step_to_go_back_to(folder):
+    """With a base, after divergence, and with a bad byte in a file that the steps share."""
+    model, path = build("data", 0.0)[0], folder / "diverged"
+    hubdesc.save(model, folder / "base")
+    params = model.parameters()
+    with hubdesc.Checkpoints(path, model, base=folder / "base", keep=1) as steps:
+        for step, value in enumerate([1, 2, np.nan, np.nan, np.nan], 1):
+            params[-1].set_value(np.float32([value]))
+            steps.save(step)
+    assert steps.steps == [2, 5] and steps.load(2)._contents.own_weights.keys() == {"4.bias"}
+    with hubdesc.Checkpoints(path, model, base=folder / "base") as steps:
+        with recorded_warnings():
+            steps.resume()
+        steps.save(6)
+    if rank() == 0:
+        flip(next(step_of(path, 6).glob("weights-*")), -1)
+    with hubdesc.Checkpoints(path, model, base=folder / "base") as steps, recorded_warnings() as messages:
+        assert steps.resume() == 6
+    assert "mended" in messages[0]
 
 
 def begin(folder, kind):

@@ -25,6 +25,7 @@ ON_TWO = [
     *(f"moving:begin:{kind}" for kind in KINDS),
     "moving:go_on:tensor",
     *(f"runs:{function}:{kind}" for function in ("begin", "resume_exactly") for kind in RUNS),
+    *("runs:stop_together:data", "runs:stop_together:sharding", "runs:keep_a_step_to_go_back_to"),
     "runs:keep_generators",
     *(f"faults:{name}" for name in FAULTS),
 ]

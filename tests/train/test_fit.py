@@ -1,5 +1,7 @@
 """`Checkpoints.callback`, in `paddle.Model.fit`."""
 
+import signal
+
 import numpy as np
 import paddle
 import pytest
@@ -117,3 +119,61 @@ def test_mistakes(tmp_path):
         with pytest.raises(UsageError, match=r"monitor='f1'.*acc"):
             fit(model, [run.callback(monitor="f1")], eval_data=Points())
     assert "acc" in model.evaluate(Points(), verbose=0)
+
+
+def climb(folder, targets, others=(), start=None, **options):
+    """One weight that climbs from 0 by 1 in each epoch, so that every loss is known."""
+    network = nn.Linear(1, 1, weight_attr=nn.initializer.Constant(0), bias_attr=False)
+    model, optimizer = paddle.Model(network), paddle.optimizer.SGD(1.0, parameters=network.parameters())
+    model.prepare(optimizer, nn.L1Loss())
+    train, evaluation = (
+        io.DataLoader([(np.float32([1]), np.float32([y])) for y in ys], batch_size=3)
+        for ys in ([99], targets)
+    )
+    with hubdesc.Checkpoints(folder, network, optimizer=optimizer, **options) as run:
+        if start:
+            run.resume(start=start)
+        model.fit(train, evaluation, epochs=8, verbose=0, callbacks=[*others, run.callback()])
+    return run, network.weight.item()
+
+
+def test_the_best_step_goes_by_the_whole_evaluation_and_can_start_another_fit(tmp_path):
+    run, _ = climb(tmp_path / "a", [2] * 9 + [7], keep=1, best="min")
+    assert (run.steps, run.load(2).desc.extra_info["metric"]) == ([2, 8], 0.5)
+    for _ in range(2):
+        later, weight = climb(tmp_path / "b", [2], start=run.load(2))
+        assert (later.steps, weight) == ([3, 4, 5, 6, 7, 8], 8)
+    network = nn.Linear(1, 1)
+    with hubdesc.Checkpoints(tmp_path / "c", network) as own, pytest.raises(UsageError, match=r"Model\.fit"):
+        own.after_step(own.resume(start=run.load(2)) + 1)
+
+
+def test_early_stopping_goes_on_where_it_was_and_stays_stopped(tmp_path):
+    def stopping(patience=3):
+        return callbacks.EarlyStopping("loss", "min", patience=patience, verbose=0)
+
+    with pytest.raises(CrashError):
+        climb(tmp_path, [2], [stopping(), Watcher(4)])
+    assert [climb(tmp_path, [2], [stopping(patience)])[1] for patience in (3, 3, 4)] == [5, 5, 6]
+
+
+def test_a_plateaus_count_goes_on(tmp_path):
+    first, resumed = (callbacks.ReduceLROnPlateau("loss", patience=9, verbose=0) for _ in range(2))
+    with pytest.raises(CrashError):
+        climb(tmp_path, [2], [first, Watcher(4)])
+    climb(tmp_path, [2], [resumed])
+    assert (resumed.best, resumed.wait) == (0, 6)
+
+
+@pytest.mark.parametrize("batch", [2, 5])
+def test_ctrl_c_saves_the_batch_that_it_falls_in(tmp_path, batch):
+    class Impatient(Watcher):
+        def on_train_batch_end(self, step, logs=None):
+            if self.batches == batch:
+                signal.raise_signal(signal.SIGINT)
+
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    with pytest.raises(KeyboardInterrupt):
+        fit_in(tmp_path, 0, Impatient(), every=None)
+    signal.signal(signal.SIGINT, before)
+    assert fit_in(tmp_path, 1, Watcher(), every=None) == (fit(build(0)[0], []), sorted({batch, 5, 10, 15}))

@@ -9,7 +9,8 @@ import contextlib
 import dataclasses
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 from blake3 import blake3
@@ -19,15 +20,17 @@ from hubdesc.errors import ExistsError, HubDescError, IntegrityError, StorageErr
 from hubdesc.formats.contents import Contents, ReadOptions
 from hubdesc.formats.native import layout
 from hubdesc.formats.native.drafting import is_in_place, place_to_change
+from hubdesc.formats.native.increments import content_hash
 from hubdesc.formats.native.writing import Draft, Tensors
 from hubdesc.formats.opening import open_checked, open_unchecked
-from hubdesc.formats.shards import tensor_digest
-from hubdesc.formats.weights import TensorSource
+from hubdesc.formats.shards import split, tensor_digest
+from hubdesc.formats.weights import Array, TensorSource
 from hubdesc.store import system
-from hubdesc.store.files import write_flushed
+from hubdesc.store.files import THREADS, write_flushed
 from hubdesc.store.locations import Location, Place
 
 _NOTE = re.compile(r"adapter-[0-9a-f]{16}\.json")
+_BATCH_BYTES = 2**26  # reading a device's tensor copies it
 _Identity = tuple[tuple[int, ...], str, bytes]
 
 
@@ -46,14 +49,61 @@ class Loan(NamedTuple):
         return names <= tensors.keys() and _digest({n: _identity(tensors[n]) for n in names}) == self.borrowed
 
 
-def as_adapter(draft: Draft, base: Contents | Place, place: Place) -> Draft:
-    """The draft less what the base holds, to be written at `place`."""
-    base = _opened(base)
-    _spare_the_base(base, place)
-    draft, loan = _less_the_base(draft, base)
-    if loan.names:
-        _note_loan(base, loan, place.label)
-    return draft
+class Lender:
+    """A base that drafts borrow from, one after another. Each of its tensors is hashed once."""
+
+    def __init__(self, base: Contents | Place) -> None:
+        self.base = _opened(base)
+        self._theirs: dict[str, _Identity] = {}
+        self._layouts: set[tuple[tuple[int, ...], str]] = set()  # those that `_theirs` covers
+        self._mine: dict[str, tuple[bytes, bytes]] = {}  # a hash that is quick to take again, and the digest
+        self._own: set[str] = set()  # not borrowed once, so being trained, and not hashed again
+        self._noted: Loan | None = None
+
+    def adapter(self, draft: Draft, place: Place) -> Draft:
+        """The draft less each tensor whose shape, dtype and bytes the base has, to be written at `place`."""
+        _spare_the_base(self.base, place)
+        own = draft.tensors[WEIGHTS]
+        theirs = self._offered({(tensor.shape, tensor.dtype) for tensor in own.values()})
+        held = {identity: name for name, identity in reversed(theirs.items())}
+        layouts = {identity[:2] for identity in held}
+        mine = self._identities(
+            {n: t for n, t in own.items() if n not in self._own and (t.shape, t.dtype) in layouts}
+        )
+        # Its namesake first: another of the same values, such as zeros, may be trained while this is not.
+        names = {n: n if theirs.get(n) == each else held[each] for n, each in mine.items() if each in held}
+        rest = {name: tensor for name, tensor in own.items() if name not in names}
+        self._own.update(rest)
+        borrowed = _digest({name: theirs[name] for name in names.values()})
+        if names and (loan := Loan(tuple(sorted(set(names.values()))), borrowed)) != self._noted:
+            _note_loan(self.base, loan, place.label)
+            self._noted = loan
+        base = Base(self.base.digest, names, borrowed)
+        return dataclasses.replace(draft, tensors={**draft.tensors, WEIGHTS: rest}, base=base)
+
+    def _offered(self, layouts: Set[tuple[tuple[int, ...], str]]) -> dict[str, _Identity]:
+        if not layouts <= self._layouts:
+            self.base.insist_on_digests()
+            tensors = self.base.weights.sources(skipped=self.base.desc.ties)
+            self._theirs |= {
+                name: _identity(tensor)
+                for name, tensor in tensors.items()
+                if name not in self._theirs and (tensor.shape, tensor.dtype) in layouts
+            }
+            self.base.forget_tensors()
+            self._layouts.update(layouts)
+        return self._theirs
+
+    def _identities(self, tensors: Tensors) -> dict[str, _Identity]:
+        with ThreadPoolExecutor(THREADS) as pool:
+            for batch in split(tensors, _BATCH_BYTES):
+                list(pool.map(self._identify, batch, [tensor.read() for tensor in batch.values()]))
+        return {name: (t.shape, t.dtype, self._mine[name][1]) for name, t in tensors.items()}
+
+    def _identify(self, name: str, array: Array) -> None:
+        quick = content_hash(array)
+        if name not in self._mine or self._mine[name][0] != quick:
+            self._mine[name] = quick, tensor_digest(array)
 
 
 def _opened(base: Contents | Place) -> Contents:
@@ -74,26 +124,6 @@ def _spare_the_base(base: Contents, place: Place) -> None:
         raise ExistsError(
             "the base is here, and the adapter needs it", file=place.label, hint="Choose another path."
         )
-
-
-def _less_the_base(draft: Draft, base: Contents) -> tuple[Draft, Loan]:
-    """A tensor is left out if the base has its shape, dtype and bytes, under any name."""
-    own = draft.tensors[WEIGHTS]
-    layouts = {(tensor.shape, tensor.dtype) for tensor in own.values()}
-    base.insist_on_digests()
-    candidates = base.weights.sources(skipped=base.desc.ties)
-    theirs = {n: _identity(t) for n, t in candidates.items() if (t.shape, t.dtype) in layouts}
-    base.forget_tensors()
-    held = {identity: name for name, identity in reversed(theirs.items())}
-    mine = {name: _identity(tensor) for name, tensor in own.items()}
-    # Its namesake first: another tensor of the same values, such as zeros, may be trained while this is not.
-    names = {n: n if theirs.get(n) == each else held[each] for n, each in mine.items() if each in held}
-    rest = {name: tensor for name, tensor in own.items() if name not in names}
-    borrowed = _digest({name: theirs[name] for name in names.values()})
-    draft = dataclasses.replace(
-        draft, tensors={**draft.tensors, WEIGHTS: rest}, base=Base(base.digest, names, borrowed)
-    )
-    return draft, Loan(tuple(sorted(set(names.values()))), borrowed)
 
 
 def attach_base(adapter: Contents, base: Contents | Place, cache_dir: Location | None = None) -> None:

@@ -39,17 +39,24 @@ class _Mark:
 
     sample: tuple[object, ...]
     digest: bytes
+    is_finite: bool
 
     @classmethod
     def of(cls, array: Array) -> _Mark:
-        return cls(_sample(array), _content_hash(array))
+        return cls(_sample(array), content_hash(array), is_finite(array))
 
 
-def _content_hash(array: Array) -> bytes:
+def content_hash(array: Array) -> bytes:
     """Training waits for this, and BLAKE3 is too slow. It is never stored, and guards against no attacker."""
     hasher = xxh3_128()
     hasher.update(array.reshape(-1).view(np.uint8).data)
     return hasher.digest()
+
+
+def is_finite(array: Array) -> bool:
+    """In pieces, which take little memory."""
+    flat, piece = array.reshape(-1), 2**17
+    return all(np.isfinite(flat[at : at + piece]).all() for at in range(0, flat.size, piece))
 
 
 def _sample(array: Array) -> tuple[object, ...]:
@@ -98,7 +105,7 @@ class Increments:
     ) -> None:
         last = self._last_marks
         alike = [key for key, array in arrays.items() if key in last and last[key].sample == _sample(array)]
-        digests = pool.map(_content_hash, [arrays[key] for key in alike])
+        digests = pool.map(content_hash, [arrays[key] for key in alike])
         unchanged = {key for key, digest in zip(alike, digests, strict=True) if digest == last[key].digest}
         pieces = []
         for key, array in arrays.items():
@@ -126,9 +133,17 @@ class Increments:
             return array
         raise StorageError(f"the last step's copy of {name!r} is damaged, and the tensor has changed since")
 
+    def count_not_finite(self) -> int:
+        """How many of the snapshot's weights hold a NaN or an infinity."""
+        self._mark_copies()
+        return sum(role is WEIGHTS and not mark.is_finite for (role, _), mark in self._marks.items())
+
+    def _mark_copies(self) -> None:
+        self._marks |= {key: _Mark.of(copy) for key, copy in self._copies.items() if key not in self._marks}
+
     def planned(self, snapshot: Draft) -> Draft:
         """With its shards: those of the last module whose tensors are all unchanged, and new ones."""
-        self._marks |= {key: _Mark.of(copy) for key, copy in self._copies.items() if key not in self._marks}
+        self._mark_copies()
         reused = [shard for role, table in snapshot.tensors.items() for shard in self._unchanged(role, table)]
         return cut_for_reuse(snapshot, self._still, reused)
 
@@ -171,7 +186,7 @@ def cut_for_reuse(draft: Draft, still: Container[Key], reused: Sequence[ReusedSh
 
 
 def _tensors_of(contents: Contents | None, role: Role) -> Weights:
-    tensors: Weights = getattr(contents, role.field)
+    tensors: Weights = getattr(contents, "own_weights" if role is WEIGHTS else role.field)
     return tensors
 
 

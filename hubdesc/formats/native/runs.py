@@ -6,12 +6,9 @@ import contextlib
 import dataclasses
 import functools
 import math
-import os
 import tempfile
-import threading
-import weakref
-from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
 
 from hubdesc.descriptor.manifest import WEIGHTS
 from hubdesc.errors import (
@@ -25,16 +22,22 @@ from hubdesc.errors import (
     warn,
 )
 from hubdesc.formats.contents import Contents, ReadOptions
-from hubdesc.formats.native import layout
-from hubdesc.formats.native.adapters import Loan, lends, loans_in
+from hubdesc.formats.native import layout, parity
+from hubdesc.formats.native.adapters import Lender, Loan, attach_base, lends, loans_in
+from hubdesc.formats.native.background import Background
 from hubdesc.formats.native.increments import Increments
 from hubdesc.formats.native.writing import Draft
 from hubdesc.formats.opening import open_checked, open_unchecked
 from hubdesc.store.locations import Place
 
 DAMAGE = (IntegrityError, DecodeError, NotFoundError)
-_THREAD = "hubdesc-background"
-_OPEN: weakref.WeakSet[_Background] = weakref.WeakSet()
+
+
+class _Flaws(NamedTuple):
+    """What speaks against going on from a step. Its `extra_info` has those that apply."""
+
+    not_finite: int = 0  # a count of weights, as a mask may hold infinities from the start
+    interrupted: bool = False  # a handler saved it, at a moment that the loop did not choose
 
 
 def _is_link(place: Place) -> bool:
@@ -53,11 +56,20 @@ class Run:
     """Knows each sound step's metric. It is the location's only writer until `close`, if it `holds` it."""
 
     def __init__(
-        self, place: Place, options: ReadOptions, keep: int | None, best: str | None, *, holds: bool = True
+        self,
+        place: Place,
+        options: ReadOptions,
+        keep: int | None,
+        best: str | None,
+        base: Lender | None,
+        *,
+        holds: bool = True,
     ) -> None:
         self.place = place
         self.metrics: dict[int, float | None] = {}
         self.damaged: dict[int, str] = {}
+        self._flaws: dict[int, _Flaws] = {}
+        self._base = base
         self._increments = Increments()
         self._lenders: dict[int, dict[Loan, bool]] = {}
         self._options, self._keep, self._best, self._holds = options, keep, best, holds
@@ -68,10 +80,13 @@ class Run:
             self._mirror = place.url and Place.of(
                 stack.enter_context(tempfile.TemporaryDirectory(prefix="hubdesc-"))
             )
-            for match in filter(None, map(layout.STEP.fullmatch, place.children() if holds else ())):
-                self._survey(int(match[1]))
-            self._background = _Background(on_close=stack.pop_all().close)
+            matches = filter(None, map(layout.STEP.fullmatch, place.children() if holds else ()))
+            for step in sorted((int(match[1]) for match in matches), reverse=True):
+                self._survey(step)
+            self._background = Background(on_close=stack.pop_all().close)
+        self._former_best = self._guess_former_best()
         self.wait, self.close = self._background.wait, self._background.close
+        self.abandon = self._background.abandon
 
     def place_of(self, step: int) -> Place:
         return self.place.child(f"step-{step:08d}")
@@ -84,8 +99,22 @@ class Run:
             if not any(map(layout.looks_like_a_part, place.names())):
                 return
         with self._noting_damage(step):
-            metric = open_unchecked(place, self._options, lazily=True).desc.extra_info.get("metric")
-            self.metrics[step] = metric if type(metric) is float else None
+            self._note(step, open_unchecked(place, self._options, lazily=True).desc.extra_info)
+
+    def _note(self, step: int, info: Mapping[Any, Any]) -> None:
+        metric, count, best = info.get("metric"), info.get("not_finite"), info.get("best")
+        self.metrics[step] = metric if type(metric) is float else None
+        self._flaws[step] = _Flaws(count if type(count) is int else 0, info.get("interrupted") is True)
+        if self._best is None and type(best) is str and best in ("min", "max"):
+            self._best = best
+
+    def _guess_former_best(self) -> int | None:
+        """Release 2 did not record `best`. The step that it kept for that is an older one, and an extreme."""
+        if self._best or self._keep is None or len(self.metrics) != self._keep + 1:
+            return None
+        oldest, known = min(self.metrics), [m for m in self.metrics.values() if m is not None]
+        is_extreme = known and self.metrics[oldest] in (min(known), max(known))
+        return oldest if is_extreme and self._soundest_step == max(self.metrics) else None
 
     @contextlib.contextmanager
     def _noting_damage(self, step: int) -> Iterator[None]:
@@ -98,18 +127,44 @@ class Run:
             self.damaged[step] = str(error).partition("\n")[0]
 
     def read(self, step: int) -> Contents:
+        return self._with_base(self._mending(self._checked, step))
+
+    def _checked(self, step: int) -> Contents:
         contents = open_checked(place := self.place_of(step), self._options, None, None)
         contents.place = place
         return contents
+
+    def _with_base(self, contents: Contents) -> Contents:
+        if self._base and contents.base:
+            attach_base(contents, self._base.base)
+        return contents
+
+    def _mending(
+        self, read: Callable[[int], Contents], step: int, tell: Callable[[list[str]], list[str]] = list
+    ) -> Contents:
+        """`tell` gives each rank what the first has mended."""
+        try:
+            return read(step)
+        except DAMAGE:
+            path = self.place_of(step).path
+            if not (mended := tell(parity.mend(path) if path and self._holds else [])):
+                raise
+        warn(f"these files of step {step} went bad on the disk, and have been mended:{bullets(mended)}")
+        return read(step)
+
+    def _protect(self, step: int) -> None:
+        if (path := self.place_of(step).path) and self._holds:
+            parity.protect(path)
 
     def last_sound_step(self) -> tuple[int, Contents] | None:
         """None for a new run. A run whose steps are all damaged is no new run."""
         for step in sorted(self.metrics, reverse=True):
             with self._noting_damage(step):
                 contents = self._open_to_resume(step)
-                if later := self._damage_after(step):
-                    warn(f"going back to step {step}, because the later ones are damaged:{later}")
-                return step, contents
+            if step in self.metrics:
+                self._protect(step)  # the last writer may have been killed before it did
+                self._warn_of_flaws(step)
+                return step, self._with_base(contents)  # a wrong base is no damage
         if self.damaged:
             hint = "Put back a copy of one, or use another folder to start again."
             raise IntegrityError(
@@ -118,9 +173,27 @@ class Run:
         return None
 
     def _open_to_resume(self, step: int) -> Contents:
-        contents = self.read(step)
+        contents = self._mending(self._checked, step)
         self._increments.start_from(contents)
         return contents
+
+    def _warn_of_flaws(self, step: int) -> None:
+        if later := self._damage_after(step):
+            warn(f"going back to step {step}, because the later ones are damaged:{later}")
+        if not self._holds:
+            return
+        flaws, soundest = self._flaws[step], self._soundest_step
+        way = f"; to go on from step {soundest}, pass it to resume(start=) in a new folder" * (
+            soundest != step
+        )
+        if flaws.not_finite > self._flaws[soundest].not_finite:
+            warn(f"the run has diverged: step {step} has weights that are not finite{way}")
+        elif flaws.interrupted:
+            warn(f"a handler saved step {step}, perhaps in the middle of a step, so it may not be exact{way}")
+
+    @property
+    def _soundest_step(self) -> int:
+        return min(self.metrics, key=lambda step: (self._flaws[step], -step))
 
     def _damage_after(self, step: int) -> str:
         return bullets({f"step {n}": why for n, why in sorted(self.damaged.items()) if n > step})
@@ -135,14 +208,20 @@ class Run:
         if step < max(self.metrics, default=0):
             raise UsageError(f"step {step} comes before step {max(self.metrics)}, which is saved")
 
-    def save(self, step: int, metric: float | None, draft: Draft) -> None:
+    def save(self, step: int, metric: float | None, draft: Draft, *, interrupted: bool = False) -> None:
         """Returns once the draft's tensors may change. A step that is saved again keeps its metric."""
         self._spare_the_loans(step, draft)
-        metric = self.metrics.get(step) if metric is None else metric
-        desc = dataclasses.replace(
-            draft.desc, extra_info={**draft.desc.extra_info, "step": step, "metric": metric}
-        )
-        self._start(functools.partial(self._write, step, metric), dataclasses.replace(draft, desc=desc))
+        info = {"step": step, "metric": self.metrics.get(step) if metric is None else metric}
+        draft = _with_info(_with_info(draft, info), _if_any(best=self._best, interrupted=interrupted))
+        if self._base:
+            draft = self._base.adapter(draft, self.place_of(step))
+        self._start(functools.partial(self._write, step), draft)
+
+    def look_at(self, model: Any) -> None:
+        """Call it before a step is captured. One process sees all that it needs in the draft."""
+
+    def _count_not_finite(self) -> int:
+        return self._increments.count_not_finite()
 
     def share_steps(self) -> None:
         """One process has nobody to tell which steps there are."""
@@ -161,17 +240,19 @@ class Run:
     def _start(self, write: Callable[[Draft], None], draft: Draft) -> None:
         self._background.start(functools.partial(write, self._increments.snapshot(draft)))
 
-    def _write(self, step: int, metric: float | None, snapshot: Draft) -> None:
+    def _write(self, step: int, snapshot: Draft) -> None:
         """Needs no Paddle, so it can run in another thread."""
         self._check_lock()
         self.forget_removed()
         _unlinked(self.place_of(step))
         last = self.place_of(max(self.metrics)) if self.metrics else None
+        snapshot = _with_info(snapshot, _if_any(not_finite=self._count_not_finite()))
         self._store(snapshot, self.place_of(step), last, step in self.damaged)
         self.damaged.pop(step, None)
         self._lenders.pop(step, None)
-        self.metrics[step] = metric
+        self._note(step, snapshot.desc.extra_info)
         self._prune(step)
+        self._protect(step)
 
     def _store(self, draft: Draft, place: Place, last: Place | None, mending: bool) -> None:
         local, increments = self._mirror or place, self._increments
@@ -189,7 +270,7 @@ class Run:
     def _prune(self, newest: int) -> None:
         if self._keep is None:
             return
-        kept = {*sorted(self.metrics)[-self._keep :], self.best_step}
+        kept = {*sorted(self.metrics)[-self._keep :], self.best_step, self._former_best, self._soundest_step}
         for loan in sorted(loans_in(self.place)) if self.metrics.keys() - kept else ():
             order = sorted(self.metrics, key=lambda step: (step not in kept, -step))
             kept.add(next((step for step in order if self._lends(step, loan)), None))
@@ -197,61 +278,24 @@ class Run:
             self._check_lock()
             if not _unlinked(place := self.place_of(step)):
                 place.remove(layout.LAYOUT)
-            for table in (self.metrics, self.damaged, self._lenders):
+            for table in (self.metrics, self.damaged, self._flaws, self._lenders):
                 table.pop(step, None)
 
     def _lends(self, step: int, loan: Loan) -> bool:
         known = self._lenders.setdefault(step, {})
         if loan not in known:
             try:
-                known[loan] = lends(open_unchecked(self.place_of(step), self._options, lazily=True), loan)
+                contents = open_unchecked(self.place_of(step), self._options, lazily=True)
+                known[loan] = lends(self._with_base(contents), loan)
             except DAMAGE:
                 known[loan] = False
         return known[loan]
 
 
-class _Background:
-    """One piece of work at a time in another thread, whose failure is never lost."""
-
-    def __init__(self, on_close: Callable[[], None]) -> None:
-        self._on_close = on_close
-        self._thread = ThreadPoolExecutor(1, _THREAD)
-        self._pending: Future[None] | None = None
-        self._process = os.getpid()
-        _OPEN.add(self)
-
-    def start(self, work: Callable[[], None]) -> None:
-        self._pending = self._thread.submit(work)
-
-    def wait(self) -> None:
-        if self._pending:
-            error = self._pending.exception()  # an interrupt here leaves the work pending
-            self._pending = None
-            if error:
-                raise error
-
-    def let_finish(self) -> None:
-        if self._pending and os.getpid() == self._process:
-            self._pending.exception()
-
-    def close(self) -> None:
-        if os.getpid() != self._process:  # a loader's forked worker has a copy, and no thread
-            return
-        if threading.current_thread().name.startswith(_THREAD):  # the garbage collector ran there
-            self._thread.submit(self._on_close)
-            return
-        try:
-            self.wait()
-        finally:
-            self._thread.shutdown()
-            self._on_close()
+def _with_info(draft: Draft, info: Mapping[str, Any]) -> Draft:
+    desc = dataclasses.replace(draft.desc, extra_info={**draft.desc.extra_info, **info})
+    return dataclasses.replace(draft, desc=desc)
 
 
-def _let_all_finish() -> None:
-    for background in list(_OPEN):
-        background.let_finish()
-
-
-# At exit Python refuses work for thread pools before it runs `atexit`, and a write needs them.
-# These hooks run last to first, so this one runs before that of the pools.
-threading._register_atexit(_let_all_finish)  # type: ignore[attr-defined]
+def _if_any(**info: Any) -> dict[str, Any]:
+    return {key: value for key, value in info.items() if value}

@@ -156,6 +156,15 @@ def change_order(payload, rng):
     return envelope.SerializeToString()
 
 
+def repeat_a_key(payload, rng):
+    envelope = Envelope.FromString(payload)
+    for message in (envelope.value, *envelope.value.items):
+        keys = rng.choice((message.keys, message.inner_keys, message.int_keys))
+        if keys:
+            keys[-1] = rng.choice(keys)
+    return envelope.SerializeToString()
+
+
 def nest(payload, rng):
     """Near the depth limit, in brackets or in messages, or near protobuf's own in an ignored part."""
     message, levels = Envelope.FromString(payload).value, rng.randrange(58, 66)
@@ -182,13 +191,23 @@ def change_a_field(payload, rng):
     return mutate_message([Envelope], payload, rng)
 
 
-CHANGES = (change_order, nest, mutate_bytes, *[change_one_byte] * 4, *[change_a_field] * 3)
+CHANGES = (change_order, repeat_a_key, nest, mutate_bytes, *[change_one_byte] * 4, *[change_a_field] * 3)
 
 
 def damaged(data, rng):
     if rng.random() < 0.03:
         return mutate_bytes(data, rng)
     return sealed(Envelope.A_VALUE, rng.choice(CHANGES)(data[14:], rng))
+
+
+def compare_large():
+    """The ways that only millions of values or bytes take."""
+    row = dict.fromkeys(map(str, range(1000)))
+    for value in ([[None] * 3000] * 3000, [row] * 2000, {"a": [np.ones(2**20), b"x" * 2**22]}):
+        assert agreed(hubdesc.dumps, value, max_bytes=10**6) is None
+    for value in ([[0.5] * 3000] * 3000, {"a": [np.ones(2**20), b"x" * 2**22]}):
+        assert agreed(hubdesc.dumps, value)
+    assert agreed(hubdesc.loads, hubdesc.dumps(value))
 
 
 def compare_once(rng):

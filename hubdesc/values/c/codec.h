@@ -13,7 +13,8 @@
 #define TRY(call) do { if ((call) < 0) return -1; } while (0)
 
 /* As in limits.py, leaves.py and envelope.py. */
-enum { MAX_DEPTH = 64, LONG_RUN = 16, CHECKSUM_AT = 10, CHECKSUM_SIZE = 4, HEADER_SIZE = 14, ENVELOPE_VALUE = 5 };
+enum { MAX_DEPTH = 64, LONG_RUN = 16, ENVELOPE_VALUE = 5 };
+enum { CHECKSUM_AT = 10, CHECKSUM_SIZE = 4, HEADER_SIZE = 14 };
 
 /* A value's header up to its checksum: the magic number, the kind and the version. */
 #define OPENING "\x0DHUBD\x10\x01\x18\x01\x25"
@@ -83,6 +84,6 @@ static inline int take_field(Span *span, Span *content)
     return take_sized(span, content);
 }
 
-int checksum_of(State *state, const uint8_t *data, size_t size, uint8_t *checksum);
-PyObject *write_value(State *state, PyObject *value, size_t limit, PyObject *encoder);
-PyObject *read_value(State *state, PyObject *data, PyObject *decoder);
+Py_LOCAL_SYMBOL int checksum_of(State *state, const uint8_t *data, size_t size, uint8_t *checksum);
+Py_LOCAL_SYMBOL PyObject *write_value(State *state, PyObject *value, size_t limit, PyObject *encoder);
+Py_LOCAL_SYMBOL PyObject *read_value(State *state, PyObject *data, PyObject *decoder);

@@ -1,7 +1,7 @@
 /* Python values to the bytes that encoder.py gives. Python code may run at any hand-over and change
-   any container, so each value is held while it is written. */
+   any container, so each value is held while it is written. Results are as in pools.h. */
 
-#include "output.h"
+#include "pools.h"
 
 /* A message's items come first and go straight out. Its other fields wait in pools, which are
    stacks: an inner message uses their tops, and leaves them as it found them. */
@@ -16,89 +16,11 @@ typedef struct {
     State *state;
     PyObject *root, *encoder;
     const void *met[REMEMBERED];
-    size_t repeats;
+    size_t repeats, in_columns;
 } Writer;
 
 static int write_node(Writer *writer, int field, PyObject *value, int depth);
 static int spread(Writer *writer, PyObject *container, Py_ssize_t count, int depth);
-
-/* Each `pool_` function gives 1 if the value is of its kind and was added, and 0 if it is not. */
-static inline int pool_text(Buffer *pool, int field, PyObject *value)
-{
-    if (!PyUnicode_CheckExact(value))
-        return 0;
-    Py_ssize_t size;
-    Py_INCREF(value);
-    const char *text = PyUnicode_AsUTF8AndSize(value, &size);
-    int status = text ? put_field(pool, field, text, (size_t)size) : -1;
-    Py_DECREF(value);
-    if (!text && PyErr_ExceptionMatches(PyExc_UnicodeEncodeError)) {
-        PyErr_Clear();
-        return 0;
-    }
-    return status < 0 ? -1 : 1;
-}
-
-static inline int fits_64_bits(PyObject *value, uint64_t *bits)
-{
-    int overflow = 1;
-    if (PyLong_CheckExact(value))
-        *bits = (uint64_t)PyLong_AsLongLongAndOverflow(value, &overflow);
-    return !overflow;
-}
-
-static inline int pool_int(Buffer *pool, PyObject *value)
-{
-    uint64_t bits;
-    if (!fits_64_bits(value, &bits))
-        return 0;
-    TRY(put_varint(pool, bits >> 63 ? ~(bits << 1) : bits << 1));
-    return 1;
-}
-
-/* All of a dict's keys as text in this field, or as ints for INT_KEYS; or none of them. */
-static int pool_keys(Buffer *pool, int field, PyObject *dict)
-{
-    size_t start = pool->size;
-    Py_ssize_t position = 0;
-    PyObject *key;
-    int added = 1;
-    while (added > 0 && PyDict_Next(dict, &position, &key, NULL))
-        added = field == INT_KEYS ? pool_int(pool, key) : pool_text(pool, field, key);
-    if (added == 0)
-        pool->size = start;
-    return added;
-}
-
-static inline uint64_t bits_of(PyObject *value)
-{
-    double number = PyFloat_AsDouble(value);
-    uint64_t bits;
-    memcpy(&bits, &number, sizeof bits);
-    return bits;
-}
-
-static inline int has_line_feed(Buffer *pool, size_t start)
-{
-    Span rest = {pool->bytes + start, pool->bytes + pool->size}, text;
-    while (take_field(&rest, &text) == 0)
-        if (memchr(text.at, '\n', (size_t)(text.end - text.at)))
-            return 1;
-    return 0;
-}
-
-/* Turns a pool's text fields into lines, in place, which each makes shorter. */
-static void make_lines(Buffer *pool, size_t start)
-{
-    Span rest = {pool->bytes + start, pool->bytes + pool->size}, text;
-    pool->size = start;
-    while (take_field(&rest, &text) == 0) {
-        size_t size = (size_t)(text.end - text.at);
-        memmove(pool->bytes + pool->size, text.at, size);
-        pool->size += size;
-        pool->bytes[pool->size++] = '\n';
-    }
-}
 
 /* A few shared containers can stand for terabytes, which Python finds out without expanding them. */
 static inline int note_container(Writer *writer, PyObject *container, Py_ssize_t count)
@@ -254,59 +176,88 @@ static int write_run(Writer *writer, int type, PyObject *values, int depth, int 
     return move_as_field(text, STRING_LINES, strings, starts[STRING_POOL]);
 }
 
-static int has_keys(PyObject *row, PyObject *first)
+static int write_list(Writer *writer, PyObject *list, int depth)
 {
-    if (!PyDict_CheckExact(row) || PyDict_Size(row) != PyDict_Size(first))
-        return 0;
-    Py_ssize_t position = 0, first_position = 0;
-    PyObject *key, *wanted;
-    while (PyDict_Next(row, &position, &key, NULL) && PyDict_Next(first, &first_position, &wanted, NULL))
-        if (!PyUnicode_CheckExact(key) || (key != wanted && PyUnicode_Compare(key, wanted) != 0))
-            return 0;
+    int added = write_floats(writer, list);
+    return added ? added : write_run(writer, TYPE_LIST, list, depth, 0, 0);
+}
+
+/* Puts each value of the rows in its column. Gives 0 unless they have these text keys, in this order. */
+static int fill_columns(PyObject *rows, PyObject *keys, PyObject **columns)
+{
+    for (Py_ssize_t row = 0; row < Py_SIZE(rows); row++) {
+        PyObject *dict = PyTuple_GetItem(rows, row), *key, *value;
+        Py_ssize_t position = 0;
+        for (Py_ssize_t column = 0; column < Py_SIZE(keys); column++) {
+            PyObject *wanted = PyList_GetItem(keys, column);
+            if (!PyDict_Next(dict, &position, &key, &value) || !PyUnicode_CheckExact(key))
+                return 0;
+            if (key != wanted && (!PyUnicode_CheckExact(wanted) || PyUnicode_Compare(key, wanted) != 0))
+                return 0;
+            PyList_SetItem(columns[column], row, Py_NewRef(value));
+        }
+    }
     return 1;
 }
 
-/* The keys, if this is a long list of dicts with the same text keys in the same order. */
-static int pool_record_keys(Writer *writer, PyObject *rows, int depth)
+static int write_columns(Writer *writer, PyObject *rows, PyObject *keys, PyObject **columns, int depth)
 {
-    Py_ssize_t count = PyList_Size(rows);
-    PyObject *first = count >= LONG_RUN && depth < MAX_DEPTH ? PyList_GetItem(rows, 0) : Py_None;
-    if (!PyDict_CheckExact(first) || PyDict_Size(first) == 0)
+    Buffer *pool = &writer->pools[KEY_POOL];
+    size_t start = pool->size;
+    for (Py_ssize_t column = 0; column < Py_SIZE(keys); column++)
+        TRY((columns[column] = PyList_New(Py_SIZE(rows))) ? 0 : -1);
+    int added = fill_columns(rows, keys, columns);
+    for (Py_ssize_t column = 0; added > 0 && column < Py_SIZE(keys); column++)
+        added = pool_text(pool, KEYS, PyList_GetItem(keys, column));
+    if (added <= 0) {
+        pool->size = start;
+        return added;
+    }
+    TRY(put_type(writer, TYPE_RECORDS));
+    for (Py_ssize_t column = 0; column < Py_SIZE(keys); column++) {
+        Py_ssize_t message = open_message(&writer->out, ITEMS);
+        TRY(message);
+        TRY(write_list(writer, columns[column], depth + 1));
+        TRY(close_message(&writer->out, message));
+    }
+    return move(&writer->out.text, pool, start) < 0 ? -1 : 1;
+}
+
+/* Shared rows can stand for any number of values, so all columns together stay within the limit too. */
+static int write_rows(Writer *writer, PyObject *rows, PyObject *keys, int depth)
+{
+    size_t width = (size_t)Py_SIZE(keys), held = writer->in_columns;
+    size_t room = writer->out.text.limit / sizeof(PyObject *) - held;
+    if (width == 0 || (size_t)Py_SIZE(rows) > room / width)
+        return -1;
+    PyObject **columns = PyMem_Calloc(width, sizeof(PyObject *));
+    if (!columns)
+        return -1;
+    writer->in_columns += width * (size_t)Py_SIZE(rows);
+    int added = write_columns(writer, rows, keys, columns, depth);
+    writer->in_columns = held;
+    for (size_t column = 0; column < width; column++)
+        Py_XDECREF(columns[column]);
+    PyMem_Free(columns);
+    return added;
+}
+
+static int write_records(Writer *writer, PyObject *list, int depth)
+{
+    if (Py_SIZE(list) < LONG_RUN || depth >= MAX_DEPTH)
         return 0;
-    for (Py_ssize_t index = 0; index < count; index++) {
-        PyObject *row = PyList_GetItem(rows, index);
-        if (!has_keys(row, first))
+    Py_ssize_t width = length_of(PyList_GetItem(list, 0));
+    for (Py_ssize_t index = 0; index < Py_SIZE(list); index++) {
+        PyObject *row = PyList_GetItem(list, index);
+        if (width <= 0 || !PyDict_CheckExact(row) || PyDict_Size(row) != width)
             return 0;
-        if ((size_t)PyDict_Size(first) > writer->out.text.limit / (size_t)(index + 1))
-            return -1;
     }
-    return pool_keys(&writer->pools[KEY_POOL], KEYS, first);
-}
-
-static int write_column(Writer *writer, PyObject *rows, PyObject *key, int depth)
-{
-    PyObject *column = PyList_New(Py_SIZE(rows));
-    int status = column ? 0 : -1;
-    for (Py_ssize_t index = 0; status == 0 && index < Py_SIZE(column); index++) {
-        PyObject *value = PyDict_GetItemWithError(PyTuple_GetItem(rows, index), key);
-        status = value ? PyList_SetItem(column, index, Py_NewRef(value)) : -1;
-    }
-    Py_ssize_t message = status < 0 ? -1 : open_message(&writer->out, ITEMS);
-    status = message < 0 ? -1 : write_run(writer, TYPE_LIST, column, depth, 0, 0);
-    Py_XDECREF(column);
-    return status < 0 ? -1 : close_message(&writer->out, message);
-}
-
-static int write_records(Writer *writer, PyObject *list, int depth, size_t keys_start)
-{
     PyObject *rows = PyList_AsTuple(list);
     PyObject *keys = rows ? PyDict_Keys(PyTuple_GetItem(rows, 0)) : NULL;
-    int status = keys ? put_type(writer, TYPE_RECORDS) : -1;
-    for (Py_ssize_t index = 0; status == 0 && index < Py_SIZE(keys); index++)
-        status = write_column(writer, rows, PyList_GetItem(keys, index), depth + 1);
+    int added = keys ? write_rows(writer, rows, keys, depth) : -1;
     Py_XDECREF(rows);
     Py_XDECREF(keys);
-    return status < 0 ? -1 : move(&writer->out.text, &writer->pools[KEY_POOL], keys_start);
+    return added;
 }
 
 static int hand_over(Writer *writer, PyObject *value, int depth)
@@ -332,11 +283,8 @@ static int write_container(Writer *writer, PyObject *value, int depth)
     if (PyTuple_CheckExact(value))
         return write_run(writer, TYPE_TUPLE, value, depth + 1, 0, 0);
     if (PyList_CheckExact(value)) {
-        if ((added = write_floats(writer, value)))
-            return added;
-        if ((added = pool_record_keys(writer, value, depth + 1)))
-            return added < 0 ? -1 : write_records(writer, value, depth + 1, start);
-        return write_run(writer, TYPE_LIST, value, depth + 1, 0, 0);
+        added = write_records(writer, value, depth + 1);
+        return added ? added : write_list(writer, value, depth + 1);
     }
     if ((added = pool_keys(keys, KEYS, value)))
         return added < 0 ? -1 : write_run(writer, TYPE_DICT, value, depth + 1, KEYS, start);

@@ -42,8 +42,9 @@ def fuzz(options):
     spec = importlib.util.spec_from_file_location("hubdesc.values._compiled", options.library)
     sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(sys.modules[spec.name])
-    from tests.fuzz.two_codecs import compare_once
+    from tests.fuzz.two_codecs import compare_large, compare_once
 
+    compare_large()
     cases, next_report = 0, time.monotonic() + 60
     for done, seed in enumerate(itertools.count(options.first_seed), 1):
         try:

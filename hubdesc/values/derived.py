@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import argparse
+import contextlib
+import copy
 import dataclasses
 import enum
 import functools
@@ -9,7 +12,7 @@ import inspect
 import sys
 import types
 import typing
-from collections import OrderedDict
+from collections import OrderedDict, deque
 from collections.abc import Callable, Collection
 from typing import Any, Literal, NamedTuple
 
@@ -21,6 +24,7 @@ from hubdesc.values.instances import attributes_of, set_attributes
 
 _ATTRIBUTES = "__dict__"  # the field for the attributes that are no fields
 _MIRROR = "__attributes__"  # the field that says how a dict shows its items as attributes
+_STORED_WHOLE = (set, bytearray, np.ndarray, deque, argparse.Namespace, types.SimpleNamespace)
 _GIVE_FUNCTIONS = "Give to_fields= and from_fields=."
 
 
@@ -36,7 +40,7 @@ def derive_entry(cls: Any, name: str) -> Entry:
     if issubclass(cls, enum.Enum):
         members = cls.__members__
         return Entry(name, cls, lambda x: {"name": x.name}, lambda f: members[f["name"]], {"name": str})
-    for kind in (_Dataclass, _Namedtuple, _Attrs, _Pydantic, _Container):
+    for kind in _KINDS:
         if kind.fits(cls):
             return kind(cls).entry(name)
     raise UsageError(
@@ -223,6 +227,9 @@ class _Pydantic(_Container):
         return super().create(values, stored) if _ATTRIBUTES in stored else self.cls.model_construct(**values)
 
 
+_KINDS = (_Dataclass, _Namedtuple, _Attrs, _Pydantic, _Container)
+
+
 def _always(value: Any) -> Callable[[], Any]:
     return lambda: value
 
@@ -239,7 +246,11 @@ def _copied(value: Any) -> Any:
         return cls(map(_copied, value))
     if cls in (dict, OrderedDict):
         return cls(zip(value, map(_copied, value.values()), strict=True))
-    return value.copy() if cls in (set, bytearray, np.ndarray) else value
+    # Any other class may be registered with functions that leave part of it for this constructor to set.
+    if isinstance(value, _STORED_WHOLE) or any(kind.fits(cls) for kind in _KINDS):
+        with contextlib.suppress(Exception):  # as when it holds one of Paddle's places
+            return copy.deepcopy(value)
+    return value
 
 
 def _mirror_of(obj: Any, items: dict[Any, Any]) -> str | None:

@@ -212,6 +212,19 @@ def test_post_init_leaves_no_trace_of_its_second_run():
     assert vars(back(Derived([1]))) == {"sizes": [1, 0], "count": 2}
 
 
+@registered
+@dataclasses.dataclass
+class Scaling:
+    box: Box
+
+    def __post_init__(self):
+        self.box.item *= 2
+
+
+def test_post_init_does_not_change_an_inner_object_a_second_time():
+    assert back(Scaling(Box(3))).box == Box(6)
+
+
 def test_data_without_attributes_gets_them_from_post_init():
     assert back(ObjectSpec("Derived", {"sizes": []})).count == 1
 

@@ -32,7 +32,9 @@ class ObjectSpec:
         object.__setattr__(self, "fields", FrozenMap(self.fields))
 
     def __eq__(self, other: object) -> bool:
-        return same(self, other) if isinstance(other, ObjectSpec) else NotImplemented
+        if not isinstance(other, ObjectSpec):
+            return NotImplemented
+        return self.name == other.name and same(self.fields, other.fields)
 
     def __hash__(self) -> int:
         # Specs stand in for dict keys and set members, whatever their fields hold.

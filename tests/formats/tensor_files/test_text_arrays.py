@@ -21,7 +21,9 @@ def test_every_byte_and_a_character_that_lies_in_two_blocks(tmp_path, lead, byte
     assert hubdesc.load(written(tmp_path, array)).weights["w"].tobytes() == array.tobytes()
 
 
-@pytest.mark.parametrize("bad", [b"\xc4\x80", b"\xc1\x80", b"\xc3\xc3", b"\x80\x80", b"\xc3a", b"a\xc1", b"aa"])
+@pytest.mark.parametrize(
+    "bad", [b"\xc4\x80", b"\xc1\x80", b"\xc3\xc3", b"\x80\x80", b"\xc3a", b"a\xc1", b"aa"]
+)
 def test_text_that_stands_for_other_bytes_is_refused(tmp_path, bad):
     array = np.array([1] * 9_000 + [0xFF] + [2] * 9_000, np.uint8)
     path = written(tmp_path, array, lambda data: data.replace(b"\x01\xc3\xbf\x02", b"\x01" + bad + b"\x02"))

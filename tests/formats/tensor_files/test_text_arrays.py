@@ -27,5 +27,5 @@ def test_every_byte_and_a_character_that_lies_in_two_blocks(tmp_path, lead, byte
 def test_text_that_stands_for_other_bytes_is_refused(tmp_path, bad):
     array = np.array([1] * 9_000 + [0xFF] + [2] * 9_000, np.uint8)
     path = written(tmp_path, array, lambda data: data.replace(b"\x01\xc3\xbf\x02", b"\x01" + bad + b"\x02"))
-    with pytest.raises(hubdesc.ChecksumError, match="damaged"):
+    with pytest.raises(hubdesc.IntegrityError, match="damaged"):
         hubdesc.load(path).weights["w"]

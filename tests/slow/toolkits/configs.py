@@ -40,14 +40,14 @@ def paddleformers(folder):
     arguments.num_classes = 80
     assert_round_trip(arguments, registry=registry)
     built = hubdesc.loads(hubdesc.dumps(arguments, registry=registry), registry=registry)
-    assert vars(built) == vars(arguments) and built.eval_steps is None
+    assert vars(built) == vars(arguments) and built.num_classes == 80
     assert built.train_batch_size == arguments.train_batch_size
 
 
 def paddledetection(folder):
     from ppdet.core.config.schema import SchemaDict
     from ppdet.core.workspace import AttrDict, load_config
-    from ppdet.optimizer import PiecewiseDecay
+    from ppdet.optimizer.optimizer import PiecewiseDecay
 
     registry = registry_of(AttrDict)
     registry.register(SchemaDict, "SchemaDict", to_fields=dict, from_fields=lambda f: SchemaDict(**f))

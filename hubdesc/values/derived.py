@@ -21,10 +21,12 @@ import numpy as np
 from hubdesc.errors import UsageError
 from hubdesc.values.entries import CONVERTED, Entry, Fields
 from hubdesc.values.instances import attributes_of, set_attributes
+from hubdesc.values.sameness import same
 
 _ATTRIBUTES = "__dict__"  # the field for the attributes that are no fields
 _MIRROR = "__attributes__"  # the field that says how a dict shows its items as attributes
 _STORED_WHOLE = (set, bytearray, np.ndarray, deque, argparse.Namespace, types.SimpleNamespace)
+_UNSET = "__unset__"  # the field that lists those that an object does not hold itself
 _GIVE_FUNCTIONS = "Give to_fields= and from_fields=."
 
 
@@ -72,14 +74,19 @@ class _Container:
     def find_fields(self) -> dict[str, _Field]:
         return {}
 
-    def entry(self, name: str) -> Entry:
-        hints = _annotations_of(self.cls, self.declared) | {_ATTRIBUTES: dict[str, Any]}
+    def own_hints(self) -> dict[str, Any]:
+        """Of the stored fields that the class does not declare."""
+        hints: dict[str, Any] = {_ATTRIBUTES: dict[str, Any]}
         if self.base:
             hints[self.items] = list if self.base is list else dict
         if issubclass(self.cls, dict):
             hints[_MIRROR] = Literal["shared", "copied"]
         if self.converts:
             hints[CONVERTED] = list[str]
+        return hints
+
+    def entry(self, name: str) -> Entry:
+        hints = _annotations_of(self.cls, self.declared) | self.own_hints()
         optional = hints.keys() - {key for key, field in self.declared.items() if field.is_required}
         defaults = {key: field.default for key, field in self.declared.items() if field.default}
         return Entry(name, self.cls, self.to_fields, self.from_fields, hints, optional, defaults)
@@ -154,6 +161,24 @@ class _Dataclass(_Container):
                 hint=_GIVE_FUNCTIONS,
             )
         return fields
+
+    def own_hints(self) -> dict[str, Any]:
+        return super().own_hints() | {_UNSET: list[str]}
+
+    def to_fields(self, obj: Any) -> Fields:
+        fields = super().to_fields(obj)
+        if _ATTRIBUTES not in fields:
+            return fields
+        unset = self.declared.keys() - attributes_of(obj).keys()
+        return {**fields, _UNSET: sorted(unset)} if unset else fields
+
+    def from_fields(self, fields: dict[str, Any]) -> Any:
+        obj = super().from_fields(fields)
+        for key in attributes_of(obj).keys() & fields.get(_UNSET, ()):
+            # It stays if the class's default is no longer what was stored.
+            if key not in fields or same(fields[key], getattr(self.cls, key, None)):
+                object.__delattr__(obj, key)
+        return obj
 
     def create(self, values: dict[str, Any], stored: Fields) -> Any:
         if CONVERTED in stored:  # the constructor would get what its annotations rule out

@@ -225,6 +225,12 @@ def test_post_init_does_not_change_an_inner_object_a_second_time():
     assert back(Scaling(Box(3))).box == Box(6)
 
 
+def test_a_field_that_was_deleted_stays_so():
+    value = with_attributes(Loose(), note=1)
+    del value.steps, value.names
+    assert vars(back(value)).keys() == {"mode", "rate", "note"}
+
+
 def test_data_without_attributes_gets_them_from_post_init():
     assert back(ObjectSpec("Derived", {"sizes": []})).count == 1
 

@@ -9,6 +9,7 @@ USUAL = (
     "modules",
     "weight_files",
     "checkpoints",
+    "loader",
     "ranks",
     "transfers",
     "scaling",

@@ -14,6 +14,10 @@ if TYPE_CHECKING:
     from paddle.io import DataLoader
 
 
+class _NoLengthError(ValueError, TypeError):
+    """For a stream, training loops expect Paddle's ValueError, and `list` expects a TypeError."""
+
+
 @dataclass
 class _Open:
     """The epoch whose loop has not come to its end."""
@@ -62,7 +66,10 @@ class ResumableLoader:
 
     def __len__(self) -> int:
         """The number of batches in a whole epoch."""
-        return len(self._loader)
+        try:
+            return len(self._loader)
+        except ValueError as error:
+            raise _NoLengthError(*error.args) from None
 
     def __call__(self) -> Iterator[Any]:
         return iter(self)

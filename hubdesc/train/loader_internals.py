@@ -32,8 +32,14 @@ def split(batch: Any) -> tuple[list[Any], Any]:
 def as_tensors(batch: Any, loader: Any) -> Any:
     """A collated batch as the loader would hand it out."""
     arrays, structure = split(batch)
-    place = loader.places[0]
-    return _restore_batch([paddle.to_tensor(array, place=place) for array in arrays], structure)
+    return _restore_batch([_on(loader.places[0], array) for array in arrays], structure)
+
+
+def _on(place: Any, array: Any) -> Any:
+    if not isinstance(array, paddle.Tensor):
+        return paddle.to_tensor(array, place=place)
+    tensor: Any = array.detach()
+    return tensor if tensor.place._equals(place) else tensor._copy_to(place, True)
 
 
 def keeps_workers(loader: Any) -> bool:

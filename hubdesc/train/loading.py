@@ -22,24 +22,45 @@ class Seeder:
     def __init__(self, holders: Any, *, apart_from: Any = None) -> None:
         self._holders, self._apart_from = holders, apart_from
         self._held = self._find()
-        self._is_new = True
+        self._gaps: list[tuple[Any, int, list[str]]] | None = None
 
     def run(self, key: str, work: Callable[[], Any]) -> Any:
         with generators.seeded(key, self._held):
             return work()
 
     def run_repeatable(self, key: str, work: Callable[[], Any]) -> Any:
-        """The first piece of work is done again if it has made a generator, which was not seeded."""
+        """Work that has made itself a generator, which was therefore not seeded, is done again."""
         result = self.run(key, work)
-        if self._is_new:
-            self._is_new, known, self._held = False, self._held, self._find()
+        if self._gaps is None or any(map(_is_filled, self._gaps)):
+            known, self._held, self._gaps = self._held, self._find(), self._find_gaps()
             if self._held.keys() - known.keys():
                 return self.run(key, work)
         return result
 
+    def _find_gaps(self) -> list[tuple[Any, int, list[str]]]:
+        """Where a generator may yet appear: in a new attribute, or in one that has been None so far."""
+        if self._gaps is not None:
+            return [(own, len(own), _unset(own, names)) for own, _, names in self._gaps]
+        parts = (each for _, each in reached(self._holders) if _is_pipeline(type(each)))
+        return [(vars(each), len(vars(each)), _unset(vars(each), vars(each))) for each in parts]
+
     def _find(self) -> dict[str, Any]:
         spared = {*map(id, held_generators(self._apart_from).values())}
         return {path: each for path, each in held_generators(self._holders).items() if id(each) not in spared}
+
+
+def _is_pipeline(cls: type) -> bool:
+    works = any("__call__" in vars(base) or "__getitem__" in vars(base) for base in cls.__mro__)
+    return works and bool(cls.__dictoffset__) and cls.__module__ != "builtins" and not issubclass(cls, type)
+
+
+def _unset(own: Any, names: Iterable[str]) -> list[str]:
+    return [name for name in names if own.get(name) is None]
+
+
+def _is_filled(gap: tuple[Any, int, list[str]]) -> bool:
+    own, size, names = gap
+    return len(own) > size or _unset(own, names) != names
 
 
 class Workplace:

@@ -1,4 +1,4 @@
-"""Fine-tune a ResNet-18 with dropout and shuffling, kill the run while it saves, and resume it.
+"""Fine-tune a ResNet-18 with dropout and random augmentation, kill it while it saves, and resume it.
 
 Prints how far each way of resuming ends from a run that was never interrupted.
 """
@@ -6,6 +6,7 @@ Prints how far each way of resuming ends from a run that was never interrupted.
 import argparse
 import logging
 import os
+import random
 import signal
 import subprocess
 import sys
@@ -15,25 +16,38 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
 
 import hubdesc
 
 warnings.filterwarnings("ignore", "No ccache found|When training, we now always track")
 
 import paddle  # noqa: E402
+from paddle.vision import transforms  # noqa: E402
 
 CLASSES, STEPS, KILLED_AT = 10, 10, 4
 ROUTES = ("hubdesc", "state dict")
 
 
 class Images(paddle.io.Dataset):
-    """Noise, which stands in for pictures."""
+    """Noise, which stands in for pictures. Each is cropped, flipped and tinted anew whenever it is read."""
+
+    augment = transforms.Compose(
+        [
+            transforms.RandomResizedCrop(64),
+            transforms.RandomHorizontalFlip(),
+            transforms.ColorJitter(0.4, 0.4, 0.4),
+            transforms.Transpose(),
+            transforms.Normalize(127.5, 64),
+        ]
+    )
 
     def __len__(self) -> int:
         return 40
 
     def __getitem__(self, index: int) -> tuple[np.ndarray, int]:
-        return np.random.default_rng(index).standard_normal((3, 64, 64), np.float32), index % CLASSES
+        picture = Image.fromarray(np.random.default_rng(index).integers(0, 256, (96, 96, 3), np.uint8))
+        return self.augment(picture).astype(np.float32), index % CLASSES
 
 
 def load_imagenet_weights(model: paddle.nn.Layer) -> None:
@@ -51,11 +65,13 @@ class Training:
     def __init__(self, seed: int) -> None:
         paddle.seed(seed)
         np.random.seed(seed)
+        random.seed(seed)
         self.model = paddle.vision.models.resnet18(num_classes=CLASSES)
         self.model.fc = paddle.nn.Sequential(paddle.nn.Dropout(0.2), self.model.fc)
         clip = paddle.nn.ClipGradByGlobalNorm(1.0)
         self.optimizer = paddle.optimizer.Momentum(0.01, parameters=self.model.parameters(), grad_clip=clip)
-        self.batches = hubdesc.ResumableLoader(paddle.io.DataLoader(Images(), batch_size=8, shuffle=True))
+        loader = paddle.io.DataLoader(Images(), batch_size=8, shuffle=True, num_workers=2)
+        self.batches = hubdesc.ResumableLoader(loader)
 
     def prepare(self, pretrained: bool) -> None:
         model = self.model

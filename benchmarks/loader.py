@@ -1,7 +1,6 @@
 """An epoch through ResumableLoader against the plain DataLoader, and what resuming late in one loads."""
 
 import itertools
-from collections import deque
 from functools import partial
 from typing import Any
 
@@ -20,7 +19,7 @@ class Images(io.Dataset):
         self.augment = transforms.Compose([transforms.RandomCrop(224), transforms.RandomHorizontalFlip()])
 
     def __len__(self) -> int:
-        return 1024
+        return 512
 
     def __getitem__(self, index: int) -> Any:
         picture = self.augment(Image.fromarray(self.pictures[index % 16]))
@@ -31,7 +30,7 @@ class Tiny(io.Dataset):
     loaded = 0
 
     def __len__(self) -> int:
-        return 16_000
+        return 8000
 
     def __getitem__(self, index: int) -> Any:
         self.loaded += 1
@@ -42,9 +41,14 @@ def loader_of(dataset: Any, workers: int = 0) -> Any:
     return io.DataLoader(dataset, batch_size=32, shuffle=True, num_workers=workers)
 
 
+def pass_over(batches: Any) -> None:
+    for _ in batches:
+        pass
+
+
 def skipped_samples_loaded() -> int:
     first, second = (hubdesc.ResumableLoader(loader_of(Tiny())) for _ in range(2))
-    deque(itertools.islice(first, len(first) * 9 // 10), 0)
+    pass_over(itertools.islice(first, len(first) * 9 // 10))
     second.set_state_dict(first.state_dict())
     handed_out = sum(len(labels) for _, labels in second)
     return int(second.dataset.loaded - handed_out)
@@ -54,7 +58,7 @@ def main() -> None:
     for work, dataset, target in (("224x224, crop and flip", Images(), 1.05), ("tiny samples", Tiny(), 0)):
         for workers in (0, 2):
             plain, ours = loader_of(dataset, workers), hubdesc.ResumableLoader(loader_of(dataset, workers))
-            times = race({"plain": partial(deque, plain, 0), "ours": partial(deque, ours, 0)}, rounds=5)
+            times = race({"plain": partial(pass_over, plain), "ours": partial(pass_over, ours)}, rounds=5)
             peer = f"epoch's time / DataLoader's, {workers} workers"
             report(work, peer, times["ours"] / times["plain"], at_most=target)
     report("resume at 90% of an epoch", "skipped samples that are loaded", skipped_samples_loaded())

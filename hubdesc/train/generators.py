@@ -15,6 +15,7 @@ from hubdesc.errors import warn
 from hubdesc.train import internals
 
 _CARD = "card"
+_GLOBAL = {"python": random, "numpy": np.random}
 
 
 def global_state() -> dict[str, Any]:
@@ -100,20 +101,24 @@ def run_seed() -> str:
 
 
 @contextmanager
-def seeded(key: str, held: Mapping[str, Any]) -> Iterator[None]:
-    """In the block, the global generators and these give numbers that follow from the key and their names."""
-    lent = {**held, "python": random, "numpy": np.random}
+def kept(held: Mapping[str, Any]) -> Iterator[None]:
+    """After the block, these generators and the global ones are as they were before it."""
+    lent = {**held, **_GLOBAL}
     # NumPy takes a list back several times as fast as an array.
     states, paddles = states_of(lent), internals.rng_states()
     try:
-        for name, generator in lent.items():
-            _seed(generator, hashlib.blake2b(f"{key}/{name}".encode(), digest_size=16).digest())
-        paddle.seed(int.from_bytes(hashlib.blake2b(key.encode(), digest_size=7).digest(), "little") + 1)
         yield
     finally:
         set_states(lent, states)
         for kind, each in paddles.items():
             internals.set_rng_states(kind, each)
+
+
+def seed_all(key: str, held: Mapping[str, Any]) -> None:
+    """These generators and the global ones then give numbers that follow from the key and their names."""
+    for name, generator in {**held, **_GLOBAL}.items():
+        _seed(generator, hashlib.blake2b(f"{key}/{name}".encode(), digest_size=16).digest())
+    paddle.seed(int.from_bytes(hashlib.blake2b(key.encode(), digest_size=7).digest(), "little") + 1)
 
 
 def _seed(generator: Any, digest: bytes) -> None:

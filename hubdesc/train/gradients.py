@@ -6,7 +6,6 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
-import paddle
 
 from hubdesc.errors import DecodeError, bullets, warn
 from hubdesc.formats.contents import Contents
@@ -42,9 +41,7 @@ class Gradients:
                 else:
                     lost.append(name)
         if lost:
-            warn(
-                f"sparse and auto-parallel gradients are not stored. {_WAY_OUT}{bullets(lost)}"
-            )
+            warn(f"sparse and auto-parallel gradients are not stored. {_WAY_OUT}{bullets(lost)}")
 
     def __bool__(self) -> bool:
         return bool(self._tables)

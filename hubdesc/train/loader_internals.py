@@ -63,6 +63,9 @@ def show_in_worker(dataset: Any) -> None:
 def stop_workers(iterator: Any) -> None:
     """Paddle's own thread holds the iterator, so workers that are left in an epoch would stay for good."""
     iterator._try_shutdown_all(1)
+    for worker in iterator._workers:
+        worker.kill()  # one that is still in a slow batch
+        worker.join()
 
 
 def release_shared_memory() -> None:

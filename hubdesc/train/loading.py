@@ -5,15 +5,20 @@ from __future__ import annotations
 import gc
 import os
 import signal
-import sys
 import threading
+import time
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import contextmanager
+from multiprocessing.util import Finalize
 from typing import Any
+
+import paddle
 
 from hubdesc.errors import UsageError
 from hubdesc.train import generators, loader_internals
 from hubdesc.train.reach import held_generators, reached
+
+_STOPS = (signal.SIGINT, signal.SIGTERM)
 
 
 class Seeder:
@@ -25,7 +30,11 @@ class Seeder:
         self._gaps: list[tuple[Any, int, list[str]]] | None = None
 
     def run(self, key: str, work: Callable[[], Any]) -> Any:
-        with generators.seeded(key, self._held):
+        if paddle.io.get_worker_info():  # there is no loop that needs the generators back
+            generators.seed_all(key, self._held)
+            return work()
+        with generators.kept(self._held):
+            generators.seed_all(key, self._held)
             return work()
 
     def run_repeatable(self, key: str, work: Callable[[], Any]) -> Any:
@@ -76,7 +85,8 @@ class Workplace:
             # Paddle's thread would load ahead, with the same global generators that the loop is using.
             work = self._prepare()
             for job in jobs:
-                yield loader_internals.as_tensors(work(job), loader)
+                batch = work(job)  # kept while the next is made, or malloc gives its pages back each time
+                yield loader_internals.as_tensors(batch, loader)
             return
         keeps = may_keep_workers and loader_internals.keeps_workers(loader)
         settings = _settings(loader) if keeps else []
@@ -109,15 +119,17 @@ def _settings(loader: Any) -> list[Any]:
 
 
 @contextmanager
-def _objects_frozen() -> Iterator[None]:
-    """A worker that collects a reader of its parent's waits for ever for that reader's threads."""
-    was_frozen = gc.get_freeze_count()
+def _ready_to_fork() -> Iterator[None]:
+    """A worker that collected a reader of its parent's would wait for ever for that reader's threads."""
+    was_frozen, mask = gc.get_freeze_count(), signal.pthread_sigmask(signal.SIG_BLOCK, _STOPS)
     gc.freeze()
     try:
-        yield
+        with generators.kept({}):  # Paddle draws a seed for its workers
+            yield
     finally:
         if not was_frozen:
             gc.unfreeze()
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
 class _Crew:
@@ -127,22 +139,19 @@ class _Crew:
         self._loader, self._prepare, self._parent = loader, prepare, os.getpid()
         self._twin = loader_internals.with_jobs(loader, self, self, self._start)
         self._iterator: Any = None
+        # It runs once, in this process only, and at the latest before multiprocessing waits for its children.
+        self.stop = Finalize(None, self._stop, exitpriority=100)
 
     def results(self, jobs: Iterable[Any]) -> Iterator[Any]:
         self._jobs, self._sent = jobs, 0
-        with _objects_frozen(), generators.seeded("", {}):  # Paddle draws a seed for its workers
+        with _ready_to_fork():
             self._iterator = iter(self._twin)
         received = 0
         for result in self._iterator:
             received += 1
             yield result
         if received < self._sent:
-            raise UsageError("a worker of the DataLoader has died, so the epoch is not complete")
-
-    def stop(self) -> None:
-        if self._iterator is not None and os.getpid() == self._parent and not sys.is_finalizing():
-            loader_internals.stop_workers(self._iterator)
-            self._iterator = self._twin = None  # a cycle would be left for the next fork to collect
+            raise UsageError("the DataLoader's workers have ended before the epoch was complete")
 
     def __iter__(self) -> Iterator[list[Any]]:
         for job in self._jobs:
@@ -152,10 +161,16 @@ class _Crew:
     def __getitem__(self, job: Any) -> Any:
         return self._work(job)
 
+    def _stop(self) -> None:
+        if self._iterator is not None:
+            loader_internals.stop_workers(self._iterator)
+        self._iterator = self._twin = None  # a cycle would be left for the next fork to collect
+
     def _start(self, worker: int) -> None:
         # A signal to the whole process group must leave the loop its batches until the run is saved.
-        signal.signal(signal.SIGINT, signal.SIG_IGN)
-        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+        for number in _STOPS:
+            signal.signal(number, lambda *_: None)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, _STOPS)
         threading.Thread(target=self._end_with_parent, daemon=True).start()
         loader_internals.show_in_worker(self._loader.dataset)
         if self._loader.worker_init_fn:
@@ -164,8 +179,6 @@ class _Crew:
 
     def _end_with_parent(self) -> None:
         while os.getppid() == self._parent:
-            sent = signal.sigtimedwait([signal.SIGTERM], 0.5)
-            if sent and sent.si_pid == self._parent:
-                break
+            time.sleep(0.2)
         loader_internals.release_shared_memory()
         os._exit(0)

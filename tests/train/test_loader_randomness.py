@@ -144,7 +144,7 @@ def test_persistent_workers_stay_until_the_dataset_changes():
 
 
 @needs_workers
-def test_workers_outlive_signals_from_elsewhere_and_end_with_the_loop():
+def test_workers_outlive_signals_and_end_with_the_loop():
     class Signalled(Process):
         def __getitem__(self, index):
             os.kill(os.getpid(), signal.SIGTERM)

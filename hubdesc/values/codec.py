@@ -15,7 +15,7 @@ from hubdesc.values.registry import Registry
 from hubdesc.wire.envelope_pb2 import Envelope
 
 try:
-    from hubdesc.values._compiled import read, write
+    from hubdesc.values import _compiled
 
     IS_COMPILED = True
 except ImportError:
@@ -30,7 +30,7 @@ def dumps(obj: Any, *, registry: Registry | None = None, max_bytes: int = MAX_BY
     encoder = Encoder(registry, limit, True)  # lends its arrays; a keyword would slow a small value
     if IS_COMPILED:
         try:
-            data: bytes = write(obj, limit, encoder)
+            data: bytes = _compiled.write(obj, limit, encoder)
             if data is not NotImplemented:
                 return data
         except EncodeError:  # the Python codec will say where
@@ -51,7 +51,7 @@ def loads(
         data = envelope.as_bytes(data, limit)
     decoder = Decoder()
     try:
-        value = read(data, decoder) if IS_COMPILED else NotImplemented
+        value = _compiled.read(data, decoder) if IS_COMPILED else NotImplemented
     except DecodeError:  # the Python codec will say where
         value = NotImplemented
     if value is NotImplemented:

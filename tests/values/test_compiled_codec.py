@@ -33,8 +33,8 @@ PLAIN = {
 def test_a_plain_value_needs_no_python(name):
     with two_codecs.python_codec():
         data = hubdesc.dumps(PLAIN[name])
-    assert codec.write(PLAIN[name], 10**8, None) == data
-    assert_same(codec.read(data, None), PLAIN[name])
+    assert codec._compiled.write(PLAIN[name], 10**8, None) == data
+    assert_same(codec._compiled.read(data, None), PLAIN[name])
 
 
 def test_python_gets_only_the_parts_that_are_not_plain():
@@ -45,9 +45,13 @@ def test_python_gets_only_the_parts_that_are_not_plain():
         handed.append(part)
         return [hubdesc.encode(part).SerializeToString()]
 
-    assert codec.write(value, 10**8, SimpleNamespace(part=write_part)) == data
+    assert codec._compiled.write(value, 10**8, SimpleNamespace(part=write_part)) == data
     assert handed == [{3}, 2j]
-    assert codec.read(data, SimpleNamespace(part=lambda *_: "part"))["more"] == [None, "part", "part"]
+    assert codec._compiled.read(data, SimpleNamespace(part=lambda *_: "part"))["more"] == [
+        None,
+        "part",
+        "part",
+    ]
 
 
 def test_both_codecs_agree_on_random_values_and_damaged_bytes():
@@ -148,8 +152,8 @@ def test_running_out_of_memory_anywhere_is_an_error_and_leaks_nothing():
     def work():
         for failing in range(500):
             for function, arguments, expected in (
-                (codec.write, (value, 10**8, None), data),
-                (codec.read, (data, None), value),
+                (codec._compiled.write, (value, 10**8, None), data),
+                (codec._compiled.read, (data, None), value),
             ):
                 allocator.set_nomemory(failing, failing + 1)
                 try:

@@ -70,7 +70,7 @@ def test_how_much_is_patched_and_that_all_of_it_is_checked_and_put_back(tmp_path
     hubdesc.save(Function(looks), tmp_path / "second", input_spec=ROWS)
     assert members_of_paddle() == before
     changed = {name for name, item in during.items() if before.get(name) is not item}
-    assert len(changed) == 93
+    assert len(changed) == 95
     checked = {f"{module}.{name}" for module, parts in PARTS.items() for name in re.findall(r"[\w.]+", parts)}
     assert changed & before.keys() <= checked
 

@@ -69,7 +69,7 @@ PARTS = {
         Value._clone(...) Value.id:property Value.set_shape(self, shape) Value.set_type(...)
         Value.shape:property get_current_insertion_point(...) reset_insertion_point_to_start(...)
         set_insertion_point(...) Value.add_(...) Value.clip_(...) Value.divide_(...) Value.lerp_(...)
-        Value.multiply_(...) Value.scale_(...) Value.subtract_(...)""",
+        Value.multiply_(...) Value.scale_(...) Value.subtract_(...) Value.view(...) Value.view_as(...)""",
     "paddle.pir.core": "static_op_arg_cast_guard(hook) vartype_to_datatype:dict",
     getattr(parameter_recorder, "__name__", "paddle.jit.dy2static.parameter_recorder"): """
         _global_parameter_recorder.get(program, tensor) _global_parameter_recorder.params_dict:dict

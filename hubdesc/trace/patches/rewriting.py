@@ -26,7 +26,7 @@ from paddle.jit.dy2static.utils import UndefinedVar, is_paddle_func
 
 from hubdesc.trace.patches import Patches
 from hubdesc.trace.patches.operators import local_response_norm
-from hubdesc.trace.patches.values import is_value, sizes_of
+from hubdesc.trace.patches.values import is_value, sizes_of, view, view_as
 
 _RECOMPUTE_OPTIONS = ("preserve_rng_state", "use_reentrant", "offload_indices")
 _OWNER = "__class__"
@@ -219,4 +219,6 @@ _STAND_INS = {
     id(math.log): _of_a_number("log", "float64"),
     id(math.sqrt): _of_a_number("sqrt", "float64"),
     id(paddle.nn.functional.local_response_norm): local_response_norm,
+    id(paddle.view): view,
+    id(paddle.view_as): view_as,
 }

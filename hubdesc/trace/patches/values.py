@@ -74,6 +74,20 @@ def sizes_of(value: Any) -> Any:
     return Sizes(convert_shape(value)) if is_value(value) else value.shape
 
 
+def view(x: Any, *sizes: Any, shape_or_dtype: Any = None, size: Any = None, name: object = None) -> Any:
+    """Paddle has it only in eager mode. A write through the result fails the trace's check."""
+    given = next(
+        each for each in (shape_or_dtype, size, sizes[0] if len(sizes) == 1 else sizes) if each is not None
+    )
+    if not (isinstance(given, int | list | tuple) or is_value(given)):
+        raise TypeError("a view of another dtype cannot be traced")
+    return paddle.reshape(x, list(given) if isinstance(given, list | tuple) else [given])
+
+
+def view_as(x: Any, other: Any, name: object = None) -> Any:
+    return view(x, sizes_of(other))
+
+
 def value_patches(
     value_of: Callable[[Any], Any],
     is_stored: Callable[[Any], bool],
@@ -94,6 +108,8 @@ def value_patches(
             **{name: _watched(members[name], failures) for name in VALUE_CONVERSIONS},
             "__getitem__": _bounded(members["__getitem__"]),
             "shape": _symbolic_shape(members["shape"]),
+            "view": view,
+            "view_as": view_as,
         },
         paddle.Tensor: {
             **{name: _redirected(name, eager[name], value_of) for name in redirected},

@@ -167,18 +167,24 @@ class Module:
         self,
         *,
         registry: Registry | None = None,
+        inputs: str | Sequence[str] | None = None,
         outputs: str | Sequence[str] | None = None,
         structured: bool = False,
     ) -> Layer:
         """The stored graph as a `paddle.nn.Layer`, in eval mode. The model's class is not needed.
 
         With `outputs`, names from `cut_points`, it holds and computes only what those values need.
+        With `inputs`, it takes those cut points, and then any of the model's own inputs that it still needs.
         `structured` returns dicts and lists as the model did, instead of a flat tuple.
         """
         from hubdesc.run.loading import to_layer
 
         return to_layer(
-            self._contents, outputs=outputs, structured=structured, registry=self._registry(registry)
+            self._contents,
+            inputs=inputs,
+            outputs=outputs,
+            structured=structured,
+            registry=self._registry(registry),
         )
 
     def _registry(self, given: Registry | None) -> Registry | None:

@@ -8,8 +8,8 @@ import itertools
 import posixpath
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from hubdesc.descriptor.manifest import StoredGraph, is_inner_path
 from hubdesc.descriptor.module_desc import ModuleDesc
@@ -22,9 +22,11 @@ from hubdesc.formats.foreign import ForeignContents
 from hubdesc.formats.pickled.objects import parse
 from hubdesc.formats.weights import TensorLocation
 from hubdesc.graph.fluid import exported as fluid
-from hubdesc.graph.pir.exported import SIGNATURE, lower_export
+from hubdesc.graph.pir.exported import SIGNATURE, lower_export, may_stop_gradients, norms_of
 from hubdesc.graph.pir.paddle_json import is_paddle_json, parse_json
 from hubdesc.graph.pir.source import Value
+from hubdesc.graph.reading import read_graph
+from hubdesc.graph.stops import stopped_tensors
 from hubdesc.store.files import naming, read_message
 from hubdesc.store.trees import Tree
 from hubdesc.values.object_spec import is_text
@@ -88,6 +90,8 @@ class ExportContents(ForeignContents):
             for name, at in found.items()
             if at.dtype == "int8" and name not in info and name not in self._graph.trainable
         }
+        if self._graph.may_stop_gradients:
+            self._freeze_behind_stops()
         self._add_assets()
 
     def graph(self) -> StoredGraph:
@@ -97,6 +101,15 @@ class ExportContents(ForeignContents):
     def _stored_graph(self) -> StoredGraph:
         with naming(self.name_of(self._graph_path)):
             return self._graph.stored({internal: name for name, internal in self.desc.internal_names.items()})
+
+    def _freeze_behind_stops(self) -> None:
+        """A parameter that the graph keeps from learning is shown as frozen."""
+        with contextlib.suppress(DecodeError):  # the weights open all the same, and `verify` reports it
+            program = read_graph(self.graph(), self.desc).programs[SIGNATURE]["eval"]
+            params = dict(self.desc.params)
+            for name in stopped_tensors(program) & params.keys():
+                params[name] = replace(params[name], trainable=False, unrecorded=ATTRIBUTES - {"trainable"})
+            self.desc = replace(self.desc, params=params)
 
     def _read_graph(self, path: str) -> ExportedGraph:
         with self.parsing(path):
@@ -199,7 +212,8 @@ def _fitting(found: TensorLocation, declared: TensorSpec) -> TensorLocation:
     if len(found.shape) == len(declared.shape):
         fits = all(wanted in (size, -1) for size, wanted in zip(found.shape, declared.shape, strict=True))
     else:
-        fits = {found.shape, declared.shape} == {(), (1,)}
+        is_row = len(declared.shape) == 1 and found.shape == (1, *declared.shape)  # a calibration's scales
+        fits = is_row or {found.shape, declared.shape} == {(), (1,)}
     is_quantized = (found.dtype, declared.dtype) == ("int8", "float32")  # the tools leave the declaration
     if not fits or (found.dtype != declared.dtype and not is_quantized):
         raise ChecksumError(
@@ -217,6 +231,8 @@ class ExportedGraph:
     tensors: Mapping[str, TensorSpec]
     trainable: Mapping[str, bool]  # as far as the graph tells
     signature: Signature
+    norms: Collection[Sequence[str]]  # of each batch norm, its mean, its variance and then its parameters
+    may_stop_gradients: bool  # known without the cost of lowering it
     is_training_program: bool
     taken_names: Collection[str]
     stored: Callable[[Mapping[str, str]], StoredGraph]
@@ -246,6 +262,8 @@ def _from_protobuf(data: bytes) -> ExportedGraph:
         tensors={name: TensorSpec(name, "", v.shape, v.dtype or "") for name, v in (used | weights).items()},
         trainable=dict.fromkeys(fluid.constants(graph), False),
         signature=Signature(inputs=tuple(map(spec, graph.feeds)), outputs=tuple(map(spec, graph.fetches))),
+        norms=fluid.norms_of(graph),
+        may_stop_gradients=fluid.may_stop_gradients(graph),
         is_training_program=fluid.is_training_program(graph),
         taken_names={name for block in graph.blocks for name in block.variables},
         stored=lambda names: fluid.stored_export(data, names),
@@ -261,7 +279,7 @@ def _from_json(data: bytes) -> ExportedGraph:
     def stored(names: Mapping[str, str]) -> StoredGraph:
         tensors = {names.get(name, name): value for name, value in graph.stored.items()}
         outputs = [value for _, value in graph.outputs]
-        return lower_export(graph.region, list(graph.inputs.values()), outputs, tensors)
+        return lower_export(graph.region, list(graph.inputs.values()), outputs, tensors, graph.release)
 
     return ExportedGraph(
         tensors={name: spec(name, value) for name, value in list(graph.stored.items())[::-1]},
@@ -270,6 +288,8 @@ def _from_json(data: bytes) -> ExportedGraph:
             inputs=tuple(spec(*named) for named in graph.inputs.items()),
             outputs=tuple(spec(*named) for named in graph.outputs),
         ),
+        norms=norms_of(graph.region, graph.stored),
+        may_stop_gradients=may_stop_gradients(graph.region),
         is_training_program=graph.is_training_program,
         taken_names={*graph.stored, *graph.inputs},
         stored=stored,
@@ -329,6 +349,11 @@ def _describe(
                 trainable=is_float and trainable is not False,
                 unrecorded=unrecorded,
             )
+    names = {internal: name for name, internal in internal_names.items() if name in params}
+    for mean, variance, *own in (map(names.get, norm) for norm in graph.norms):
+        # Exporting marks every norm as held, so only its frozen parameters show that the author held it.
+        if mean and variance and own and all(name and not params[name].trainable for name in own):
+            params |= {name: replace(params[name], use_global_stats=True) for name in (mean, variance)}
     return ModuleDesc(
         params=params,
         variables=variables,

@@ -33,7 +33,7 @@ class Value:
 
     @property
     def type(self) -> Type:
-        return self.g.types[self.slot]
+        return self.g.types.get(self.slot, Type())
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -85,11 +85,12 @@ class Value:
 class Builder:
     """Each operator is a method that takes its arguments in the table's order, and returns its results."""
 
-    def __init__(self) -> None:
+    def __init__(self, types: Mapping[int, Type] | None = None, slots: Iterator[int] | None = None) -> None:
+        """The arguments let it add steps to a program that exists."""
         self.steps: list[Step] = []
-        self.types: dict[int, Type] = {}
+        self.types = dict(types or {})
         self.source = ""  # of the steps that are written next
-        self._slots = itertools.count()
+        self._slots = slots or itertools.count()
         self._numbers: dict[int, tuple[Any, ...]] = {}
 
     def __getattr__(self, operator: str) -> Callable[..., Any]:

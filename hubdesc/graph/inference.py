@@ -109,7 +109,16 @@ _COMPARING = (
 )
 _RESULTS_OF_ONE_RANK = frozenset(
     {"argsort", "max_pool2d_with_index", "max_pool3d_with_index", "topk", "unpack", "yolo_box", "yolo_box_v1"}
-    | {"anchor_generator", "generate_proposals_v1", "lstm", "prior_box"}
+    | {
+        "anchor_generator",
+        "generate_proposals_v1",
+        "lstm",
+        "prior_box",
+        "cummax",
+        "cummin",
+        "kthvalue",
+        "mode",
+    }
 )
 _LATER_RANKS = {
     **_each("distribute_fpn_proposals", (1, 2)),
@@ -173,6 +182,10 @@ _RANKS: Mapping[str, Callable[[_Given], int | tuple[int, ...] | None]] = {
     "array_to_tensor": lambda step: _first(step) + step.use_stack,
     "array_write": lambda step: _rank(step.x),
     "cumsum": lambda step: 1 if step.flatten else _first(step),
+    **_each("cummax cummin", _first),
+    **_each("eig eigvals slogdet", lambda step: _first(step) - 1),
+    **_each("kthvalue mode", lambda step: _searched(step, step.keepdim, False)),
+    "det": lambda step: _first(step) - 2,
     "diag": lambda step: 3 - _first(step),
     "einsum": lambda step: None if "." in step.equation else len(step.equation.split("->")[1].strip()),
     "expand": lambda step: max(_first(step), _count(step.shape)),
@@ -208,10 +221,12 @@ _DTYPES: Mapping[str, Callable[[_Given], str]] = {
     **_each(f"{_COMPARING} all any equal_all is_empty isfinite isinf isnan logical_not", _always("bool")),
     **_each("array_length batch_size crf_decoding nms nonzero numel shape64", _always("int64")),
     **_each("array_sizes lengths_of shape", _always("int32")),
-    **_each("argsort sequence_pad topk viterbi_decode", _always("own int64")),
+    **_each("argsort kthvalue mode sequence_pad topk viterbi_decode", _always("own int64")),
     **_each("max_pool2d_with_index max_pool3d_with_index", _always("own int32")),
     **_each("anchor_generator generate_proposals_v1 lstm prior_box yolo_box yolo_box_v1", _always("own own")),
     **_each("distribute_fpn_proposals matrix_nms multiclass_nms3", _always("own int32 int32")),
+    **_each("cummax cummin", lambda step: f"own {step.dtype}"),
+    **_each("eig eigvals", _always("")),
     **_each("array_write where", lambda step: step.x.dtype or ""),
     "abs": lambda step: {"complex64": "float32", "complex128": "float64"}.get(step.x.dtype, "own"),
     "dequantize_linear": lambda step: (step.scale or _UNKNOWN).dtype or "",

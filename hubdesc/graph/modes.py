@@ -29,7 +29,7 @@ _UPSCALE, _DOWNSCALE, _STORED_DOWNSCALE = "upscale_in_train", "downscale_in_infe
 
 def both_modes(program: Program) -> dict[str, Program]:
     """Of an export, which holds eval mode alone. Only train mode moves the statistics."""
-    fresh = _fresh_slots(program)
+    fresh = fresh_slots(program)
 
     def on_copies(step: Step) -> list[Step]:
         if step.operator != "batch_norm" or not step.arguments["trainable_statistics"]:
@@ -51,7 +51,7 @@ def both_modes(program: Program) -> dict[str, Program]:
 
 def with_gradients_stopped(program: Program, variables: Collection[str]) -> Program:
     stopped = {slot for slot, name in program.variables.items() if name in variables}
-    fresh = _fresh_slots(program)
+    fresh = fresh_slots(program)
 
     def stop(step: Step) -> list[Step]:
         before = {slot: next(fresh) for slot in step.results if slot in stopped}
@@ -62,7 +62,7 @@ def with_gradients_stopped(program: Program, variables: Collection[str]) -> Prog
     return replace(program, body=rewritten(program.body, stop)) if stopped else program
 
 
-def _fresh_slots(program: Program) -> Iterator[int]:
+def fresh_slots(program: Program) -> Iterator[int]:
     yield from itertools.count(max({*slots_filled(program), *program.types}, default=0) + 1)
 
 

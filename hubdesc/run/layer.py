@@ -25,7 +25,7 @@ from hubdesc.errors import (
     bullets,
     warn,
 )
-from hubdesc.graph import modes
+from hubdesc.graph import modes, stops
 from hubdesc.graph.operators import WITH_EFFECTS
 from hubdesc.graph.program import Graph, filled
 from hubdesc.graph.reading import default_signature, unsupported_in
@@ -88,6 +88,7 @@ class GraphLayer(NormsSpared, StoredLayer):
     _stored: StoredGraph | None
     _stored_rates: dict[Hashable, modes.Rate]
     _runners: dict[tuple[str, str], tuple[object, Runner]]  # with the settings that each was made for
+    _stopped: frozenset[str]  # the parameters of an export that lie behind a stop of its gradients
     _is_structured: bool
     _may_warn_of_mode = True
 
@@ -115,9 +116,10 @@ class GraphLayer(NormsSpared, StoredLayer):
         self.statistic_names |= modes.statistic_names(graph) | (
             modes.moved_in_training(graph) - desc.params.keys()
         )
-        set_plainly(
-            self, _graph=graph, _stored=stored, _stored_rates=rates, _runners={}, _is_structured=structured
-        )
+        programs = [both["eval"] for both in graph.programs.values() if graph.is_export]
+        stopped = frozenset().union(*map(stops.stopped_tensors, programs)).intersection(desc.params)
+        set_plainly(self, _graph=graph, _stored=stored, _stored_rates=rates, _stopped=stopped)
+        set_plainly(self, _runners={}, _is_structured=structured)
         if graph.is_export:
             dropouts = paddle.nn.LayerList(
                 paddle.nn.Dropout(rate.p, mode=rate.mode) for rate in rates.values()
@@ -205,8 +207,9 @@ class GraphLayer(NormsSpared, StoredLayer):
 
     def _runner(self, signature: str, mode: str) -> Runner:
         rates = self._changed_rates(UsageError, with_modes=True)
+        unfrozen = {name for name in self._stopped if not self.tensor(name).stop_gradient}
         made_for, runner = self._runners.get((signature, mode), (None, None))
-        if runner and made_for == (rates, self.use_global_stats, self.stop_gradients):
+        if runner and made_for == (rates, self.use_global_stats, self.stop_gradients, unfrozen):
             return runner
         program = self._graph.programs[signature][mode]
         if program.refusal:
@@ -218,13 +221,14 @@ class GraphLayer(NormsSpared, StoredLayer):
             name: is_held for name, is_held in self.use_global_stats.items() if is_held or mode == "train"
         }
         program = modes.with_statistics_held(modes.with_rates(program, rates), held)
+        program = stops.with_gradients_let_through(program, unfrozen)
         program = modes.with_gradients_stopped(
             program, {name for name, stops in self.stop_gradients.items() if stops}
         )
         # A trace draws and updates all that its model did. An export does only what its outputs need.
         runner = Runner(program, {"assert"} if self._graph.is_export else WITH_EFFECTS)
         self._runners[signature, mode] = (
-            (rates, dict(self.use_global_stats), dict(self.stop_gradients)),
+            (rates, dict(self.use_global_stats), dict(self.stop_gradients), unfrozen),
             runner,
         )
         return runner

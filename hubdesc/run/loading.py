@@ -17,6 +17,7 @@ from hubdesc.values.registry import Registry
 def to_layer(
     contents: Contents,
     *,
+    inputs: str | Iterable[str] | None = None,
     outputs: str | Iterable[str] | None = None,
     structured: bool = False,
     registry: Registry | None = None,
@@ -31,8 +32,8 @@ def to_layer(
                 hint="Use restore(model) with your own class, or save it with input_spec=.",
             )
         graph = read_graph(stored, desc)
-        if outputs is not None:
-            (graph, desc), stored = cut(graph, desc, outputs), None
+        if outputs is not None or inputs is not None:
+            (graph, desc), stored = cut(graph, desc, outputs, inputs), None
         layer = GraphLayer(desc, contents.weights, graph, stored, registry, structured)
         files, layer.left_behind = contents.carried()
         layer.origin_assets = {name: file.read_bytes() for name, file in files.items()}

@@ -7,13 +7,19 @@ from collections.abc import Mapping
 from hubdesc.descriptor.manifest import StoredGraph
 from hubdesc.graph.fluid.source import FluidGraph, drop_call_stacks, parse_program, parse_writer, rename
 from hubdesc.graph.fluid.support import BATCH_NORMS, PADDLE2, PROGRAM
+from hubdesc.graph.stops import CALIBRATING
 
+_NORM_SLOTS = ("Mean", "Variance", "Scale", "Bias")
 _CONSTANTS: Mapping[str, tuple[str, ...]] = {
     **dict.fromkeys(BATCH_NORMS, ("Mean", "Variance")),
     "spectral_norm": ("U", "V"),
     "quantize_linear": ("Scale", "ZeroPoint", "InAccum", "InState"),
     "dequantize_linear": ("Scale", "ZeroPoint", "InAccum", "InState"),
     "fake_quantize_dequantize_moving_average_abs_max": ("InScale", "InAccum", "InState"),
+    "fake_quantize_moving_average_abs_max": ("InScale", "InAccum", "InState"),
+    "fake_quantize_range_abs_max": ("InScale", "Iter"),
+    "fake_dequantize_max_abs": ("Scale",),
+    "fake_channel_wise_dequantize_max_abs": ("Scales",),
     "moving_average_abs_max_scale": ("InAccum", "InState"),
 }
 
@@ -47,3 +53,14 @@ def constants(graph: FluidGraph) -> set[str]:
     ops = [op for block in graph.blocks for op in block.ops]
     read = {name for op in ops for slot in _CONSTANTS.get(op.type, ()) for name in op.inputs.get(slot, ())}
     return read | {name for op in ops for name in op.outputs.get("OutScale", ())}
+
+
+def norms_of(graph: FluidGraph) -> list[list[str]]:
+    norms = (op for block in graph.blocks for op in block.ops if op.type in BATCH_NORMS)
+    found = ([name for slot in _NORM_SLOTS for name in op.inputs.get(slot, ())] for op in norms)
+    return [names for names in found if len(names) > 2]
+
+
+def may_stop_gradients(graph: FluidGraph) -> bool:
+    kinds = {op.type for block in graph.blocks for op in block.ops}
+    return "share_data" in kinds or not kinds.isdisjoint(CALIBRATING)

@@ -12,6 +12,7 @@ from hubdesc.descriptor.module_desc import ModuleDesc
 from hubdesc.descriptor.specs import TensorSpec, stored_tensors
 from hubdesc.errors import DecodeError, bullets
 from hubdesc.graph.building import Value
+from hubdesc.graph.conventions import as_computed_by
 from hubdesc.graph.fluid.rules import RULES
 from hubdesc.graph.fluid.schema import Attribute, Rule, Settings, Slot
 from hubdesc.graph.fluid.sequences import SequenceBuilder
@@ -40,7 +41,8 @@ def lower_graph(stored: StoredGraph, desc: ModuleDesc) -> Graph:
         lowering = _Lowering(
             variables, refused, {key: Type(*layout) for key, layout in layouts.items()}, results
         )
-        programs[name] = both_modes(lowering.program(name, inputs_of(desc, name), returned))
+        program = lowering.program(name, inputs_of(desc, name), returned)
+        programs[name] = both_modes(as_computed_by(variables.release, program))
     return Graph(programs, is_export=True)
 
 
@@ -182,6 +184,7 @@ class _Lowering:
         try:
             settings = self._settings(op, rule, block)
             settings.on_a_list = bool(sources) and self.variables.declared(sources[0]).is_list
+            settings.declared_dtype = self.variables.type_of(names[0][0]).dtype if names[0] else None
             returned = rule.spell(g, settings, inputs)
             pairs = self._paired(rule, names, returned if len(names) > 1 else [returned])
         except (ValueError, LookupError, TypeError, ArithmeticError) as error:  # the graph is malformed here

@@ -7,19 +7,25 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from hubdesc.descriptor.manifest import StoredGraph
+from hubdesc.graph.conventions import as_computed_by
 from hubdesc.graph.modes import both_modes
 from hubdesc.graph.operators import OPERATORS, STRUCTURAL
 from hubdesc.graph.pir import forms
 from hubdesc.graph.pir.lowering import is_float, lower
 from hubdesc.graph.pir.source import POINT, Operation, Region, Value
 from hubdesc.graph.program import Argument, Graph, Step, with_arguments
+from hubdesc.graph.stops import CALIBRATING
 from hubdesc.graph.stored import write_graph
 
 SIGNATURE = "forward"
 
 
 def lower_export(
-    region: Region, inputs: Sequence[Value], outputs: Sequence[Value], stored: Mapping[str, Value]
+    region: Region,
+    inputs: Sequence[Value],
+    outputs: Sequence[Value],
+    stored: Mapping[str, Value],
+    release: int,
 ) -> StoredGraph:
     """An operator outside the table stays in the graph, as a step that `to_layer` and `verify` name."""
     if not _records_gradients(region):
@@ -31,8 +37,29 @@ def lower_export(
         outputs,
         {name: (value, False) for name, value in stored.items()},
     )
+    program = as_computed_by(release, program)
     modes = both_modes(replace(program, body=with_arguments(program.body, _freed)))
     return write_graph(Graph({SIGNATURE: modes}, is_export=True))
+
+
+def norms_of(region: Region, stored: Mapping[str, Value]) -> list[list[str]]:
+    names = {value: name for name, value in stored.items()}
+    norms = (op for op in region.operations if op.name.endswith(("batch_norm", "batch_norm_")))
+    found = ([names.get(value, "") for value in op.operands[1:5] if value] for op in norms)
+    return [each for each in found if len(each) > 2]
+
+
+def may_stop_gradients(region: Region) -> bool:
+    has_flags = _records_gradients(region)
+    return any(
+        forms.stored_name(op) in ("detach", *CALIBRATING)
+        or (
+            has_flags
+            and any(is_float(result) and result.stop_gradient for result in op.results[:1])
+            and any(operand and not operand.stop_gradient for operand in op.operands)
+        )
+        for op in region.operations
+    )
 
 
 def _records_gradients(region: Region) -> bool:

@@ -58,6 +58,7 @@ class JsonGraph:
     outputs: tuple[tuple[str, Value], ...]
     stored: Mapping[str, Value]
     trainable: Mapping[str, bool]
+    release: int  # of Paddle, as a .pdmodel stores it
 
     @property
     def is_training_program(self) -> bool:
@@ -91,6 +92,7 @@ def parse_json(data: bytes) -> JsonGraph:
         tuple((name, value) for _, name, value in fetched),
         parser.stored,
         parser.trainable if header.get("trainable") else _statistics(region, parser.stored),
+        release=3_000_000 + 1_000 * (version - 1),  # each of 3.0 to 3.3 has a version of its own
     )
 
 

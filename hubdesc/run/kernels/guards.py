@@ -135,15 +135,6 @@ def _group_norm(
     return run(x, scale, bias, epsilon, groups, layout)
 
 
-def _instance_norm(run: Kernel, x: Tensor, scale: Tensor, bias: Tensor, epsilon: float) -> Tensor:
-    if not x.stop_gradient or not paddle.is_grad_enabled():
-        return run(x, scale, bias, epsilon)
-    # Paddle's gradient fails where only the parameters take one.
-    shape, x = [-1] + [1] * (x.ndim - 2), run(x, None, None, epsilon)
-    x = x if scale is None else x * scale.reshape(shape)
-    return x if bias is None else x + bias.reshape(shape)
-
-
 def _rnn(
     run: Kernel, x: Tensor, states: list[Tensor], weights: list[Tensor], lengths: Tensor, *rest: Any
 ) -> Any:
@@ -165,6 +156,10 @@ def _rnn(
     return run(
         x, states, weights, lengths, scratch, rate, both_ways, input_size, width, layers, mode, seed, is_test
     )
+
+
+def _eigvalsh(run: Kernel, x: Tensor, triangle: str, is_test: bool) -> Any:
+    return run(x, triangle, is_test and x.stop_gradient)  # under is_test it keeps nothing for a gradient
 
 
 def _viterbi_decode(
@@ -224,6 +219,7 @@ GUARDS: Mapping[str, Kernel] = {
     "concat": concat,
     "deformable_conv": _deformable_conv,
     "distribute_fpn_proposals": _distribute,
+    "eigvalsh": _eigvalsh,
     "einsum": einsum,
     "gather": _gather,
     "generate_proposals": _propose,
@@ -231,7 +227,6 @@ GUARDS: Mapping[str, Kernel] = {
     "index_add": _index_add,
     "index_put": _index_put,
     "index_select": _index_select,
-    "instance_norm": _instance_norm,
     "rnn": _rnn,
     "scatter": _scatter,
     "temporal_shift": _temporal_shift,

@@ -19,6 +19,7 @@ from hubdesc.model.tensors import dtype_name
 from hubdesc.run.internals import operator_function
 from hubdesc.run.kernels import detection, recurrent, sequences, structure
 from hubdesc.run.kernels.common import Kernel, Tensor, constant
+from hubdesc.run.kernels.gradients import with_safe_gradient
 from hubdesc.run.kernels.guards import GUARDS
 from hubdesc.run.kernels.stand_ins import STAND_INS
 from hubdesc.run.kernels.traced import RESPELLED
@@ -41,10 +42,12 @@ def kernel_for(step: Step, types: Mapping[int, Type], is_traced: bool) -> Kernel
     kernel = plain_kernel(step.operator)
     assert kernel is not None
     if around := (RESPELLED if is_traced else GUARDS).get(step.operator):
-        return functools.partial(around, kernel)
-    if step.operator in ("add", "multiply") and not is_traced and _has_a_small_operand(step, types):
+        kernel = functools.partial(around, kernel)
+    if is_traced:
+        return kernel
+    if step.operator in ("add", "multiply") and _has_a_small_operand(step, types):
         return functools.partial(_add if step.operator == "add" else _multiply, kernel)
-    return kernel
+    return with_safe_gradient(step, kernel)
 
 
 def plain_kernel(operator: str) -> Kernel | None:

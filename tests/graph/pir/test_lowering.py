@@ -45,7 +45,7 @@ def test_what_the_table_lacks_is_named_and_can_be_cut_off():
         ("pd_op.tanh", {"fast": True}),
         ("my.decode", {}),
     )
-    graph = lower_export(region, values[:1], values[-1:], {})
+    graph = lower_export(region, values[:1], values[-1:], {}, 3_003_000)
     assert unsupported_in(read_stored(graph)) == [
         "my.decode",
         "softmax that has a wrong 'axis': expected int",
@@ -69,7 +69,7 @@ def test_an_item_of_a_list_of_results():
 def test_a_value_from_nowhere_is_an_error():
     region, values = chain(("pd_op.relu", {}))
     with pytest.raises(DecodeError, match="no input, stored tensor or earlier result"):
-        lower_export(region, [], values[-1:], {})
+        lower_export(region, [], values[-1:], {}, 3_003_000)
 
 
 @pytest.mark.parametrize(
@@ -80,7 +80,9 @@ def test_an_export_keeps_no_grad_unless_all_of_it_ran_so(stopped, expected):
     for index in stopped:
         values[index].stop_gradient = True
     assert (
-        operators(read_programs(lower_export(region, values[:1], values[-1:], {}))["forward"]["train"])
+        operators(
+            read_programs(lower_export(region, values[:1], values[-1:], {}, 3_003_000))["forward"]["train"]
+        )
         == expected
     )
 

@@ -44,12 +44,31 @@ def test_the_declared_rank_decides_whether_a_result_has_axes(version):
     ("name", "version", "expected"),
     [
         ("floor_divide", 2004002, [3, -3, -3, 3, -2]),
+        ("floor_divide", 2005001, [3, -4, -4, 3, -2]),
         ("round", 3003001, [-np.inf, -2, 0, 0, 0, 2, 2, 7, np.inf, np.nan]),
     ],
 )
 def test_rounding_follows_the_release_that_wrote_the_graph(name, version, expected):
     layer, fed = changed(recorded(name), version=version)
     np.testing.assert_array_equal(layer(**fed), expected)
+
+
+@pytest.mark.parametrize(("version", "dtype"), [(2000000, "int32"), (2006002, "int64")])
+def test_a_sum_that_is_declared_as_int32(version, dtype):
+    def as_int32(block):
+        for variable in block.vars:
+            if variable.type.HasField("lod_tensor"):
+                variable.type.lod_tensor.tensor.data_type = 2
+        for op in block.ops:
+            if op.type == "dist":
+                op.type = "reduce_sum"
+                op.ClearField("attrs")
+                del op.inputs[1]
+
+    case = recorded("dist")
+    case = replace(case, inputs={name: x.astype("int32") for name, x in case.inputs.items()})
+    layer, fed = changed(case, as_int32, version)
+    assert layer(**fed).numpy().dtype == dtype
 
 
 def statistics_of(layer):

@@ -102,7 +102,7 @@ class FixedStatistics(Mixed):
     def train(self):
         super().train()
         self.norm.eval()
-        self.norm.weight.stop_gradient = True
+        self.norm.weight.stop_gradient = self.norm.bias.stop_gradient = True
 
 
 def test_a_train_override_holds(tmp_path):

@@ -3,7 +3,16 @@
 from collections.abc import Mapping
 from types import MappingProxyType
 
-from hubdesc.graph.fluid.rules import activations, arithmetic, detection, images, indexing, sequences, tensors
+from hubdesc.graph.fluid.rules import (
+    activations,
+    arithmetic,
+    detection,
+    images,
+    indexing,
+    numerics,
+    sequences,
+    tensors,
+)
 from hubdesc.graph.fluid.schema import Rule
 
 FAMILIES: Mapping[str, Mapping[str, Rule]] = MappingProxyType(
@@ -11,6 +20,11 @@ FAMILIES: Mapping[str, Mapping[str, Rule]] = MappingProxyType(
         "Activations": activations.ACTIVATIONS,
         "Arithmetic": arithmetic.ARITHMETIC,
         "Reductions": arithmetic.REDUCTIONS,
+        "Statistics": numerics.STATISTICS,
+        "Linear algebra": numerics.LINEAR_ALGEBRA,
+        "Signals": numerics.SIGNALS,
+        "Losses": numerics.LOSSES,
+        "Random draws": numerics.RANDOM,
         "Creation": tensors.CREATION,
         "Tensors": tensors.TENSORS,
         "Indexing": indexing.INDEXING,

@@ -15,20 +15,11 @@ from hubdesc.graph.fluid.schema import (
     each,
     flag,
     integer,
+    integers,
     number,
     one_of,
     positive,
 )
-
-_ROUNDS_TO_EVEN = 3_001_000  # the first release whose `round` does
-
-
-def _round(g: Builder, op: Settings, x: Value) -> Any:
-    """Halves go to the even number, or away from zero. What the graph's `round` does depends on Paddle."""
-    if not x.is_float or op.release >= _ROUNDS_TO_EVEN:
-        return g.rint(x) if x.is_float else x
-    whole = g.trunc(x)
-    return whole + g.trunc(g.where(g.isfinite(x), x - whole, g.full_like(x, 0, x.dtype)) * 2)
 
 
 def _clip(g: Builder, op: Settings, x: Value) -> Any:
@@ -104,7 +95,9 @@ ACTIVATIONS = {
         to=lambda g, op, x: g.relu6(x) if op.threshold == 6 else g.hardtanh(x, 0, op.threshold),
         threshold=number(6.0, positive),
     ),
-    "round": Rule(to=_round, decimals=one_of(0)),
+    "round": Rule(
+        to=lambda g, op, x: g.round(x, op.decimals) if x.is_float else x, decimals=integer(0, -30, 30)
+    ),
     "selu": Rule(scale=number(1.0507009873554805), alpha=number(1.6732632423543772)),
     "softmax": Rule(axis=integer(-1), data_format=IGNORED),
     "softplus": Rule(beta=number(1.0), threshold=number(20.0)),
@@ -127,6 +120,7 @@ def _limits_conflict(op: Settings) -> str | bool:
 
 
 def _linear(g: Builder, op: Settings, x: Value, scale: Value, zero_point: Value, *_: Value) -> Any:
+    scale = g.flatten(scale, 0, -1) if scale.rank > 1 else scale  # a calibration may store it as one row
     settings = op.quant_axis, op.bit_length, -_most(op) - 1, _most(op), op.round_type, True, False
     return x if op.only_observer else g.call(op.type, x, scale, zero_point, None, None, *settings)
 
@@ -157,6 +151,34 @@ QUANTIZATION = {
             qmax=integer(None),
         ),
     ),
+    **each(
+        "fake_quantize_moving_average_abs_max fake_quantize_range_abs_max",
+        Rule(
+            "X InScale InAccum? InState? Iter?",
+            "Out",
+            _ROUNDING,
+            to=lambda g, op, x, scale, *_: g.one(
+                "fake_quantize_moving_average_abs_max",
+                x,
+                scale,
+                None,
+                None,
+                0.9,
+                op.bit_length,
+                True,
+                op.round_type,
+            ),
+            window_size=IGNORED,
+        ),
+    ),
+    "fake_channel_wise_dequantize_max_abs": Rule(
+        "X Scales*",
+        quant_bits=integers((8,), 1, [1, 2]),
+        quant_axis=one_of(0, 1),
+        x_num_col_dims=integer(1, 1),
+    ),
+    "fake_dequantize_max_abs": Rule("X Scale", max_range=number(where=positive)),
+    "fake_quantize_abs_max": Rule("X", "Out OutScale?", _ROUNDING),
     "fake_channel_wise_quantize_dequantize_abs_max": Rule("X", "Out", _ROUNDING, quant_axis=one_of(0, 1)),
     "fake_quantize_dequantize_abs_max": Rule("X", "Out", _ROUNDING),
     "fake_quantize_dequantize_moving_average_abs_max": Rule(

@@ -24,7 +24,8 @@ from hubdesc.graph.fluid.schema import (
 from hubdesc.graph.fluid.source import DTYPES
 
 _LEAST_SQUARED_LENGTH = 1e-8
-_DIVIDES_DOWNWARDS = 2_006_000  # the first release whose floor division does not round towards zero
+_DIVIDES_DOWNWARDS = 2_005_000  # the first release whose floor division does not round towards zero
+_WIDENS_SUMS = 2_004_000  # from here on, a sum of int32 or bool is int64 whatever the graph declares
 
 
 def _aligned(g: Builder, short: Value, rank: int, axis: int) -> Any:
@@ -161,7 +162,7 @@ def _reduction(reduce: str | Spelling, out_dtype: Attribute | None = None) -> Ru
 def _sum(g: Builder, op: Settings, x: Value, axes: Any) -> Any:
     x = x if op.out_dtype == -1 else x.astype(DTYPES[op.out_dtype])
     total = g.sum(x, axes, None, op.keep_dim)
-    is_widened = op.paddle2 and op.out_dtype == -1  # int32 and bool, to int64
+    is_widened = op.out_dtype == -1 and (op.release >= _WIDENS_SUMS or op.declared_dtype == "int64")
     return total if is_widened else total.astype(x.dtype)
 
 

@@ -25,7 +25,6 @@ from hubdesc.graph.fluid.schema import (
     one_of,
 )
 
-_SCALES_IN_DOUBLE = 3_003_000  # the first release that works out a scaled size in double precision
 _LAYOUT = one_of("NCHW", "NCDHW", "AnyLayout", "NHWC", "NDHWC")
 _PAIR = integers(least=1, sizes=[2])
 _PATCHES = {
@@ -179,18 +178,16 @@ def _pad3d(g: Builder, op: Settings, x: Value) -> Any:
 def _interpolated(
     g: Builder, op: Settings, x: Value, sizes: Sequence[Any], scales: Sequence[float] = ()
 ) -> Any:
-    """With both, the scales place the pixels, and the sizes say how many there are."""
     known = [-1] * (3 - len(sizes)) + [-1 if isinstance(size, Value) else size for size in sizes]
     tensors = None
     if Value in map(type, sizes):
         tensors = [g.reshape(g.constant(size, "int32"), [1]) for size in sizes]
-    given = (g.concat(tensors, 0), None) if tensors and scales else (None, tensors)
     settings = scales, op.interp_method, op.align_corners, op.align_mode
-    return g.call(f"{op.interp_method}_interp", x, *given, None, "NCHW", *known, *settings)
+    return g.call(f"{op.interp_method}_interp", x, None, tensors, None, "NCHW", *known, *settings)
 
 
-def _scaled(g: Builder, x: Value, axis: int, scale: Number, dtype: str = "float32") -> Any:
-    return (g.size(x, axis).astype(dtype) * g.constant(scale, dtype)).astype("int32")
+def _scaled(g: Builder, x: Value, axis: int, scale: Number) -> Any:
+    return (g.size(x, axis).astype("float32") * g.constant(scale, "float32")).astype("int32")
 
 
 def _resize_v2(g: Builder, op: Settings, x: Value) -> Any:
@@ -208,12 +205,7 @@ def _resize_v2(g: Builder, op: Settings, x: Value) -> Any:
         return g.call(f"{op.interp_method}_interp", x, None, None, factors, "NCHW", -1, -1, -1, *settings)
     scales = [float(scale) for scale in op.scale] * (rank if len(op.scale) == 1 else 1)
     require(len(scales) == rank and min(scales) > 0, "it needs one positive factor for each axis")
-    # 10 times 0.7 is 7 in float32, and less in double precision. Sixteenths are exact in both.
-    if op.release >= _SCALES_IN_DOUBLE or all((scale * 16).is_integer() for scale in scales):
-        return _interpolated(g, op, x, (), scales)
-    return _interpolated(
-        g, op, x, [_scaled(g, x, axis, scale) for axis, scale in enumerate(scales, 2)], scales
-    )
+    return _interpolated(g, op, x, (), scales)
 
 
 def _resize_v1(g: Builder, op: Settings, x: Value) -> Any:

@@ -14,6 +14,7 @@ from pathlib import Path
 
 import export_dense_cases
 import export_model_cases
+import export_numeric_cases
 import numpy as np
 import paddle
 from case import RNG, to_json, write
@@ -127,4 +128,4 @@ def record(case):
 
 
 if __name__ == "__main__":
-    write(record, (export_dense_cases, export_model_cases), *sys.argv[1:])
+    write(record, (export_dense_cases, export_model_cases, export_numeric_cases), *sys.argv[1:])

@@ -1,0 +1,144 @@
+"""Operators that changed between Paddle's releases, spelled as the writer's release computed them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from types import SimpleNamespace
+from typing import Any
+
+from hubdesc.graph.building import Builder, Value
+from hubdesc.graph.modes import fresh_slots
+from hubdesc.graph.program import Argument, Program, Slot, Step, all_steps, rewritten
+
+# From a step's arguments to its result, or to None where the step is right as it is.
+_Respelling = Callable[[Builder, Any], Value | None]
+
+_TOLERANCE = 1e-8
+
+
+def as_computed_by(release: int, program: Program) -> Program:
+    """`release` is a version as Paddle stores it, such as 2_006_002."""
+    for changed_in, operators, respelling in _CHANGES:
+        steps = all_steps(program.body)
+        if release < changed_in and any(step.operator in operators for step in steps):
+            program = _respelled(program, operators, respelling)
+    return program
+
+
+def _respelled(program: Program, operators: tuple[str, ...], respelling: _Respelling) -> Program:
+    g = Builder(program.types, fresh_slots(program))
+
+    def value(item: Argument) -> Any:
+        if isinstance(item, tuple):
+            return tuple(map(value, item))
+        return Value(g, item.index) if isinstance(item, Slot) else item
+
+    def rewrite(step: Step) -> list[Step]:
+        if step.operator not in operators:
+            return [step]
+        g.source, given = step.source, {name: value(item) for name, item in step.arguments.items()}
+        with g.inner_steps() as steps:
+            try:
+                result = respelling(g, SimpleNamespace(**given, operator=step.operator))
+            except (ValueError, LookupError, TypeError) as error:  # the graph is malformed here
+                result = g.one("fail", str(error), ())
+        return [*steps[:-1], replace(steps[-1], results=step.results)] if result else [step]
+
+    return replace(program, body=rewritten(program.body, rewrite), types=g.types)
+
+
+def _again(g: Builder, step: Any, **changes: Any) -> Value:
+    *arguments, operator = {**vars(step), **changes}.values()
+    return g.one(operator, *arguments)
+
+
+def _away_from_zero(g: Builder, x: Value) -> Value:
+    whole = g.one("trunc", x)
+    return whole + g.one("trunc", g.where(g.isfinite(x), x - whole, g.full_like(x, 0, x.dtype)) * 2)
+
+
+def _round(g: Builder, step: Any) -> Value | None:
+    """Halves went away from zero, and now go to the even number."""
+    if not step.x.is_float:
+        return None
+    if step.decimals < 0:
+        return _away_from_zero(g, step.x / 10.0**-step.decimals) * 10.0**-step.decimals
+    rounded = _away_from_zero(g, step.x * 10.0**step.decimals)
+    return rounded / 10.0**step.decimals if step.decimals else rounded
+
+
+def _is_near(g: Builder, x: Value, y: Value) -> Value:
+    return g.one("logical_or", g.equal(x, y), g.abs(x - y).astype("float64") < _TOLERANCE)
+
+
+def _equal(g: Builder, step: Any) -> Value | None:
+    """Floats were equal within a tolerance."""
+    x, y = step.x, step.y
+    if x.type.dtype not in ("float32", "float64"):
+        return None
+    if step.operator != "equal_all":
+        return _is_near(g, x, y) if step.operator == "equal" else g.one("logical_not", _is_near(g, x, y))
+    if x.rank != y.rank:
+        return None
+    count = g.minimum(g.numel(x), g.numel(y))  # their sizes may differ
+    items = (g.slice(g.flatten(each, 0, -1), [0], [0], [count], [1], []) for each in (x, y))
+    same_sizes = [g.equal(g.shape64(x), g.shape64(y))] if x.rank else []
+    return g.one("all", g.concat([*same_sizes, _is_near(g, *items)], 0), (), False)
+
+
+def _sample_nearest(g: Builder, step: Any) -> Value | None:
+    """A point between two pixels took the later one. Here each point moves to its pixel's centre first."""
+    if step.mode != "nearest":
+        return None
+    grid = g.detach(step.grid)
+    sizes = g.stack([g.size(step.x, axis) for axis in range(grid.rank - 1, 1, -1)], 0).astype(grid.dtype)
+    span, edge = (sizes - 1, 0.0) if step.align_corners else (sizes, 0.5)
+    place = (grid + 1) * (span * 0.5) - edge
+    if step.padding_mode == "reflection":
+        period, far = g.maximum(span * 2, g.constant(1, grid.dtype)), g.abs(place + edge)
+        rest = far - g.floor(far / period) * period
+        place = g.minimum(rest, period - rest) - edge
+    centres = (_away_from_zero(g, place) * 2 + 1) / sizes - 1
+    padding = "zeros" if step.padding_mode == "zeros" else "border"
+    return _again(g, step, grid=centres, padding_mode=padding, align_corners=False)
+
+
+def _spatial_axes(step: Any) -> range:
+    is_first = step.data_format.startswith("NC")
+    return range(1 + is_first, step.x.rank - 1 + is_first)
+
+
+def _scaled_size(g: Builder, step: Any) -> Value | None:
+    """The size was worked out in float32, where 10 times 0.7 is 7. In double precision it is less."""
+    is_exact = not step.scale_tensor and all((factor * 16).is_integer() for factor in map(float, step.scale))
+    if step.out_size or step.size_tensor or is_exact:
+        return None
+    factors = step.scale_tensor or g.assign_value([len(step.scale)], "float32", step.scale)
+    sizes = g.stack([g.size(step.x, axis) for axis in _spatial_axes(step)], 0).astype("float32")
+    return _again(g, step, out_size=(sizes * g.flatten(factors, 0, -1).astype("float32")).astype("int32"))
+
+
+def _to_one_item(g: Builder, step: Any) -> Value | None:
+    """An axis that shrinks to one item gave its first, and now gives its middle."""
+    axes = _spatial_axes(step)
+    wanted = step.scale or (step.out_d, step.out_h, step.out_w)[-len(axes) :]
+    is_given = not (step.out_size or step.size_tensor or step.scale_tensor)
+    if step.align_corners or step.align_mode or (is_given and min(wanted) >= 2):
+        return None
+    x, resized = step.x, _again(g, step, x=g.detach(step.x))
+    for axis in axes:
+        places = g.arange(g.constant(0, "int64"), g.size(x, axis), g.constant(1, "int64"), "int64")
+        x = g.index_select(x, places * (g.size(resized, axis) > 1).astype("int64"), axis)
+    return _again(g, step, x=x)
+
+
+_LINEAR = ("linear_interp", "trilinear_interp")
+# The first release that computes as the graph's operators do, those operators, and what came before.
+_CHANGES: tuple[tuple[int, tuple[str, ...], _Respelling], ...] = (
+    (3_001_000, ("round",), _round),
+    (3_001_000, ("equal", "equal_all", "not_equal"), _equal),
+    (3_002_000, ("grid_sample",), _sample_nearest),
+    (3_003_000, ("bicubic_interp", "bilinear_interp", "nearest_interp", *_LINEAR), _scaled_size),
+    (3_003_000, _LINEAR, _to_one_item),
+)

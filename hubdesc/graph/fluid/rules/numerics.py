@@ -1,0 +1,178 @@
+"""Linear algebra, signals, losses and statistics. Most are operators of the graph under other names."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+from hubdesc.graph.building import Builder, Value
+from hubdesc.graph.fluid.schema import (
+    IGNORED,
+    REQUIRED,
+    Attribute,
+    Rule,
+    Settings,
+    dtype,
+    each,
+    flag,
+    integer,
+    integers,
+    number,
+    one_of,
+)
+from hubdesc.graph.fluid.source import DTYPES
+
+_NO_AXIS = 9  # with which `cross` takes the first axis of size 3
+_TRIANGLE = one_of("L", "U")
+_IGNORED_LABEL = integer(-100)
+_REDUCTION = one_of("mean", "sum", "none")
+_FOURIER = {
+    "axes": integers(),
+    "normalization": one_of("backward", "forward", "ortho"),
+    "forward": flag(True),
+}
+_FRAMES = {"hop_length": integer(least=1), "axis": one_of(-1, 0)}
+
+
+def _is_number(text: object) -> bool:
+    try:
+        return type(text) is str and float(text) >= 0
+    except ValueError:
+        return False
+
+
+def _close(g: Builder, op: Settings, x: Value, y: Value) -> Any:
+    limits = (each if isinstance(each, Value) else float(each) for each in (op.rtol, op.atol))
+    return g.call(op.type, x, y, *limits, op.equal_nan)
+
+
+LINEAR_ALGEBRA = {
+    **each("kron solve", Rule("X Y")),
+    "bilinear_tensor_product": Rule("X Y Weight Bias?", to="bilinear"),
+    "cholesky": Rule(upper=flag(False)),
+    "cholesky_solve": Rule("X Y", upper=flag(False)),
+    "cross": Rule("X Y", to="cross dim", dim=integer(_NO_AXIS)),
+    "determinant": Rule("Input", to="det"),
+    "diag_embed": Rule("Input", offset=integer(0), dim1=integer(-2), dim2=integer(-1)),
+    "dist": Rule("X Y", p=number(2.0)),
+    "eig": Rule("X", "Eigenvalues Eigenvectors"),
+    "eigh": Rule("X", "Eigenvalues Eigenvectors", UPLO=_TRIANGLE),
+    "eigvals": Rule(),
+    "eigvalsh": Rule(
+        "X", "Eigenvalues", to=lambda g, op, x: g.one("eigvalsh", x, op.UPLO, False), UPLO=_TRIANGLE
+    ),
+    "fill_diagonal": Rule(value=number(0.0), offset=integer(0), wrap=flag(False)),
+    "fill_diagonal_tensor": Rule("X Y", offset=integer(0), dim1=integer(0), dim2=integer(1)),
+    "lu": Rule("X", "Out Pivots Infos", to="lu pivots", pivots=flag(True)),
+    "lu_unpack": Rule("X Pivots", "Pmat L U", unpack_ludata=one_of(True), unpack_pivots=one_of(True)),
+    "matrix_power": Rule(n=integer()),
+    "multi_dot": Rule("X*"),
+    "qr": Rule("X", "Q R", mode=one_of("reduced", "complete")),
+    "renorm": Rule(p=number(), axis=integer(), max_norm=number()),
+    "slogdeterminant": Rule("Input", to="slogdet"),
+    "svd": Rule("X", "U S VH", full_matrices=flag(False)),
+    "trace": Rule("Input", offset=integer(0), axis1=integer(0), axis2=integer(1)),
+    "triangular_solve": Rule("X Y", upper=flag(True), transpose=flag(False), unitriangular=flag(False)),
+}
+
+SIGNALS = {
+    **each("angle as_complex as_real conj imag real", Rule()),
+    "complex": Rule("X Y"),
+    "fft_c2c": Rule("X", "Out", _FOURIER),
+    "fft_c2r": Rule("X", "Out", _FOURIER, last_dim_size=integer(0, 0)),
+    "fft_r2c": Rule("X", "Out", _FOURIER, onesided=flag(True)),
+    "frame": Rule("X", "Out", _FRAMES, frame_length=integer(least=1)),
+    "overlap_add": Rule("X", "Out", _FRAMES),
+    "stft": Rule(
+        "X Window",
+        n_fft=integer(least=1),
+        hop_length=integer(least=1),
+        normalized=flag(False),
+        onesided=flag(True),
+    ),
+}
+
+LOSSES = {
+    "bce_loss": Rule("X Label"),
+    "hinge_loss": Rule("Logits Labels", "Loss"),
+    "huber_loss": Rule("X Y", delta=number()),
+    "kldiv_loss": Rule(
+        "X Target", "Loss", reduction=one_of("mean", "sum", "none", "batchmean"), log_target=flag(False)
+    ),
+    "label_smooth": Rule("X PriorDist?", epsilon=number(0.0)),
+    "log_loss": Rule("Predicted Labels", "Loss", epsilon=number()),
+    "nll_loss": Rule(
+        "X Label Weight?", "Out Total_weight?", ignore_index=_IGNORED_LABEL, reduction=_REDUCTION
+    ),
+    "sigmoid_cross_entropy_with_logits": Rule(
+        "X Label pos_weight?", normalize=flag(False), ignore_index=_IGNORED_LABEL
+    ),
+    "softmax_with_cross_entropy": Rule(
+        "Logits Label",
+        "Softmax Loss",
+        to="cross_entropy_with_softmax",
+        soft_label=flag(False),
+        use_softmax=flag(True),
+        numeric_stable_mode=flag(True),
+        ignore_index=_IGNORED_LABEL,
+        axis=integer(-1),
+    ),
+}
+
+
+def _columns(g: Builder, op: Settings, parts: list[Value]) -> list[Value]:
+    end = op.start_index + op.length
+    end = end if op.length >= 0 and (op.start_index >= 0 or end < 0) else 2**31 - 1
+    return [g.slice(part, [1], [op.start_index], [end], [1], []) for part in parts]
+
+
+_COLUMNS = {"start_index": integer(0), "length": integer(-1, -1)}
+_TOLERANCES = {
+    "rtol": Attribute("1e-5", lambda value: type(value) is float or _is_number(value)).fed("Rtol"),
+    "atol": Attribute("1e-8", lambda value: type(value) is float or _is_number(value)).fed("Atol"),
+}
+
+STATISTICS = {
+    **each("allclose isclose", Rule("Input Other", "Out", _TOLERANCES, to=_close, equal_nan=flag(False))),
+    **each(
+        "cummax cummin",
+        Rule(
+            "x",
+            "out indices",
+            to=lambda g, op, x: g.call(op.type, x, op.axis, DTYPES[op.dtype]),
+            axis=integer(-1),
+            dtype=one_of(3, 2),
+        ),
+    ),
+    **each("digamma erfinv l1_norm lgamma squared_l2_norm", Rule()),
+    **each("i0 i0e i1 i1e", Rule("x", "out")),
+    "bincount": Rule("X Weights?", minlength=integer(0, 0).fed()),
+    "clip_by_norm": Rule(max_norm=number()),
+    "elementwise_heaviside": Rule("X Y", to="heaviside", axis=one_of(-1)),
+    "kthvalue": Rule("X", "Out Indices", k=integer(1, 1), axis=integer(-1), keepdim=flag(False)),
+    "logcumsumexp": Rule(axis=integer(-1), flatten=flag(False), exclusive=flag(False), reverse=flag(False)),
+    "mode": Rule("X", "Out Indices", axis=integer(-1), keepdim=flag(False)),
+    "multiplex": Rule("X* Ids"),
+    "nextafter": Rule("x y", "out"),
+    "partial_concat": Rule("X*", "Out", _COLUMNS, to=lambda g, op, x: g.concat(_columns(g, op, x), 1)),
+    "partial_sum": Rule(
+        "X*", "Out", _COLUMNS, to=lambda g, op, x: functools.reduce(Value.__add__, _columns(g, op, x))
+    ),
+    "polygamma": Rule("x", "out", n=integer(least=0)),
+    "segment_pool": Rule("X SegmentIds", pooltype=one_of("SUM", "MEAN", "MIN", "MAX")),
+}
+
+RANDOM = {
+    **each("bernoulli poisson", Rule()),
+    "dirichlet": Rule("Alpha"),
+    "gumbel_softmax": Rule(temperature=number(1.0), hard=flag(False), axis=integer(-1)),
+    "multinomial": Rule(num_samples=integer(1, 1).fed(), replacement=flag(False)),
+    "randperm": Rule(
+        "",
+        to=lambda g, op: g.randperm(op.n, DTYPES[op.dtype]),
+        passes_lod=False,
+        n=integer(REQUIRED, 1),
+        dtype=dtype(3),
+        seed=IGNORED,
+    ),
+}

@@ -1,0 +1,61 @@
+"""A graph computes what the release that wrote it computed.
+
+The .json results were recorded from Paddle 3.0.0, 3.1.0, 3.2.0 and 3.3.1, which write versions 1 to 4.
+"""
+
+import json
+
+import numpy as np
+import paddle
+import paddle.nn.functional as F
+import pytest
+
+import hubdesc
+from tests.run.pir.helpers import Bare
+
+pytestmark = pytest.mark.skipif(not paddle.__version__.startswith("3.3."), reason="it writes version 4")
+
+
+def at_halves(x):
+    across = paddle.assign(np.float32([-0.5, 0.5, 1.5, 2.5, 3.5, 4.5, -1.5]) / 2 - 1)
+    grid = paddle.stack([across, across * 0], -1).reshape([1, 1, 7, 2])
+    return F.grid_sample(x.reshape([1, 1, 1, 5]), grid, "nearest")
+
+
+def to_one_item(x):
+    return F.interpolate(x.reshape([1, 1, 4]), [1], mode="linear", data_format="NCW")
+
+
+CASES = {  # the function, its input, the first version of today's result, and the results before and since
+    "round": (lambda x: x.round(), [0.5, 1.5, -2.5], 2, [1, 2, -3], [0, 2, -2]),
+    "equal": (lambda x: x == paddle.zeros_like(x), [1e-9, 2e-8, np.nan], 2, [1, 0, 0], [0, 0, 0]),
+    "grid": (at_halves, [10, 20, 30, 40, 50], 3, [0, 20, 30, 40, 50, 0, 0], [10, 10, 30, 30, 50, 50, 0]),
+    "linear": (to_one_item, [1, 2, 3, 4], 4, [1], [2.5]),
+}
+
+
+def as_version(version, function, x, folder):
+    paddle.jit.save(Bare(function), str(folder / "m"), [paddle.static.InputSpec(x.shape)])
+    graph = json.loads((folder / "m.json").read_text())
+    graph["base_code"]["version"] = version
+    for op in graph["program"]["regions"][0]["blocks"][0]["ops"]:
+        for attribute in op["A"] if op["#"].endswith("_interp") and version < 4 else ():
+            for factor in attribute["AT"]["D"] if attribute["N"] == "scale" else ():
+                factor.update({"#": "0.a_f32", "D": float(np.float32(factor["D"]))})
+    (folder / "m.json").write_text(json.dumps(graph))
+    return hubdesc.load(folder).to_layer()(x).numpy()
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_each_side_of_a_change(tmp_path, name):
+    function, x, version, before, since = CASES[name]
+    assert as_version(version - 1, function, np.float32(x), tmp_path / "a").ravel().tolist() == before
+    assert as_version(version, function, np.float32(x), tmp_path / "b").ravel().tolist() == since
+
+
+@pytest.mark.parametrize("version", [1, 3, 4])
+@pytest.mark.parametrize("layout", ["NCHW", "NHWC"])
+def test_a_scaled_size(tmp_path, version, layout):
+    x = np.arange(300, dtype="float32").reshape((1, 1, 10, 30) if layout == "NCHW" else (1, 10, 30, 1))
+    found = as_version(version, lambda x: F.interpolate(x, scale_factor=0.7, data_format=layout), x, tmp_path)
+    assert (found.squeeze().shape, found.sum()) == ((7, 21), 19047)

@@ -1,0 +1,126 @@
+"""What an export shows as trainable learns, what it froze stays, and a layer may start at a cut point."""
+
+import numpy as np
+import paddle
+import pytest
+from paddle import nn
+from paddle.static import InputSpec
+
+import hubdesc
+from tests.formats.exported.samples import EXPORTS
+from tests.run.pir.helpers import ROWS, assert_close, random_tensor
+
+
+def exported(model, folder, spec=ROWS):
+    model.eval()
+    paddle.jit.save(model, str(folder / "m"), spec)
+    return hubdesc.load(folder)
+
+
+class Guided(nn.Layer):
+    """Its head does not teach its backbone, and half of its own gradient is stopped."""
+
+    def __init__(self, stop):
+        super().__init__()
+        self.backbone, self.head, self.stop = nn.Linear(4, 4), nn.Linear(4, 2), stop
+
+    def forward(self, x):
+        features = self.backbone(x).tanh()
+        if self.stop == "flag":
+            features = features.clone()
+            features.stop_gradient = True
+        elif self.stop == "detach":
+            features = features.detach()
+        scores = self.head(features + paddle.zeros_like(features))
+        return scores * scores.detach()
+
+
+def gradients(model):
+    model(random_tensor(3, 4)).sum().backward()
+    found = sorted((p for p in model.parameters() if p.grad is not None), key=lambda p: (p.size, p.ndim))
+    return [parameter.grad for parameter in found]
+
+
+@pytest.mark.parametrize("stop", ["flag", "detach"])
+@pytest.mark.parametrize("is_converted", [False, True])
+def test_parameters_behind_a_stop_are_frozen_and_learn_once_unfrozen(tmp_path, stop, is_converted):
+    model = Guided(stop)
+    free = Guided(None)
+    free.set_state_dict(model.state_dict())
+    module = exported(model, tmp_path / "export")
+    if is_converted:
+        module.save(tmp_path / "module")
+        module = hubdesc.load(tmp_path / "module")
+    assert sorted(spec.shape for spec in module.desc.params.values() if spec.trainable) == [(2,), (4, 2)]
+    layer = module.to_layer()
+    assert_close(gradients(layer), gradients(model))
+    layer.clear_gradients()
+    hubdesc.select(layer).unfreeze()
+    found, expected = gradients(layer), gradients(free)
+    assert len(found) == 4 and np.any(found[1].numpy())
+    assert_close(found, expected)
+
+
+def test_only_a_norm_that_the_export_froze_holds_its_statistics(tmp_path):
+    model = nn.Sequential(nn.BatchNorm1D(4), nn.BatchNorm1D(4, momentum=0.5))
+    model[0].weight.trainable = model[0].bias.trainable = False
+    layer = exported(model, tmp_path).to_layer()
+    layer.train()
+
+    def moved():
+        layer(random_tensor(8, 4) + 3)
+        return sum(len(np.unique(layer.tensor(name).numpy())) > 1 for name in layer.statistic_names)
+
+    assert moved() == 2
+    hubdesc.select(layer).unfreeze()
+    assert moved() == 4
+
+
+@pytest.mark.parametrize("release", ["2.6", "3.3"])
+@pytest.mark.parametrize("name", ["classifier", "encoder", "tagger", "unet"])
+def test_a_layer_starts_at_a_cut_point(release, name):
+    module = hubdesc.load(EXPORTS / release / name)
+    with np.load(EXPORTS / release / name / "expected.npz") as arrays:
+        fed = {spec.name: arrays[f"in_{spec.name}"] for spec in module.desc.signatures["forward"].inputs}
+    last, points = module.desc.signatures["forward"].outputs, list(module.cut_points)
+    expected, started = module.to_layer()(**fed), 0
+    for point in points[:: max(len(points) // 8, 1)]:
+        try:
+            tail = module.to_layer(inputs=point)
+        except hubdesc.UsageError as error:  # such as an RNN's last state
+            assert "do not depend" in str(error)
+            continue
+        first, *others = tail.origin.signatures["forward"].inputs
+        head = module.to_layer(outputs=point)
+        value = head(**{spec.name: fed[spec.name] for spec in head.origin.signatures["forward"].inputs})
+        assert (first.name, tail.origin.signatures["forward"].outputs) == (point, last)
+        assert_close(tail(value, *(fed[spec.name] for spec in others)), expected)
+        started += 1
+    assert started > 3
+
+
+def test_a_head_trains_on_stored_features_and_is_saved(tmp_path):
+    model = nn.Sequential(nn.Linear(4, 5), nn.Tanh(), nn.Linear(5, 2), nn.Softmax())
+    hubdesc.save(model, tmp_path / "whole", input_spec=[InputSpec([None, 4])])
+    head = hubdesc.load(tmp_path / "whole").to_layer(inputs="1", outputs="2")
+    assert sorted(head.state_dict()) == ["2.bias", "2.weight"]
+    features = random_tensor(3, 5)
+    head(features).sum().backward()
+    assert head.tensor("2.bias").grad.tolist() == [3, 3]
+    hubdesc.save(head, tmp_path / "head")
+    assert_close(hubdesc.load(tmp_path / "head").to_layer()(features), model[2](features))
+
+
+@pytest.mark.parametrize(
+    ("inputs", "outputs", "message"),
+    [
+        ("softmax_0", "flatten_0", r"do not depend on the inputs \['softmax_0'\]"),
+        (["flatten_0", "flatten_0"], None, "do not depend"),
+        (["pool2d_1", "flatten_0"], None, r"\['pool2d_1'\]"),
+        ("flaten_0", None, "no cut point 'flaten_0'"),
+        ([], None, "inputs must be"),
+    ],
+)
+def test_inputs_that_make_no_layer(inputs, outputs, message):
+    with pytest.raises(hubdesc.HubDescError, match=message):
+        hubdesc.load(EXPORTS / "3.3" / "classifier").to_layer(inputs=inputs, outputs=outputs)

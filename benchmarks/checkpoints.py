@@ -4,6 +4,7 @@ import itertools
 import statistics
 import tempfile
 import time
+from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
@@ -93,7 +94,65 @@ def growth(folder: Path) -> None:
         report("checkpoints", f"time at ten times the {kind}", times[kind] / times["usual"], at_most=15)
 
 
+def between_saves(folder: Path) -> None:
+    model = paddle.nn.Sequential(paddle.nn.Linear(16, 32), paddle.nn.ReLU(), paddle.nn.Linear(32, 1))
+    optimizer, batch = paddle.optimizer.SGD(0.01, parameters=model.parameters()), paddle.ones([8, 16])
+
+    def learn() -> None:
+        model(batch).square().mean().backward()
+        optimizer.step()
+        optimizer.clear_grad()
+
+    with hubdesc.Checkpoints(folder, model, optimizer=optimizer) as run:
+        hour = timedelta(hours=1)
+        marks = {"steps": lambda: run.after_step(1, every=500), "time": lambda: run.after_step(1, every=hour)}
+        times = race({"step": learn, **marks}, calls=500)
+    for kind in marks:
+        report(
+            f"after_step, by {kind}",
+            "per cent of a small model's step",
+            100 * times[kind] / times["step"],
+            at_most=1,
+        )
+
+
+def whole_run(folder: Path) -> None:
+    """With cleared gradients, which a save must read to know that, and as adapters."""
+    model = model_of(WEIGHTS // MIB // 4)
+    optimizer = paddle.optimizer.Adam(parameters=model.parameters())
+    hubdesc.save(model, folder / "base")
+    for work, base in (
+        ("checkpoint with Adam, 384 MiB", None),
+        ("checkpoint with a base, 128 MiB", folder / "base"),
+    ):
+        if base:
+            hubdesc.load(base).restore(model)
+            for layer in list(model)[: round(len(model) * 0.95)]:
+                layer.weight.stop_gradient = True
+            optimizer = paddle.optimizer.Adam(parameters=[p for p in model.parameters() if p.trainable])
+        waits, peers = [], []
+        with hubdesc.Checkpoints(folder / work, model, optimizer=optimizer, keep=1, base=base) as run:
+            for step in range(5):
+                paddle.add_n([param.sum() for param in model.parameters() if param.trainable]).backward()
+                optimizer.step()
+                optimizer.clear_grad()
+                start = time.perf_counter()
+                run.save(step)
+                waits.append(time.perf_counter() - start)
+                run.wait()
+                start = time.perf_counter()
+                paddle.save(model.state_dict(), str(folder / "peer" / "model.pdparams"))
+                paddle.save(optimizer.state_dict(), str(folder / "peer" / "model.pdopt"))
+                peers.append(time.perf_counter() - start)
+                empty(folder / "peer")
+        ratio = statistics.median(waits[1:]) / statistics.median(peers[1:])
+        report(work, "wait over paddle.save, median of steps 2 to 5", ratio, at_most=0.1)
+
+
 def main() -> None:
+    for measure_in in (between_saves, whole_run):
+        with tempfile.TemporaryDirectory() as folder:
+            measure_in(Path(folder))
     model = model_of(WEIGHTS // MIB)
     with paddle.no_grad():
         for frozen in (0, 95):

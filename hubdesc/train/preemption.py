@@ -74,24 +74,6 @@ def _is_main_thread() -> bool:
     return threading.current_thread() is threading.main_thread()
 
 
-def shelter_worker() -> None:
-    """Keep a loader's worker alive through a signal to the whole job, so that the step can be finished.
-
-    It still ends when its parent says so, or dies.
-    """
-
-    def obey_the_parent() -> None:
-        while signal.sigwaitinfo({signal.SIGTERM}).si_pid != parent:
-            pass
-        os._exit(0)
-
-    parent = os.getppid()
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    if hasattr(signal, "sigwaitinfo"):
-        signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
-        threading.Thread(target=obey_the_parent, daemon=True).start()
-
-
 class Handlers:
     """Tells whether the caller is handling a signal or an exception, which may have cut a step in two."""
 

@@ -3,7 +3,6 @@
 import contextlib
 import os
 import signal
-import subprocess
 import sys
 import threading
 from datetime import timedelta
@@ -159,7 +158,7 @@ def test_a_handler_that_saves_waits_for_the_save_that_it_interrupts(tmp_path, mo
 
 
 _WHOLE_JOB = """
-import os, signal, sys
+import os, signal, subprocess, sys
 import numpy as np, paddle, hubdesc
 
 def train(name, number=0):
@@ -174,7 +173,8 @@ def train(name, number=0):
         for batch in batches:
             model(batch).square().mean().backward()
             if number and step == first + 2:
-                os.killpg(os.getpid(), number)  # this process and its worker
+                send = f"import os; os.killpg({os.getpid()}, {int(number)})"  # to this process and its worker
+                subprocess.run([sys.executable, "-Sc", send], start_new_session=True)
             optimizer.step(), optimizer.clear_grad()
             step += 1
             if not first + 3 <= step < first + 9:  # so the worker must outlive it
@@ -204,19 +204,22 @@ def test_signals_to_the_whole_job_end_in_steps_from_which_the_run_is_exact(tmp_p
 
 
 @posix
-@pytest.mark.parametrize("ending", ["", "del run"])
-def test_a_failed_last_write_fails_the_program_after_its_exit_hooks(tmp_path, ending):
-    code = f"""
-import atexit, resource, sys
+def test_a_failed_last_write_fails_the_program_after_its_exit_hooks(tmp_path, run_python):
+    code = """
+import atexit, os, resource, sys
 atexit.register(print, "hook")
 import paddle, hubdesc
-run = hubdesc.Checkpoints(sys.argv[1], paddle.nn.Linear(512, 512))
-resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
-run.save(1)
-{ending}
+
+for ending in ("kept", "dropped"):
+    if not (child := os.fork()):
+        sys.stderr = sys.stdout
+        run = hubdesc.Checkpoints(os.path.join(sys.argv[1], ending), paddle.nn.Linear(512, 512))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
+        run.save(1)
+        if ending == "dropped":
+            del run
+        break
+    print("status", os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), flush=True)
 """
-    result = subprocess.run(
-        [sys.executable, "-c", code, tmp_path], capture_output=True, text=True, timeout=300
-    )
-    assert (result.returncode, result.stdout) == (1, "hook\n")
-    assert "StorageError" in result.stderr
+    printed = run_python(code, tmp_path)
+    assert printed.count("hook\nstatus 1\n") == printed.count("hubdesc.errors.StorageError") == 2

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +13,7 @@ from hubdesc.errors import UsageError
 from hubdesc.model.clips.internals import inner_optimizer
 from hubdesc.train import ResumableLoader, internals
 from hubdesc.train.held import each_optimizer
+from hubdesc.train.run_internals import rate_in_use, set_rate_in_use
 from hubdesc.train.state_of import StateOf
 
 if TYPE_CHECKING:
@@ -41,16 +43,19 @@ class FitCallback(internals.Callback):
         self._every, self._monitor = every, monitor
 
     def on_train_begin(self, logs: Any = None) -> None:
-        if inner_optimizer(internals.optimizer_of(self.model)) not in each_optimizer(self._optimizer):
+        self._stepper = inner_optimizer(internals.optimizer_of(self.model))
+        if self._stepper not in each_optimizer(self._optimizer):
             raise UsageError("Checkpoints needs the optimizer= that was given to model.prepare")
         self._callbacks: Any = None  # fit's list of them, from the first epoch on
         self._others: list[Any] = []  # those that are left out of it for now
-        self._epoch = self._first_epoch = self._step = self._saved = self._batches_run = 0
+        self._epoch = self._first_epoch = self._step = self._batches_run = 0
         self._skipped = 0  # the batches of the first epoch that are done
         self._metric: float | None = None
         self._losses: list[tuple[float, int]] = []  # of the evaluation's batches, with their sizes
         self._counting: list[Any] = []  # the callbacks that have counters
-        self._has_stopped = False
+        self._has_stopped = self._is_unsaved = False
+        self._rate: float | None = None  # to be set once the optimizer has been restored
+        self._loading: Iterator[Any] = iter(())  # kept, or an epoch that `num_iters` ends would count as over
         internals.intercept_epochs(self.model, self, self._run_epoch)
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
@@ -74,6 +79,7 @@ class FitCallback(internals.Callback):
     def on_train_end(self, logs: Any = None) -> None:
         internals.release_epochs(self.model)
         self._save()
+        self._loading = iter(())
         self._run.wait()
         for callback in self._readmit():
             callback.on_train_end(logs)
@@ -87,6 +93,7 @@ class FitCallback(internals.Callback):
             "scaler": scaling,
             "batches": self._batches_run,
             "callbacks": {name: counters.state_dict() for name, counters in self._counters().items()},
+            "rate": rate_in_use(self._stepper),
             "stopped": bool(self.model.stop_training or self._has_stopped),
         }
 
@@ -95,6 +102,7 @@ class FitCallback(internals.Callback):
         if state["scaler"] and (scaler := internals.scaler_of(self.model)):
             scaler.load_state_dict(state["scaler"])
         self._batches_run = state["batches"]
+        self._rate = state.get("rate")
         for name, counters in self._counters().items():
             if name in state.get("callbacks", ()):  # a callback may be new
                 counters.set_state_dict(state["callbacks"][name])
@@ -115,7 +123,8 @@ class FitCallback(internals.Callback):
         if self._epoch < self._first_epoch:
             return {}
         if mode == "train":
-            left, self._skipped = len(self._data) - self._skipped, 0
+            skipped, self._skipped, self._is_unsaved = self._skipped, 0, True
+            left = sys.maxsize if self.params["steps"] is None else len(self._data) - skipped
             return run_epoch(_Sized(self._batches(left), left))
         self._losses = []
         logs = run_epoch(loader)
@@ -135,11 +144,13 @@ class FitCallback(internals.Callback):
         self._data = loader if isinstance(loader, ResumableLoader) else ResumableLoader(loader)
         self._state[ENTRY] = self
         self._counting = [each for each in callbacks if isinstance(each, tuple(_COUNTERS))]
-        self._step = self._saved = self._run.resume()
+        self._step = self._run.resume()
+        if self._rate is not None:
+            set_rate_in_use(self._stepper, self._rate)
         total = self.params["epochs"]
         self._counted = self._data.epochs(total)  # kept, so that a finished epoch is not followed by the next
         self._first_epoch = total if self._has_stopped else next(self._counted, total)
-        self._skipped = (self._data.state_dict()["open"] or {"done": 0})["done"]
+        self._skipped = self._data.position[1]
         if self.model.num_iters is not None:  # Paddle counts the evaluation's batches against it too
             self.model.num_iters -= self._batches_run
             if self.model.num_iters <= 0:
@@ -159,15 +170,16 @@ class FitCallback(internals.Callback):
 
     def _batches(self, count: int) -> Iterator[Any]:
         """Saves between batches, when all callbacks have acted and no gradient is accumulating."""
-        for number, batch in enumerate(self._data, 1):
+        self._loading = iter(self._data)
+        for number, batch in enumerate(self._loading, 1):
             yield batch
             if number < count and number % internals.accumulation_of(self.model) == 0:
                 self._run.after_step(self._step, every=self._every)
 
     def _save(self) -> None:
-        if self._step > self._saved:
+        if self._is_unsaved:
             self._run.save(self._step, metric=self._metric)
-            self._saved, self._metric = self._step, None
+            self._is_unsaved, self._metric = False, None
 
 
 class _Sized:

@@ -157,12 +157,38 @@ def test_early_stopping_goes_on_where_it_was_and_stays_stopped(tmp_path):
     assert [climb(tmp_path, [2], [stopping(patience)])[1] for patience in (3, 3, 4)] == [5, 5, 6]
 
 
-def test_a_plateaus_count_goes_on(tmp_path):
-    first, resumed = (callbacks.ReduceLROnPlateau("loss", patience=9, verbose=0) for _ in range(2))
+def test_a_plateaus_count_and_rate_go_on(tmp_path):
+    whole, first, resumed = (callbacks.ReduceLROnPlateau("loss", 0.5, 4, verbose=0) for _ in range(3))
+    with pytest.warns(hubdesc.HubDescWarning, match="learning rate"):
+        with pytest.raises(CrashError):
+            climb(tmp_path / "cut", [2], [first, Watcher(7)])
+        weight = climb(tmp_path / "cut", [2], [resumed])[1]
+    assert weight == climb(tmp_path / "whole", [2], [whole])[1]
+    assert (resumed.best, resumed.wait) == (whole.best, whole.wait) == (0, 2)
+
+
+def test_a_fit_that_num_iters_ended_goes_on_inside_its_epoch(tmp_path):
+    fit_in(tmp_path, 0, Watcher(), num_iters=3)
+    assert fit_in(tmp_path, 1, Watcher(), num_iters=8)[0] == fit(build(0)[0], [], num_iters=8)
+
+
+class Stream(io.IterableDataset):
+    def __iter__(self):
+        return map(Points().__getitem__, range(8))
+
+
+@pytest.mark.parametrize("crash_at", [3, 5])
+def test_a_fit_on_a_stream(tmp_path, crash_at):
+    def train(name, seed, crash_at=None):
+        model, optimizer = build(seed)
+        with hubdesc.Checkpoints(tmp_path / name, model.network, optimizer=optimizer) as run:
+            others = [Watcher(crash_at), run.callback(every=2)]
+            model.fit(io.DataLoader(Stream(), batch_size=2), epochs=2, verbose=0, callbacks=others)
+        return weights(model.network), run.steps
+
     with pytest.raises(CrashError):
-        climb(tmp_path, [2], [first, Watcher(4)])
-    climb(tmp_path, [2], [resumed])
-    assert (resumed.best, resumed.wait) == (0, 6)
+        train("cut", 0, crash_at)
+    assert train("cut", 1) == train("whole", 0)
 
 
 @pytest.mark.parametrize("batch", [2, 5])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, OrderedDict, defaultdict, deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -17,6 +17,7 @@ from hubdesc.values.codec import dumps, loads
 
 _CONTAINERS = (list, tuple, deque, np.ndarray)
 _SCALARS = (int, float, bool, str, bytes, type(None))
+_MAX_BYTES, _CONTAINER_BYTES = 64 * 2**20, 256
 
 
 class _Copy(NamedTuple):
@@ -31,9 +32,11 @@ class Attributes:
 
     def __init__(self, root: Any, *, apart_from: Any = None) -> None:
         self._root, self._apart_from = root, apart_from
-        self._first = {path: copy for path, _, _, copy in self._found()}
+        self._first: dict[str, _Copy | None] = {}
+        found = list(self._found())
+        self._first = {path: copy for path, _, _, copy in found}
         # A constructor may have drawn these, and would draw others in the next process.
-        self._drawn = {path for path, owner, name, _ in self._found() if _looks_drawn(name, owner)}
+        self._drawn = {path for path, owner, name, copy in found if copy and _looks_drawn(name, owner)}
         self._encoded: dict[str, tuple[_Copy, bytes]] = {}
 
     def state(self) -> dict[str, Any]:
@@ -84,7 +87,10 @@ class Attributes:
     def _found(self) -> Iterator[tuple[str, Any, str, _Copy | None]]:
         for path, owner in self._owners(self._root, "", set()):
             for name, value in attributes_of(owner).items():
-                yield f"{path}.{name}", owner, name, None if value is self._apart_from else _copy_of(value)
+                place = f"{path}.{name}"
+                is_apart = value is not None and value is self._apart_from
+                is_skipped = is_apart or self._first.get(place, ()) is None
+                yield place, owner, name, None if is_skipped else _copy_of(value)
 
     def _owners(self, value: Any, path: str, seen: set[int]) -> Iterator[tuple[str, Any]]:
         if type(value) in _SCALARS or id(value) in seen or value is self._apart_from or is_generator(value):
@@ -108,25 +114,40 @@ def _is_part(value: Any, root: Any) -> bool:
 
 
 def _copy_of(value: Any) -> _Copy | None:
-    """None for what is not plain data."""
+    """None for what is not plain data, or is so large that it will be the samples themselves."""
+    room = _MAX_BYTES
+
+    def spend(size: int) -> None:
+        nonlocal room
+        room -= size + _CONTAINER_BYTES
+        if room < 0:
+            raise OverflowError
+
     try:
-        return _frozen(value)
-    except (TypeError, RecursionError):
+        return _frozen(value, spend)
+    except (TypeError, OverflowError, RecursionError):
         return None
 
 
-def _frozen(value: Any) -> _Copy:
+def _frozen(value: Any, spend: Callable[[int], None]) -> _Copy:
     cls = type(value)
-    if cls in _SCALARS or issubclass(cls, np.generic):
+    if _is_scalar(cls):
         return _Copy(object, value)
     if cls is np.ndarray and not value.dtype.hasobject:
+        spend(value.nbytes)
         return _Copy(cls, (value.tobytes(), value.dtype, value.shape))
     if cls in (dict, OrderedDict, defaultdict, Counter):
-        return _Copy(dict, (tuple(value), _frozen([*value.values()])))
+        return _Copy(dict, (tuple(value), _frozen([*value.values()], spend)))
     if cls not in (list, tuple, deque, set):
         raise TypeError
-    is_flat = all(each in _SCALARS or issubclass(each, np.generic) for each in {*map(type, value)})
-    return _Copy(list if cls is deque else cls, tuple(value if is_flat else map(_frozen, value)))
+    spend(8 * len(value))
+    is_flat = all(map(_is_scalar, {*map(type, value)}))
+    parts = value if is_flat else (_frozen(item, spend) for item in value)
+    return _Copy(list if cls is deque else cls, tuple(parts))
+
+
+def _is_scalar(cls: type) -> bool:
+    return cls in _SCALARS or issubclass(cls, np.generic)
 
 
 def _thawed(copy: Any) -> Any:

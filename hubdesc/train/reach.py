@@ -61,7 +61,7 @@ def items_of(value: Any) -> list[tuple[Any, Any]]:
     if issubclass(cls, dict):
         items: Iterator[tuple[Any, Any]] = iter(dict.items(value))
     elif base := next((base for base in (list, tuple, deque) if issubclass(cls, base)), None):
-        items = enumerate(base.__iter__(value))  # type: ignore[attr-defined]
+        items = enumerate(base.__iter__(value))
     else:
         return []
     first = list(itertools.islice(items, _GLANCE))
@@ -107,7 +107,7 @@ def _used_by(function: FunctionType) -> Iterator[tuple[str, Any]]:
         return
     names = dict.fromkeys(_names_in(function.__code__))
     for name in names:
-        value = function.__globals__.get(name)
+        value: Any = function.__globals__.get(name)
         if not issubclass(type(value), ModuleType):
             yield name, value
         elif _package(value.__name__) not in _LIBRARIES:

@@ -1,5 +1,6 @@
 import itertools
 import random
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -90,6 +91,18 @@ def test_a_state_dict_spares_the_replay():
     list(itertools.islice(first, 2))
     second.set_state_dict(stored(first))
     assert (len(list(second)), second.dataset.loaded) == (2, [4, 5, 6])
+
+
+def test_a_stream_does_not_copy_its_samples():
+    dataset = Replayed()
+    dataset.samples = np.zeros(2**27, "uint8")
+    batches = started(streaming(lambda: dataset))
+    tracemalloc.start()
+    next(iter(batches))
+    batches.state_dict()
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 2**24
 
 
 def test_after_its_last_batch_the_next_epoch_comes():

@@ -19,7 +19,8 @@ def test_the_generated_code_matches_the_schemas(tmp_path):
     call(sys.executable, "setup.py", "generate_proto", "--out", tmp_path, cwd=ROOT)
     checked_in = {
         path.relative_to(ROOT).as_posix(): path.read_bytes()
-        for path in ROOT.glob("hubdesc/**/*_pb2.py*")
+        for pattern in ("*_pb2.py*", "*.proto")
+        for path in ROOT.glob(f"hubdesc/**/{pattern}")
         if path.suffix != ".pyc"
     }
     assert files_in(tmp_path) == checked_in, "run `make proto`"

@@ -93,7 +93,7 @@ def plan_gradients(contents: Contents, model: Any, pairing: Pairing, seat: Seat)
     for kind, table in stored.items():
         for old, reference in table.items():
             name = pairing.names.get(old, "")
-            if (param := params.get(name)) is None or not param.trainable:
+            if (param := params.get(name)) is None or not param.trainable or name in pairing.resized:
                 continue
             array = arrays[reference.fields["key"]]
             array = np.ascontiguousarray(array.T) if name in pairing.transposed else array

@@ -63,7 +63,8 @@ def _round(g: Builder, step: Any) -> Value | None:
     if not step.x.is_float:
         return None
     if step.decimals < 0:
-        return _away_from_zero(g, step.x / 10.0**-step.decimals) * 10.0**-step.decimals
+        unit: float = 10.0**-step.decimals
+        return _away_from_zero(g, step.x / unit) * unit
     rounded = _away_from_zero(g, step.x * 10.0**step.decimals)
     return rounded / 10.0**step.decimals if step.decimals else rounded
 

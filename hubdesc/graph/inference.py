@@ -227,6 +227,8 @@ _DTYPES: Mapping[str, Callable[[_Given], str]] = {
     **_each("distribute_fpn_proposals matrix_nms multiclass_nms3", _always("own int32 int32")),
     **_each("cummax cummin", lambda step: f"own {step.dtype}"),
     **_each("eig eigvals", _always("")),
+    "edit_distance": _always("int64 float32"),
+    "unique_consecutive": lambda step: f"own {step.dtype} {step.dtype}",
     **_each("array_write where", lambda step: step.x.dtype or ""),
     "abs": lambda step: {"complex64": "float32", "complex128": "float64"}.get(step.x.dtype, "own"),
     "dequantize_linear": lambda step: (step.scale or _UNKNOWN).dtype or "",

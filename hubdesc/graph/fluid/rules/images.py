@@ -339,6 +339,15 @@ IMAGES = {
         unpooling_type=one_of("max"),
         data_format=one_of("NCHW"),
     ),
+    "unpool3d": Rule(
+        "X Indices",
+        ksize=integers(least=1, sizes=[3]),
+        strides=integers((1, 1, 1), 1, [3]),
+        paddings=integers((0, 0, 0), 0, [3]),
+        output_size=integers(least=1, sizes=[3]),
+        unpooling_type=one_of("max"),
+        data_format=one_of("NCDHW"),
+    ),
 }
 
 

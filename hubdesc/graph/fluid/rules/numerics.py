@@ -63,6 +63,12 @@ LINEAR_ALGEBRA = {
     ),
     "fill_diagonal": Rule(value=number(0.0), offset=integer(0), wrap=flag(False)),
     "fill_diagonal_tensor": Rule("X Y", offset=integer(0), dim1=integer(0), dim2=integer(1)),
+    "lstsq": Rule(
+        "X Y",
+        "Solution Residuals? Rank? SingularValues?",
+        rcond=number(0.0),
+        driver=one_of("gels", "gelsy", "gelsd", "gelss"),
+    ),
     "lu": Rule("X", "Out Pivots Infos", to="lu pivots", pivots=flag(True)),
     "lu_unpack": Rule("X Pivots", "Pmat L U", unpack_ludata=one_of(True), unpack_pivots=one_of(True)),
     "matrix_power": Rule(n=integer()),
@@ -72,6 +78,24 @@ LINEAR_ALGEBRA = {
     "slogdeterminant": Rule("Input", to="slogdet"),
     "svd": Rule("X", "U S VH", full_matrices=flag(False)),
     "trace": Rule("Input", offset=integer(0), axis1=integer(0), axis2=integer(1)),
+    "tril_indices": Rule(
+        "",
+        "out",
+        to=lambda g, op: g.tril_indices(op.rows, op.cols, op.offset, DTYPES[op.dtype]),
+        rows=integer(0, 0),
+        cols=integer(0, 0),
+        offset=integer(0),
+        dtype=dtype(3),
+    ),
+    "triu_indices": Rule(
+        "",
+        "out",
+        to=lambda g, op: g.triu_indices(op.row, op.col, op.offset, DTYPES[op.dtype]),
+        row=integer(0, 0),
+        col=integer(0, 0),
+        offset=integer(0),
+        dtype=dtype(3),
+    ),
     "triangular_solve": Rule("X Y", upper=flag(True), transpose=flag(False), unitriangular=flag(False)),
 }
 
@@ -117,6 +141,12 @@ LOSSES = {
         ignore_index=_IGNORED_LABEL,
         axis=integer(-1),
     ),
+    "warpctc": Rule(
+        "Logits Label LogitsLength LabelLength", "Loss", blank=integer(0, 0), norm_by_times=flag(False)
+    ),
+    "warprnnt": Rule(
+        "input label input_lengths label_lengths", "loss", blank=integer(0, 0), fastemit_lambda=number(0.0)
+    ),
 }
 
 
@@ -126,6 +156,8 @@ def _columns(g: Builder, op: Settings, parts: list[Value]) -> list[Value]:
     return [g.slice(part, [1], [op.start_index], [end], [1], []) for part in parts]
 
 
+_POOLING, _JOINING = one_of("SUM", "MEAN", "MIN", "MAX"), one_of("ADD", "MUL")
+_MESSAGES = {"reduce_op": _POOLING, "out_size": integers((0,), sizes=[1]).fed("Out_size")}
 _COLUMNS = {"start_index": integer(0), "length": integer(-1, -1)}
 _TOLERANCES = {
     "rtol": Attribute("1e-5", lambda value: type(value) is float or _is_number(value)).fed("Rtol"),
@@ -149,6 +181,16 @@ STATISTICS = {
     "bincount": Rule("X Weights?", minlength=integer(0, 0).fed()),
     "clip_by_norm": Rule(max_norm=number()),
     "elementwise_heaviside": Rule("X Y", to="heaviside", axis=one_of(-1)),
+    "edit_distance": Rule("Hyps Refs HypsLength RefsLength", "SequenceNum Out", normalized=flag(False)),
+    "graph_send_recv": Rule("X Src_index Dst_index", "Out", _MESSAGES, to="send_u_recv"),
+    "graph_send_ue_recv": Rule(
+        "X Y Src_index Dst_index", "Out", _MESSAGES, to="send_ue_recv", message_op=_JOINING
+    ),
+    "graph_send_uv": Rule("x y src_index dst_index", "out", to="send_uv", message_op=_JOINING),
+    "histogram": Rule(bins=integer(100, 1), min=number(0), max=number(0), density=flag(False)),
+    "logspace": Rule(
+        "Start Stop Num Base", to=lambda g, op, *given: g.logspace(*given, DTYPES[op.dtype]), dtype=dtype()
+    ),
     "kthvalue": Rule("X", "Out Indices", k=integer(1, 1), axis=integer(-1), keepdim=flag(False)),
     "logcumsumexp": Rule(axis=integer(-1), flatten=flag(False), exclusive=flag(False), reverse=flag(False)),
     "mode": Rule("X", "Out Indices", axis=integer(-1), keepdim=flag(False)),
@@ -159,7 +201,21 @@ STATISTICS = {
         "X*", "Out", _COLUMNS, to=lambda g, op, x: functools.reduce(Value.__add__, _columns(g, op, x))
     ),
     "polygamma": Rule("x", "out", n=integer(least=0)),
-    "segment_pool": Rule("X SegmentIds", pooltype=one_of("SUM", "MEAN", "MIN", "MAX")),
+    "segment_pool": Rule("X SegmentIds", pooltype=_POOLING),
+    "shard_index": Rule(
+        index_num=integer(least=1),
+        nshards=integer(least=1),
+        shard_id=integer(least=0),
+        ignore_value=integer(-1),
+    ),
+    "unique_consecutive": Rule(
+        "X",
+        "Out Index? Counts?",
+        dict.fromkeys(("return_inverse", "return_counts"), IGNORED),
+        to=lambda g, op, x: g.unique_consecutive(x, True, True, op.axis, DTYPES[op.dtype]),
+        axis=integers((), sizes=[0, 1]),
+        dtype=one_of(3, 2),
+    ),
 }
 
 RANDOM = {

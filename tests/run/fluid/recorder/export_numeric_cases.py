@@ -191,6 +191,51 @@ def changed_since():
     )
 
 
+def counting_and_graphs():
+    x, fixed = normal(3, 4), {"grad": False, "dynamic": ()}
+    ends = int32(0, 1, 2, 0), int32(1, 2, 1, 0)
+    yield Call("lstsq", lambda a, b: linalg.lstsq(a, b)[0], normal(4, 3), normal(4, 2), **fixed)
+    yield Call(
+        "indices", lambda n: (paddle.tril_indices(3, 4, -1) + n, paddle.triu_indices(3, 4, 1)), int64(1)
+    )
+    yield Call("histogram", lambda x: paddle.histogram(x, 4, -1, 2), x, **fixed)
+    yield Call("logspace", lambda a: paddle.logspace(a, 2, 4, 3.0), float32(0.5), **fixed)
+    yield Call("shard_index", lambda i: paddle.shard_index(i, 8, 2, 1), int64([1], [5], [7]))
+    yield Call("runs", lambda i: paddle.unique_consecutive(i, True, True), int64(1, 1, 2, 1, 1), **fixed)
+    yield Call("send_recv", lambda x, *e: paddle.geometric.send_u_recv(x, *e, "max"), x, *ends)
+    yield Call(
+        "send_ue",
+        lambda x, y, *e: paddle.geometric.send_ue_recv(x, y, *e, "mul"),
+        x,
+        normal(4, 4),
+        *ends,
+        dynamic=(),
+    )
+    yield Call("send_uv", lambda x, y, *e: paddle.geometric.send_uv(x, y, *e), x, normal(3, 4), *ends)
+    words, lengths = int64([1, 2, 3], [2, 2, 0]), int64(3, 2)
+    distance = paddle.nn.functional.loss.edit_distance
+    yield Call(
+        "edit_distance",
+        lambda a, b, n: distance(a, b, False, None, n, n),
+        words,
+        words[::-1].copy(),
+        lengths,
+        **fixed,
+    )
+    labels = int32([1, 2], [2, 0])
+    yield Call("ctc", lambda *xs: F.ctc_loss(*xs), normal(3, 2, 3), labels, lengths, int64(2, 1), **fixed)
+    yield Call(
+        "rnnt", lambda *xs: F.rnnt_loss(*xs), normal(2, 2, 3, 3), labels, int32(2, 2), int32(2, 1), **fixed
+    )
+    yield Call(
+        "unpool3d",
+        lambda x: F.max_unpool3d(*F.max_pool3d(x, 2, return_mask=True), 2),
+        distinct(1, 1, 2, 4, 2),
+        dynamic=(),
+    )
+
+
 def cases():
     for family in (linear_algebra, signals, losses, statistics, random_draws, quantizers, changed_since):
         yield from family()
+    yield from counting_and_graphs()

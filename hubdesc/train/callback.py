@@ -13,7 +13,7 @@ from hubdesc.errors import UsageError
 from hubdesc.model.clips.internals import inner_optimizer
 from hubdesc.train import ResumableLoader, internals
 from hubdesc.train.held import each_optimizer
-from hubdesc.train.run_internals import rate_in_use, set_rate_in_use
+from hubdesc.train.internals.run import rate_in_use, set_rate_in_use
 from hubdesc.train.state_of import StateOf
 
 if TYPE_CHECKING:

@@ -16,9 +16,10 @@ import numpy as np
 import paddle
 
 from hubdesc.errors import MismatchError, UsageError, warn
-from hubdesc.train import generators, loader_internals
+from hubdesc.train import generators
 from hubdesc.train.attributes import Attributes
 from hubdesc.train.entries import copied, setter_of
+from hubdesc.train.internals import loader as loader_internals
 from hubdesc.train.loading import Seeder, Workplace
 
 _GENERATORS = (random.Random, np.random.RandomState, np.random.Generator)

@@ -16,7 +16,7 @@ from hubdesc.model.models import open_model
 from hubdesc.model.tensors import memory_of, to_tensor
 from hubdesc.optimizers.fields import is_reference
 from hubdesc.train.entries import GRADIENTS, Seat, by_rank
-from hubdesc.train.run_internals import resume_gradient
+from hubdesc.train.internals.run import resume_gradient
 
 _PATH = f"state[{GRADIENTS!r}]"
 _MAIN = "main_grad"  # Fleet's mixed precision moves each gradient to this attribute, in float32

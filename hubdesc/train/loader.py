@@ -75,7 +75,8 @@ class ResumableLoader:
         return iter(self)
 
     def __iter__(self) -> Iterator[Any]:
-        from hubdesc.train import generators, loader_internals
+        from hubdesc.train import generators
+        from hubdesc.train.internals import loader as loader_internals
 
         self._seed = self._seed or generators.run_seed()
         opened = self._open if self._is_restored else None
@@ -131,7 +132,8 @@ class ResumableLoader:
         return opened.is_left and self._is_counted and sys.exc_info()[1] is opened.error
 
     def _enter(self, opened: _Open) -> None:
-        vars(self).update(_begun=opened.number + 1, _open=opened, _is_restored=False)
+        own = vars(self)  # `__setattr__` would slow each batch
+        own["_begun"], own["_open"], own["_is_restored"] = opened.number + 1, opened, False
 
     def _begin(self) -> _Open:
         opened = _Open(self._begun, self._data.begin())
@@ -139,7 +141,7 @@ class ResumableLoader:
         return opened
 
     def _batches(self, opened: _Open, may_be_empty: bool) -> Iterator[Any]:
-        from hubdesc.train.loader_internals import data_rank
+        from hubdesc.train.internals.loader import data_rank
 
         key, done = f"{self._seed}/{data_rank(self._loader)}/{self._passes}", opened.epoch.done
         with closing(self._data.load(opened.epoch, key)) as batches:

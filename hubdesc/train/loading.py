@@ -15,7 +15,8 @@ from typing import Any
 import paddle
 
 from hubdesc.errors import UsageError
-from hubdesc.train import generators, loader_internals
+from hubdesc.train import generators
+from hubdesc.train.internals import loader as loader_internals
 from hubdesc.train.reach import held_generators, reached
 
 _STOPS = (signal.SIGINT, signal.SIGTERM)

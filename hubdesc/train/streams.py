@@ -17,11 +17,12 @@ import numpy as np
 import paddle
 
 from hubdesc.errors import MismatchError, UsageError
-from hubdesc.train import generators, loader_internals
+from hubdesc.train import generators
 from hubdesc.train.attributes import Attributes
 from hubdesc.train.entries import copied, setter_of
 from hubdesc.train.epochs import has_state_dict
 from hubdesc.train.inert import with_leaves
+from hubdesc.train.internals import loader as loader_internals
 from hubdesc.train.loading import Seeder, Workplace
 from hubdesc.train.reach import attributes_of, held_generators
 

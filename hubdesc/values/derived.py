@@ -10,6 +10,7 @@ import enum
 import functools
 import inspect
 import sys
+import threading
 import types
 import typing
 from collections import OrderedDict, deque
@@ -27,6 +28,8 @@ _ATTRIBUTES = "__dict__"  # the field for the attributes that are no fields
 _MIRROR = "__attributes__"  # the field that says how a dict shows its items as attributes
 _STORED_WHOLE = (set, bytearray, np.ndarray, deque, argparse.Namespace, types.SimpleNamespace)
 _UNSET = "__unset__"  # the field that lists those that an object does not hold itself
+_REMADE = "__remade__"  # the field that lists the attributes that the constructor makes again
+_LOCKS = (type(threading.Lock()), type(threading.RLock()))
 _GIVE_FUNCTIONS = "Give to_fields= and from_fields=."
 
 
@@ -49,6 +52,23 @@ def derive_entry(cls: Any, name: str) -> Entry:
         f"{cls.__qualname__} is no dataclass, Enum, namedtuple, attrs class, pydantic 2 model, dict or list",
         hint=_GIVE_FUNCTIONS,
     )
+
+
+def without_remade(entry: Entry, fields: Fields, is_storable: Callable[[Any], bool]) -> Fields:
+    """Less the attributes that cannot be stored, such as a lock, if `__post_init__` makes them again."""
+    if not entry.converts or _REMADE not in (entry.hints or ()) or _ATTRIBUTES not in fields:
+        return fields
+    others = {key: value for key, value in fields[_ATTRIBUTES].items() if is_storable(value)}
+    if not (remade := sorted(fields[_ATTRIBUTES].keys() - others.keys())):
+        return fields
+    rest = {key: value for key, value in fields.items() if key != _ATTRIBUTES}
+    rest |= {_ATTRIBUTES: others, _REMADE: remade} if others else {}
+    with contextlib.suppress(Exception):  # the encoder then names the attribute that it cannot store
+        twin = attributes_of(entry.from_fields(dict(rest)))
+        pairs = ((fields[_ATTRIBUTES][key], twin[key]) for key in remade)
+        if all(type(old) is type(new) and (type(old) in _LOCKS or same(old, new)) for old, new in pairs):
+            return rest
+    return fields
 
 
 def is_namedtuple(cls: type) -> bool:
@@ -112,7 +132,7 @@ class _Container:
     def from_fields(self, fields: dict[str, Any]) -> Any:
         obj = self.create({key: fields[key] for key in self.declared if key in fields}, fields)
         if _ATTRIBUTES in fields:
-            set_attributes(obj, fields[_ATTRIBUTES], keeping=self.declared)
+            set_attributes(obj, fields[_ATTRIBUTES], keeping={*self.declared, *fields.get(_REMADE, ())})
         if self.items in fields:
             self._fill(obj, fields[self.items])
         if fields.get(_MIRROR) == "shared":
@@ -163,7 +183,7 @@ class _Dataclass(_Container):
         return fields
 
     def own_hints(self) -> dict[str, Any]:
-        return super().own_hints() | {_UNSET: list[str]}
+        return super().own_hints() | {_UNSET: list[str], _REMADE: list[str]}
 
     def to_fields(self, obj: Any) -> Fields:
         fields = super().to_fields(obj)

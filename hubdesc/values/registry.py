@@ -8,7 +8,7 @@ from typing import Any
 
 from hubdesc.errors import EncodeError, PaddleMissingError, UsageError
 from hubdesc.values import paddle_types, python_types
-from hubdesc.values.derived import derive_entry
+from hubdesc.values.derived import derive_entry, without_remade
 from hubdesc.values.entries import CONVERTED, Entry
 from hubdesc.values.leaves import is_built_in
 from hubdesc.values.object_spec import ObjectSpec, is_text
@@ -117,8 +117,18 @@ def spec_of(obj: Any, registry: Registry | None) -> ObjectSpec:
         known = entry_named(registry, value.name) if type(value) is ObjectSpec else None
         return known.cls if known and known.cls else type(value)
 
+    def is_storable(value: Any, depth: int = 2) -> bool:
+        """As far as a look at its first levels shows."""
+        if depth and type(value) in (list, tuple, dict):
+            return all(
+                is_storable(item, depth - 1) for item in (value.values() if type(value) is dict else value)
+            )
+        return is_built_in(type(value)) or type(value) is ObjectSpec or bool(entry_for(registry, value))
+
     if entry.converts and (misfits := entry.misfits(spec.fields, class_of)):
         spec = ObjectSpec(entry.name, {**spec.fields, CONVERTED: misfits})
+    if (fields := without_remade(entry, spec.fields, is_storable)) is not spec.fields:
+        spec = ObjectSpec(entry.name, fields)
     problems = entry.problems(spec.fields, class_of)
     if problems:
         raise EncodeError(f"this {entry.name!r} could not be read back: {'; '.join(problems)}")

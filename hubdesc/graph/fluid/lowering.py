@@ -24,6 +24,7 @@ from hubdesc.graph.program import ALL_INPUTS, Block, Graph, Point, Program, Type
 from hubdesc.graph.pruning import without_dead_steps
 from hubdesc.graph.reading import inputs_of
 
+_HAS_NO_AXES = 2_005_000  # the first release whose tensors may have none
 _DATA_SLOTS = ("X", "Input", "Y", "W", "Filter")
 _SEE_ONLY_SIZES = frozenset(
     {"shape", "size", "fill_any_like", "fill_zeros_like", "fill_constant_batch_size_like"}
@@ -242,6 +243,10 @@ class _Lowering:
     def _with_an_axis(self, name: str, value: Value) -> Value:
         """Before Paddle 2.5, what has no axes today had one, of size 1. The declaration tells."""
         shape, declared = value.type.shape, self.variables.type_of(name).shape
+        if (
+            len(declared or ()) > 1 and self.variables.release >= _HAS_NO_AXES
+        ):  # det declares its input's shape
+            return value
         lacks_one = (shape == () and declared != ()) or (shape is None and len(declared or ()) == 1)
         return self.g.one("flatten", value, 0, -1) if lacks_one else value
 

@@ -13,7 +13,7 @@ import hubdesc
 PAGE = Path(__file__).with_name("api.md")
 SECTIONS = {
     "Modules": "load save Module Report",
-    "Training": "select Selection make_optimizer schedule_of Checkpoints ResumableLoader RandomState",
+    "Training": "select Selection make_optimizer schedule_of Checkpoints ResumableLoader RandomState StateOf",
     "Pipelines": "pack verify Verdict sign testing.assert_same testing.assert_round_trip",
     "Descriptors": "describe apply ModuleDesc ParamSpec VarSpec Signature TensorSpec diff Difference Ragged",
     "Values": "dumps loads encode decode Registry ObjectSpec",

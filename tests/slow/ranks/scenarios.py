@@ -200,9 +200,8 @@ def sliced_state_entry(folder):
     np.testing.assert_array_equal(average.weight, model[2].weight)
     average = nn.Linear(6, 6)  # the shape of a slice
     before = average.weight.numpy()
-    with recorded_warnings() as messages:
+    with pytest.raises(hubdesc.MismatchError, match="may be slices or stages of another layout"):
         hubdesc.load(folder / "averaged").restore(layouts.plain(), state={"average": average})
-    assert "average: its tensors may be slices" in messages[0]
     np.testing.assert_array_equal(average.weight, before)
 
 

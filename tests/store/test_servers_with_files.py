@@ -33,7 +33,7 @@ class Server(LocalFileSystem):
 
     @classmethod
     def _strip_protocol(cls, path):
-        return str(path).rpartition("://")[2].rstrip("/")
+        return os.fspath(path).replace(os.sep, "/").rpartition("://")[2].rstrip("/")
 
 
 @pytest.fixture

@@ -45,4 +45,4 @@ def test_a_step_that_another_program_reads_is_removed_later(tmp_path):
         assert run.steps == [3]
     with hubdesc.Checkpoints(tmp_path, model, keep=1) as run:
         assert run.resume() == 3
-    assert [path.name for path in tmp_path.iterdir()] == ["step-00000003"]
+    assert {path.name for path in tmp_path.iterdir()} - {".hubdesc-parity"} == {"step-00000003"}

@@ -119,6 +119,7 @@ def _list_of(item: Attribute, default: Any, sizes: Collection[int] | None) -> At
 
 
 IGNORED = Attribute(None, lambda _: True)
+LAYOUT = one_of("NCHW", "NCDHW", "AnyLayout", "NHWC", "NDHWC")
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Convolution, pooling, resizing and normalization."""
+"""Convolution, pooling, padding and resizing."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from typing import Any
 from hubdesc.graph.building import Builder, Number, Value, require
 from hubdesc.graph.fluid.schema import (
     IGNORED,
+    LAYOUT,
     REQUIRED,
     Attribute,
     Rule,
@@ -25,7 +26,6 @@ from hubdesc.graph.fluid.schema import (
     one_of,
 )
 
-_LAYOUT = one_of("NCHW", "NCDHW", "AnyLayout", "NHWC", "NDHWC")
 _PAIR = integers(least=1, sizes=[2])
 _PATCHES = {
     "kernel_sizes": _PAIR,
@@ -40,7 +40,7 @@ def _window(rank: int) -> dict[str, Attribute]:
         "strides": integers((1,) * rank, 1, [rank]),
         "paddings": integers((0,) * rank, 0, [rank, 2 * rank]),
         "padding_algorithm": one_of("EXPLICIT", "SAME", "VALID"),
-        "data_format": _LAYOUT,
+        "data_format": LAYOUT,
     }
 
 
@@ -256,7 +256,7 @@ def _resize(to: Spelling, scale: Attribute, *methods: str) -> Rule:
         scale=scale.fed("Scale"),
         align_corners=flag(True),
         align_mode=one_of(1, 0),
-        data_layout=_LAYOUT,
+        data_layout=LAYOUT,
     )
 
 
@@ -282,7 +282,7 @@ IMAGES = {
         align_corners=flag(True),
     ),
     "channel_shuffle": Rule(
-        to=channels_first("channel_shuffle"), groups=integer(least=1), data_format=_LAYOUT
+        to=channels_first("channel_shuffle"), groups=integer(least=1), data_format=LAYOUT
     ),
     "conv3d": Rule("Input Filter", "Output", _filtering(3), to=channels_first("conv3d")),
     "conv3d_transpose": _transposed(3),
@@ -304,20 +304,20 @@ IMAGES = {
         paddings=integers(least=0, sizes=[4]).fed("Paddings"),
         mode=one_of("constant", "reflect", "edge"),
         pad_value=number(0.0),
-        data_format=_LAYOUT,
+        data_format=LAYOUT,
     ),
     "pad3d": Rule(
         to=channels_first(_pad3d),
         paddings=integers((), sizes=[0, 6]).fed("Paddings"),
         mode=one_of("constant", "reflect", "replicate", "circular"),
         value=number(0.0),
-        data_format=_LAYOUT,
+        data_format=LAYOUT,
     ),
     "pixel_shuffle": Rule(
-        to=channels_first("pixel_shuffle"), upscale_factor=integer(1, 1), data_format=_LAYOUT
+        to=channels_first("pixel_shuffle"), upscale_factor=integer(1, 1), data_format=LAYOUT
     ),
     "pixel_unshuffle": Rule(
-        to=channels_first("pixel_unshuffle"), downscale_factor=integer(1, 1), data_format=_LAYOUT
+        to=channels_first("pixel_unshuffle"), downscale_factor=integer(1, 1), data_format=LAYOUT
     ),
     "pool2d": _pool(2),
     "pool3d": _pool(3),
@@ -326,7 +326,7 @@ IMAGES = {
         to=channels_first("temporal_shift"),
         seg_num=integer(least=1),
         shift_ratio=number(0.25, lambda ratio: 0 < ratio < 0.5),
-        data_format=_LAYOUT,
+        data_format=LAYOUT,
     ),
     "unfold": Rule("X", "Y", _PATCHES),
     "unpool": Rule(
@@ -347,93 +347,5 @@ IMAGES = {
         output_size=integers(least=1, sizes=[3]),
         unpooling_type=one_of("max"),
         data_format=one_of("NCDHW"),
-    ),
-}
-
-
-def _batch_norm(
-    g: Builder, op: Settings, x: Value, scale: Value, bias: Value, mean: Value, variance: Value
-) -> Any:
-    # Channels come first because a traced channel-last norm can leave later predictors in that layout.
-    settings = op.momentum, op.epsilon, "NCHW", op.use_global_stats, op.trainable_statistics
-    return g.one("batch_norm", x, mean, variance, scale, bias, True, *settings)
-
-
-def _affine_channel(g: Builder, op: Settings, x: Value, scale: Value, bias: Value) -> Any:
-    axis = 1 if op.data_layout == "NCHW" else x.rank - 1
-    return x * g.along(scale, axis, x.rank) + g.along(bias, axis, x.rank)
-
-
-def _local_response_norm(g: Builder, op: Settings, x: Value) -> Any:
-    require(x.rank == 4, "the input must have 4 axes")
-    squares = g.unsqueeze(g.flatten(x * x, 2, -1), [1])
-    means = g.pool2d(
-        squares, [op.n, 1], [1, 1], [op.n // 2, 0], False, False, "NCHW", "avg", False, False, "EXPLICIT"
-    )
-    return x * g.pow(g.reshape(means, g.shape64(x)) * float(op.n) * op.alpha + op.k, -op.beta)
-
-
-def _norm(g: Builder, op: Settings, x: Value) -> Any:
-    length = g.sqrt(g.sum(x * x, [op.axis], None, True) + op.epsilon)
-    return x / length, length
-
-
-def _spectral_norm(g: Builder, op: Settings, weight: Value, left: Value, right: Value) -> Any:
-    def unit(vector: Value) -> Any:
-        return vector / (g.sqrt(g.sum(vector * vector, (), None, False)) + op.eps)
-
-    matrix = g.flatten(g.moved(weight, op.dim, 0), 1, -1)
-    for _ in range(op.power_iters):
-        right = unit(g.matmul(left, matrix, False, False))
-        left = unit(g.matmul(matrix, right, False, False))
-    return weight / g.sum(g.detach(left) * g.matmul(matrix, g.detach(right), False, False), (), None, False)
-
-
-NORMALIZATIONS = {
-    **each(
-        "batch_norm sync_batch_norm",
-        Rule(
-            "X Scale? Bias? Mean Variance",
-            "Y",
-            to=channels_first(_batch_norm),
-            momentum=number(0.9),
-            epsilon=number(1e-5),
-            data_layout=one_of("NCHW", "NHWC"),
-            use_global_stats=flag(False),
-            trainable_statistics=flag(False),
-        ),
-    ),
-    "affine_channel": Rule(
-        "X Scale Bias", to=_affine_channel, data_layout=one_of("AnyLayout", "NCHW", "NHWC")
-    ),
-    "dropout": Rule(
-        to=lambda g, op, x: g.dropout(x, None, op.dropout_prob, True, op.dropout_implementation, 0, False),
-        dropout_prob=number(0.5, lambda rate: 0 <= rate <= 1),
-        dropout_implementation=one_of("downgrade_in_infer", "upscale_in_train"),
-        fix_seed=IGNORED,
-        seed=IGNORED,
-    ),
-    "group_norm": Rule(
-        "X Scale? Bias?",
-        "Y",
-        to=channels_first("group_norm"),
-        groups=integer(least=1),
-        epsilon=number(1e-5),
-        data_layout=_LAYOUT,
-    ),
-    "instance_norm": Rule("X Scale? Bias?", "Y", epsilon=number(1e-5)),
-    "layer_norm": Rule("X Scale? Bias?", "Y", begin_norm_axis=integer(1, 0), epsilon=number(1e-5)),
-    "lrn": Rule(
-        to=channels_first(_local_response_norm),
-        conflict=lambda op: op.n % 2 == 0 and "an even n",
-        n=integer(5, 1),
-        k=number(2.0),
-        alpha=number(1e-4),
-        beta=number(0.75),
-        data_format=_LAYOUT,
-    ),
-    "norm": Rule("X", "Out Norm?", to=_norm, passes_lod=False, axis=integer(), epsilon=number(1e-10)),
-    "spectral_norm": Rule(
-        "Weight U V", to=_spectral_norm, dim=one_of(0, 1), power_iters=integer(1, 0, 1000), eps=number(1e-12)
     ),
 }

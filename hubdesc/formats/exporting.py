@@ -14,6 +14,8 @@ from hubdesc.descriptor.specs import ParamSpec
 from hubdesc.errors import UnsupportedError, UsageError, bullets, warn
 from hubdesc.formats import shards
 from hubdesc.formats.contents import Contents
+from hubdesc.formats.native.assets import Assets, collect_assets
+from hubdesc.formats.native.drafting import assets_along
 from hubdesc.formats.native.writing import Draft
 from hubdesc.formats.pickled.writing import write_state_dict
 from hubdesc.formats.tensor_files.file_formats import FORMAT, NUMPY, TORCH
@@ -31,21 +33,29 @@ _NOT_IN_PDPARAMS = ("uint16", "uint32", "uint64", "float8")
 Writer = Callable[[Draft, Place, bool], None]
 
 
-def export(contents: Contents, place: Place, overwrite: bool) -> None:
+def export(contents: Contents, place: Place, overwrite: bool, assets: Assets | None = None) -> None:
     write = writer_for(place)
     contents.require_whole()
     # These formats have no digests, so damage that got into one would never show again.
     contents.insist_on_digests()
     contents.require_intact()
+    if writes_a_graph(place):
+        files = assets_along(contents, contents.carried(), place.parent(), assets)
+    else:
+        files = collect_assets(assets, {n: contents.tree.fetch(path) for n, path in contents.assets.items()})
     draft = Draft(
         desc=contents.desc,
         tensors={WEIGHTS: contents.weights.sources()},
-        assets={name: contents.tree.fetch(path) for name, path in contents.assets.items()},
+        assets=files,
         graph=contents.graph(),
         division=contents.manifest.division if contents.manifest else None,
     )
     with naming(contents.label):
         write(draft, place, overwrite)
+
+
+def writes_a_graph(place: Place) -> bool:
+    return writer_for(place) in _GRAPH_WRITERS.values()
 
 
 def writer_for(place: Place) -> Writer:
@@ -103,7 +113,8 @@ def _write_safetensors(draft: Draft, place: Place, overwrite: bool) -> None:
     _warn_of_the_rest(draft, place, _SAFETENSORS, plain_kept=(), keeps_ties=False)
 
 
-_WRITERS: dict[str, Writer] = {_PDPARAMS: _write_pdparams, _SAFETENSORS: _write_safetensors}
+_GRAPH_WRITERS: dict[str, Writer] = {}
+_WRITERS: dict[str, Writer] = {**_GRAPH_WRITERS, _PDPARAMS: _write_pdparams, _SAFETENSORS: _write_safetensors}
 
 
 def _plain_state(desc: ModuleDesc) -> dict[str, Any]:

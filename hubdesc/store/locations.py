@@ -8,7 +8,7 @@ import glob
 import os
 import re
 import shutil
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path, PurePath
 from typing import TYPE_CHECKING, Any, BinaryIO
@@ -20,7 +20,7 @@ from hubdesc.store.folders import Folder
 from hubdesc.store.layout import RESERVED, RUN_LOCK, Change, Layout, Stage
 from hubdesc.store.stores import Store
 from hubdesc.store.trees import FilledTree, Landing, Tree
-from hubdesc.store.writes import Sign
+from hubdesc.store.writes import CheckReplaced, Sign
 
 if TYPE_CHECKING:
     from hubdesc.store.remote.trees import Visit
@@ -151,6 +151,16 @@ class Place:
             if self._is_folder():
                 raise ExistsError("a folder is here", hint="Give the name of a file.")
             writes.write_file(self._around(), self.name(), fill, overwrite)
+
+    def write_files(
+        self, stage: Callable[[Path], None], beside: Sequence[str], check: CheckReplaced, overwrite: bool
+    ) -> None:
+        """Store this file and the paths `beside` it, all or none, as `stage` leaves them in a folder."""
+        _check_flag(overwrite)
+        with naming(self.label):
+            if self._is_folder():
+                raise ExistsError("a folder is here", hint="Give the name of a file.")
+            writes.write_files(self._around(), self.name(), beside, stage, check, overwrite)
 
     def edit(self, layout: Layout, change: Change, *, supply: Path | None = None) -> None:
         """Replace the index, with no other writer between reading it and writing it.

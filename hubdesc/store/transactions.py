@@ -17,7 +17,7 @@ from pathlib import Path
 from hubdesc.descriptor.manifest import FileEntry, is_inner_path
 from hubdesc.errors import DecodeError, ExistsError, IntegrityError, StorageError, warn
 from hubdesc.store import progress, system
-from hubdesc.store.files import digest_of, write_flushed
+from hubdesc.store.files import digest_of, files_under, link_or_copy, write_flushed
 from hubdesc.store.folders import Folder
 from hubdesc.store.layout import LOCK, RECORD, RESERVED, STAGING, Layout, is_clutter
 from hubdesc.store.stores import Guard, Lock, Overtaken, Store
@@ -72,6 +72,54 @@ class Transaction:
     def replace(self) -> None:
         with self._unless_sent_twice():
             self.store.put(self.new, self._name, guard=self._guard)
+
+    def holds(self, path: str, file: Path) -> bool:
+        """Whether the store has these bytes at the path, or like `file` nothing."""
+        if not file.exists():
+            return self.store.size_of(path) is None
+        return self._has(path, file.stat().st_size, digest_of(file))
+
+    def replace_together(self, folder: Path, paths: Sequence[str]) -> None:
+        """Make these paths what they are in the folder. Their names are fixed, so no index can list them.
+
+        The transaction's own file goes first and comes last, so that nobody finds it with a mixture of old
+        and new files, even after a kill. Any other failure puts the old ones back.
+        """
+        if self.store.commits_at_once:
+            made = {path: folder / path for path in paths if (folder / path).exists()}
+            if paths:
+                self.store.commit(made, set(paths) - set(made))
+            return
+        if len(paths) > 1:
+            paths = [*(path for path in paths if path != self._name), self._name]
+        old = self.work / "old"
+        for path in paths:
+            if (folder / path).exists():
+                system.flush(folder / path)
+            if self.store.size_of(path) is not None:
+                link_or_copy(self.store.local_copy(path, self.work), old / path)
+        self.store.keep_private(self.work, self.store, paths)
+        progress.begin("Storing", sum((folder / path).stat().st_size for path in files_under(folder)))
+        try:
+            self._put_in_order(folder, paths)
+        except BaseException:
+            with contextlib.suppress(OSError):
+                self._put_in_order(old, paths)
+            raise
+
+    def _put_in_order(self, folder: Path, paths: Sequence[str]) -> None:
+        self._lock.confirm()
+        if len(paths) > 1:
+            self.store.remove(self._name)
+        for path in paths:
+            if path == self._name:
+                self.store.flush()
+            self._lock.confirm()
+            if (folder / path).exists():
+                self.store.put(folder / path, path)
+            else:
+                self.store.remove(path)
+        self.store.flush()
 
     @contextlib.contextmanager
     def _unless_sent_twice(self) -> Iterator[None]:

@@ -1,4 +1,4 @@
-"""What each kind of write may replace and must keep: a module's folder, an archive, or a plain file."""
+"""What each kind of write may replace and must keep: a module's folder, an archive, or plain files."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 
 from hubdesc.descriptor.manifest import FileEntry
-from hubdesc.errors import ChecksumError, DecodeError, ExistsError, NotFoundError, UsageError
+from hubdesc.errors import ChecksumError, DecodeError, ExistsError, NotFoundError, UsageError, bullets
 from hubdesc.store import archives, packing, system, transactions
 from hubdesc.store.files import digest_of, link_or_copy, write_flushed
 from hubdesc.store.layout import Change, Layout, Stage, is_clutter
@@ -16,6 +16,8 @@ from hubdesc.store.stores import Store
 from hubdesc.store.trees import Landing
 
 Sign = Callable[[bytes], bytes]
+# From the files that a write would change or remove, and all the names in their folder. It may refuse.
+CheckReplaced = Callable[[Sequence[str], Sequence[str]], None]
 
 _REPOSITORY_MARKS = {".git", ".git/", ".gitattributes"}
 
@@ -94,6 +96,34 @@ def write_file(store: Store, name: str, fill: Callable[[Path], None], overwrite:
         if transaction.exists and not overwrite:
             raise ExistsError("a file is already here", hint="Pass overwrite=True to replace it.")
         fill(transaction.new)
+
+
+def write_files(
+    store: Store,
+    name: str,
+    beside: Sequence[str],
+    stage: Callable[[Path], None],
+    check: CheckReplaced,
+    overwrite: bool,
+) -> None:
+    """A file beside `name` that already has the right bytes is in nobody's way."""
+    with transactions.on_file(store, name) as transaction:
+        if transaction.exists and not overwrite:
+            raise ExistsError("a file is already here", hint="Pass overwrite=True to replace it.")
+        names = store.names()
+        for path in beside:
+            top, slash, _ = path.partition("/")
+            if (top if slash else f"{top}/") in names:
+                raise ExistsError(f"{top} is in the way of the file {path}", hint="Move it away.")
+        (folder := transaction.work / "staged").mkdir()
+        stage(folder)
+        changed = [path for path in (*beside, name) if not transaction.holds(path, folder / path)]
+        replaced = [path for path in changed if store.size_of(path) is not None]
+        check(replaced, names)
+        if replaced and not overwrite:
+            problem = "other files of these names are already here:" + bullets(replaced)
+            raise ExistsError(problem, hint="Pass overwrite=True to replace them.")
+        transaction.replace_together(folder, changed)
 
 
 def write_archive(store: Store, name: str, layout: Layout, stage: Stage, overwrite: bool) -> None:

@@ -124,9 +124,7 @@ def draft_of_module(
     contents.insist_on_digests()
     contents.require_intact()
     carried = contents.carried()
-    files = collect_assets(
-        assets, carried.files, [] if is_in_place(contents, place) else _left(contents, carried)
-    )
+    files = assets_along(contents, carried, place, assets)
     signature = contents.signature()
     draft = Draft(
         desc=desc,
@@ -154,6 +152,12 @@ def draft_of_module(
         graph=contents.graph(),
         division=contents.manifest.division if contents.manifest else None,
     ).checked()
+
+
+def assets_along(contents: Contents, carried: Nearby, place: Place, assets: Assets | None) -> dict[str, Path]:
+    """Those that are written to the folder at `place`. It warns of the files that stay behind."""
+    left = [] if is_in_place(contents, place) else _left(contents, carried)
+    return collect_assets(assets, carried.files, left)
 
 
 def _reused(contents: Contents, manifest: Manifest, roles: Iterable[Role]) -> list[ReusedShard]:

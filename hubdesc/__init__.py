@@ -42,19 +42,19 @@ if _typing.TYPE_CHECKING:
     from hubdesc import testing
     from hubdesc.checkpoints import Checkpoints
     from hubdesc.module import Module, load
-    from hubdesc.saving import pack, save, sign
+    from hubdesc.saving import export, pack, save, sign
     from hubdesc.verifying import Verdict, verify
 else:
 
     def __getattr__(name: str) -> object:
         """The names that read or write models are imported on first use, and the store with them."""
-        global Checkpoints, Module, Verdict, load, pack, save, sign, verify
+        global Checkpoints, Module, Verdict, export, load, pack, save, sign, verify
         if name not in __all__:
             raise AttributeError(f"module 'hubdesc' has no attribute {name!r}")
         import hubdesc.testing  # noqa: F401
         from hubdesc.checkpoints import Checkpoints
         from hubdesc.module import Module, load
-        from hubdesc.saving import pack, save, sign
+        from hubdesc.saving import export, pack, save, sign
         from hubdesc.verifying import Verdict, verify
 
         return globals()[name]
@@ -108,6 +108,7 @@ __all__ = [
     "diff",
     "dumps",
     "encode",
+    "export",
     "from_flexible_data_to_param",
     "from_flexible_data_to_pyobj",
     "from_param_to_flexible_data",

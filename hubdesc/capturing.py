@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, Literal
 
 import paddle
 
@@ -30,6 +30,9 @@ from hubdesc.values.registry import Registry
 _MERGES_IN_EVAL = (
     "A graph has one set of weights for both modes, and a LoRA layer that merges in eval() has two. "
     "Turn that off, as merge_weights=False does, or save without input_spec."
+)
+_MERGE_FIRST = (
+    "Its LoRA layers change their weights in eval(), so call the model's eval() before you export it."
 )
 
 
@@ -60,16 +63,20 @@ def capture(
     extra_info: Mapping[Any, Any] | None = None,
     assets: Assets | None = None,
     registry: Registry | None = None,
+    purpose: Literal["module", "graph", "weights"] = "module",
     **limits: Any,
 ) -> Draft:
-    """The tensors' values are not copied: they are read when the draft is written."""
+    """The tensors' values are not copied: they are read when the draft is written.
+
+    An export, of a graph or of weights, has no use for train mode, regularizers and clips.
+    """
     view = open_model(model)
     has_peers = view.is_program and paddle.distributed.get_world_size() > 1
     (find_share([], view.parameters) if has_peers else view.share).refuse_unknown()
     loaded = view.model if isinstance(view.model, StoredLayer) else None
     if loaded is not None and registry is None:
         registry = loaded.origin_registry
-    desc = describe_view(view, registry)
+    desc = describe_view(view, registry, with_objects=purpose == "module")
     if view.additions.unread:
         raise EncodeError(
             "what these calls add to the parameters and buffers cannot be stored:"
@@ -82,7 +89,7 @@ def capture(
         changes["extra_info"] = extra_info
     files = (
         collect_assets(assets)
-        if loaded is None
+        if loaded is None or purpose == "weights"
         else collect_assets(assets, loaded.origin_assets, loaded.left_behind)
     )
 
@@ -92,10 +99,10 @@ def capture(
         from hubdesc.trace.export import export_graph
 
         try:
-            desc, graph, graph_tensors = export_graph(view.model, input_spec, desc)
+            desc, graph, graph_tensors = export_graph(view.model, input_spec, desc, purpose == "graph")
         except EncodeError as error:
             if any("eval" in each.methods(True) for each in lora.merging_layers(view).values()):
-                error.hint = _MERGES_IN_EVAL
+                error.hint = _MERGE_FIRST if purpose == "graph" else _MERGES_IN_EVAL
             raise
     elif loaded is not None:
         graph, graph_tensors = loaded.current_graph(), loaded.graph_tensors()

@@ -1,14 +1,15 @@
-"""`save`, `pack` and `sign`: writing a module from a live model or from arrays, and vouching for it."""
+"""`save`, `export`, `pack` and `sign`: writing a live model or arrays, and vouching for a module."""
 
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from blake3 import blake3
 
 from hubdesc.descriptor.module_desc import ModuleDesc
+from hubdesc.descriptor.patterns import Pattern
 from hubdesc.errors import StorageError, UsageError
 from hubdesc.formats.contents import ReadOptions
 from hubdesc.formats.native.layout import LAYOUT
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from hubdesc.formats.native.assets import Assets
     from hubdesc.formats.native.signatures import PrivateKey
     from hubdesc.hints import Model, Optimizers, State
+    from hubdesc.model.naming import Layout, Rename
 
 
 def save(
@@ -80,6 +82,56 @@ def save(
                 draft = Lender(given_base(base, storage_options)).adapter(draft, place)
             if draft:
                 draft.write(place, overwrite)
+
+
+def export(
+    model: Model,
+    path: Location,
+    *,
+    input_spec: object = None,
+    layout: Layout | None = None,
+    select: Pattern | None = None,
+    rename: Rename | None = None,
+    convert: Callable[[str, Array], Mapping[str, Array] | None] | None = None,
+    assets: Assets | None = None,
+    overwrite: bool = False,
+    storage_options: StorageOptions = None,
+) -> None:
+    """Write a live model for other tools, as the suffix says. The model stays as it is, in its mode.
+
+    A .pdmodel or an .onnx file gets the graph in eval mode, with the assets beside it. It needs
+    `input_spec`, unless the model is a layer from `to_layer`, or a Sequential that starts with one.
+    A .pdparams or a .safetensors file gets the weights alone: those that `select` matches, after
+    `convert`, `rename` and `layout`, which work as in `Module.restore`, the other way.
+    """
+    from hubdesc import outgoing
+    from hubdesc.formats.exporting import writer_for, writes_a_graph
+    from hubdesc.ranks.team import find_team
+
+    with contextlib.ExitStack() as stack:
+        if team := find_team(model, None):
+            stack.enter_context(team.together("export", roll_call=bool(team.partial)))
+        place = Place.of(path, storage_options)
+        write = writer_for(place)
+        changes = {"layout": layout, "select": select, "rename": rename, "convert": convert}
+        if writes_a_graph(place):
+            _refuse_given(changes, place, "a .pdparams or .safetensors file, which holds weights alone")
+            drafting = outgoing.with_graph(model, team, input_spec, assets)
+        else:
+            for_graphs = {"input_spec": input_spec, "assets": assets}
+            _refuse_given(for_graphs, place, "a .pdmodel or .onnx file, which holds a graph")
+            drafting = outgoing.weights_alone(model, team, **changes)
+        if draft := stack.enter_context(drafting):
+            write(draft, place, overwrite)
+
+
+def _refuse_given(arguments: Mapping[str, object], place: Place, suited: str) -> None:
+    if given := [f"{name}=" for name, value in arguments.items() if value is not None]:
+        raise UsageError(
+            f"{' and '.join(given)} can only be given for {suited}",
+            file=place.label,
+            hint="Leave that out, or change the suffix.",
+        )
 
 
 def pack(

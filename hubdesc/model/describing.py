@@ -20,8 +20,9 @@ from hubdesc.values.objects import to_inert
 from hubdesc.values.registry import Registry
 
 
-def describe_view(view: ModelView, registry: Registry | None) -> ModuleDesc:
-    params = _ParamReader(registry).read_all(view)
+def describe_view(view: ModelView, registry: Registry | None, *, with_objects: bool = True) -> ModuleDesc:
+    """The objects are the regularizers and clips, whose classes may not be registered."""
+    params = _ParamReader(registry, with_objects).read_all(view)
     if holds := norms.read_holds(view):
         with_hold = functools.cache(lambda spec, held: dataclasses.replace(spec, use_global_stats=held))
         params |= {
@@ -40,8 +41,8 @@ def describe_view(view: ModelView, registry: Registry | None) -> ModuleDesc:
 class _ParamReader:
     """Makes each distinct spec once."""
 
-    def __init__(self, registry: Registry | None) -> None:
-        self._registry = registry
+    def __init__(self, registry: Registry | None, with_objects: bool) -> None:
+        self._registry, self._with_objects = registry, with_objects
         self._inert: dict[int, Any] = {}
 
     def read_all(self, view: ModelView) -> dict[str, ParamSpec]:
@@ -89,7 +90,7 @@ class _ParamReader:
             raise EncodeError(error.problem, path=path, hint=error.hint) from error
 
     def _object(self, value: object, root: str) -> Any:
-        if value is not None and id(value) not in self._inert:
+        if self._with_objects and value is not None and id(value) not in self._inert:
             self._inert[id(value)] = to_inert(value, self._registry, root=root)
         return self._inert.get(id(value))
 

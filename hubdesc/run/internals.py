@@ -84,6 +84,11 @@ class NormsSpared:
         paddle.nn.Layer._apply(self, convert, device, dtype, blocking, include_sublayers)
 
 
+def has_changed_call(layer: Any) -> bool:
+    """Whether a call of the layer does more, or else, than its class's `forward`."""
+    return bool(layer._forward_pre_hooks or layer._forward_post_hooks) or "forward" in vars(layer)
+
+
 def set_plainly(layer: Any, **attributes: object) -> None:
     """Assignment would clash with a parameter that a file gave the same name."""
     layer.__dict__.update(attributes)

@@ -39,12 +39,12 @@ _MOST_SPARED = 2
 
 
 def export_graph(
-    model: Any, input_spec: object, desc: ModuleDesc
+    model: Any, input_spec: object, desc: ModuleDesc, is_served: bool = False
 ) -> tuple[ModuleDesc, StoredGraph, dict[str, Any]]:
     """`desc` with signatures, the graph, and the tensors to store beside those of the state dict.
 
     The model, its gradients and the random generators are left as they were, on failure too.
-    The caller holds `TRACING`.
+    If it `is_served`, eval mode stands for train mode too. The caller holds `TRACING`.
     """
     require_known_paddle()
     if not isinstance(model, paddle.nn.Layer) or not paddle.in_dynamic_mode():
@@ -81,9 +81,9 @@ def export_graph(
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")  # Paddle's, about runs that the user did not ask for
                 for entry in entries:
-                    signatures[entry.method], programs[entry.method] = search.signature(entry)
+                    signatures[entry.method], programs[entry.method] = search.signature(entry, is_served)
                 require_no_state(search.checkers)
-                doubts = [*search.doubts, *_unkept_modes(model, traced.snapshot)]
+                doubts = [*search.doubts, *(() if is_served else _unkept_modes(model, traced.snapshot))]
         finally:
             interrupts.postpone()
             traced.snapshot.restore()
@@ -116,7 +116,7 @@ class _Search:
     doubts: list[str] = field(default_factory=list)
     checkers: list[Checker] = field(default_factory=list)  # of the programs that passed
 
-    def signature(self, entry: Entry) -> tuple[Signature, dict[str, Program]]:
+    def signature(self, entry: Entry, is_served: bool) -> tuple[Signature, dict[str, Program]]:
         try:
             evaluating, outputs = self._program(entry, "eval")
         except EncodeError as error:
@@ -129,7 +129,7 @@ class _Search:
                 hint="Check their number, shapes and dtypes.",
             ) from own
         try:
-            training = self._program(entry, "train")[0]
+            training = evaluating if is_served else self._program(entry, "train")[0]
         except (EncodeError, UnsupportedError):
             if (own := self._models_error(entry, "train")) is None:
                 raise

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,7 +13,7 @@ from hubdesc.descriptor.report import Report
 from hubdesc.descriptor.specs import TensorSpec
 from hubdesc.errors import UsageError, warn
 from hubdesc.formats.contents import Contents, ReadOptions
-from hubdesc.formats.opening import open_checked
+from hubdesc.formats.opening import checked_pin, open_checked
 from hubdesc.formats.weights import Array
 from hubdesc.frozen import FrozenMap
 from hubdesc.store.files import naming
@@ -249,10 +248,7 @@ def load(
     offline once it is cached, and `public_key` demands its signature; either makes `verify` true.
     `storage_options` go to the URL's fsspec file system.
     """
-    if digest is not None:
-        if not isinstance(digest, str) or not re.fullmatch(r"[0-9a-fA-F]{64}", digest.strip()):
-            raise UsageError(f"digest must be a Module.digest, 64 hexadecimal digits, not {digest!r}")
-        digest = digest.strip().lower()
+    digest = checked_pin(digest)
     verify = verify or digest is not None or public_key is not None
     options = ReadOptions.checked(registry, max_bytes, verify, key, public_key)
     place = Place.to_read(path, storage_options)

@@ -25,7 +25,7 @@ from hubdesc.values.sameness import same
 
 T = TypeVar("T")
 
-INFO_KEYS = ("name", "version", "type", "summary", "author", "author_email")
+INFO_KEYS = ("name", "version", "type", "summary", "author", "author_email", "license")
 LAYOUTS = ("paddle", "torch")
 _DEFAULTS: dict[str, object] = {
     "trainable": True,
@@ -245,7 +245,10 @@ def stored_tensors(desc: Description) -> dict[str, tuple[tuple[int, ...], str]]:
 
 
 def checked_info(info: Any) -> FrozenMap[str]:
-    for key, value in _mapping("info", info).items():
+    info = dict(_mapping("info", info))
+    if "licence" in info and info.setdefault("license", licence := info.pop("licence")) != licence:
+        raise UsageError("license and licence are one key of info, and are given different values")
+    for key, value in info.items():
         if key not in INFO_KEYS:
             known = f"Its keys are {', '.join(INFO_KEYS)}; anything else goes in extra_info."
             raise UsageError(f"info has no key {key!r}", hint=suggest(key, INFO_KEYS) or known)

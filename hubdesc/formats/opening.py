@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import re
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING
 
@@ -118,7 +119,7 @@ class _Download:
     def _complete(self, found: Contents) -> Contents:
         if not found.has_digests:
             _checked(found, self._pin)
-        _check_pin(found, self._pin)
+        check_pin(found, self._pin)
         digest = found.digest
         if found.has_digests:
             self._cache.keep_beside(found.tree.fetch(layout.SIGNATURE), digest)
@@ -141,11 +142,23 @@ class _Download:
 def _checked(contents: Contents, digest: str | None) -> Contents:
     contents.require_intact()
     contents.check_tensors()
-    _check_pin(contents, digest)
+    check_pin(contents, digest)
     return contents
 
 
-def _check_pin(contents: Contents, digest: str | None) -> None:
+def checked_pin(digest: str | None) -> str | None:
+    """A caller's `digest=`, as `Contents.digest` spells it."""
+    if digest is None:
+        return None
+    if not isinstance(digest, str) or not re.fullmatch(r"[0-9a-fA-F]{64}", digest.strip()):
+        raise UsageError(
+            f"a digest is 64 hexadecimal digits, not {digest!r}",
+            hint="`hubdesc verify PATH` prints a module's digest, and Module.digest holds it.",
+        )
+    return digest.strip().lower()
+
+
+def check_pin(contents: Contents, digest: str | None) -> None:
     if digest is not None and contents.digest != digest:
         raise IntegrityError(
             f"the module's digest is {contents.digest}, not the pinned {digest}",

@@ -7,6 +7,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from types import SimpleNamespace
 from typing import Any, TypeAlias
 
 from hubdesc.graph.inference import result_types
@@ -14,6 +15,9 @@ from hubdesc.graph.operators import OPERATORS, Kind
 from hubdesc.graph.program import Argument, Block, Slot, Step, Type
 
 Number: TypeAlias = "int | float | Value"
+
+# What writing steps raises where the graph is malformed, or has no exact spelling.
+MALFORMED = (ValueError, LookupError, TypeError, ArithmeticError)
 
 _MOST_NUMBERS = 9  # that a constant is remembered for: Paddle's highest rank
 _EXACT_IN_A_TRACE = 2**24  # Paddle traces a larger integer as a float
@@ -117,10 +121,28 @@ class Builder:
         self.steps.append(
             Step(operator, named, tuple(result.slot for result in results), blocks, self.source)
         )
-        numbers = self.numbers_in(arguments[0]) if operator == "alias" else _constant_numbers(operator, named)
-        if numbers:
-            self._numbers[results[0].slot] = numbers
+        self.note_numbers(self.steps[-1])
         return results
+
+    def note_numbers(self, step: Step) -> None:
+        """Remembers the result for `numbers_in`, if it is a small constant."""
+        if step.operator == "alias" and isinstance(source := step.arguments["x"], Slot):
+            numbers = self._numbers.get(source.index)
+        else:
+            numbers = _constant_numbers(step.operator, step.arguments)
+        if numbers:
+            self._numbers[step.results[0]] = numbers
+
+    def arguments_of(self, step: Step) -> Any:
+        """By name and in the table's order, with a Value for each slot; and last its `operator`."""
+
+        def value(item: Argument) -> Any:
+            if isinstance(item, tuple):
+                return tuple(map(value, item))
+            return Value(self, item.index) if isinstance(item, Slot) else item
+
+        given = {name: value(step.arguments[name]) for name in OPERATORS[step.operator].arguments}
+        return SimpleNamespace(**given, operator=step.operator)
 
     def value(self, of: Type) -> Value:
         """A new slot, which the caller makes an input or a stored tensor."""

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
-from types import SimpleNamespace
 from typing import Any
 
 from hubdesc.graph.building import Builder, Value
 from hubdesc.graph.modes import fresh_slots
-from hubdesc.graph.program import Argument, Program, Slot, Step, all_steps, rewritten
+from hubdesc.graph.program import Program, Step, all_steps, rewritten
 
 # From a step's arguments to its result, or to None where the step is right as it is.
 _Respelling = Callable[[Builder, Any], Value | None]
@@ -29,18 +28,13 @@ def as_computed_by(release: int, program: Program) -> Program:
 def _respelled(program: Program, operators: tuple[str, ...], respelling: _Respelling) -> Program:
     g = Builder(program.types, fresh_slots(program))
 
-    def value(item: Argument) -> Any:
-        if isinstance(item, tuple):
-            return tuple(map(value, item))
-        return Value(g, item.index) if isinstance(item, Slot) else item
-
     def rewrite(step: Step) -> list[Step]:
         if step.operator not in operators:
             return [step]
-        g.source, given = step.source, {name: value(item) for name, item in step.arguments.items()}
+        g.source = step.source
         with g.inner_steps() as steps:
             try:
-                result = respelling(g, SimpleNamespace(**given, operator=step.operator))
+                result = respelling(g, g.arguments_of(step))
             except (ValueError, LookupError, TypeError) as error:  # the graph is malformed here
                 result = g.one("fail", str(error), ())
         return [*steps[:-1], replace(steps[-1], results=step.results)] if result else [step]

@@ -6,11 +6,14 @@ Sizes are not followed: they come from what a file declares, or are -1.
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
 from types import SimpleNamespace
 from typing import Any
 
-from hubdesc.graph.program import Argument, Slot, Type
+from hubdesc.descriptor.module_desc import ModuleDesc
+from hubdesc.descriptor.specs import Signature, stored_tensors
+from hubdesc.graph.program import Argument, Block, Program, Slot, Step, Type, slots_in
 
 # The arguments of a step by name, with its Type in the place of each slot.
 _Given = SimpleNamespace
@@ -21,15 +24,7 @@ def result_types(
     operator: str, arguments: Mapping[str, Argument], types: Mapping[int, Type]
 ) -> Iterator[Type]:
     """One for each result, and as many more as are asked for."""
-
-    def typed(item: Argument) -> Any:
-        if isinstance(item, tuple):
-            return list(map(typed, item))
-        return types.get(item.index, _UNKNOWN) if isinstance(item, Slot) else item
-
-    given = {name: typed(item) for name, item in arguments.items()}
-    operands = [each for item in given.values() for each in _listed(item) if type(each) is Type]
-    step = _Given(**{**given, "operands": operands or [_UNKNOWN]})
+    step = _given(arguments, types)
     shape, dtypes = _shape(operator, step), _dtypes(operator, step)
     yield Type(shape, dtypes[0])
     shape = shape if operator in _RESULTS_OF_ONE_RANK else None
@@ -37,6 +32,74 @@ def result_types(
     yield from map(Type, shapes, dtypes[1:])
     while True:
         yield Type(shape, dtypes[0]) if operator == "unpack" else _UNKNOWN
+
+
+def with_all_types(program: Program, signature: Signature, desc: ModuleDesc) -> Program:
+    """Adds what the program does not declare. Graphs of format versions 1 and 2 declare nothing."""
+    stored = stored_tensors(desc)
+    types = {point.slot: Type(point.shape, point.dtype) for point in program.points.values()}
+    types |= {slot: Type(*stored[desc.ties.get(name, name)]) for name, slot in program.tensors.items()}
+    for slot, spec in zip(program.body.inputs, signature.inputs, strict=True):
+        types[slot] = Type(spec.shape, spec.dtype)
+    types |= program.types
+    _follow(program.body, types)
+    return replace(program, types=types)
+
+
+def _follow(block: Block, types: dict[int, Type]) -> None:
+    for step in block.steps:
+        if step.operator == "while":
+            _follow_loop(step, types)
+        elif step.operator == "if":
+            for inner in step.blocks:
+                _follow(inner, types)
+            for slots in zip(step.results, *(inner.outputs for inner in step.blocks), strict=True):
+                _share(slots, types)
+        elif step.operator == "select_input":
+            _share([*step.results, *slots_in([step.arguments["x"]])], types)
+        else:
+            inferred = result_types(step.operator, step.arguments, types)
+            for slot, found in zip(step.results, inferred, strict=False):
+                known = types.get(slot, _UNKNOWN)
+                shape = known.shape if known.shape is not None else found.shape
+                if shape is None and step.operator == "squeeze" and step.arguments["axis"]:
+                    # As in Paddle's static graphs, a named axis of unknown size is taken to have one item.
+                    shape = _shape("squeeze_all_named", _given(step.arguments, types))
+                types[slot] = Type(shape, known.dtype or found.dtype)
+
+
+def _follow_loop(step: Step, types: dict[int, Type]) -> None:
+    (body,) = step.blocks
+    carried = slots_in([step.arguments["carried"]])
+    alike = list(zip(body.inputs, body.outputs[1:], step.results, carried, strict=True))
+    for inner, _, _, first in alike:
+        _share([inner, first], types)
+    before = list(map(types.get, body.inputs))
+    _follow(body, types)
+    for slots in alike:
+        _share(slots, types)
+    if before != list(map(types.get, body.inputs)):  # a list that began empty now has a type
+        _follow(body, types)
+
+
+def _share(slots: Iterable[int], types: dict[int, Type]) -> None:
+    """They hold one variable, so what is not set yet takes the rank and the dtype of the others."""
+    found = {slot: types.get(slot, _UNKNOWN) for slot in slots}
+    shape = next(((-1,) * len(each.shape) for each in found.values() if each.shape is not None), None)
+    dtype = next((each.dtype for each in found.values() if each.dtype), None)
+    for slot, own in found.items():
+        types[slot] = Type(shape if own.shape is None else own.shape, own.dtype or dtype)
+
+
+def _given(arguments: Mapping[str, Argument], types: Mapping[int, Type]) -> _Given:
+    def typed(item: Argument) -> Any:
+        if isinstance(item, tuple):
+            return list(map(typed, item))
+        return types.get(item.index, _UNKNOWN) if isinstance(item, Slot) else item
+
+    given = {name: typed(item) for name, item in arguments.items()}
+    operands = [each for item in given.values() for each in _listed(item) if type(each) is Type]
+    return _Given(**{**given, "operands": operands or [_UNKNOWN]})
 
 
 def _listed(item: Any) -> list[Any]:
@@ -111,6 +174,9 @@ _RESULTS_OF_ONE_RANK = frozenset(
     {"argsort", "max_pool2d_with_index", "max_pool3d_with_index", "topk", "unpack", "yolo_box", "yolo_box_v1"}
     | {
         "anchor_generator",
+        "array_pop",
+        "cross_entropy_with_softmax",
+        "norm",
         "generate_proposals_v1",
         "lstm",
         "prior_box",
@@ -123,6 +189,7 @@ _RESULTS_OF_ONE_RANK = frozenset(
 _LATER_RANKS = {
     **_each("distribute_fpn_proposals", (1, 2)),
     **_each("generate_proposals matrix_nms multiclass_nms3", (2, 1)),
+    **_each("rnn", (1, 3)),
     **_each("sequence_pad", (1,)),
     **_each("unique", (1, 1, 1)),
     **_each("viterbi_decode", (2,)),
@@ -179,6 +246,34 @@ _RANKS: Mapping[str, Callable[[_Given], int | tuple[int, ...] | None]] = {
     **_each("diagonal dot unbind", lambda step: _first(step) - 1),
     **_each("embedding one_hot sequence_pad stack", lambda step: _first(step) + 1),
     **_each("shape shape64", lambda step: (_first(step),) if step.input.shape is not None else 1),
+    **_each(
+        """array_pop bce_loss bernoulli bitwise_left_shift bitwise_right_shift cholesky clip_by_norm cross
+        cross_entropy_with_softmax depthwise_conv2d_bias digamma empty_like erfinv
+        fake_channel_wise_dequantize_max_abs fake_channel_wise_quantize_abs_max fake_dequantize_max_abs
+        fake_quantize_abs_max fake_quantize_moving_average_abs_max fill fill_diagonal
+        fused_softmax_mask_upper_triangle hinge_loss huber_loss increment label_smooth lgamma linear_v2
+        log_loss lp_pool2d multinomial multiplex norm renorm rms_norm round rrelu set_value shard_index
+        sigmoid_cross_entropy_with_logits spectral_norm swiglu swish""",
+        _first,
+    ),
+    **_each("copysign heaviside isclose kron masked_fill", lambda step: max(map(_rank, step.operands))),
+    **_each("assign_value_ empty full_batch_size_like full_with_tensor", _filled),
+    **_each("allclose dist l1_norm mean_all", lambda step: 0),
+    **_each("full_int_array logspace randperm range_v2 squared_l2_norm", lambda step: 1),
+    **_each("nansum std var", lambda step: _reduced(step, step.keepdim)),
+    **_each("baddbmm box_coder", lambda step: 3),
+    **_each("diag_embed frame sequence_mask", lambda step: _first(step) + 1),
+    "bilinear": lambda step: 2,
+    "broadcast_tensors": lambda step: max(map(_rank, step.operands)),
+    "expand_as": lambda step: _rank(step.y) if step.y else len(step.target_shape),
+    "frobenius_norm": lambda step: _reduced(step, step.keep_dim),
+    "kldiv_loss": lambda step: _first(step) if step.reduction == "none" else 0,
+    "logcumsumexp": lambda step: 1 if step.flatten else _first(step),
+    "meshgrid": lambda step: len(step.inputs) if type(step.inputs) is list else None,
+    "nll_loss": lambda step: _rank(step.label) if step.reduction == "none" else 0,
+    "squeeze_all_named": lambda step: max(_first(step) - _count(step.axis), 0),
+    "trace": lambda step: _first(step) - 2,
+    "unstack": lambda step: _first(step) - 1,
     "array_to_tensor": lambda step: _first(step) + step.use_stack,
     "array_write": lambda step: _rank(step.x),
     "cumsum": lambda step: 1 if step.flatten else _first(step),
@@ -227,6 +322,10 @@ _DTYPES: Mapping[str, Callable[[_Given], str]] = {
     **_each("distribute_fpn_proposals matrix_nms multiclass_nms3", _always("own int32 int32")),
     **_each("cummax cummin", lambda step: f"own {step.dtype}"),
     **_each("eig eigvals", _always("")),
+    **_each("allclose isclose", _always("bool")),
+    **_each("array_pop cross_entropy_with_softmax norm", _always("own own")),
+    "multinomial": _always("int64"),
+    "sequence_mask": lambda step: step.out_dtype or "",
     "edit_distance": _always("int64 float32"),
     "unique_consecutive": lambda step: f"own {step.dtype} {step.dtype}",
     **_each("array_write where", lambda step: step.x.dtype or ""),
@@ -234,6 +333,7 @@ _DTYPES: Mapping[str, Callable[[_Given], str]] = {
     "dequantize_linear": lambda step: (step.scale or _UNKNOWN).dtype or "",
     "embedding": lambda step: step.weight.dtype or "",
     "generate_proposals": _always("own own int32"),
+    "rnn": _always("own uint8 own"),
     "one_hot": _always("float32"),
     "searchsorted": lambda step: "int32" if step.out_int32 else "int64",
     "unique": lambda step: f"own {step.dtype} {step.dtype} {step.dtype}",

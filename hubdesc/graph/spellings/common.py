@@ -1,0 +1,41 @@
+"""What the spellings share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+from hubdesc.graph.building import Builder, Number, Value
+
+# It returns a Value, a list of them for a list, or a tuple for several results.
+Spelling: TypeAlias = Callable[[Builder, Any], Any]
+
+
+def each(operators: str, spelling: Spelling) -> dict[str, Spelling]:
+    return dict.fromkeys(operators.split(), spelling)
+
+
+def as_(operator: str) -> Spelling:
+    """The operator that takes the same arguments."""
+    return lambda g, s: g.call(operator, *list(vars(s).values())[:-1])
+
+
+def pick(condition: Value, x: Number, y: Number) -> Value:
+    """`where`, of which one choice may be a number."""
+    g, like = condition.g, x if isinstance(x, Value) else y
+    assert isinstance(like, Value)
+    x, y = (v if isinstance(v, Value) else g.full_like(like, v, like.dtype) for v in (x, y))
+    return g.one("where", condition, x, y)
+
+
+def count_to(g: Builder, end: Number) -> Value:
+    return g.one("arange", *(g.constant(n, "int64") for n in (0, end, 1)), "int64")
+
+
+def affine(x: Value, scale: Value | None, bias: Value | None, axis: int) -> Value:
+    x = x * x.g.along(scale.astype(x.dtype), axis, x.rank) if scale else x
+    return x + x.g.along(bias.astype(x.dtype), axis, x.rank) if bias else x
+
+
+def channel_axis(x: Value, layout: str) -> int:
+    return x.rank - 1 if layout.endswith("C") else min(1, x.rank - 1)

@@ -1,0 +1,208 @@
+"""Activations, arithmetic and reductions."""
+
+from __future__ import annotations
+
+import functools
+import math
+from typing import Any
+
+from hubdesc.graph.building import Builder, Value, require
+from hubdesc.graph.spellings.common import Spelling, as_, count_to, each, pick
+
+
+def _softplus(g: Builder, x: Value, threshold: float) -> Value:
+    return pick(x > threshold, x, g.log1p(g.exp(x)))
+
+
+def _logit(g: Builder, s: Any) -> Any:
+    x = g.clip(s.x, s.eps, 1 - s.eps) if s.eps else s.x
+    return g.log(x / (x * -1 + 1))
+
+
+def _swiglu(g: Builder, s: Any) -> Any:
+    x, y = (s.x, s.y) if s.y else g.parts(g.split_with_num(s.x, 2, s.x.rank - 1), 2)
+    return g.silu(x) * y
+
+
+def _maxout(g: Builder, s: Any) -> Any:
+    x = g.moved(s.x, s.axis, -1)
+    return g.moved(g.max(g.reshape(x, [0] * (x.rank - 1) + [-1, s.groups]), [-1], False), -1, s.axis)
+
+
+def _without_nan(extreme: str) -> Spelling:
+    return lambda g, s: g.call(extreme, pick(g.isnan(s.x), s.y, s.x), pick(g.isnan(s.y), s.x, s.y))
+
+
+def _is_close(g: Builder, s: Any) -> Any:
+    x, y = s.x.astype("float64"), s.y.astype("float64")
+    limit = g.abs(y) * g.constant(s.rtol, "float64") + g.constant(s.atol, "float64")
+    near = g.logical_or(g.equal(x, y), g.logical_and(g.less_equal(g.abs(x - y), limit), g.isfinite(x - y)))
+    return g.logical_or(near, g.logical_and(g.isnan(x), g.isnan(y))) if s.equal_nan else near
+
+
+def _copy_sign(g: Builder, s: Any) -> Any:
+    is_negative = g.logical_or(s.y < 0, g.reciprocal(s.y) < 0) if s.y.is_float else s.y < 0  # -0.0 is
+    return g.abs(s.x) * (is_negative.astype(s.x.dtype) * -2 + 1)
+
+
+def _norm(g: Builder, x: Value, order: float, axes: Any, keep: bool) -> Any:
+    if order == 0:
+        return g.sum(x.astype("bool").astype(x.dtype), axes, None, keep)
+    if math.isinf(order):
+        return (g.max if order > 0 else g.min)(g.abs(x), axes, keep)
+    if order == 2:
+        return g.sqrt(g.sum(x * x, axes, None, keep))
+    return g.pow(g.sum(g.pow(g.abs(x), order), axes, None, keep), 1 / order)
+
+
+def _normalize(g: Builder, s: Any) -> Any:
+    length = g.sqrt(g.sum(s.x * s.x, [s.axis], None, True) + s.epsilon)
+    return s.x / length, length
+
+
+def _renorm(g: Builder, s: Any) -> Any:
+    length = _norm(g, s.x, s.p, [at for at in range(s.x.rank) if at != s.axis % s.x.rank], True)
+    return s.x * pick(length > s.max_norm, g.reciprocal(length) * s.max_norm, 1)
+
+
+def _clip_by_norm(g: Builder, s: Any) -> Any:
+    length = _norm(g, s.x, 2, (), False)
+    return s.x * pick(length > s.max_norm, g.reciprocal(length) * s.max_norm, 1)
+
+
+def _variance(g: Builder, s: Any) -> Any:
+    squares = g.sum(g.square(s.x - g.mean(s.x, s.axis, True)), s.axis, None, s.keepdim)
+    return squares / (g.floor_divide(g.numel(s.x), g.numel(squares)).astype(s.x.dtype) - s.correction)
+
+
+def _logsumexp(g: Builder, s: Any) -> Any:
+    axes = () if s.reduce_all else s.axis
+    top, kept = (pick(g.isfinite(v), v, 0) for v in (g.max(s.x, axes, True), g.max(s.x, axes, s.keepdim)))
+    return g.log(g.sum(g.exp(s.x - top), axes, None, s.keepdim)) + kept
+
+
+def _with_index(extreme: str) -> Spelling:
+    def spell(g: Builder, s: Any) -> Any:
+        x, axis = (g.flatten(s.x, 0, -1), 0) if s.flatten else (s.x, s.dim)
+        return g.call(extreme, x, [axis], s.keepdim), g.call(
+            f"arg{extreme}", x, axis, s.keepdim, False, "int64"
+        )
+
+    return spell
+
+
+def _kth_value(g: Builder, s: Any) -> Any:
+    dropped = [] if s.keepdim else [s.axis % s.x.rank]
+    ordered = g.argsort(s.x, s.axis, False, True)
+    return tuple(g.slice(v, [s.axis % s.x.rank], [s.k - 1], [s.k], [1], dropped) for v in ordered)
+
+
+def _search_sorted(g: Builder, s: Any) -> Any:
+    edges = s.sorted_sequence if s.sorted_sequence.rank == 1 else g.unsqueeze(s.sorted_sequence, [-2])
+    require(edges.dtype == s.values.dtype, "its operands have two dtypes")
+    values = g.unsqueeze(s.values, [s.values.rank])
+    is_later = g.logical_not((g.greater_than if s.right else g.greater_equal)(edges, values))
+    return g.sum(is_later.astype("int64"), [-1], None, False).astype("int32" if s.out_int32 else "int64")
+
+
+def _range(g: Builder, s: Any) -> Any:
+    start, end, step = (g.reshape(v, ()).astype("float64") for v in (s.start, s.end, s.step))
+    places = count_to(g, g.floor((end - start) / step) + 1).astype("float64")
+    return (places * step + start).astype(s.dtype)
+
+
+def _trunc_divide(g: Builder, s: Any) -> Any:
+    if s.x.is_float:
+        return g.trunc(s.x / s.y)
+    return g.floor_divide(g.abs(s.x), g.abs(s.y)) * g.sign(s.x) * g.sign(s.y)
+
+
+def _cross(g: Builder, s: Any) -> Any:
+    axis = s.x.shape.index(3) if s.axis == 9 else s.axis  # 9 is Paddle's "the first of size 3"
+    require(s.axis != 9 or -1 not in s.x.shape[:axis], "its axis depends on the sizes")
+    x, y = ([g.roll(v, [shift], [axis]) for shift in (-1, 1)] for v in (s.x, s.y))
+    return x[0] * y[1] - x[1] * y[0]
+
+
+def _kron(g: Builder, s: Any) -> Any:
+    rank = max(s.x.rank, s.y.rank)
+    x, y = (g.unsqueeze(v, list(range(rank - v.rank))) if v.rank < rank else v for v in (s.x, s.y))
+    product = g.unsqueeze(x, list(range(1, 2 * rank, 2))) * g.unsqueeze(y, list(range(0, 2 * rank, 2)))
+    return g.reshape(product, [g.size(x, axis) * g.size(y, axis) for axis in range(rank)])
+
+
+def _bilinear(g: Builder, s: Any) -> Any:
+    product = g.transpose(g.sum(g.matmul(s.x, s.weight, False, False) * s.y, [2], None, False), [1, 0])
+    return product + s.bias if s.bias else product
+
+
+def _matrix_power(g: Builder, s: Any) -> Any:
+    require(0 < s.n <= 64, "its exponent is not between 1 and 64")
+    return g.multi_dot([s.x] * s.n)
+
+
+SPELLINGS: dict[str, Spelling] = {
+    **{f"{name}_v1": as_(name) for name in ("leaky_relu", "max", "min", "maximum", "minimum", "reshape")},
+    **each("addmm baddbmm", lambda g, s: g.matmul(s.x, s.y, False, False) * s.alpha + s.input * s.beta),
+    **each("silu swish", lambda g, s: s.x * g.sigmoid(s.x)),
+    "add_n": lambda g, s: functools.reduce(g.add, s.inputs),
+    "allclose": lambda g, s: g.all(_is_close(g, s), (), False),
+    "amax": as_("max"),
+    "amin": as_("min"),
+    "bilinear": _bilinear,
+    "bmm": lambda g, s: g.matmul(s.x, s.y, False, False),
+    "celu": lambda g, s: pick(s.x > 0, s.x, g.expm1(s.x / s.alpha) * s.alpha),
+    "clip_by_norm": _clip_by_norm,
+    "copysign": _copy_sign,
+    "cross": _cross,
+    "dist": lambda g, s: _norm(g, s.x - s.y, s.p, (), False),
+    "dot": lambda g, s: g.sum(s.x * s.y, [-1], None, False).astype(s.x.dtype),
+    "embedding_with_scaled_gradient": lambda g, s: g.embedding(s.x, s.weight, s.padding_idx, False),
+    "fmax": _without_nan("maximum"),
+    "fmin": _without_nan("minimum"),
+    "frobenius_norm": lambda g, s: _norm(g, s.x, 2, () if s.reduce_all else s.axis, s.keep_dim),
+    "hardshrink": lambda g, s: s.x * (g.abs(s.x) > s.threshold).astype(s.x.dtype),
+    "hardtanh": lambda g, s: g.clip(s.x, s.t_min, s.t_max),
+    "heaviside": lambda g, s: g.where(g.logical_not(s.x.astype("bool")), s.y, (s.x > 0).astype(s.x.dtype)),
+    "increment": lambda g, s: s.x + s.value,
+    "isclose": _is_close,
+    "kron": _kron,
+    "kthvalue": _kth_value,
+    "l1_norm": lambda g, s: g.sum(g.abs(s.x), (), None, False),
+    "lerp": lambda g, s: s.x + s.weight * (s.y - s.x),
+    "linear_v2": lambda g, s: g.matmul(s.input, s.weight, False, s.transpose_weight) + s.bias,
+    "log10": lambda g, s: g.log(s.x) / math.log(10),
+    "log2": lambda g, s: g.log(s.x) / math.log(2),
+    "logit": _logit,
+    "logsigmoid": lambda g, s: g.relu(s.x * -1) * -1 - g.log1p(g.exp(g.abs(s.x) * -1)),
+    "logsumexp": _logsumexp,
+    "masked_fill": lambda g, s: g.where(s.mask, s.value.astype(s.x.dtype), s.x),
+    "matrix_power": _matrix_power,
+    "max_with_index": _with_index("max"),
+    "maxout": _maxout,
+    "mean_all": lambda g, s: g.mean(s.x, (), False),
+    "min_with_index": _with_index("min"),
+    "mish": lambda g, s: s.x * g.tanh(_softplus(g, s.x, getattr(s, "lambda"))),
+    "multi_dot": lambda g, s: functools.reduce(lambda x, y: g.matmul(x, y, False, False), s.x),
+    "mv": lambda g, s: g.matmul(s.x, s.vec, False, False),
+    "nansum": lambda g, s: g.sum(pick(g.isnan(s.x), 0, s.x), s.axis, s.dtype, s.keepdim),
+    "norm": _normalize,
+    "p_norm": lambda g, s: _norm(g, s.x, s.porder, () if s.asvector else [s.axis], s.keepdim),
+    "range_v2": _range,
+    "relu6": lambda g, s: g.clip(s.x, 0, 6),
+    "renorm": _renorm,
+    "rint": lambda g, s: g.round(s.x, 0),
+    "rsqrt": lambda g, s: g.reciprocal(g.sqrt(s.x)),
+    "searchsorted": _search_sorted,
+    "softplus": lambda g, s: _softplus(g, s.x * s.beta, s.threshold) / s.beta,
+    "softshrink": lambda g, s: s.x - g.clip(s.x, -s.threshold, s.threshold),
+    "square": lambda g, s: s.x * s.x,
+    "squared_l2_norm": lambda g, s: g.reshape(g.sum(s.x * s.x, (), None, False), [1]),
+    "stanh": lambda g, s: g.tanh(s.x * s.scale_a) * s.scale_b,
+    "std": lambda g, s: g.sqrt(_variance(g, s)),
+    "swiglu": _swiglu,
+    "tanh_shrink": lambda g, s: s.x - g.tanh(s.x),
+    "thresholded_relu": lambda g, s: pick(s.x > s.threshold, s.x, s.value),
+    "trunc_divide": _trunc_divide,
+    "var": _variance,
+}

@@ -93,15 +93,22 @@ class Module:
         draft_of_module(self._contents, place, desc, assets, max_shard_size).write(place, overwrite)
 
     def export(
-        self, path: Location, *, overwrite: bool = False, storage_options: StorageOptions = None
+        self,
+        path: Location,
+        *,
+        overwrite: bool = False,
+        assets: Assets | None = None,
+        storage_options: StorageOptions = None,
     ) -> None:
-        """Write the weights alone, for other tools, as the suffix says: .pdparams or .safetensors.
+        """Write the model for other tools, in the format that the suffix names. Needs no Paddle.
 
-        It warns of what that format cannot hold, and needs no Paddle.
+        .pdmodel and .onnx hold the default signature's graph in eval mode, with the assets beside it, which
+        `assets` changes as in `save`. All the files appear, or none. .pdparams and .safetensors hold the
+        weights alone. It warns of what the format cannot hold, and refuses what it would misstate.
         """
         from hubdesc.formats.exporting import export
 
-        export(self._contents, Place.of(path, storage_options), overwrite)
+        export(self._contents, Place.of(path, storage_options), overwrite, assets)
 
     def restore(
         self,

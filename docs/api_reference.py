@@ -15,6 +15,7 @@ SECTIONS = {
     "Modules": "load save Module Report",
     "Training": "select Selection make_optimizer schedule_of Checkpoints ResumableLoader RandomState StateOf",
     "Pipelines": "pack verify Verdict sign testing.assert_same testing.assert_round_trip",
+    "Publishing": "publish list_published",
     "Descriptors": "describe apply ModuleDesc ParamSpec VarSpec Signature TensorSpec diff Difference Ragged",
     "Values": "dumps loads encode decode Registry ObjectSpec",
     "PaddleHub's calls": "from_pyobj_to_flexible_data from_flexible_data_to_pyobj "

@@ -42,18 +42,20 @@ if _typing.TYPE_CHECKING:
     from hubdesc import testing
     from hubdesc.checkpoints import Checkpoints
     from hubdesc.module import Module, load
+    from hubdesc.publishing import list_published, publish
     from hubdesc.saving import export, pack, save, sign
     from hubdesc.verifying import Verdict, verify
 else:
 
     def __getattr__(name: str) -> object:
         """The names that read or write models are imported on first use, and the store with them."""
-        global Checkpoints, Module, Verdict, export, load, pack, save, sign, verify
+        global Checkpoints, Module, Verdict, export, list_published, load, pack, publish, save, sign, verify
         if name not in __all__:
             raise AttributeError(f"module 'hubdesc' has no attribute {name!r}")
         import hubdesc.testing  # noqa: F401
         from hubdesc.checkpoints import Checkpoints
         from hubdesc.module import Module, load
+        from hubdesc.publishing import list_published, publish
         from hubdesc.saving import export, pack, save, sign
         from hubdesc.verifying import Verdict, verify
 
@@ -115,11 +117,13 @@ __all__ = [
     "from_pyobj_to_flexible_data",
     "igetattr",
     "isetattr",
+    "list_published",
     "load",
     "loads",
     "make_optimizer",
     "module_desc_pb2",  # a submodule, which the imports above have loaded
     "pack",
+    "publish",
     "rgetattr",
     "rhasattr",
     "rsetattr",

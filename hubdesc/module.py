@@ -34,8 +34,9 @@ class Module:
     def __init__(self, contents: Contents | None = None, *_: object, **__: object) -> None:
         if not isinstance(contents, Contents):  # as in PaddleHub, whose Module took a name
             raise UsageError(
-                "a Module is not made by calling the class, and hubdesc looks no model up by its name",
-                hint="Use hubdesc.load(path), with the model's folder, archive or URL.",
+                "a Module is not made by calling the class",
+                hint="Use hubdesc.load(path), with the model's folder, archive or URL, "
+                "or hubdesc.load(name, store=URL) for one that you have published.",
             )
         self._contents = contents
         self._weights = contents.weights
@@ -246,6 +247,7 @@ def load(
     key: str | None = None,
     base: Source | Module | None = None,
     public_key: PublicKey | None = None,
+    store: Location | None = None,
     storage_options: StorageOptions = None,
 ) -> Module:
     """Open a model of any format: a file, a folder, an archive, a URL or a binary stream. Needs no Paddle.
@@ -253,15 +255,23 @@ def load(
     `key` chooses one entry of a nested checkpoint, or one of several models. `base` is the
     model that holds the tensors which an adapter borrows. `digest` pins the module, which then loads
     offline once it is cached, and `public_key` demands its signature; either makes `verify` true.
+    With `store`, `path` is a published name, as in "lac>=1,<2", and gives the highest version that fits.
     `storage_options` go to the URL's fsspec file system.
     """
     digest = checked_pin(digest)
     verify = verify or digest is not None or public_key is not None
     options = ReadOptions.checked(registry, max_bytes, verify, key, public_key)
-    place = Place.to_read(path, storage_options)
-    contents = open_checked(place, options, digest, cache_dir)
-    if place.path or (place.url and digest is None):  # a pinned one may be used offline
-        contents.place = place
+    if store is None:
+        place = Place.to_read(path, storage_options)
+        contents = open_checked(place, options, digest, cache_dir)
+        if place.path or (place.url and digest is None):  # a pinned one may be used offline
+            contents.place = place
+    else:
+        from hubdesc.catalog.finding import Catalog
+
+        catalog = Catalog(Place.of(store, storage_options), cache_dir)
+        entry = catalog.find(path, digest)
+        contents = catalog.open(entry, options, entry.bases if base is None else ())
     if base is not None:
         from hubdesc.formats.native.adapters import attach_base
 

@@ -13,14 +13,14 @@ from typing import Annotated
 import typer
 
 import hubdesc
-from hubdesc.cli import cache, changing, output, showing
+from hubdesc.cli import cache, changing, output, publishing, showing
 from hubdesc.errors import HubDescError, HubDescWarning
 from hubdesc.values import codec
 
 _FLAGS = {"key": "--entry", "base": "--base"}
 
 app = typer.Typer(
-    help="Look into, check, compare, change, convert and sign models. A PATH is a module, an export or a "
+    help="Look into, check, compare, change, convert, sign and publish models. A PATH is a module, an export or a "
     "weight file, as a file, a folder, an archive or a URL. "
     "Exit status: 0 success, 1 a difference or a failed check, "
     "2 bad use or unreadable input.",
@@ -37,8 +37,10 @@ for command in (
     changing.convert,
     changing.export,
     changing.sign,
+    publishing.publish,
 ):
     app.command()(command)
+app.command("list")(publishing.list_published)
 app.add_typer(cache.app, name="cache")
 
 

@@ -65,6 +65,8 @@ class Glimpse:
 class UrlReader(abc.ABC):
     """The file at a URL, which has the path "", and the files below it."""
 
+    attempts = _ATTEMPTS
+
     def __init__(self, url: str, options: Mapping[str, Any]) -> None:
         self.url, self.options, self.label = url, options, redacted(url)
 
@@ -114,7 +116,7 @@ class UrlReader(abc.ABC):
                 retry=tenacity.retry_if_exception(
                     lambda error: not isinstance(error, HubDescError) and self._passes(error)
                 ),
-                stop=tenacity.stop_after_attempt(_ATTEMPTS),
+                stop=tenacity.stop_after_attempt(self.attempts),
                 wait=self._pause,
                 before_sleep=lambda _: self._reconnect(),
                 reraise=True,
@@ -137,7 +139,7 @@ class UrlReader(abc.ABC):
         if (asked := headers.get("Retry-After", "")).isdecimal():
             seconds = max(seconds, float(asked))
         seconds = min(seconds, _LONGEST_PAUSE_SECONDS)
-        if seconds > _LONGEST_SILENT_PAUSE_SECONDS and state.attempt_number < _ATTEMPTS:
+        if seconds > _LONGEST_SILENT_PAUSE_SECONDS and state.attempt_number < self.attempts:
             warn(f"waiting {seconds:g} seconds, as the server of {self.label!r} asks")
         return seconds
 

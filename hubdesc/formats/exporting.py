@@ -113,7 +113,13 @@ def _write_safetensors(draft: Draft, place: Place, overwrite: bool) -> None:
     _warn_of_the_rest(draft, place, _SAFETENSORS, plain_kept=(), keeps_ties=False)
 
 
-_GRAPH_WRITERS: dict[str, Writer] = {}
+def _write_pdmodel(draft: Draft, place: Place, overwrite: bool) -> None:
+    from hubdesc.formats.pdmodel import write_pdmodel
+
+    write_pdmodel(draft, place, overwrite)
+
+
+_GRAPH_WRITERS: dict[str, Writer] = {".pdmodel": _write_pdmodel}
 _WRITERS: dict[str, Writer] = {**_GRAPH_WRITERS, _PDPARAMS: _write_pdparams, _SAFETENSORS: _write_safetensors}
 
 
@@ -140,7 +146,7 @@ def _warn_of_the_rest(
         "the training attributes: what is frozen, learning rates, regularizers and clips": any(
             map(_has_settings, set(desc.params.values()))
         ),
-        "the graph and its signatures": desc.signatures,
+        "the graph and its entry points": desc.signatures,
         "the optimizer": desc.optimizer or desc.optimizers,
         "the training state": desc.state,
         "the assets": draft.assets,

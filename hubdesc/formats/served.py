@@ -8,12 +8,13 @@ from pathlib import Path
 
 from hubdesc.descriptor.manifest import WEIGHTS
 from hubdesc.descriptor.module_desc import ModuleDesc
-from hubdesc.descriptor.specs import Signature
+from hubdesc.descriptor.specs import Signature, TensorSpec
 from hubdesc.errors import ExistsError, UnsupportedError, UsageError, bullets, warn
 from hubdesc.formats.native.layout import DESCRIPTOR
 from hubdesc.formats.native.writing import Draft, put
 from hubdesc.formats.weights import TensorSource
-from hubdesc.graph.modes import with_statistics_held
+from hubdesc.graph.inference import with_all_types
+from hubdesc.graph.modes import statistic_names, with_statistics_held
 from hubdesc.graph.program import Program
 from hubdesc.graph.pruning import without_dead_steps
 from hubdesc.graph.reading import default_signature, read_graph
@@ -28,9 +29,10 @@ class Served:
     """The default signature in eval mode, with only the steps and tensors that its outputs need."""
 
     program: Program
-    signature: Signature
+    signature: Signature  # each `name` is the one that an engine shows
     desc: ModuleDesc
     tensors: Mapping[str, TensorSource]  # by the names in `program.tensors`
+    internal_names: Mapping[str, str]
 
 
 def served(draft: Draft) -> Served:
@@ -43,17 +45,19 @@ def served(draft: Draft) -> Served:
         )
     if (name := default_signature(desc)) not in desc.signatures:
         raise UsageError(
-            f"an export holds one signature, and none of {list(desc.signatures)} is the default",
+            f"an export holds one entry point, and none of {list(desc.signatures)} is the default",
             hint="Save the module with desc=dataclasses.replace(module.desc, default_signature=NAME).",
         )
-    program = read_graph(draft.graph, desc).programs[name]["eval"]
+    graph = read_graph(draft.graph, desc)
+    program = with_all_types(graph.programs[name]["eval"], desc.signatures[name], desc)
     if program.refusal:
         raise UsageError(f"the model does not run in eval mode on its inputs: {program.refusal}")
     held = {key: True for key, spec in desc.params.items() if spec.use_global_stats}
     program = with_statistics_held(program, held)
-    updated = [key for key, slot in program.updates.items() if slot != program.tensors[key]]
+    updated = {key for key, slot in program.updates.items() if slot != program.tensors[key]}
+    updated -= statistic_names(graph)  # a quantizer with a fixed scale writes that back
     program = without_dead_steps(replace(program, updates={}, points={}), effects=())
-    if state := [key for key in updated if key in program.tensors]:
+    if state := [key for key in program.tensors if key in updated]:
         raise UnsupportedError(
             "the model changes these tensors at each call in eval mode, and an export keeps no state:"
             + bullets(state),
@@ -62,7 +66,24 @@ def served(draft: Draft) -> Served:
         )
     stored = draft.tensors[WEIGHTS]
     tensors = {key: stored[desc.ties.get(key, key)] for key in program.tensors}
-    return Served(program, desc.signatures[name], desc, tensors)
+    signature = _named(desc.signatures[name], program)
+    return Served(program, signature, desc, tensors, {**desc.internal_names, **graph.internal_names})
+
+
+def _named(signature: Signature, program: Program) -> Signature:
+    """An alias is the name that the model's author chose. Two values never share a name."""
+    slots: dict[str, int] = {}
+
+    def named(spec: TensorSpec, slot: int) -> TensorSpec:
+        name = spec.alias or spec.name
+        while slots.setdefault(name, slot) != slot:
+            name += "_"
+        return replace(spec, name=name, alias="")
+
+    inputs = tuple(map(named, signature.inputs, program.body.inputs))
+    return replace(
+        signature, inputs=inputs, outputs=tuple(map(named, signature.outputs, program.body.outputs))
+    )
 
 
 def write_served(
@@ -102,4 +123,4 @@ def write_served(
     place.write_files(stage, [*companions, *draft.assets], check_replaced, overwrite)
     default = default_signature(draft.desc)
     if lost := [name for name in draft.desc.signatures if name != default]:
-        warn(f"an export holds one signature, {default!r}, so {place.label!r} lacks:" + bullets(lost))
+        warn(f"an export holds one entry point, {default!r}, so {place.label!r} lacks:" + bullets(lost))

@@ -49,12 +49,14 @@ class VarDesc(_message.Message):
     def __init__(self, name: _Optional[str] = ..., type: _Optional[_Union[VarType, _Mapping]] = ..., persistable: _Optional[bool] = ...) -> None: ...
 
 class VarType(_message.Message):
-    __slots__ = ("type", "lod_tensor")
+    __slots__ = ("type", "lod_tensor", "tensor_array")
     TYPE_FIELD_NUMBER: _ClassVar[int]
     LOD_TENSOR_FIELD_NUMBER: _ClassVar[int]
+    TENSOR_ARRAY_FIELD_NUMBER: _ClassVar[int]
     type: int
     lod_tensor: LoDTensorDesc
-    def __init__(self, type: _Optional[int] = ..., lod_tensor: _Optional[_Union[LoDTensorDesc, _Mapping]] = ...) -> None: ...
+    tensor_array: LoDTensorDesc
+    def __init__(self, type: _Optional[int] = ..., lod_tensor: _Optional[_Union[LoDTensorDesc, _Mapping]] = ..., tensor_array: _Optional[_Union[LoDTensorDesc, _Mapping]] = ...) -> None: ...
 
 class LoDTensorDesc(_message.Message):
     __slots__ = ("tensor", "lod_level")

@@ -54,7 +54,7 @@ def draft_of_arrays(
     layouts = {name: layout for name, layout in stored_tensors(desc).items() if name not in desc.ties}
     _check_fit(sources, layouts, desc.ties)
     if desc.signatures:
-        warn("the descriptor has signatures, but pack stores no graph; Module.save(desc=) keeps a module's")
+        warn("the descriptor has entry points, but pack stores no graph; Module.save(desc=) keeps a module's")
     return Draft(
         desc=desc,
         tensors={WEIGHTS: {name: sources[name] for name in layouts}},
@@ -191,7 +191,7 @@ def _fitting(desc: ModuleDesc, stored: ModuleDesc) -> ModuleDesc:
     problems = {n: "it differs in name, shape or dtype" for n in old | new if old.get(n) != new.get(n)}
     problems |= {n: "it is tied otherwise" for n, _ in desc.ties.items() ^ stored.ties.items()}
     problems |= {
-        n: "the graph has no such signature" for n, _ in desc.signatures.items() - stored.signatures.items()
+        n: "the graph has no such entry point" for n, _ in desc.signatures.items() - stored.signatures.items()
     }
     problems |= {
         name: "it may be kept or dropped, but not changed"

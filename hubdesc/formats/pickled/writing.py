@@ -43,6 +43,11 @@ def write_state_dict(
     file.write(_text(NAME_TABLE) + _EMPTY_DICT + table + _SETITEM + _STOP)
 
 
+def pickled(value: object) -> bytes:
+    """Of built-in values, with the same bytes in every Python."""
+    return _PROTOCOL_4 + _value(value) + _STOP
+
+
 def _value(value: object) -> bytes:
     match value:
         case None | bool():

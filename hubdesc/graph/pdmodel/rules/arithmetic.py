@@ -1,0 +1,198 @@
+"""Arithmetic, comparisons and reductions."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from hubdesc.graph.building import Value, require
+from hubdesc.graph.pdmodel.rules.plain import fits_an_attribute, plain
+from hubdesc.graph.pdmodel.writer import CODES, Op, Rule, Writer
+
+_SPREAD = 2.0**127  # times this, no two float32 lie within the tolerance of Paddle 2's comparisons
+
+
+def _alike(x: Value, y: Value) -> tuple[Value, Value]:
+    """Of two dtypes, a float wins over an integer, and then the wider one."""
+    if x.dtype == y.dtype:
+        return x, y
+    if x.is_float != y.is_float and "complex" not in x.dtype + y.dtype:
+        dtype = x.dtype if x.is_float else y.dtype
+    else:
+        dtype = np.promote_types(*(v.dtype.replace("bfloat16", "float32") for v in (x, y))).name
+    return x.astype(dtype), y.astype(dtype)
+
+
+def _by_channel(g: Writer, x: Value, y: Value) -> Value | None:
+    """The stored vector that `y` lays along the channels of `x`. The engines fuse only such a bias."""
+    op = g.made_by.get(y.slot) or Op("", {}, {}, {})
+    if op.type not in ("reshape2", "unsqueeze2") or len(op.reads) > 1 or x.rank < max(y.rank, 3):
+        return None
+    (vector,) = op.reads
+    sizes = op.attrs.get("shape") or y.shape
+    ones = (1,) * (x.rank - 2)
+    is_laid = sizes[-len(ones) :] == ones and sizes[: -len(ones) - 1] in ((), (1,)) and y.rank > len(ones)
+    return vector if is_laid and vector.slot in g.stored and vector.rank == 1 else None
+
+
+def _elementwise(kind: str) -> Rule:
+    def write(g: Writer, s: Any) -> Any:
+        x, y = _alike(s.x, s.y)
+        vector = _by_channel(g, x, y) if kind in ("elementwise_add", "elementwise_mul") else None
+        result = g.old(kind, x, vector or y, axis=1 if vector else -1)
+        g.types[result.slot] = result.type._replace(dtype=x.dtype if kind.startswith("element") else "bool")
+        return result
+
+    return write
+
+
+def _equal(g: Writer, s: Any) -> Any:
+    """Paddle 2 takes floats for equal within a tolerance."""
+    if not (s.x.is_float or s.y.is_float):
+        return _elementwise(s.operator)(g, s)
+    is_equal = g.logical_and(g.less_equal(s.x, s.y), g.greater_equal(s.x, s.y))
+    return is_equal if s.operator == "equal" else g.logical_not(is_equal)
+
+
+def _equal_all(g: Writer, s: Any) -> Any:
+    require("float64" not in (s.x.dtype, s.y.dtype), "of float64, which Paddle 2 compares within a tolerance")
+    return g.old("equal_all", *(v.astype("float64") * _SPREAD if v.is_float else v for v in (s.x, s.y)))
+
+
+def _trunc_divide(g: Writer, s: Any) -> Any:
+    require(not s.x.is_float, "of floats")
+    return _elementwise("elementwise_div")(g, s)
+
+
+def _scale(g: Writer, s: Any) -> Any:
+    x = s.x
+    if s.scale == 1 and not s.bias:
+        return x
+    if fits_an_attribute(x, s.scale, s.bias):
+        return plain("scale")(g, s)
+    factor, bias = (g.reshape(g.constant(number, x.dtype), ()) for number in (s.scale, s.bias))
+    product = (x if s.bias_after_scale or not s.bias else x + bias) * factor
+    return product + bias if s.bias_after_scale and s.bias else product
+
+
+def _clip(g: Writer, s: Any) -> Any:
+    if s.x.is_float and fits_an_attribute(s.x, s.min, s.max):
+        return g.old("clip", s.x, min=float(s.min), max=float(s.max))
+    least, most = (g.reshape(g.constant(_in_range(n, s.x), s.x.dtype), ()) for n in (s.min, s.max))
+    return g.minimum(g.maximum(s.x, least), most)
+
+
+def _in_range(number: Any, x: Value) -> Any:
+    if isinstance(number, Value) or x.is_float:
+        return number
+    return min(max(number, int(np.iinfo(x.dtype).min)), int(np.iinfo(x.dtype).max))
+
+
+def _power(g: Writer, s: Any) -> Any:
+    if fits_an_attribute(s.x, s.y):
+        return g.old("pow", s.x, factor=s.y)
+    return g.elementwise_pow(s.x, g.reshape(g.constant(s.y, s.x.dtype), ()))
+
+
+def to_even(g: Any, x: Value) -> Value:
+    """Rounded, without the operator `round`, whose halves go away from zero in Paddle 2."""
+    below = g.floor(x)
+    rest, is_odd = x - below, g.floor(below * 0.5) * 2 < below
+    is_up = g.logical_or(rest > 0.5, g.logical_and(g.greater_equal(rest, g.constant(0.5, x.dtype)), is_odd))
+    rounded: Value = below + is_up.astype(x.dtype)
+    return rounded
+
+
+def _round(g: Writer, s: Any) -> Any:
+    require(s.x.is_float or s.decimals >= 0, "of integers, to fewer digits")
+    if not s.x.is_float:
+        return s.x
+    unit = 10.0 ** abs(s.decimals)
+    if s.decimals < 0:
+        return to_even(g, s.x / unit) * unit
+    return to_even(g, s.x * unit) / unit if s.decimals else to_even(g, s.x)
+
+
+def _of_floats(rule: Rule) -> Rule:
+    """An operator that leaves integers as they are."""
+    return lambda g, s: rule(g, s) if (x := next(iter(vars(s).values()))).is_float else x
+
+
+def _leaky_relu(g: Writer, s: Any) -> Any:
+    if s.negative_slope > 1:
+        return g.minimum(s.x, s.x * s.negative_slope)
+    return g.old("leaky_relu", s.x, alpha=s.negative_slope)
+
+
+def _reduction(kind: str) -> Rule:
+    def write(g: Writer, s: Any) -> Any:
+        is_all = s.axis == () or vars(s).get("reduce_all", False) or not s.x.rank
+        x, axes = s.x, ((0,) if s.x.rank else ()) if is_all else s.axis
+        if kind in ("all", "any"):
+            require(isinstance(axes, tuple) and Value not in map(type, axes), "with a tensor as its axis")
+            x = x.astype("bool")
+        elif kind == "sum":
+            x = x.astype(s.dtype or ("int64" if x.dtype in ("bool", "int16", "int32") else x.dtype))
+        dtypes = {"in_dtype": -1, "out_dtype": -1}
+        if (kind, x.dtype) == ("sum", "int32"):  # or else it would be int64
+            dtypes = dict.fromkeys(dtypes, CODES["int32"])
+        return g.old(f"reduce_{kind}", x, dim=axes, keep_dim=s.keepdim, reduce_all=is_all, **dtypes)
+
+    return write
+
+
+def _logsumexp(g: Writer, s: Any) -> Any:
+    require(s.x.rank <= 4, "of more than 4 axes")
+    is_all = s.reduce_all or not s.axis
+    return g.old("logsumexp", s.x, axis=(0,) if is_all else s.axis, keepdim=s.keepdim, reduce_all=is_all)
+
+
+def _position(g: Writer, s: Any) -> Any:
+    settings = {"axis": s.axis, "keepdims": s.keepdims, "flatten": s.flatten}
+    return g.old(s.operator.replace("arg", "arg_"), s.x, dtype=CODES[s.dtype or "int64"], **settings)
+
+
+def _histogram(g: Writer, s: Any) -> Any:
+    require(s.min.is_integer() and s.max.is_integer(), "with bounds that are no integers")
+    require(not (s.weight or s.density), "with weights or as a density")
+    return g.old("histogram", s.input, bins=s.bins, min=int(s.min), max=int(s.max))
+
+
+def _einsum(g: Writer, s: Any) -> Any:
+    result = g.old("einsum", s.x, equation=s.equation)
+    g.ops[-1].outputs |= {name: g.fresh(len(s.x)) for name in ("InnerCache", "XShape")}
+    return result
+
+
+_ELEMENTWISE = {
+    **{"add": "add", "subtract": "sub", "multiply": "mul", "divide": "div", "remainder": "mod"},
+    **{"floor_divide": "floordiv", "elementwise_pow": "pow", "maximum": "max", "minimum": "min"},
+}
+
+RULES: dict[str, Rule] = {
+    **{operator: _elementwise(f"elementwise_{kind}") for operator, kind in _ELEMENTWISE.items()},
+    **{name: _elementwise(name) for name in ("less_than", "less_equal", "greater_than", "greater_equal")},
+    **{name: _reduction(name) for name in ("all", "any", "max", "mean", "min", "prod", "sum")},
+    **{name: _of_floats(plain(name)) for name in ("ceil", "floor")},
+    "add_n": plain("sum"),
+    "argmax": _position,
+    "argmin": _position,
+    "clip": _clip,
+    "einsum": _einsum,
+    "equal": _equal,
+    "equal_all": _equal_all,
+    "fmax": plain("elementwise_fmax"),
+    "fmin": plain("elementwise_fmin"),
+    "histogram": _histogram,
+    "isfinite": lambda g, s: g.abs(s.x) < math.inf if s.x.dtype == "float32" else g.old("isfinite_v2", s.x),
+    "leaky_relu": _leaky_relu,
+    "logsumexp": _logsumexp,
+    "not_equal": _equal,
+    "pow": _power,
+    "round": _round,
+    "scale": _scale,
+    "trunc": _of_floats(lambda g, s: g.old("where", s.input < 0, g.ceil(s.input), g.floor(s.input))),
+    "trunc_divide": _trunc_divide,
+}

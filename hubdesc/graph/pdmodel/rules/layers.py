@@ -1,0 +1,90 @@
+"""Norms, dropout, recurrent layers and quantizers, all as they are in eval mode."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from hubdesc.graph.building import Value, require
+from hubdesc.graph.pdmodel.rules.plain import plain
+from hubdesc.graph.pdmodel.writer import Rule, Writer
+from hubdesc.graph.program import Type
+
+
+def _batch_norm(g: Writer, s: Any) -> Any:
+    # The engines' passes would switch any other to its running statistics.
+    require(s.use_global_stats or (s.is_test and not s.trainable_statistics), "with the batch's statistics")
+    scale, bias = s.scale or g.full_like(s.mean, 1, None), s.bias or g.full_like(s.mean, 0, None)
+    layout = "NCHW" if s.data_format.startswith("NC") else "NHWC"
+    modes = {"is_test": True, "use_global_stats": True, "trainable_statistics": False}
+    settings = {"momentum": s.momentum, "epsilon": s.epsilon, "data_layout": layout}
+    result = g.old("batch_norm", s.x, scale, bias, s.mean, s.variance, **settings, **modes)
+    g.ops[-1].outputs |= {"MeanOut": [s.mean], "VarianceOut": [s.variance]}
+    return result
+
+
+def _group_norm(g: Writer, s: Any) -> Any:
+    if not s.data_format.startswith("NC"):
+        return g.moved(g.group_norm(g.moved(s.x, -1, 1), s.scale, s.bias, s.epsilon, s.groups, "NCHW"), 1, -1)
+    return g.old("group_norm", s.x, s.scale, s.bias, epsilon=s.epsilon, groups=s.groups, data_layout="NCHW")
+
+
+def _dropout(g: Writer, s: Any) -> Any:
+    """It stays, so that the model trains as it did when it is read back. The engines' passes remove it."""
+    is_upscaled = s.mode == "upscale_in_train"
+    if s.is_test and not isinstance(s.p, Value):
+        mode = s.mode if is_upscaled else "downgrade_in_infer"
+        return g.old("dropout", s.x, dropout_prob=s.p, is_test=True, dropout_implementation=mode)
+    kept = g.reshape(g.constant(s.p, s.x.dtype), ()) * -1 + 1
+    if s.is_test:
+        return s.x if is_upscaled else s.x * kept
+    mask = (g.uniform(g.shape(s.x), s.x.dtype, 0.0, 1.0, 0) < kept).astype(s.x.dtype)
+    return s.x * (mask / (kept + (kept < 1e-30).astype(s.x.dtype)) if is_upscaled else mask)
+
+
+def _rnn(g: Writer, s: Any) -> Any:
+    require(s.is_test or s.num_layers == 1 or not s.dropout_prob, "with dropout in eval mode")
+    names = "dropout_prob", "is_bidirec", "input_size", "hidden_size", "num_layers", "mode"
+    inputs = s.x, s.pre_state, s.weight_list, s.sequence_length
+    settings = {name: getattr(s, name) for name in names}
+    output, states = g.old("rnn", *inputs, count=len(s.pre_state), **settings, is_test=True)
+    for state, first in zip(states, s.pre_state, strict=True):
+        g.types[state.slot] = first.type
+    return output, s.dropout_state_in, states
+
+
+def _lstm(g: Writer, s: Any) -> Any:
+    require(not s.projection, "with a projection")
+    names = "use_peepholes", "is_reverse", "gate_activation", "cell_activation", "candidate_activation"
+    return g.old("lstm", s.input, s.weight, s.bias, s.h0, s.c0, **{name: getattr(s, name) for name in names})
+
+
+def _linear_quantizer(g: Writer, s: Any) -> Any:
+    require(s.is_test and s.scale, "without a fixed scale")
+    require(
+        (s.qmin, s.qmax) == (-(2 ** (s.bit_length - 1)), 2 ** (s.bit_length - 1) - 1), "with its own limits"
+    )
+    if s.only_observer:
+        return s.x
+    settings = {name: getattr(s, name) for name in ("quant_axis", "bit_length", "round_type", "is_test")}
+    zero_point = s.zero_point or g.full_like(s.scale, 0, None)
+    return g.old(s.operator, s.x, s.scale, zero_point, **settings, only_observer=False)
+
+
+def _moving_quantizer(g: Writer, s: Any) -> Any:
+    require(s.is_test, "without a fixed scale")
+    return g.old(s.operator, s.x, s.in_scale, bit_length=s.bit_length, round_type=s.round_type, is_test=True)
+
+
+RULES: dict[str, Rule] = {
+    "batch_norm": _batch_norm,
+    "dequantize_linear": _linear_quantizer,
+    "dropout": _dropout,
+    "fake_quantize_dequantize_moving_average_abs_max": _moving_quantizer,
+    "fake_quantize_moving_average_abs_max": _moving_quantizer,
+    "group_norm": _group_norm,
+    "lstm": _lstm,
+    "quantize_linear": _linear_quantizer,
+    "rnn": _rnn,
+    "rnn_scratch": lambda g, s: g.value(Type()),
+    "spectral_norm": plain("spectral_norm"),
+}

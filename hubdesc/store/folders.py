@@ -98,7 +98,8 @@ class Folder(Store):
             system.unlink(target)
         with contextlib.suppress(OSError):
             for parent in target.relative_to(self.root).parents[:-1]:
-                (self.root / parent).rmdir()
+                with contextlib.suppress(FileNotFoundError):  # a writer was killed before it made this one
+                    (self.root / parent).rmdir()
 
     def remove_if_empty(self) -> None:
         with contextlib.suppress(OSError):

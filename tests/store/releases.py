@@ -3,10 +3,13 @@
 import contextlib
 import dataclasses
 import json
+import os
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 import hubdesc
@@ -83,3 +86,16 @@ def rivals_in(paths, winner):
     """The files of a store that a writer left, or that belong to another module of the winner's version."""
     version = winner.folder.rpartition("/")[0]
     return [p for p in paths if ".hubdesc-" in p or (f"{version}/" in p and winner.folder not in p)]
+
+
+def write_keys(folder):
+    """The files of KEY: the private one, and the public one."""
+    pem, private, public = serialization.Encoding.PEM, folder / "release.key", folder / "release.pub"
+    private.write_bytes(KEY.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()))
+    public.write_bytes(KEY.public_key().public_bytes(pem, serialization.PublicFormat.SubjectPublicKeyInfo))
+    return private, public
+
+
+def shell_environment():
+    """One in which `hubdesc` and `python` are those that run the tests."""
+    return {**os.environ, "PATH": os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])}

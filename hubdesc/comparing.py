@@ -12,7 +12,8 @@ import numpy as np
 
 from hubdesc.descriptor.differences import Difference, diff, diff_tables
 from hubdesc.descriptor.manifest import TENSOR_ROLES, WEIGHTS, Role
-from hubdesc.descriptor.specs import VarSpec
+from hubdesc.descriptor.module_desc import ModuleDesc
+from hubdesc.descriptor.specs import VarSpec, stored_tensors
 from hubdesc.errors import IntegrityError, UsageError
 from hubdesc.formats.contents import Contents, ReadOptions
 from hubdesc.formats.native.adapters import attach_base
@@ -36,6 +37,7 @@ class TensorChange:
 class Comparison(NamedTuple):
     changes: list[Difference]
     tensors: dict[str, list[TensorChange]]  # by role
+    names: dict[str, list[str]]  # all that either side has, for each section that lists tensors
     obstacle: str | None  # why the values were not compared
 
 
@@ -49,12 +51,25 @@ def compare(a: str, b: str, weights: bool, entry: str | None, base: str | None) 
                 attach_base(adapter, other)
     obstacle = None if weights else _obstacle(old, new, are_different=bool(changes))
     tensors: dict[str, list[TensorChange]] = {role.field: [] for role in TENSOR_ROLES}
+    names = names_in(old.desc, new.desc)
     for role in () if obstacle else TENSOR_ROLES:
         every = (getattr(side, role.field) for side in (old, new))
         if sides := tuple(every) if weights else _undecided(old, new, role):
             changes += _diff_layouts(role, *sides)
             tensors[role.field] += _diff_tensors(*sides)
-    return Comparison(changes, tensors, obstacle)
+            names[role.field] = list(dict.fromkeys([*sides[0], *sides[1]]))
+    if WEIGHTS.field in names:  # two adapters compare only their own tensors
+        names[WEIGHTS.field] = list(dict.fromkeys([*stored_tensors(old.desc), *names[WEIGHTS.field]]))
+    return Comparison(changes, tensors, names, obstacle)
+
+
+def names_in(old: ModuleDesc, new: ModuleDesc) -> dict[str, list[str]]:
+    sections = ("params", "variables", "ties", "internal_names")
+    names = {section: [*getattr(old, section), *getattr(new, section)] for section in sections}
+    # Against the tables of names alone, "*" would pass for all the tensors.
+    names["ties"] = [*names["params"], *names["ties"]]
+    names["internal_names"] = [*names["params"], *names["internal_names"]]
+    return {section: list(dict.fromkeys(each)) for section, each in names.items()}
 
 
 def _obstacle(old: Contents, new: Contents, are_different: bool) -> str | None:
@@ -132,7 +147,7 @@ def _compare(name: str, old: Array, new: Array) -> TensorChange:
         x, y = old[start : start + _PIECE], new[start : start + _PIECE]
         wide = np.complex128 if "c" in (x.dtype.kind, y.dtype.kind) else np.float64
         with np.errstate(all="ignore"):
-            bits = f"u{x.itemsize}"
+            bits = f"u{x.itemsize}" if x.itemsize <= 8 else f"V{x.itemsize}"
             differs = x.view(bits) != y.view(bits) if x.dtype == y.dtype else x.astype(wide) != y.astype(wide)
             # Python's ints, because two large int64 values can be one float.
             exact = object if x.dtype.kind in "iu" and y.dtype.kind in "iu" else wide

@@ -202,9 +202,9 @@ class Module:
             self._contents.forget_tensors()
 
     def _repr_html_(self) -> str:
-        from hubdesc.overview import as_html, overview_of
+        from hubdesc.overview.page import notebook_html
 
-        return as_html(overview_of(self._contents))
+        return notebook_html(self._contents)
 
     def __repr__(self) -> str:
         return f"<hubdesc.Module {self._contents.label!r}: {len(self.desc.params)} parameters>"

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
+from hubdesc.descriptor.manifest import TENSOR_ROLES, WEIGHTS
 from hubdesc.descriptor.module_desc import ModuleDesc
 from hubdesc.errors import DecodeError, IntegrityError, NotFoundError, VersionError
 from hubdesc.formats.contents import Contents, ReadOptions
-from hubdesc.formats.opening import open_unchecked
+from hubdesc.formats.measuring import non_finite_in
+from hubdesc.formats.opening import check_pin, checked_pin, open_unchecked
 from hubdesc.module import Module, given_base
 from hubdesc.store.files import naming
 from hubdesc.store.locations import Place, Source, StorageOptions
@@ -37,13 +39,16 @@ class Verdict:
     malformed: list[str] = field(default_factory=list)
     unknown_types: list[str] = field(default_factory=list)
     unsupported_operators: list[str] = field(default_factory=list)
+    # By tensor, its counts of "nan" and "inf", and its "size". A run's begin with "optimizer_state/" or
+    # "state_tensors/".
+    non_finite: dict[str, dict[str, int]] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 
     @property
     def ok(self) -> bool:
         """Whether no fault was found. A verdict is true or false as this is."""
         faults = self.missing, self.changed, self.malformed, self.unknown_types, self.unsupported_operators
-        return not any(faults)
+        return not any(faults) and not self.non_finite
 
     def __bool__(self) -> bool:
         return self.ok
@@ -53,6 +58,8 @@ def verify(
     path: Source,
     *,
     allow_types: Collection[str] = (),
+    finite: bool = False,
+    digest: str | None = None,
     public_key: PublicKey | None = None,
     key: str | None = None,
     base: Source | Module | None = None,
@@ -61,9 +68,11 @@ def verify(
 ) -> Verdict:
     """Check every file, and that this installation has the model's types and operators. Needs no Paddle.
 
-    Damage is reported, not raised. `allow_types` names the types that your own code registers. The
-    other arguments are those of `load`.
+    Damage is reported, not raised. `allow_types` names the types that your own code registers.
+    `finite` reads every tensor, the optimizer's too, and makes NaN and infinity a fault. The other
+    arguments are those of `load`, and a `digest` that is not the module's is a fault.
     """
+    pin = checked_pin(digest)
     place = Place.to_read(path, storage_options)
     try:
         contents = open_unchecked(place, ReadOptions.checked(None, max_bytes, True, key, public_key))
@@ -94,7 +103,44 @@ def verify(
         afterwards.callback(contents.forget_tensors)
         if public_key is None and contents.signature() is not None:
             notes.append("the module is signed, but no key was given to check that with")
-        return _verdict(contents, allowed, notes, of_the_base)
+        verdict = _verdict(contents, allowed, notes, of_the_base)
+        if pin and verdict.digest:
+            verdict = _against_pin(verdict, contents, pin)
+        return _scanned(verdict, contents) if finite else verdict
+
+
+def outside_the_digest(contents: Contents) -> list[str]:
+    """The files beside a model in another format that converting takes something from, unpinned."""
+    return sorted({*contents.caveats.unhashed, *contents.nearby.files})
+
+
+def _against_pin(verdict: Verdict, contents: Contents, pin: str) -> Verdict:
+    try:
+        check_pin(contents, pin)
+    except IntegrityError as error:
+        reasons = {**verdict.reasons, "the digest": error.problem}
+        return replace(verdict, changed=list(reasons), reasons=reasons)
+    notes = [f"the digest does not cover the file {path}" for path in outside_the_digest(contents)]
+    return replace(verdict, notes=verdict.notes + notes)
+
+
+def _scanned(verdict: Verdict, contents: Contents) -> Verdict:
+    found, notes = {}, []
+    for role in TENSOR_ROLES:
+        try:
+            if role is not WEIGHTS:
+                counts = non_finite_in(getattr(contents, role.field))
+                found |= {f"{role.field}/{name}": each for name, each in counts.items()}
+            elif contents.base and not contents.base_contents:
+                notes.append("the tensors that the adapter borrows were not searched for NaN and infinity")
+                found |= non_finite_in(contents.own_weights)
+            else:
+                found |= non_finite_in(contents.weights, skipped=contents.desc.ties)
+        except IntegrityError:
+            if verdict.ok:  # damage that only reading the values shows must not pass
+                raise
+            notes.append(f"damage kept the {role.field} from being searched for NaN and infinity")
+    return replace(verdict, non_finite=found, notes=verdict.notes + notes)
 
 
 def _verdict(contents: Contents, allowed: set[str], notes: list[str], of_the_base: dict[str, str]) -> Verdict:
@@ -112,7 +158,7 @@ def _verdict(contents: Contents, allowed: set[str], notes: list[str], of_the_bas
     else:
         if graph is None and contents.desc.signatures:
             names = ", ".join(contents.desc.signatures)
-            notes.append(f"there is no graph, so to_layer cannot run these signatures: {names}")
+            notes.append(f"there is no graph, so to_layer cannot run these entry points: {names}")
     return Verdict(
         format=contents.format,
         digest=contents.digest if contents.has_digests or is_whole else None,

@@ -22,17 +22,27 @@ from hubdesc.values.object_spec import ObjectSpec
 
 _MOST_ITEMS = 2**16  # of an array that is printed whole
 
+_A_MODEL = "A module, an export or a weight file, as a file, a folder, an archive or a URL."
+
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print JSON and nothing else.")]
-PathArgument = Annotated[str, typer.Argument(metavar="PATH", show_default=False)]
-
-
+PathArgument = Annotated[str, typer.Argument(metavar="PATH", help=_A_MODEL, show_default=False)]
+SourceArgument = Annotated[str, typer.Argument(metavar="SRC", help=_A_MODEL, show_default=False)]
 EntryOption = Annotated[
     str | None,
     typer.Option(
-        "--entry", metavar="KEY", help="One entry of a nested checkpoint, or one of several models."
+        "--entry", metavar="KEY", help="Choose one entry of a nested checkpoint, or one of several models."
     ),
 ]
-BaseOption = Annotated[str | None, typer.Option("--base", metavar="PATH", help="The base of an adapter.")]
+BaseOption = Annotated[
+    str | None, typer.Option("--base", metavar="PATH", help="Take what an adapter borrows from this model.")
+]
+DigestOption = Annotated[
+    str | None,
+    typer.Option("--digest", metavar="DIGEST", help="Demand this digest, as `hubdesc verify` prints it."),
+]
+PublicKeyOption = Annotated[
+    str | None, typer.Option("--key", metavar="PEM", help="Demand a signature that fits this public key.")
+]
 
 
 def say(line: str, *, bold: int = 0) -> None:

@@ -18,25 +18,32 @@ from hubdesc.values import paddle_types
 from hubdesc.values.entries import Number
 from hubdesc.values.object_spec import ObjectSpec, is_text
 
+STOP_GRADIENT = "stop_gradient"
+
 _TRUTH = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)
 _NONE = ("none", "null")
 _NUMBER = re.compile(r"[+-]?([0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?")
 _CALL = re.compile(r"(?:paddle\.)?(?:regularizer\.|nn\.(?:clip\.)?)?(\w+)\s*\((.*)\)", re.DOTALL)
 _ARGUMENT = re.compile(r"""(?:(\w+)\s*=\s*)?("[^"]*"|'[^']*'|[^,"'=()\s]+)\s*(?:,\s*|$)""")
+_EXAMPLES = {
+    "--set": "For example: --set trainable=false",
+    "--info": 'For example: --info "summary=Quote text that has spaces"',
+}
 
 AssetOption = Annotated[
     list[str] | None,
-    typer.Option("--asset", metavar="[NAME=]FILE", help="Add or replace an asset. It repeats."),
+    typer.Option("--asset", metavar="[NAME=]FILE", help="Add or replace an asset. This option repeats."),
 ]
 
 
 def parse_attributes(settings: Iterable[str], *implied: Mapping[str, Any]) -> dict[str, Any]:
-    """The values of `--set`, as ParamSpec takes them, with those that other options stand for."""
+    """The values of `--set`, as ParamSpec and VarSpec take them, with those that other options stand for."""
     values: dict[str, Any] = {}
     for name, value in (item for each in implied for item in each.items()):
         _keep(values, name, value)
     for name, text in _pairs("--set", settings):
-        check_attribute_names([name])
+        if name != STOP_GRADIENT:
+            check_attribute_names([name])
         try:
             _keep(values, name, _PARSERS.get(name, _refuse)(_unquoted(text).strip()))
         except UsageError as error:
@@ -58,7 +65,7 @@ def _pairs(option: str, settings: Iterable[str]) -> list[tuple[str, str]]:
     for setting in settings:
         name, equals, text = setting.partition("=")
         if not equals or not is_text(setting):
-            raise UsageError(f"{option} takes NAME=VALUE, not {setting!r}")
+            raise UsageError(f"{option} takes NAME=VALUE, not {setting!r}", hint=_EXAMPLES[option])
         pairs.append((name.strip().lower().replace("-", "_"), text.strip()))
     return pairs
 
@@ -73,7 +80,7 @@ def _unquoted(text: str) -> str:
 
 
 def _refuse(text: str) -> None:
-    raise UsageError("this can be set only from Python")
+    raise UsageError("this can be set only from Python", hint="Use ModuleDesc.edit and Module.save(desc=).")
 
 
 def _flag(text: str) -> bool:
@@ -82,7 +89,7 @@ def _flag(text: str) -> bool:
     return _TRUTH[text.lower()]
 
 
-def _number(text: str) -> float:
+def parse_number(text: str) -> float:
     match = _NUMBER.fullmatch(text)
     if not match:
         raise UsageError(f"{text!r} is no number", hint="Write it as 0.1 or 1e-7, with a point.")
@@ -107,7 +114,7 @@ def _object(text: str, names: tuple[str, ...]) -> ObjectSpec | None:
         raise UsageError(f"{text!r} is not one of: none, {forms}", hint=hint)
     name = spellings[call[1].lower()]
     known = paddle_types.PADDLE_TYPES[name]
-    parsers: dict[Any, Callable[[str], Any]] = {Number: _number, bool: _flag, str: _unquoted}
+    parsers: dict[Any, Callable[[str], Any]] = {Number: parse_number, bool: _flag, str: _unquoted}
     fields = {key: parsers[known.fields[key]](raw) for key, raw in _arguments(name, call[2].strip()).items()}
     if "max" in fields:
         fields.setdefault("min", -fields["max"])  # as Paddle does
@@ -140,11 +147,12 @@ def _arguments(name: str, text: str) -> dict[str, str]:
 
 
 _PARSERS: dict[str, Callable[[str], Any]] = {
+    STOP_GRADIENT: _flag,
     "trainable": _flag,
     "need_clip": _flag,
     "use_global_stats": _flag,
     "do_model_average": lambda text: None if text.lower() in _NONE else _flag(text),
-    "learning_rate": lambda text: check_multiplier(_number(text)),
+    "learning_rate": lambda text: check_multiplier(parse_number(text)),
     "regularizer": lambda text: _object(text, paddle_types.REGULARIZERS),
     "clip": lambda text: _object(text, paddle_types.CLIPS),
 }

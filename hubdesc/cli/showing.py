@@ -12,38 +12,97 @@ import typer
 
 from hubdesc import comparing, verifying
 from hubdesc.cli import output
+from hubdesc.cli.differences import lines_of
 from hubdesc.descriptor.patterns import match_names
-from hubdesc.descriptor.specs import TensorSpec
-from hubdesc.errors import UnsupportedError, printable
+from hubdesc.descriptor.specs import TensorSpec, stored_tensors
+from hubdesc.errors import UnsupportedError, UsageError, printable, warn
 from hubdesc.formats.contents import Contents, ReadOptions
+from hubdesc.formats.measuring import Statistics, spell_non_finite, statistics_of
+from hubdesc.formats.native.adapters import attach_base
 from hubdesc.formats.opening import open_unchecked
-from hubdesc.overview import COLUMNS, Outline, Overview, overview_of
-from hubdesc.store.files import naming
+from hubdesc.overview import COLUMNS, FIGURES, Outline, Overview, figures_of, overview_of
+from hubdesc.overview.outline import spell_layout
+from hubdesc.store.files import naming, write_flushed
 from hubdesc.store.locations import Place
+
+_NUMBERS = ("Size", *FIGURES)
 
 
 def inspect(
     path: output.PathArgument,
     select: Annotated[
-        list[str] | None, typer.Option(metavar="PATTERN", help="Show only these parameters. Repeatable.")
+        list[str] | None,
+        typer.Option(metavar="PATTERN", help='Show only these parameters, such as "*.bias". This repeats.'),
     ] = None,
-    json: output.JsonFlag = False,
+    stats: Annotated[
+        bool, typer.Option("--stats", help="Read each tensor for its range, mean, deviation and zeros.")
+    ] = False,
     graph: Annotated[
         bool, typer.Option("--graph", help="Show the values at which the graph can be cut.")
     ] = False,
+    html: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Write one self-contained page for a reviewer.")
+    ] = None,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace a page that is at FILE.")] = False,
+    json: output.JsonFlag = False,
     entry: output.EntryOption = None,
+    base: output.BaseOption = None,
 ) -> None:
-    """Show a module's metadata, signatures, assets and layers."""
+    """Show a module's metadata, entry points, assets and layers.
+
+    It reads the weights only for --stats, and never changes the module.
+    """
+    page = _page_place(html, overwrite, graph)
     with output.progress_bar():
-        contents = open_unchecked(Place.of(path), ReadOptions(key=entry), lazily=True)
-    names = match_names(contents.desc.params, select or (), ties=contents.desc.ties)
+        contents = open_unchecked(Place.of(path), ReadOptions(key=entry), lazily=not stats)
+        if stats and base is not None:
+            attach_base(contents, Place.of(base))
+        desc = contents.desc
+        names = match_names(desc.params, select or (), ties=desc.ties)
+        others = () if select else stored_tensors(desc)
+        buffers = [name for name in others if name not in desc.params and name not in desc.ties]
+        with naming(contents.label):
+            points = _cut_points(contents) if graph else None
+            figures = _measured(contents, [*names, *buffers], bool(page)) if stats else None
+    if page:
+        from hubdesc.overview.page import page_html
+
+        text = page_html(contents, names, buffers, figures)
+        page.write_file(lambda file: write_flushed(file, text.encode()), overwrite)
     with naming(contents.label):
-        points = _cut_points(contents) if graph else None
         if json:
-            data = _as_data(contents, names, bool(select))
-            output.say_json(data if points is None else {**data, "cut_points": points})
+            asked = {
+                key: each for key, each in (("cut_points", points), ("stats", figures)) if each is not None
+            }
+            output.say_json(_as_data(contents, names, bool(select)) | asked)
+        elif page:
+            output.say(f"Wrote {page.label}")
         else:
-            _show(overview_of(contents, names), points)
+            _show(overview_of(contents, names), points, figures, stored_tensors(desc))
+
+
+def _page_place(html: str | None, overwrite: bool, graph: bool) -> Place | None:
+    if html is None:
+        if overwrite:
+            raise UsageError("--overwrite has nothing to replace", hint="Give --html FILE too.")
+        return None
+    if graph:
+        raise UsageError("the page does not show cut points", hint="Give either --graph or --html.")
+    place = Place.of(html)
+    # This also keeps a slip from replacing a model's file, or from naming the page after the next option.
+    if not place.name().lower().endswith((".html", ".htm")):
+        raise UsageError(
+            f"a page's name ends in .html, and {place.label!r} does not", hint="Try --html page.html."
+        )
+    return place
+
+
+def _measured(contents: Contents, names: list[str], with_histograms: bool) -> dict[str, Statistics]:
+    lacks_base = contents.base and contents.base.names and not contents.base_contents
+    if lacks_base:
+        warn("this is an adapter, so only its own tensors were measured. For the others, give --base.")
+    weights = contents.own_weights if lacks_base else contents.weights
+    return statistics_of(weights, [name for name in names if name in weights], with_histograms)
 
 
 def _cut_points(contents: Contents) -> Mapping[str, TensorSpec]:
@@ -87,13 +146,23 @@ def _as_data(contents: Contents, names: list[str], narrowed: bool) -> dict[str, 
     }
 
 
-def _show(overview: Overview, points: Mapping[str, TensorSpec] | None) -> None:
+def _show(
+    overview: Overview,
+    points: Mapping[str, TensorSpec] | None,
+    figures: Mapping[str, Statistics] | None,
+    layouts: Mapping[str, tuple[tuple[int, ...], str]],
+) -> None:
     _show_pairs(overview.facts)
     if points is not None:
-        rows = [
-            (printable(name), printable(spec.dtype), str(list(spec.shape))) for name, spec in points.items()
-        ]
+        rows = [(name, spec.dtype, str(list(spec.shape))) for name, spec in points.items()]
         _show_table(("Cut point", "Dtype", "Shape"), rows)
+    if figures is not None:
+        lines = [
+            (name, spell_layout(*layouts[name]), *figures_of(found), spell_non_finite(found.nan, found.inf))
+            for name, found in figures.items()
+        ]
+        _show_table(("Tensor", "Shape", *FIGURES, ""), lines)
+    if points is not None or figures is not None:
         return
     if overview.layers:
         _show_table(COLUMNS, [("  " * depth + label, *cells) for depth, (label, *cells) in overview.layers])
@@ -117,12 +186,15 @@ def _show_pairs(pairs: Sequence[tuple[str, str]]) -> None:
 
 
 def _show_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    rows = [list(map(printable, row)) for row in rows]
     widths = [max(map(_width, column)) for column in zip(header, *rows, strict=True)]
     output.say("")
     for row in (header, *rows):
         gaps = [" " * (width - _width(cell)) for cell, width in zip(row, widths, strict=True)]
         cells = zip(header, row, gaps, strict=True)
-        line = "  ".join(gap + cell if title == "Size" else cell + gap for title, cell, gap in cells).rstrip()
+        line = "  ".join(
+            gap + cell if title in _NUMBERS else cell + gap for title, cell, gap in cells
+        ).rstrip()
         output.say(line, bold=len(line) * (row is header))
 
 
@@ -132,20 +204,38 @@ def _width(text: str) -> int:
 
 def verify(
     path: output.PathArgument,
+    finite: Annotated[
+        bool, typer.Option("--finite", help="Read every tensor, and fail on NaN or infinity.")
+    ] = False,
+    digest: output.DigestOption = None,
+    key: output.PublicKeyOption = None,
     allow_type: Annotated[
         list[str] | None,
-        typer.Option(metavar="NAME", help="A type that your own code registers: no failure. Repeatable."),
+        typer.Option(metavar="NAME", help="Accept a type that your own code registers. This repeats."),
     ] = None,
     json: output.JsonFlag = False,
-    key: Annotated[
-        str | None, typer.Option(metavar="PEM", help="Demand a signature for this public key.")
-    ] = None,
     entry: output.EntryOption = None,
     base: output.BaseOption = None,
 ) -> None:
-    """Check every file, and that this installation has the module's types and operators."""
+    """Check that a module is whole, and print its digest.
+
+    It checks every file, and that this installation has the module's types and operators. The exit
+    status is 1 if it finds a fault.
+    """
     with output.progress_bar():
-        verdict = verifying.verify(path, allow_types=allow_type or (), public_key=key, key=entry, base=base)
+        verdict = verifying.verify(
+            path,
+            allow_types=allow_type or (),
+            finite=finite,
+            digest=digest,
+            public_key=key,
+            key=entry,
+            base=base,
+        )
+    non_finite = [
+        f"{name}: {spell_non_finite(found['nan'], found['inf'])} of {found['size']:,} values"
+        for name, found in verdict.non_finite.items()
+    ]
     if json:
         output.say_json({"ok": verdict.ok, **dataclasses.asdict(verdict)})
     else:
@@ -156,6 +246,7 @@ def verify(
             ("malformed", verdict.malformed),
             ("unknown type", verdict.unknown_types),
             ("unsupported", verdict.unsupported_operators),
+            ("not finite", non_finite),
             ("digest", [verdict.digest] if verdict.digest else []),
             ("note", verdict.notes),
         ):
@@ -166,34 +257,34 @@ def verify(
 
 
 def diff(
-    a: Annotated[str, typer.Argument(metavar="A", show_default=False)],
-    b: Annotated[str, typer.Argument(metavar="B", show_default=False)],
+    a: Annotated[str, typer.Argument(metavar="A", help="The model before.", show_default=False)],
+    b: Annotated[
+        str, typer.Argument(metavar="B", help="The model after, in any format.", show_default=False)
+    ],
     weights: Annotated[
         bool, typer.Option("--weights", help="Read and compare every tensor, whatever the digests say.")
     ] = False,
     json: output.JsonFlag = False,
     entry: Annotated[
-        str | None, typer.Option(metavar="KEY", help="The entry of each nested checkpoint.")
+        str | None, typer.Option(metavar="KEY", help="Choose this entry of each nested checkpoint.")
     ] = None,
     base: output.BaseOption = None,
 ) -> None:
-    """Show what changed from module A to module B, the tensors' values included."""
+    """Show what changed from A to B, values included.
+
+    The lines go layer by layer. A change that many tensors share takes one line, and --json lists it for
+    each of them. The exit status is 1 if anything differs.
+    """
     with output.progress_bar():
-        changes, tensors, obstacle = comparing.compare(a, b, weights, entry, base)
+        changes, tensors, names, obstacle = comparing.compare(a, b, weights, entry, base)
     identical = not changes and not any(tensors.values())
     if json:
         output.say_json(
             {"same": identical, "changes": changes, **(dict.fromkeys(tensors) if obstacle else tensors)}
         )
     else:
-        for change in changes:
-            output.say(str(change))
-        for section, found in tensors.items():
-            for t in found:
-                output.say(
-                    f"{section} {t.name}: {t.differing:,} of {t.size:,} values differ, "
-                    f"by up to {t.max_abs:.3g}, relative {t.relative:.3g}"
-                )
+        for line in lines_of(changes, tensors, names):
+            output.say(line)
         if identical:
             output.say("No differences.")
         if obstacle:

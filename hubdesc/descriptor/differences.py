@@ -39,6 +39,9 @@ _NOT_RECORDED = _Words("not recorded")
 _BRIEF = _Brief()
 _BRIEF.maxstring = _BRIEF.maxother = 120
 _BRIEF.maxlist = _BRIEF.maxtuple = _BRIEF.maxdict = _BRIEF.maxset = 12
+_ROOMY = _Brief()
+_ROOMY.maxstring = _ROOMY.maxother = _ROOMY.maxlong = 10_000
+_ROOMY.maxlist = _ROOMY.maxtuple = _ROOMY.maxdict = _ROOMY.maxset = 1000
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -54,9 +57,11 @@ class Difference:
 
     def __str__(self) -> str:
         name = "" if self.name is None else f" {self.name if type(self.name) is str else spell(self.name)}"
-        return printable(
-            f"{self.section}{name}: {self.field + ' ' if self.field else ''}{describe_change(self)}"
-        )
+        return printable(f"{self.section}{name}: {spell_change(self)}")
+
+
+def spell_change(change: Difference) -> str:
+    return f"{change.field} {describe_change(change)}" if change.field else describe_change(change)
 
 
 def describe_change(change: Difference) -> str:
@@ -137,8 +142,8 @@ def _recorded_by_one(a: ParamSpec, b: ParamSpec, names: Collection[str]) -> list
     ]
 
 
-def spell(value: Any) -> str:
-    """A value in a line or less, with floats at full precision."""
+def spell(value: Any, is_roomy: bool = False) -> str:
+    """A value in a line or less, or if roomy in a page or so, with floats at full precision."""
     if isinstance(value, ObjectSpec):
         lone = len(value.fields) == 1
         fields = (spell(item) if lone else f"{key}={spell(item)}" for key, item in value.fields.items())
@@ -151,4 +156,4 @@ def spell(value: Any) -> str:
         return "a variable" if value.shape is None else f"{value.dtype} {list(value.shape)}"
     if type(value) is tuple and value and all(isinstance(item, TensorSpec) for item in value):
         return f"({', '.join(map(spell, value))})"
-    return _BRIEF.repr(dict(value) if isinstance(value, Mapping) else value)
+    return (_ROOMY if is_roomy else _BRIEF).repr(dict(value) if isinstance(value, Mapping) else value)

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
 import math
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeVar
 
-from hubdesc.descriptor.patterns import Pattern, match_names, statistics
-from hubdesc.descriptor.specs import Description, ParamSpec
-from hubdesc.errors import UsageError, bullets, suggest
+from hubdesc.descriptor.patterns import Pattern, hint_for, match_names, matching, statistics
+from hubdesc.descriptor.specs import Description, ParamSpec, VarSpec
+from hubdesc.errors import MissingKeyError, UsageError, bullets, suggest, warn
 from hubdesc.values import paddle_types
 from hubdesc.values.object_spec import ObjectSpec
 
@@ -85,6 +86,45 @@ def edit(desc: D, /, *patterns: Pattern, exclude: Pattern | None = None, **setti
     if "clip" in values:
         check_clip_groups({name: spec.clip for name, spec in params.items()})
     return dataclasses.replace(desc, params=params, variables=variables)
+
+
+def with_stop_gradient(
+    desc: D, patterns: Iterable[str], exclude: Iterable[str], is_stopped: bool, of_the_graph: Iterable[str]
+) -> D:
+    """`of_the_graph` are its inputs and cut points, which get an entry among the variables once stopped."""
+    unlisted = [name for name in of_the_graph if name not in desc.variables and name not in desc.params]
+    names = [*desc.variables, *unlisted]
+    chosen, left_out = (
+        {desc.ties.get(name, name) for pattern in some for name in _variables(desc, names, pattern)}
+        for some in (patterns, exclude)
+    )
+    chosen -= left_out
+    params, variables = dict(desc.params.items()), dict(desc.variables.items())
+    changed = [name for name in names if desc.ties.get(name, name) in chosen]
+    for name in changed:
+        if is_stopped or name in variables:
+            variables[name] = dataclasses.replace(variables.get(name, VarSpec()), stop_gradient=is_stopped)
+        if name in params:  # restoring passes over the flag of a parameter that says nothing of `trainable`
+            params[name] = dataclasses.replace(
+                params[name], unrecorded=params[name].unrecorded - {"trainable"}
+            )
+    if not is_stopped and (frozen := [n for n in changed if n in params and not params[n].trainable]):
+        warn(
+            "these parameters stay frozen until --select and --unfreeze make them trainable:"
+            + bullets(frozen)
+        )
+    return dataclasses.replace(desc, params=params, variables=variables)
+
+
+def _variables(desc: Description, names: list[str], pattern: str) -> set[str]:
+    with contextlib.suppress(MissingKeyError):
+        return matching(names, pattern)
+    try:
+        matching(desc.params, pattern)
+        hint = "It matches parameters. To stop their gradients, use --select PATTERN --freeze."
+    except MissingKeyError:
+        hint = hint_for(pattern, names) if names else "The module has no buffers and no graph."
+    raise MissingKeyError(f"no variable matches {pattern!r}", hint=hint)
 
 
 def _checked(settings: Mapping[str, Any]) -> dict[str, Any]:

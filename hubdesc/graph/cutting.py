@@ -38,7 +38,7 @@ def cut(
     names, candidates = [*starts, *ends], _signatures(graph, desc)[: None if ends else len(desc.signatures)]
     source = next((s for s in candidates if _has(graph.programs[s]["eval"], names)), None)
     if source is None:
-        raise UsageError(f"no one signature computes all of {names}", hint="Make a layer for each.")
+        raise UsageError(f"no one entry point computes all of {names}", hint="Make a layer for each.")
     whole = graph.programs[source]
     own = {n: TensorSpec(n, n, point.shape, point.dtype) for n, point in whole["eval"].points.items()}
     modes = {mode: _starting_at(whole[mode], starts) for mode in MODES}
@@ -151,6 +151,7 @@ def _narrowed(desc: ModuleDesc, name: str, signature: Signature, programs: Colle
     kept.update(spec.name for spec in signature.inputs)
     for program in programs:
         kept.update(program.variables[slot] for slot in slots_filled(program) & program.variables.keys())
+        kept.update(program.points)
     return replace(
         desc,
         params={key: spec for key, spec in desc.params.items() if desc.ties.get(key, key) in firsts},

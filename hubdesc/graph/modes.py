@@ -51,6 +51,7 @@ def both_modes(program: Program) -> dict[str, Program]:
 
 def with_gradients_stopped(program: Program, variables: Collection[str]) -> Program:
     stopped = {slot for slot, name in program.variables.items() if name in variables}
+    stopped.update(point.slot for name, point in program.points.items() if name in variables)
     fresh = fresh_slots(program)
 
     def stop(step: Step) -> list[Step]:

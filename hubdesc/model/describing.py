@@ -112,6 +112,9 @@ def _with_origin(
                 params[name] = dataclasses.replace(params[name], trainable=True)
         same_flag = flag == stored.stop_gradient
         variables[name] = stored if same_flag else dataclasses.replace(stored, stop_gradient=flag)
+    for name, is_stopped in layer.stop_gradients.items():
+        if is_stopped and name in layer.stoppable:
+            variables.setdefault(name, VarSpec(stop_gradient=True))
     ties = {alias: first for alias, first in origin.ties.items() if ties.get(alias) == first} | ties
     return dataclasses.replace(
         origin,

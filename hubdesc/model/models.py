@@ -26,15 +26,15 @@ class GraphFlags:
 
     origin: ModuleDesc
     stop_gradients: dict[str, bool]
+    stoppable: frozenset[str] = frozenset()  # the graph's inputs and cut points, which may get such a flag
     statistic_names: frozenset[str]
     # By a statistic's name: in train mode, True holds it and False moves it. Else the graph decides.
     use_global_stats: Mapping[str, bool] = FrozenMap()
 
     def take_flags(self, variables: Mapping[str, VarSpec], prefix: str = "") -> None:
-        flags = {
-            name: variables[prefix + name].stop_gradient if prefix + name in variables else flag
-            for name, flag in self.stop_gradients.items()
-        }
+        names = (*self.stop_gradients, *sorted(self.stoppable))
+        taken = {name: variables[prefix + name].stop_gradient for name in names if prefix + name in variables}
+        flags = {**self.stop_gradients, **taken}
         if flags != self.stop_gradients:
             self.stop_gradients = flags
 

@@ -291,12 +291,13 @@ def test_a_name_without_its_arguments_gets_a_hint_that_works(run, tmp_path, type
     assert "-> L2Decay(0.0001)" in run("edit", module, "--set", "regularizer=" + hint.split('"')[1]).out
 
 
-def test_verify_names_the_signatures_that_have_no_graph(run, tmp_path):
+def test_verify_names_the_entry_points_that_have_no_graph(run, tmp_path):
     old = hubdesc.load(PADDLEHUB / "lac_mini/module")
-    assert "signatures" not in run("verify", PADDLEHUB / "lac_mini/module").out
+    assert "entry points" not in run("verify", PADDLEHUB / "lac_mini/module").out
     write(tmp_path, {}, signatures=old.desc.signatures)
     assert (
-        "no graph, so to_layer cannot run these signatures: emission, lexical" in run("verify", tmp_path).out
+        "no graph, so to_layer cannot run these entry points: emission, lexical"
+        in run("verify", tmp_path).out
     )
 
 

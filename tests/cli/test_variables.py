@@ -36,11 +36,16 @@ def traced(tmp_path):
 
 def test_a_cut_point_of_a_traced_graph(run, traced, tmp_path):
     path, x, head = traced[1], paddle.rand([3, 2]), {"2.weight", "2.bias"}
+    earlier = hubdesc.load(path).to_layer()
     run("edit", path, "--variable", "1", *STOP)
     module = hubdesc.load(path)
     assert learning(module.to_layer(), x) == learning(module.to_layer(outputs="2"), x) == head
     assert learning(module.to_layer().train(), x) == head
     module.restore(traced[0])
+    module.restore(earlier)
+    assert learning(earlier, x) == head
+    hubdesc.save(earlier, tmp_path / "again")
+    assert learning(hubdesc.load(tmp_path / "again").to_layer(), x) == head
     run("edit", path, "--variable", "1", *RELEASE)
     assert len(learning(hubdesc.load(path).to_layer(), x)) == 6
 

@@ -8,6 +8,7 @@ USUAL = (
     "values",
     "modules",
     "weight_files",
+    "inspecting",
     "checkpoints",
     "loader",
     "ranks",

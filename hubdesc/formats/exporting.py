@@ -119,7 +119,13 @@ def _write_pdmodel(draft: Draft, place: Place, overwrite: bool) -> None:
     write_pdmodel(draft, place, overwrite)
 
 
-_GRAPH_WRITERS: dict[str, Writer] = {".pdmodel": _write_pdmodel}
+def _write_onnx(draft: Draft, place: Place, overwrite: bool) -> None:
+    from hubdesc.formats.onnx_files import write_onnx
+
+    write_onnx(draft, place, overwrite)
+
+
+_GRAPH_WRITERS: dict[str, Writer] = {".pdmodel": _write_pdmodel, ".onnx": _write_onnx}
 _WRITERS: dict[str, Writer] = {**_GRAPH_WRITERS, _PDPARAMS: _write_pdparams, _SAFETENSORS: _write_safetensors}
 
 

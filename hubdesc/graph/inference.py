@@ -24,7 +24,7 @@ def result_types(
     operator: str, arguments: Mapping[str, Argument], types: Mapping[int, Type]
 ) -> Iterator[Type]:
     """One for each result, and as many more as are asked for."""
-    step = _given(arguments, types)
+    step = with_types(arguments, types)
     shape, dtypes = _shape(operator, step), _dtypes(operator, step)
     yield Type(shape, dtypes[0])
     shape = shape if operator in _RESULTS_OF_ONE_RANK else None
@@ -64,7 +64,7 @@ def _follow(block: Block, types: dict[int, Type]) -> None:
                 shape = known.shape if known.shape is not None else found.shape
                 if shape is None and step.operator == "squeeze" and step.arguments["axis"]:
                     # As in Paddle's static graphs, a named axis of unknown size is taken to have one item.
-                    shape = _shape("squeeze_all_named", _given(step.arguments, types))
+                    shape = _shape("squeeze_all_named", with_types(step.arguments, types))
                 types[slot] = Type(shape, known.dtype or found.dtype)
 
 
@@ -91,7 +91,7 @@ def _share(slots: Iterable[int], types: dict[int, Type]) -> None:
         types[slot] = Type(shape if own.shape is None else own.shape, own.dtype or dtype)
 
 
-def _given(arguments: Mapping[str, Argument], types: Mapping[int, Type]) -> _Given:
+def with_types(arguments: Mapping[str, Argument], types: Mapping[int, Type]) -> _Given:
     def typed(item: Argument) -> Any:
         if isinstance(item, tuple):
             return list(map(typed, item))
@@ -134,7 +134,7 @@ def _first(step: _Given) -> int:
 
 
 def _reduced(step: _Given, keep: bool) -> int:
-    count = _count(step.axis)
+    count = 0 if vars(step).get("reduce_all") else _count(step.axis)
     return _first(step) if keep else max(_first(step) - count, 0) if count else 0
 
 
@@ -170,27 +170,19 @@ def _each(operators: str, rule: Any) -> dict[str, Any]:
 _COMPARING = (
     "equal greater_equal greater_than less_equal less_than not_equal logical_and logical_or logical_xor"
 )
-_RESULTS_OF_ONE_RANK = frozenset(
-    {"argsort", "max_pool2d_with_index", "max_pool3d_with_index", "topk", "unpack", "yolo_box", "yolo_box_v1"}
-    | {
-        "anchor_generator",
-        "array_pop",
-        "cross_entropy_with_softmax",
-        "norm",
-        "generate_proposals_v1",
-        "lstm",
-        "prior_box",
-        "cummax",
-        "cummin",
-        "kthvalue",
-        "mode",
-    }
+_FINDING_SCALES = """fake_channel_wise_quantize_abs_max fake_channel_wise_quantize_dequantize_abs_max
+    fake_quantize_abs_max fake_quantize_dequantize_abs_max"""
+_RESULTS_OF_ONE_RANK = _each(
+    """anchor_generator argsort array_pop cross_entropy_with_softmax cummax cummin generate_proposals_v1
+    kthvalue lstm max_pool2d_with_index max_pool3d_with_index mode norm prior_box topk unpack yolo_box
+    yolo_box_v1""",
+    None,
 )
 _LATER_RANKS = {
     **_each("distribute_fpn_proposals", (1, 2)),
     **_each("generate_proposals matrix_nms multiclass_nms3", (2, 1)),
     **_each("rnn", (1, 3)),
-    **_each("sequence_pad", (1,)),
+    **_each(f"{_FINDING_SCALES} sequence_pad", (1,)),
     **_each("unique", (1, 1, 1)),
     **_each("viterbi_decode", (2,)),
 }
@@ -324,6 +316,8 @@ _DTYPES: Mapping[str, Callable[[_Given], str]] = {
     **_each("eig eigvals", _always("")),
     **_each("allclose isclose", _always("bool")),
     **_each("array_pop cross_entropy_with_softmax norm", _always("own own")),
+    **_each(_FINDING_SCALES, _always("own own")),
+    "divide": lambda step: "float32" if "int" in str(step.x.dtype) else "own",
     "multinomial": _always("int64"),
     "sequence_mask": lambda step: step.out_dtype or "",
     "edit_distance": _always("int64 float32"),

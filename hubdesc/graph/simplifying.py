@@ -10,17 +10,21 @@ from typing import TypeAlias
 from hubdesc.errors import UnsupportedError, bullets
 from hubdesc.graph.building import MALFORMED, Builder, Value
 from hubdesc.graph.modes import fresh_slots
-from hubdesc.graph.program import Program, Slot, Step, Type, rewritten, slots_in
+from hubdesc.graph.operators import OPERATORS, Kind
+from hubdesc.graph.program import Argument, Program, Slot, Step, Type, rewritten, slots_in
 from hubdesc.graph.pruning import without_dead_steps
 from hubdesc.graph.spellings import SPELLINGS
 
 HasRule: TypeAlias = Callable[[Step, Mapping[int, Type]], bool]
+
+_UNTYPED = "of an input is not known"
 
 
 def spelled(program: Program, has_rule: HasRule) -> Program:
     """Of a typed program. A step without a rule or a spelling becomes an `unsupported` one."""
     g = Builder(program.types, fresh_slots(program))
     lists: dict[object, tuple[Slot, ...]] = {}  # those whose items are known
+    stacks: dict[object, tuple[Argument, ...]] = {}
 
     def rewrite(step: Step) -> list[Step]:
         step = replace(step, arguments={name: lists.get(item, item) for name, item in step.arguments.items()})
@@ -31,6 +35,9 @@ def spelled(program: Program, has_rule: HasRule) -> Program:
                 return _aliases(step, items)
             lists[Slot(step.results[0])] = items
             return [replace(step, operator="assign_array")]
+        step = _with_literals(g, step, stacks)
+        if step.operator == "stack" and isinstance(first, tuple):
+            stacks[Slot(step.results[0])] = first
         if has_rule(step, g.types) or step.operator in ("fail", "unsupported"):
             g.note_numbers(step)
             return [step]
@@ -44,6 +51,28 @@ def spelled(program: Program, has_rule: HasRule) -> Program:
 
     body = rewritten(program.body, rewrite)
     return without_dead_steps(replace(program, body=body, types=g.types), effects=())
+
+
+def _with_literals(g: Builder, step: Step, stacks: Mapping[object, tuple[Argument, ...]]) -> Step:
+    """With numbers for the constant tensors that stand for axes, sizes and the like."""
+
+    def numbers(item: Argument) -> tuple[Argument, ...]:
+        known = isinstance(item, Slot) and g.numbers_in(value := Value(g, item.index))
+        return tuple(map(int if "int" in value.dtype else float, known)) if known else (item,)
+
+    arguments = dict(step.arguments)
+    for name, kind in OPERATORS[step.operator].arguments.items():
+        given = arguments[name]
+        if kind is Kind.NUMBER_OR_TENSOR:
+            arguments[name] = numbers(given)[0]
+        elif kind is Kind.INTS_OR_TENSORS:
+            given = stacks.get(given, given) if step.operator == "reshape" else given
+            found = tuple(
+                n for item in (given if isinstance(given, tuple) else [given]) for n in numbers(item)
+            )
+            if found != (given,) and float not in map(type, found):
+                arguments[name] = found
+    return replace(step, arguments=arguments)
 
 
 def _spelling_of(g: Builder, step: Step) -> list[Step]:
@@ -92,7 +121,8 @@ class Refusals:
             self.note(str(refused or f"{step.operator}: {error}"))
 
     def raise_any(self, suffix: str) -> None:
-        if features := sorted(self.features):
+        # What follows a refused step may lack a type, which is no news.
+        if features := sorted([f for f in self.features if not f.endswith(_UNTYPED)] or self.features):
             raise UnsupportedError(
                 f"a {suffix} file cannot express these exactly:{bullets(features)}",
                 features=features,

@@ -42,7 +42,12 @@ def _spliced(node: Node) -> list[Piece] | None:
 
 
 def framed(number: int, pieces: list[Piece]) -> list[Piece]:
-    return [_varint(number << 3 | _DELIMITED) + _varint(sum(map(len, pieces))), *pieces]
+    return [opening(number, sum(map(len, pieces))), *pieces]
+
+
+def opening(number: int, size: int) -> bytes:
+    """What comes before the `size` bytes of a field."""
+    return _varint(number << 3 | _DELIMITED) + _varint(size)
 
 
 def _varint(number: int) -> bytes:

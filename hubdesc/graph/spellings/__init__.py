@@ -8,7 +8,12 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from hubdesc.graph.spellings import formulas
+from hubdesc.graph.spellings import formulas, images, layers, shapes
 from hubdesc.graph.spellings.common import Spelling
 
-SPELLINGS: Mapping[str, Spelling] = {**formulas.SPELLINGS}
+SPELLINGS: Mapping[str, Spelling] = {
+    **formulas.SPELLINGS,
+    **images.SPELLINGS,
+    **layers.SPELLINGS,
+    **shapes.SPELLINGS,
+}

@@ -37,5 +37,13 @@ def affine(x: Value, scale: Value | None, bias: Value | None, axis: int) -> Valu
     return x + x.g.along(bias.astype(x.dtype), axis, x.rank) if bias else x
 
 
-def channel_axis(x: Value, layout: str) -> int:
-    return x.rank - 1 if layout.endswith("C") else min(1, x.rank - 1)
+def channels_first(spelling: Spelling) -> Spelling:
+    """For an operator with an `x` and a `data_format`."""
+
+    def spell(g: Builder, s: Any) -> Any:
+        if not s.data_format.endswith("C") or s.x.rank < 3:
+            return spelling(g, s)
+        s.x = g.moved(s.x, -1, 1)
+        return g.moved(spelling(g, s), 1, -1)
+
+    return spell

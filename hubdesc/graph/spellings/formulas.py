@@ -9,9 +9,28 @@ from typing import Any
 from hubdesc.graph.building import Builder, Value, require
 from hubdesc.graph.spellings.common import Spelling, as_, count_to, each, pick
 
+_HUGE = 1e9  # beside the square of which 1 counts for nothing
 
-def _softplus(g: Builder, x: Value, threshold: float) -> Value:
-    return pick(x > threshold, x, g.log1p(g.exp(x)))
+
+def _asinh(g: Builder, s: Any) -> Any:
+    size = g.abs(s.x)
+    small = g.log1p(size + size * size / (g.sqrt(size * size + 1) + 1))
+    return pick(size > _HUGE, g.log(size) + math.log(2), small) * g.sign(s.x)
+
+
+def _acosh(g: Builder, s: Any) -> Any:
+    return pick(s.x > _HUGE, g.log(s.x) + math.log(2), g.log1p(s.x - 1 + g.sqrt(s.x - 1) * g.sqrt(s.x + 1)))
+
+
+def _atan2(g: Builder, s: Any) -> Any:
+    y, x = (v if v.is_float else v.astype("float64") for v in (s.x, s.y))
+    is_even = g.equal(g.abs(x), g.abs(y))  # two zeros and two infinities too
+    angle = g.atan(pick(is_even, g.sign(g.abs(y)), g.abs(y / x)))
+    return g.copysign(pick(_is_negative(g, x), angle * -1 + math.pi, angle), y)
+
+
+def _is_negative(g: Builder, x: Value) -> Any:
+    return g.logical_or(x < 0, g.reciprocal(x) < 0) if x.is_float else x < 0  # -0.0 is
 
 
 def _logit(g: Builder, s: Any) -> Any:
@@ -36,13 +55,8 @@ def _without_nan(extreme: str) -> Spelling:
 def _is_close(g: Builder, s: Any) -> Any:
     x, y = s.x.astype("float64"), s.y.astype("float64")
     limit = g.abs(y) * g.constant(s.rtol, "float64") + g.constant(s.atol, "float64")
-    near = g.logical_or(g.equal(x, y), g.logical_and(g.less_equal(g.abs(x - y), limit), g.isfinite(x - y)))
+    near = g.logical_or(g.equal(x, y), g.less_equal(g.abs(x - y), limit))
     return g.logical_or(near, g.logical_and(g.isnan(x), g.isnan(y))) if s.equal_nan else near
-
-
-def _copy_sign(g: Builder, s: Any) -> Any:
-    is_negative = g.logical_or(s.y < 0, g.reciprocal(s.y) < 0) if s.y.is_float else s.y < 0  # -0.0 is
-    return g.abs(s.x) * (is_negative.astype(s.x.dtype) * -2 + 1)
 
 
 def _norm(g: Builder, x: Value, order: float, axes: Any, keep: bool) -> Any:
@@ -145,23 +159,31 @@ SPELLINGS: dict[str, Spelling] = {
     **{f"{name}_v1": as_(name) for name in ("leaky_relu", "max", "min", "maximum", "minimum", "reshape")},
     **each("addmm baddbmm", lambda g, s: g.matmul(s.x, s.y, False, False) * s.alpha + s.input * s.beta),
     **each("silu swish", lambda g, s: s.x * g.sigmoid(s.x)),
+    "acosh": _acosh,
     "add_n": lambda g, s: functools.reduce(g.add, s.inputs),
     "allclose": lambda g, s: g.all(_is_close(g, s), (), False),
     "amax": as_("max"),
     "amin": as_("min"),
+    "asinh": _asinh,
+    "atan2": _atan2,
+    "atanh": lambda g, s: (g.log1p(s.x) - g.log1p(s.x * -1)) * 0.5,
     "bilinear": _bilinear,
     "bmm": lambda g, s: g.matmul(s.x, s.y, False, False),
     "celu": lambda g, s: pick(s.x > 0, s.x, g.expm1(s.x / s.alpha) * s.alpha),
     "clip_by_norm": _clip_by_norm,
-    "copysign": _copy_sign,
+    "copysign": lambda g, s: g.abs(s.x) * (_is_negative(g, s.y).astype(s.x.dtype) * -2 + 1),
+    "cosh": lambda g, s: (g.exp(s.x) + g.exp(s.x * -1)) * 0.5,
     "cross": _cross,
     "dist": lambda g, s: _norm(g, s.x - s.y, s.p, (), False),
     "dot": lambda g, s: g.sum(s.x * s.y, [-1], None, False).astype(s.x.dtype),
+    "elu": lambda g, s: pick(s.x > 0, s.x, g.expm1(s.x) * s.alpha),
     "embedding_with_scaled_gradient": lambda g, s: g.embedding(s.x, s.weight, s.padding_idx, False),
     "fmax": _without_nan("maximum"),
     "fmin": _without_nan("minimum"),
     "frobenius_norm": lambda g, s: _norm(g, s.x, 2, () if s.reduce_all else s.axis, s.keep_dim),
-    "hardshrink": lambda g, s: s.x * (g.abs(s.x) > s.threshold).astype(s.x.dtype),
+    "hardshrink": lambda g, s: s.x * g.logical_not(g.abs(s.x) < s.threshold).astype(s.x.dtype),
+    "hardsigmoid": lambda g, s: g.clip(s.x * s.slope + s.offset, 0, 1),
+    "hardswish": lambda g, s: s.x * g.hardsigmoid(s.x, 1 / 6, 0.5),
     "hardtanh": lambda g, s: g.clip(s.x, s.t_min, s.t_max),
     "heaviside": lambda g, s: g.where(g.logical_not(s.x.astype("bool")), s.y, (s.x > 0).astype(s.x.dtype)),
     "increment": lambda g, s: s.x + s.value,
@@ -169,6 +191,7 @@ SPELLINGS: dict[str, Spelling] = {
     "kron": _kron,
     "kthvalue": _kth_value,
     "l1_norm": lambda g, s: g.sum(g.abs(s.x), (), None, False),
+    "leaky_relu": lambda g, s: pick(s.x < 0, s.x * s.negative_slope, s.x),
     "lerp": lambda g, s: s.x + s.weight * (s.y - s.x),
     "linear_v2": lambda g, s: g.matmul(s.input, s.weight, False, s.transpose_weight) + s.bias,
     "log10": lambda g, s: g.log(s.x) / math.log(10),
@@ -182,7 +205,7 @@ SPELLINGS: dict[str, Spelling] = {
     "maxout": _maxout,
     "mean_all": lambda g, s: g.mean(s.x, (), False),
     "min_with_index": _with_index("min"),
-    "mish": lambda g, s: s.x * g.tanh(_softplus(g, s.x, getattr(s, "lambda"))),
+    "mish": lambda g, s: s.x * g.tanh(g.softplus(s.x, 1, getattr(s, "lambda"))),
     "multi_dot": lambda g, s: functools.reduce(lambda x, y: g.matmul(x, y, False, False), s.x),
     "mv": lambda g, s: g.matmul(s.x, s.vec, False, False),
     "nansum": lambda g, s: g.sum(pick(g.isnan(s.x), 0, s.x), s.axis, s.dtype, s.keepdim),
@@ -194,13 +217,17 @@ SPELLINGS: dict[str, Spelling] = {
     "rint": lambda g, s: g.round(s.x, 0),
     "rsqrt": lambda g, s: g.reciprocal(g.sqrt(s.x)),
     "searchsorted": _search_sorted,
-    "softplus": lambda g, s: _softplus(g, s.x * s.beta, s.threshold) / s.beta,
+    "selu": lambda g, s: g.elu(s.x, s.alpha) * s.scale,
+    "sinh": lambda g, s: (g.expm1(s.x) - g.expm1(s.x * -1)) * 0.5,
+    "softplus": lambda g, s: pick(s.x * s.beta > s.threshold, s.x, g.log1p(g.exp(s.x * s.beta)) / s.beta),
     "softshrink": lambda g, s: s.x - g.clip(s.x, -s.threshold, s.threshold),
+    "softsign": lambda g, s: s.x / (g.abs(s.x) + 1),
     "square": lambda g, s: s.x * s.x,
     "squared_l2_norm": lambda g, s: g.reshape(g.sum(s.x * s.x, (), None, False), [1]),
     "stanh": lambda g, s: g.tanh(s.x * s.scale_a) * s.scale_b,
     "std": lambda g, s: g.sqrt(_variance(g, s)),
     "swiglu": _swiglu,
+    "tan": lambda g, s: g.sin(s.x) / g.cos(s.x),
     "tanh_shrink": lambda g, s: s.x - g.tanh(s.x),
     "thresholded_relu": lambda g, s: pick(s.x > s.threshold, s.x, s.value),
     "trunc_divide": _trunc_divide,

@@ -1,0 +1,1 @@
+"""The back end that writes a graph as ONNX. Only this package and its format import onnx-ir."""

@@ -1,0 +1,62 @@
+"""What the rules share.
+
+A rule takes the Writer and `s`: the step's arguments by name, its `operator`, the `types` of its results and
+the first of them as `out`. It returns a Wire, a list of them for a list, or a tuple for several results. For
+what ONNX cannot express it raises a ValueError.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
+
+from hubdesc.graph.building import require
+from hubdesc.graph.onnx.writer import Wire, Writer
+
+Rule: TypeAlias = Callable[[Writer, Any], Any]
+
+
+@dataclass(frozen=True)
+class Partly:
+    """A rule for the steps that it `fits`, which sees a Type for each tensor. The others are spelled."""
+
+    fits: Callable[[Any], object]
+    rule: Rule
+
+    def __call__(self, w: Writer, s: Any) -> Any:
+        return self.rule(w, s)
+
+
+def fixed(given: Any, what: str) -> Any:
+    """An argument that ONNX takes as an attribute."""
+    items = given if isinstance(given, list) else [given]
+    require(not any(isinstance(item, Wire) for item in items), f"its {what} is computed")
+    return given
+
+
+def with_an_axis(rule: Rule) -> Rule:
+    """Paddle lets a tensor without axes pass for a vector."""
+
+    def write(w: Writer, s: Any) -> Any:
+        if s.x.declared != ():
+            return rule(w, s)
+        s.x = replace(w.Reshape(s.x, [1]), declared=(1,))
+        found = rule(w, s)
+        parts = found if isinstance(found, tuple) else (found,)
+        pairs = zip(parts, s.types, strict=False)
+        return tuple(w.Reshape(part, [1] * len(of.shape or ())) for part, of in pairs)
+
+    return write
+
+
+def channels_first(rule: Rule, name: str = "x") -> Rule:
+    def write(w: Writer, s: Any) -> Any:
+        x = getattr(s, name)
+        if not s.data_format.endswith("C") or x.rank < 3:
+            return rule(w, s)
+        moved = w.Transpose(x, perm=[0, x.rank - 1, *range(1, x.rank - 1)])
+        setattr(s, name, replace(moved, declared=(-1,) * x.rank))
+        return w.Transpose(rule(w, s), perm=[0, *range(2, x.rank), 1])
+
+    return write

@@ -13,6 +13,7 @@ USUAL = (
     "loader",
     "ranks",
     "transfers",
+    "publishing",
     "scaling",
     "refusals",
     "start_up",

@@ -18,6 +18,7 @@ from packaging.version import Version
 
 from hubdesc.catalog import names
 from hubdesc.errors import DecodeError, EncodeError, VersionError
+from hubdesc.values.object_spec import is_text
 
 STORE_FORMAT = 1
 MOST_BYTES = 2**24  # of each file
@@ -66,7 +67,8 @@ def index_of(name: str) -> str:
 def read_names(content: bytes) -> dict[str, list[str]]:
     table = _parsed(content, "names", dict)
     for name, digests in table.items():
-        if not (name.isprintable() and isinstance(digests, list) and all(type(d) is str for d in digests)):
+        is_list = isinstance(digests, list) and all(map(is_text, digests))
+        if not (is_list and is_text(name) and len(name) <= names.LONGEST):
             raise DecodeError(f"this list of names is damaged at {name!r:.80}")
     return dict(table)
 
@@ -97,7 +99,7 @@ def read_entry(row: Any) -> Entry:
     release = _release(row)
     summary, size, bases, origin = map(row.get, ("summary", "size", "bases", "converted_from"))
     soundness = {
-        "summary": isinstance(summary, str) and len(summary) <= LONGEST_SUMMARY,
+        "summary": is_text(summary) and len(summary) <= LONGEST_SUMMARY,
         "size": type(size) is int and 0 <= size < 2**63,
         "bases": isinstance(bases, list) and len(bases) <= _MOST_BASES,
         "converted_from": origin is None or _is_digest(origin),
@@ -142,8 +144,7 @@ def _parsed(content: bytes, field: str, kind: type) -> Any:
 
 
 def _written(field: str, value: object) -> bytes:
-    text = json.dumps({"format": STORE_FORMAT, field: value}, ensure_ascii=False)
-    content = f"{text}\n".encode(errors="backslashreplace")  # which spells half of a pair as JSON does
+    content = json.dumps({"format": STORE_FORMAT, field: value}, ensure_ascii=False).encode() + b"\n"
     if len(content) > MOST_BYTES:
         raise EncodeError(f"this index would pass {MOST_BYTES:,} bytes", hint="Start another store.")
     return content

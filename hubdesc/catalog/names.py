@@ -27,10 +27,11 @@ def canonical(name: str) -> str:
 
 
 def is_name(name: object) -> bool:
-    if not isinstance(name, str) or len(name) > LONGEST:
+    if not isinstance(name, str) or len(name) > LONGEST or len(folded := canonical(name)) > LONGEST:
         return False
-    words = canonical(name).split("-")
-    return all(words) and all(unicodedata.category(letter)[0] in "LMN" for letter in "".join(words))
+    # "Cn" is unassigned, which may be a letter that a newer Python has published.
+    kinds = map(unicodedata.category, folded.replace("-", ""))
+    return all(folded.split("-")) and all(kind.startswith(("L", "M", "N", "Cn")) for kind in kinds)
 
 
 def is_version(version: object) -> bool:

@@ -27,7 +27,7 @@ from hubdesc.store.trees import Landing
 from hubdesc.values.sameness import same
 from hubdesc.wire import envelope_pb2, fluid_pb2, paddlehub_pb2
 from tests import examples
-from tests.fuzz import companions, foreign, modules, mutation
+from tests.fuzz import companions, foreign, modules, mutation, stores
 from tests.fuzz.foreign import cut_somewhere
 from tests.fuzz.modules import HEADER, sealed
 
@@ -202,6 +202,11 @@ TARGETS = {
     "tar_headers": Target(read_archive, tar_seeds, mutation.mutate_tar),
     "signatures": Target(companions.check_signature, companions.signature_seeds),
     "writer_records": Target(companions.save_over_record, companions.record_seeds, mutation.mutate_json),
+    "store_indexes": Target(stores.read_index, stores.index_seeds, mutation.mutate_json),
+    "store_names": Target(stores.read_names, stores.names_seeds, mutation.mutate_json),
+    "requirements": Target(
+        stores.read_requirement, lambda: [b"lac>=1,<2", "词法==1!2.0rc1+a".encode(), b"a~=1.2"]
+    ),
     "runs": Target(modules.restore_run, modules.run_seeds, by_field(envelope_pb2.Envelope)),
     "restored_optimizers": Target(modules.restore_pdopt, modules.pdopt_seeds, mutation.mutate_pickle),
     "adapters": Target(modules.open_adapter, modules.adapter_seeds, by_field(envelope_pb2.Envelope)),

@@ -91,7 +91,9 @@ def rivals_in(paths, winner):
 def write_keys(folder):
     """The files of KEY: the private one, and the public one."""
     pem, private, public = serialization.Encoding.PEM, folder / "release.key", folder / "release.pub"
-    private.write_bytes(KEY.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()))
+    private.write_bytes(
+        KEY.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
+    )
     public.write_bytes(KEY.public_key().public_bytes(pem, serialization.PublicFormat.SubjectPublicKeyInfo))
     return private, public
 

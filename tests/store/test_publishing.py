@@ -391,3 +391,13 @@ def test_a_base_is_known_by_the_digest_that_it_had_before_it_was_converted(tmp_p
     entry = hubdesc.publish(adapter_of_all(foreign, tmp_path / "m"), store)
     assert [each.digest for each in entry.bases] == [base.digest]
     hubdesc.testing.assert_same(hubdesc.load("chat", store=store).weights, foreign.weights)
+
+
+def test_publishing_imports_no_paddle(tmp_path, store, run_python):
+    code = """
+import sys, hubdesc
+hubdesc.publish(*sys.argv[1:])
+hubdesc.load(str(hubdesc.list_published(sys.argv[2])[0]), store=sys.argv[2])
+print("paddle" in sys.modules)
+"""
+    assert run_python(code, sample("rich_meta", tmp_path), store).split() == ["False"]

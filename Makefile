@@ -5,10 +5,11 @@ READY := $(VENV)/.installed
 S3 := build/s3
 OLDEST := build/oldest-clients
 TOOLKITS := build/toolkits
+TORCH := build/torch
 CLIENTS := aiobotocore|aiohttp|filelock|fsspec|huggingface_hub|s3fs|tenacity
 
 .PHONY: demo demo-export test test-published test-ranks test-s3 test-oldest-clients test-toolkits test-windows
-.PHONY: test-codec fuzz-codec lint bench docs proto
+.PHONY: test-torch test-codec fuzz-codec lint bench docs proto
 
 demo: $(READY)
 	$(BIN)/python examples/transfer_learning.py $(ARGS)
@@ -36,6 +37,10 @@ test-oldest-clients: $(READY) $(S3)/.installed $(OLDEST)/.installed
 
 test-toolkits: $(READY) $(TOOLKITS)/.installed
 	TOOLKITS_PYTHON=$(CURDIR)/$(TOOLKITS)/bin/python $(BIN)/python -m pytest -n 2 tests/slow/toolkits $(ARGS)
+
+test-torch: $(READY) $(TORCH)/.installed
+	HF_HUB_OFFLINE=1 HF_HUB_DISABLE_TELEMETRY=1 PATH="$(abspath $(BIN)):$$PATH" $(TORCH)/bin/python -m pytest \
+		tests/slow/torch tests/project/test_manual.py -k torch $(ARGS)
 
 # `make test` uses the compiled codec. This runs the tests of values on the Python one, and fuzzes the two.
 test-codec: $(READY)
@@ -87,4 +92,12 @@ $(TOOLKITS)/.installed: pyproject.toml examples/toolkits/requirements.txt exampl
 	$(PYTHON) -m venv --clear $(TOOLKITS)
 	$(TOOLKITS)/bin/python -m pip install --quiet --no-compile --editable . -r examples/toolkits/requirements.txt
 	$(TOOLKITS)/bin/python -m pip install --quiet --no-compile --no-deps -r examples/toolkits/toolkits.txt
+	touch $@
+
+# PyTorch has an environment of its own, which sees the project's, so that Paddle is not installed again.
+$(TORCH)/.installed: tests/slow/torch/requirements.txt | $(READY)
+	$(BIN)/python -m venv --clear --without-pip $(TORCH)
+	$(BIN)/python -c 'import site; print(f"import site; site.addsitedir({site.getsitepackages()[0]!r})")' \
+		> "$$($(TORCH)/bin/python -c 'import site; print(site.getsitepackages()[0])')/project.pth"
+	$(TORCH)/bin/python -m pip install --quiet --no-compile -r $<
 	touch $@

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from hubdesc.formats.native.assets import Assets
     from hubdesc.formats.native.signatures import PublicKey
     from hubdesc.hints import Layer, Model, Optimizers, State
+    from hubdesc.model.converting import Convert
     from hubdesc.model.naming import Layout, Match, Rename
 
 
@@ -119,6 +120,7 @@ class Module:
         strict: bool = True,
         registry: Registry | None = None,
         state: State | None = None,
+        convert: Convert | None = None,
         rename: Rename | None = None,
         exclude: Pattern | None = None,
         resize: Pattern | None = None,
@@ -130,6 +132,8 @@ class Module:
         """Give your own model the weights, ties and attributes, and `optimizer` and `state` their state.
 
         Everything is checked before anything changes. `strict=False` skips what does not fit.
+        `convert` gets each stored name and its array once, and returns a mapping from the model's names to
+        arrays, which are taken as they are, or None to leave the tensor to `rename` and `layout`.
         `rename` maps the leading parts of stored names to the model's, or is a function. What
         `exclude` matches keeps its values, and what `resize` matches takes the block that overlaps.
         `cast` converts between floating types, `layout="torch"` from PyTorch's conventions, and
@@ -140,6 +144,7 @@ class Module:
         from hubdesc.model.naming import Adaptation
 
         adaptation = Adaptation(
+            convert=convert,
             rename=rename,
             exclude=exclude,
             resize=resize,

@@ -13,13 +13,16 @@ from paddle.static import InputSpec
 from hubdesc.capturing import captured
 from hubdesc.descriptor.manifest import WEIGHTS
 from hubdesc.descriptor.module_desc import ModuleDesc
+from hubdesc.descriptor.patterns import Pattern
 from hubdesc.descriptor.specs import ParamSpec, Signature, stored_tensors
 from hubdesc.errors import UnsupportedError, UsageError, bullets
 from hubdesc.formats.native.assets import Assets
 from hubdesc.formats.native.writing import Draft
 from hubdesc.graph.reading import default_signature
-from hubdesc.model.checks import _codes_by_layer
+from hubdesc.model.checks import codes_by_layer
+from hubdesc.model.handing_out import adapted, selected
 from hubdesc.model.models import ModelView, open_model
+from hubdesc.model.naming import Adaptation
 from hubdesc.model.stored_layer import StoredLayer
 from hubdesc.ranks.team import Team
 from hubdesc.run.binding import label
@@ -85,10 +88,14 @@ def _with_output_names(draft: Draft, original: Signature) -> Draft:
 
 
 @contextlib.contextmanager
-def weights_alone(model: Any, team: Team | None, **changes: Any) -> Iterator[Draft | None]:
+def weights_alone(
+    model: Any, team: Team | None, select: Pattern | None, **changes: Any
+) -> Iterator[Draft | None]:
     """What `state_dict()` holds. The rest was not asked for, so no writer is to warn of it."""
-    _refuse_codes(open_model(model, added=False))
-    with captured(model, team, purpose="weights") as draft:
+    view, adaptation = open_model(model, added=False), Adaptation(**changes)
+    if select is None:
+        _refuse_codes(view, view.names_with_values())
+    with captured(model, team, purpose="weights") as draft, contextlib.ExitStack() as stack:
         if draft:
             desc = draft.desc
             bare = ModuleDesc(
@@ -101,11 +108,14 @@ def weights_alone(model: Any, team: Team | None, **changes: Any) -> Iterator[Dra
             sources = draft.tensors[WEIGHTS]
             tensors = {name: sources[desc.ties.get(name, name)] for name in stored_tensors(bare)}
             draft = dataclasses.replace(draft, desc=bare, tensors={WEIGHTS: tensors}, graph=None)
+            if select is not None or adaptation != Adaptation():
+                _refuse_codes(view, names := selected(view, draft, select))
+                draft = adapted(view, draft, names, adaptation, stack)
         yield draft
 
 
-def _refuse_codes(view: ModelView) -> None:
-    if coded := sorted(name for _, codes in _codes_by_layer(view) for name in codes):
+def _refuse_codes(view: ModelView, names: list[str]) -> None:
+    if coded := sorted(name for _, codes in codes_by_layer(view) for name in codes.intersection(names)):
         raise UnsupportedError(
             "these weights are quantized, and without the graph their integer codes would pass for weights:"
             + bullets(coded),

@@ -49,6 +49,10 @@ def item_size(name: str) -> int:
     return numpy_dtype(name).itemsize
 
 
+def is_floating(dtype: str) -> bool:
+    return dtype.startswith(("float", "bfloat"))
+
+
 def byte_size(shape: Sequence[int], dtype: str) -> int:
     return math.prod(shape) * item_size(dtype)
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 from hubdesc.values.object_spec import is_text
 
@@ -42,12 +43,36 @@ class FileEntry:
 
 
 @dataclass(frozen=True)
+class Change:
+    """How a tensor is made from another: one of `blocks` equal runs of its rows, perhaps transposed.
+
+    The values then take the new tensor's shape and dtype.
+    """
+
+    block: int = 0
+    blocks: int = 1
+    transposed: bool = False
+
+    def suits(self, shape: tuple[int, ...]) -> bool:
+        if not 0 <= self.block < self.blocks or (self.transposed and len(shape) != 2):
+            return False
+        return self.blocks == 1 or (bool(shape) and shape[0] % self.blocks == 0)
+
+    def __call__(self, array: Any) -> Any:
+        if self.blocks > 1:
+            rows = len(array) // self.blocks
+            array = array[rows * self.block : rows * (self.block + 1)]
+        return array.T if self.transposed else array
+
+
+@dataclass(frozen=True)
 class Base:
     """The module that holds the tensors which an adapter leaves out."""
 
     digest: str
     names: Mapping[str, str]  # from the adapter's name for a tensor to the base's
     borrowed: bytes = b""  # the digest of those tensors; version 2 did not record it
+    changes: Mapping[str, Change] = field(default_factory=dict)  # for those that are not taken as they are
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
 
-from hubdesc.descriptor.manifest import ROLES, Base, Cut, Division, FileEntry, Manifest
+from hubdesc.descriptor.manifest import ROLES, Base, Change, Cut, Division, FileEntry, Manifest
 from hubdesc.descriptor.specs import Description, ParamSpec, Signature, SpecTable, TensorSpec, VarSpec
 from hubdesc.errors import DecodeError, UsageError, VersionError
 from hubdesc.module_desc_pb2 import FlexibleData
@@ -108,6 +108,7 @@ def _write_manifest(manifest: Manifest) -> pb.Manifest:
         message.base.digest = bytes.fromhex(manifest.base.digest)
         message.base.borrowed = manifest.base.borrowed
         message.base.names.extend(_write_pairs(manifest.base.names))
+        message.base.changes.extend(pb.Change(name=n, **vars(c)) for n, c in manifest.base.changes.items())
     if division := manifest.division:
         cuts = [pb.Cut(name=name, **vars(cut)) for name, cut in division.cuts.items()]
         message.division.CopyFrom(pb.Division(ranks=division.ranks, stages=division.stages, cuts=cuts))
@@ -148,14 +149,18 @@ def _read_manifest(message: pb.Manifest) -> Manifest:
     }
     if message.graph_version > envelope.FORMAT_VERSION:
         raise UsageError("its graph is of a later version than itself")
-    base = Base(message.base.digest.hex(), _read_pairs(message.base.names), message.base.borrowed)
     return Manifest(
         **files,
         graph_format=message.graph_format,
         graph_version=message.graph_version or 1,
-        base=base if message.HasField("base") else None,
+        base=_read_base(message.base) if message.HasField("base") else None,
         division=_read_division(message.division) if message.HasField("division") else None,
     )
+
+
+def _read_base(message: pb.Base) -> Base:
+    changes = _once([(c.name, Change(c.block, c.blocks, c.transposed)) for c in message.changes])
+    return Base(message.digest.hex(), _read_pairs(message.names), message.borrowed, changes)
 
 
 def _read_division(message: pb.Division) -> Division:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from typing import NoReturn
+from typing import BinaryIO, NoReturn
 
 from hubdesc.errors import ChecksumError, DecodeError, HubDescError, UnsupportedError
 from hubdesc.formats import weight_files
@@ -48,7 +48,6 @@ _OPENINGS = {
 _OTHER_ARCHIVES = ("xz", "bzip2", "Zstandard", "7z", "RAR")
 # What to do instead. A kind that gets a reader leaves this table.
 _NOT_READ = {
-    PYTORCH: 'Get the model as safetensors, and restore that with layout="torch".',
     ONNX: "Use the Paddle model that it was made from, or convert it with X2Paddle.",
     PADDLE_LITE: "Use the inference export that paddle_lite_opt made it from.",
     **dict.fromkeys(
@@ -68,11 +67,19 @@ def kind_of(head: bytes) -> str | None:
     return next((kind for kind, opening in _OPENINGS.items() if re.match(opening, head, re.DOTALL)), None)
 
 
+def kind_of_file(file: BinaryIO) -> str | None:
+    """Also the kinds that the first bytes do not show. The file is left at its start."""
+    kind = kind_of(file.read(HEAD)) or (PYTORCH if archives.is_torch_file(file) else None)
+    file.seek(0)
+    return kind
+
+
 def find(tree: Tree) -> list[str]:
     """As the last reader, in a folder without a model: the failed downloads that have the name of one."""
     names = [name for name in tree.names() if name.lower().endswith(_OF_MODELS) and not name.startswith(".")]
     heads = {name: tree.head(name, archives.HEAD) for name in names if tree.size(name) is not None}
-    return [n for n, head in heads.items() if kind_of(head) in _FAILED_DOWNLOADS and not _is_torch_zip(head)]
+    failed = [name for name, head in heads.items() if kind_of(head) in _FAILED_DOWNLOADS]
+    return [name for name in failed if not archives.may_be_torch_file(heads[name])]
 
 
 def read(tree: Tree, found: str, options: ReadOptions) -> NoReturn:
@@ -146,18 +153,18 @@ def _explain_folder(tree: Tree) -> HubDescError | None:
     names = tree.names()
     if tree.size("module.py") is not None:
         return code_module()
-    if "data.pkl" in names:  # torch.save writes a zip archive
-        return _not_read(PYTORCH)
+    if "data.pkl" in names or {"pickle", "storages", "tensors"} <= set(names):
+        return UnsupportedError(
+            "these are the parts of a PyTorch file that was unpacked, or the tar format of PyTorch 0.1",
+            features=[PYTORCH],
+            hint="Give the file itself. If it is a tar archive, load and save it again with PyTorch.",
+        )
     for name, head in _heads(tree).items():
-        if _is_torch_zip(head) or (head and explain_file(head)) or is_selected_rows(tree, name):
-            error = _not_read(PYTORCH) if _is_torch_zip(head) else _explain_unread(tree, name)
+        if (head and explain_file(head)) or is_selected_rows(tree, name):
+            error = _explain_unread(tree, name)
             error.file = tree.name_of(name)
             return error
     return None
-
-
-def _is_torch_zip(head: bytes) -> bool:
-    return head.startswith(b"PK") and b"/data.pkl" in head
 
 
 def _heads(tree: Tree) -> dict[str, bytes]:
@@ -170,7 +177,7 @@ def hint_for_folder(tree: Tree) -> str | None:
     if tree.not_found_note and not tree.names():
         return "A web server lists no files. If a model is there, name its file in the URL."
     heads = _heads(tree)
-    near = [n for n, head in heads.items() if archives.kind_of(head) or kind_of(head) == PICKLE]
+    near = [n for n, head in heads.items() if archives.kind_of(head) or kind_of(head) in (PICKLE, PYTORCH)]
     start = "Unpack this archive, and give" if tree.is_archive else "Give"
     shown = ", ".join(near[:_MOST_NAMED])
     return f"{start} the path of one of the pickles or archives in it: {shown}" if near else None

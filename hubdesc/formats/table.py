@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import posixpath
+from collections.abc import Callable, Iterator
 from typing import NamedTuple, Protocol
 
+from hubdesc.descriptor.manifest import is_inner_path
 from hubdesc.errors import HubDescError, UsageError, bullets
 from hubdesc.formats.contents import Contents, ReadOptions
 from hubdesc.formats.native import layout
@@ -50,6 +52,9 @@ class _Model(NamedTuple):
     folder: str  # where `tree` lies in the one that is opened: "", or a path that ends in "/"
 
 
+_Find = Callable[[Tree, str], dict[str, _Model]]
+
+
 class Unrecognized(Exception):
     """No reader knows the tree. Its location may have another meaning; if not, `error` is the answer."""
 
@@ -60,9 +65,9 @@ class Unrecognized(Exception):
 def read(tree: Tree, options: ReadOptions) -> Contents:
     if options.public_key is not None:
         return native.read(tree, "", options)
-    models = _models(tree, "")
-    if not models and not tree.entry:
-        models = _models_below(tree, options.key)
+    models = _search(tree, options.key, _models)
+    if not tree.entry:
+        models = _with_last_resort(tree, options.key, models) or _search(tree, options.key, _last_resorts)
     if not models:
         raise Unrecognized(_why_not(tree))
     if options.key in models:
@@ -78,6 +83,28 @@ def read(tree: Tree, options: ReadOptions) -> Contents:
     if contents.manifest is None:
         contents.home = _home(tree, model.folder, [other.folder for other in models.values()])
     return contents
+
+
+def _search(tree: Tree, key: str | None, find: _Find) -> dict[str, _Model]:
+    return find(tree, "") or ({} if tree.entry else _models_below(tree, key, find))
+
+
+def _last_resorts(tree: Tree, folder: str) -> dict[str, _Model]:
+    from hubdesc.formats.tensor_files import finding, reading
+
+    return {found: _Model(reading, tree, found, folder) for found in finding.find_last_resorts(tree)}
+
+
+def _with_last_resort(tree: Tree, key: str | None, models: dict[str, _Model]) -> dict[str, _Model]:
+    """A key can name the file that the other models hide."""
+    if not models or key is None or key in models or "." not in key or not is_inner_path(key):
+        return models
+    from hubdesc.formats.tensor_files import finding, reading
+
+    if not finding.is_last_resort(tree, key):
+        return models
+    folder, name = posixpath.split(key)
+    return {**models, key: _Model(reading, tree.below(folder) if folder else tree, name, key[: -len(name)])}
 
 
 def _models(tree: Tree, folder: str) -> dict[str, _Model]:
@@ -97,7 +124,7 @@ def _models(tree: Tree, folder: str) -> dict[str, _Model]:
     return models
 
 
-def _models_below(tree: Tree, key: str | None) -> dict[str, _Model]:
+def _models_below(tree: Tree, key: str | None, find: _Find) -> dict[str, _Model]:
     models: dict[str, _Model] = {}
     folders, seen = [("", tree)], 0
     for path, parent in folders:
@@ -107,7 +134,7 @@ def _models_below(tree: Tree, key: str | None) -> dict[str, _Model]:
             seen += 1
             if seen <= _MOST_FOLDERS or f"{key}/".startswith(path + name):
                 child = parent.below(name[:-1])
-                inside = _models(child, path + name)
+                inside = find(child, path + name)
                 alone = len(inside) == 1
                 models |= {path + (name[:-1] if alone else name + n): model for n, model in inside.items()}
                 folders += [] if inside else [(path + name, child)]

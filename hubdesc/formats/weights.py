@@ -6,7 +6,7 @@ import contextlib
 import functools
 import itertools
 import math
-from collections import Counter
+import zlib
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
@@ -18,12 +18,14 @@ import numpy as np
 
 from hubdesc.descriptor.dtypes import byte_size, item_size
 from hubdesc.errors import ChecksumError, DecodeError
+from hubdesc.formats.tiling import check_tiling
 from hubdesc.frozen import FrozenMap
 from hubdesc.store.files import THREADS, naming
 from hubdesc.store.system import read_at
 from hubdesc.values.arrays import named_dtype
 
 Array = np.ndarray[Any, Any]
+Shape = tuple[int, ...]
 Files = Mapping[str, BufferedReader]
 # Checks the files at these paths, and opens them.
 Opener = Callable[[Collection[str]], contextlib.AbstractContextManager[Files]]
@@ -33,11 +35,6 @@ _Request = tuple[str, int, memoryview]
 _BLOCK = 4 * 2**20
 _SMALL_BLOCK = 2**18  # it fits in the processor's cache
 _MOST_OPEN = 64  # a process may have as few as 256 files open
-
-Shape = tuple[int, ...]
-
-_MOST_CUT_AXES = 6
-_NOT_ONCE = "the pieces of a tensor leave a gap or overlap"
 
 
 class TensorLocation(NamedTuple):
@@ -51,6 +48,8 @@ class TensorLocation(NamedTuple):
     is_big_endian: bool = False
     text_size: int | None = None  # the bytes are stored as characters, in this many bytes of UTF-8
     pieces: tuple[Piece, ...] = ()  # the values lie in these instead
+    origin: Origin | None = None  # the values are made from another tensor's instead
+    deflated_at: int | None = None  # a compressed stream starts here, and `offset` counts in what it holds
 
     @classmethod
     def joined(cls, shape: tuple[int, ...], pieces: Sequence[Piece]) -> TensorLocation:
@@ -67,11 +66,24 @@ class TensorLocation(NamedTuple):
 
     def moved(self, move: Callable[[TensorLocation], TensorLocation]) -> TensorLocation:
         pieces = tuple(replace(piece, values=piece.values.moved(move)) for piece in self.pieces)
-        return move(self)._replace(pieces=pieces)
+        origin = self.origin and Origin(self.origin.values.moved(move), self.origin.change)
+        return move(self)._replace(pieces=pieces, origin=origin)
+
+    def changed(self, change: Callable[[Array], Array], shape: Shape, dtype: str) -> TensorLocation:
+        """What `change` makes of these values, in this shape and dtype."""
+        return TensorLocation(self.path, self.offset, shape, dtype, origin=Origin(self, change))
 
     def parts(self) -> list[TensorLocation]:
         """The runs of bytes that hold the values."""
+        if self.origin:
+            return self.origin.values.parts()
         return [part for piece in self.pieces for part in piece.values.parts()] if self.pieces else [self]
+
+
+@dataclass(frozen=True)
+class Origin:
+    values: TensorLocation
+    change: Callable[[Array], Array]  # two that do the same compare equal
 
 
 @dataclass(frozen=True)
@@ -127,6 +139,10 @@ class Weights(Mapping[str, Array]):
 
         return cls({name: prefixed(*source) for name, source in tensors.items()}, opener)
 
+    def relocated(self, locations: Mapping[str, TensorLocation]) -> Weights:
+        """Other tensors in the same files."""
+        return Weights(locations, self._opener)
+
     def __getitem__(self, name: str) -> Array:
         with self.reader([name]) as reader:
             return reader.read(name)
@@ -153,8 +169,8 @@ class Weights(Mapping[str, Array]):
                 pass
         with self._opener(first) as files:
             reader = Reader(self.locations, files, self._opener)
-            for part in dict.fromkeys(part for part in parts if part.text_size is not None):
-                reader.check_text(part)
+            for part in dict.fromkeys(p for p in parts if p.text_size is not None or p.deflated_at):
+                reader.check_encoded(part)
             yield reader
 
     def sources(self, skipped: Collection[str] = ()) -> dict[str, TensorSource]:
@@ -192,9 +208,9 @@ class Reader:
             )
         )
 
-    def check_text(self, at: TensorLocation) -> None:
-        """Whether decoding will succeed, found far more quickly, and before a model is half filled."""
-        for _ in self._text_blocks(at):
+    def check_encoded(self, at: TensorLocation) -> None:
+        """Whether decoding will succeed, found before a model is half filled."""
+        for _ in self._blocks(at) if at.text_size is None else self._text_blocks(at):
             pass
 
     def _text_blocks(self, at: TensorLocation) -> Iterator[tuple[Array, Array, int]]:
@@ -228,10 +244,18 @@ class Reader:
         """Fill what needs rearranging now, through one copy at most, and return the plain reads."""
         if at.pieces:
             return [request for piece in at.pieces for request in self._fill_piece(piece, array)]
+        if at.origin:
+            with np.errstate(all="ignore"):
+                values = np.reshape(at.origin.change(self._read(at.origin.values)), at.shape)
+                np.copyto(array, values, casting="unsafe")
+            return []
         stored = np.empty([at.shape[n] for n in np.argsort(at.axes)], array.dtype) if at.axes else array
         memory, requests = stored.reshape(-1).view(np.uint8).data, []
         if at.text_size is not None:
             self._decode_text(at, memory)
+        elif at.deflated_at:
+            for start, block in zip(itertools.count(0, _SMALL_BLOCK), self._blocks(at)):
+                memory[start : start + len(block)] = block.data
         elif len(memory) > _BLOCK:
             starts = range(0, len(memory), _BLOCK)
             requests = [(at.path, at.offset + start, memory[start : start + _BLOCK]) for start in starts]
@@ -273,9 +297,12 @@ class Reader:
                     list(pool.map(functools.partial(_read_all, files), shares))
 
     def _blocks(self, at: TensorLocation) -> Iterator[Array]:
-        """The bytes as they are stored."""
+        """The bytes as they are stored, but not compressed."""
         size = at.size if at.text_size is None else at.text_size
         with self._opened([at.path]) as files:
+            if at.deflated_at:
+                yield from _inflated(files[at.path], at, at.deflated_at, size)
+                return
             for start in range(0, size, _SMALL_BLOCK):
                 block = np.empty(min(_SMALL_BLOCK, size - start), np.uint8)
                 _read_all(files, [(at.path, at.offset + start, block.data)])
@@ -305,49 +332,30 @@ def _read_all(files: Files, requests: list[_Request]) -> None:
                     raise ChecksumError("the file was cut while it was being read")
 
 
+def _inflated(file: BufferedReader, at: TensorLocation, position: int, size: int) -> Iterator[Array]:
+    inflater, packed = zlib.decompressobj(-zlib.MAX_WBITS), memoryview(bytearray(_SMALL_BLOCK))
+    for count, is_wanted in ((at.offset, False), (size, True)):
+        for start in range(0, count, _SMALL_BLOCK):
+            block, length = bytearray(), min(_SMALL_BLOCK, count - start)
+            while len(block) < length:
+                if not (data := inflater.unconsumed_tail):
+                    with naming(file.name):
+                        data = bytes(packed[: read_at(file, packed, position)])
+                    position += len(data)
+                if inflater.eof or not data:
+                    raise _damaged(at)
+                try:
+                    block += inflater.decompress(data, length - len(block))
+                except zlib.error as error:
+                    raise _damaged(at) from error
+            if is_wanted:
+                yield np.frombuffer(block, np.uint8)
+
+
 def _without_places(at: TensorLocation) -> TensorLocation:
     return at.moved(lambda part: part._replace(path="", offset=0))
 
 
 def _damaged(at: TensorLocation) -> ChecksumError:
-    return ChecksumError(f"the array at byte {at.offset:,} is damaged", file=at.path, changed=[at.path])
-
-
-def check_tiling(shape: Shape, pieces: Sequence[tuple[Shape, Shape, int, int]]) -> None:
-    """Whether pieces make up a whole tensor.
-
-    Each is a box's corner and shape, and the start and length of a run of that box's items.
-    """
-    reached: dict[tuple[Shape, Shape], int] = {}
-    for corner, box, start, count in sorted(pieces):
-        if not len(corner) == len(box) == len(shape) or any(
-            not 0 <= at <= at + size <= whole for at, size, whole in zip(corner, box, shape, strict=True)
-        ):
-            raise DecodeError(f"a piece lies outside its tensor of shape {list(shape)}")
-        if count and start != reached.get((corner, box), 0):
-            raise DecodeError(_NOT_ONCE)
-        reached[corner, box] = reached.get((corner, box), 0) + count
-    if not pieces or any(count != math.prod(box) for (_, box), count in reached.items()):
-        raise DecodeError(_NOT_ONCE)
-    # Summing these marks along every axis gives the number of boxes on each item. That is 1 throughout
-    # exactly when all marks cancel but the first corner's. Comparing pairs of boxes would be quadratic.
-    marks: Counter[Shape] = Counter()
-    for corner, box in reached:
-        if 0 not in box:
-            marks.update(_marks(shape, corner, box))
-    if 0 not in shape and {at: mark for at, mark in marks.items() if mark} != {(0,) * len(shape): 1}:
-        raise DecodeError(_NOT_ONCE)
-
-
-def _marks(shape: Shape, corner: Shape, box: Shape) -> dict[Shape, int]:
-    """Plus or minus one for each of the box's corners that is inside the tensor."""
-    edges = [
-        [(at, 1), (at + size, -1)] if at + size < whole else [(at, 1)]
-        for at, size, whole in zip(corner, box, shape, strict=True)
-    ]
-    if sum(map(len, edges)) - len(edges) > _MOST_CUT_AXES:
-        raise DecodeError(f"a tensor is cut along more than {_MOST_CUT_AXES} axes")
-    return {
-        tuple(at for at, _ in point): math.prod(sign for _, sign in point)
-        for point in itertools.product(*edges)
-    }
+    start = at.deflated_at or at.offset
+    return ChecksumError(f"the array at byte {start:,} is damaged", file=at.path, changed=[at.path])

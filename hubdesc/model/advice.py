@@ -9,13 +9,14 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from hubdesc.descriptor.dtypes import is_floating
 from hubdesc.descriptor.patterns import matching, owners
 from hubdesc.descriptor.report import Report
 from hubdesc.descriptor.specs import stored_tensors
 from hubdesc.errors import HubDescError, bullets
 from hubdesc.model.fitting import Fit
 from hubdesc.model.misfits import LONGEST_PREFIX, Misfits, indexes, other_shapes
-from hubdesc.model.tensors import Shape, is_floating
+from hubdesc.model.tensors import Shape
 
 _MOST_ITEMS = 8  # rules or patterns in one argument
 _MOST_RIVALS = 16  # model's names that are considered for one stored name
@@ -47,7 +48,7 @@ def _arguments(fit: Fit, arguments: Collection[str]) -> tuple[dict[str, str], Fi
     for argument in arguments:
         for value, effect in _ADVISERS[argument](fit, fit.report()):
             try:
-                trial = Fit(fit.desc, fit.view, replace(fit.adaptation, **{argument: value}))
+                trial = Fit(fit.desc, fit.view, replace(fit.adaptation, **{argument: value}), fit.converted)
             except HubDescError:
                 continue
             paired = {*fit.values, *fit.other_layouts} - other_shapes(fit).keys()
@@ -159,7 +160,7 @@ def _prefix_votes(fit: Fit, report: Report) -> dict[_Rule, list[_Pair]]:
                 by_ending[ending, block(name), len(sizes)].append((prefix, name))
                 by_ending[ending, block(name), sizes].append((prefix, name))
     votes = defaultdict(list)
-    for name in report.unexpected:
+    for name in itertools.filterfalse(fit.naming.derived.__contains__, report.unexpected):
         first = fit.desc.ties.get(name, name)
         sizes = comparable((fit.desc.params.get(first) or fit.desc.variables[first]).shape or ())
         for old, ending in _cuts(name):

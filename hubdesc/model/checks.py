@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from paddle.nn.quant.format import ConvertibleQuantedLayer, LinearDequanter, LinearQuanter
 
-from hubdesc.descriptor.dtypes import numpy_dtype
+from hubdesc.descriptor.dtypes import is_floating, numpy_dtype
 from hubdesc.descriptor.fused import fused_names, stored_fused
 from hubdesc.descriptor.manifest import Division
 from hubdesc.errors import MismatchError
@@ -22,7 +22,7 @@ from hubdesc.model.internals import Layer, is_from_jit_load
 from hubdesc.model.models import ModelView
 from hubdesc.model.naming import Adaptation
 from hubdesc.model.stored_layer import StoredLayer
-from hubdesc.model.tensors import Array, Shape, is_floating
+from hubdesc.model.tensors import Array, Shape
 from hubdesc.values.sameness import same
 
 _CHUNK = 2**16
@@ -92,7 +92,7 @@ def require_codes_in_place(
         contents.label,
     )
     reasons = {}
-    for prefix, codes in _codes_by_layer(view):
+    for prefix, codes in codes_by_layer(view):
         names = [n for n in targets if n in codes and fit.naming.sources[n] not in coded]
         # Only a graph marks codes. Without one, they are trusted if they come with their scales.
         if names and graph is None:
@@ -117,7 +117,7 @@ def _undecoded(fit: Fit, coded: set[str]) -> list[str]:
     return [name for name in paired if name not in decoded and is_floating(view.layout(name)[1])]
 
 
-def _codes_by_layer(view: ModelView) -> Iterator[tuple[str, set[str]]]:
+def codes_by_layer(view: ModelView) -> Iterator[tuple[str, set[str]]]:
     """The prefix of each layer that is known to hold codes, and their names in the model."""
     kinds = {c for c in set(map(type, view.layers)) if issubclass(c, StoredLayer | ConvertibleQuantedLayer)}
     for prefix, layer in view.named_layers() if kinds else ():
@@ -136,7 +136,7 @@ def _decoded(view: ModelView) -> set[str]:
     """The names of the model's tensors that it may take for codes."""
     if view.is_program:
         return set(view.names_with_values()) if "dequant" in str(view.model) else set()
-    names = {name for _, codes in _codes_by_layer(view) for name in codes}
+    names = {name for _, codes in codes_by_layer(view) for name in codes}
     for prefix, layer in view.named_layers():
         if "dequant" in str(layer.program()) if is_from_jit_load(layer) else _holds(layer, LinearDequanter):
             names.update(prefix + key for key in layer.state_dict(include_sublayers=False))

@@ -5,15 +5,17 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
+from hubdesc.descriptor.dtypes import is_floating
 from hubdesc.descriptor.editing import check_ties
 from hubdesc.descriptor.module_desc import ModuleDesc
 from hubdesc.descriptor.report import Report, grouped
 from hubdesc.descriptor.specs import ParamSpec, VarSpec
 from hubdesc.errors import MismatchError, bullets
+from hubdesc.model.converting import Converted
 from hubdesc.model.filling import AS_STORED, Conversion, scope_values
 from hubdesc.model.models import ModelView
 from hubdesc.model.naming import Adaptation, Naming
-from hubdesc.model.tensors import Shape, dtype_name, is_floating
+from hubdesc.model.tensors import Shape, dtype_name
 
 
 def refuse(reasons: Mapping[str, str], problem: str, hint: str, file: str | None = None) -> None:
@@ -41,10 +43,13 @@ class Pairing:
 class Fit:
     """Everything here goes by the model's names, but for `unexpected`."""
 
-    def __init__(self, desc: ModuleDesc, view: ModelView, adaptation: Adaptation) -> None:
+    def __init__(
+        self, desc: ModuleDesc, view: ModelView, adaptation: Adaptation, converted: Converted | None = None
+    ) -> None:
         check_ties(desc)
         self.desc, self.view, self.adaptation = desc, view, adaptation
-        self.naming = Naming(desc, view, adaptation)
+        self.converted = converted or Converted()
+        self.naming = Naming(desc, view, adaptation, self.converted)
         self.values: dict[str, Conversion] = {}  # the tensors that take values
         self.params: dict[str, ParamSpec] = {}  # and those that take attributes
         self.variables: dict[str, VarSpec] = {}
@@ -56,6 +61,10 @@ class Fit:
         self._parts = view.share.parts
         self._match_params()
         self._match_variables()
+        for name, reason in self.naming.refusals.items():
+            if name in self.naming.sources:
+                self._mismatched.pop(name, None)
+                self.reject([name], reason)
         for name in self._parts.keys() & self.values.keys() if self._parts else ():
             self.values[name] = self.values[name]._replace(part=self._parts[name])
 
@@ -116,7 +125,7 @@ class Fit:
     def _lacks(self, name: str) -> None:
         """What belongs to another stage of a pipeline is for that stage to judge."""
         if not name.startswith(self.view.share.elsewhere):
-            self._unexpected.append(self.naming.sources[name])
+            self._unexpected.append(name if name in self.naming.derived else self.naming.sources[name])
 
     def _match_variable(self, name: str, spec: VarSpec) -> None:
         view, live = self.view, self.view.variable_spec(name)

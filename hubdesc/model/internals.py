@@ -27,6 +27,7 @@ from paddle.distributed.fleet.utils.mix_precision_utils import MixPrecisionLayer
 from paddle.jit.dy2static.program_translator import ProgramCache, StaticFunction
 from paddle.jit.pir_translated_layer import PirTranslatedLayer
 from paddle.nn.utils.spectral_norm_hook import SpectralNorm
+from paddle.nn.utils.weight_norm_hook import WeightNorm
 
 from hubdesc.values import paddle_types
 
@@ -82,6 +83,14 @@ def deriving_hooks(layer: Layer) -> list[Any]:
 
 def is_spectral(hook: Any) -> bool:
     return isinstance(hook, SpectralNorm)
+
+
+def is_weight_norm(hook: Any) -> bool:
+    return isinstance(hook, WeightNorm)
+
+
+def normalized_shape(layer: Layer) -> tuple[int, ...]:
+    return tuple(layer._normalized_shape)
 
 
 def derive_again(layer: Layer, hook: Any) -> None:

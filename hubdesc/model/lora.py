@@ -146,7 +146,7 @@ class LoraPlan:
     def _plan(
         self, fit: Fit, prefix: str, merging: Merging, filled: Collection[str], flags: Mapping[str, bool]
     ) -> str | None:
-        weights, adapter = _tensors_of(prefix, merging.layer)
+        weights, adapter = tensors_of(prefix, merging.layer)
         taken = [name for name in (*weights, *adapter) if name in filled]
         if not taken:
             return None
@@ -184,7 +184,7 @@ class LoraPlan:
             step.merging.switch(step.was_merged)
 
 
-def _tensors_of(prefix: str, layer: Layer) -> tuple[list[str], list[str]]:
+def tensors_of(prefix: str, layer: Layer) -> tuple[list[str], list[str]]:
     """The weights that merging changes, and the adapter's parameters. A bias is neither."""
     keys = [key for key in open_model(layer, added=False).parameters if key.rpartition(".")[2] != "bias"]
     adapter = [key for key in keys if _is_loras(key) or key.rpartition(".")[2] != "weight"]

@@ -9,10 +9,11 @@ from collections.abc import Collection
 
 from paddle import nn
 
+from hubdesc.descriptor.dtypes import is_floating
 from hubdesc.descriptor.patterns import owners
 from hubdesc.descriptor.specs import stored_tensors
 from hubdesc.model.fitting import Fit
-from hubdesc.model.tensors import Shape, is_floating
+from hubdesc.model.tensors import Shape
 
 LONGEST_PREFIX = 200
 _INDEX = re.compile(r"(?<![^.])\d{1,9}(?![^.])")
@@ -93,7 +94,7 @@ class Misfits:
         if names := self._transposed:
             lines.append(
                 f"{_some(names)} transposed. The torch layout turns the weight of every Linear and nothing "
-                "else; take any other matrix from module.weights, and set it transposed."
+                "else; pass convert a function that transposes any other matrix."
             )
         if names := self._narrowed:
             lines.append(
@@ -116,6 +117,8 @@ class Misfits:
 
     def _is_learned(self, stored: str) -> bool:
         desc = self._fit.desc
+        if stored in self._fit.naming.derived:
+            return False
         spec = desc.params.get(desc.ties.get(stored, stored))
         return spec is not None and is_floating(spec.dtype) and not _NOT_LEARNED.search(stored)
 

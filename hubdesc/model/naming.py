@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import functools
-from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Container, Mapping
+from dataclasses import dataclass, replace
 from typing import Any, Literal, TypeAlias, TypeVar
 
+from hubdesc.descriptor.manifest import Change
 from hubdesc.descriptor.merged import MERGED, merge_flags
 from hubdesc.descriptor.module_desc import ModuleDesc
 from hubdesc.descriptor.patterns import Pattern, hint_for, matching, owners
@@ -15,8 +16,11 @@ from hubdesc.descriptor.report import grouped
 from hubdesc.descriptor.specs import stored_tensors
 from hubdesc.errors import HubDescError, MismatchError, MissingKeyError, UsageError, bullets
 from hubdesc.model import torch_layout
+from hubdesc.model.converting import Convert, Converted, Derived
 from hubdesc.model.internal_names import Entry, pair_by_internal_names
 from hubdesc.model.models import ModelView
+from hubdesc.model.tensors import Shape
+from hubdesc.model.torch_layout import Rule
 
 S = TypeVar("S")
 Rename: TypeAlias = Mapping[str, str | None] | Callable[[str], str | None]
@@ -29,12 +33,17 @@ _CHOICES = {
     "layout": (None, "paddle", "torch"),
     "match": ("structured", "internal"),
 }
+_OTHER_AXES = (
+    "stored as {} and not as {}, so PyTorch's layer took other axes; "
+    "for a Linear, weight_norm(dim=0) there is weight_norm(dim=1) in Paddle"
+)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Adaptation:
     """The arguments of `Module.restore` that go by these names."""
 
+    convert: Convert | None = None
     rename: Rename | None = None
     exclude: Pattern | None = None
     resize: Pattern | None = None
@@ -48,6 +57,11 @@ class Adaptation:
             value = getattr(self, name)
             if not any(isinstance(value, type(choice)) and value == choice for choice in choices):
                 raise UsageError(f"{name} must be {' or '.join(map(repr, choices))}, not {value!r}")
+        if not (self.convert is None or callable(self.convert)):
+            raise UsageError(
+                f"convert must be a function, not this {type(self.convert).__name__}",
+                hint="For example convert=lambda name, array: {name: array.T} if name == 'head' else None.",
+            )
         if not (self.rename is None or isinstance(self.rename, Mapping) or callable(self.rename)):
             raise UsageError(
                 f"rename must be a dict or a function, not this {type(self.rename).__name__}",
@@ -58,10 +72,13 @@ class Adaptation:
 class Naming:
     """Renames, then translates PyTorch's names, then pairs by internal names, then excludes.
 
+    What `convert` has made has its name already, and can only be excluded or resized.
     Every name here is the model's, or what it would be if the model had it, but for `sources`' values.
     """
 
-    def __init__(self, desc: ModuleDesc, view: ModelView, adaptation: Adaptation) -> None:
+    def __init__(
+        self, desc: ModuleDesc, view: ModelView, adaptation: Adaptation, converted: Converted
+    ) -> None:
         self._view, self._desc = view, desc
         self._params = _with_aliases(desc.params, desc.ties)
         self._variables = _with_aliases(desc.variables, desc.ties)
@@ -69,6 +86,8 @@ class Naming:
         self._plain = {n: value for n, value in self._plain_values(desc).items() if n not in tensors}
         self._stored = [*tensors, *self._plain]
         self.transposed: set[str] = set()
+        self.derived = dict(converted.results)  # those that are not simply a stored tensor
+        self.refusals: dict[str, str] = {}  # why the layout cannot give a tensor its values
         # A Program has variables without values too, which only another Program's descriptor lists.
         self.compares_graphs = (
             view.is_program
@@ -77,7 +96,7 @@ class Naming:
             and desc.has_attributes
         )
 
-        targets = self._by_rename(adaptation.rename)
+        targets = apply_rename(adaptation.rename, self._stored, converted.taken, self.is_needed)
         if view.additions.other_names:
             targets = _under_slot_names(targets, view.additions.other_names, desc.ties)
         if adaptation.layout == "torch":
@@ -86,21 +105,27 @@ class Naming:
             targets = self._by_internal_names(desc, targets, adaptation)
         left_out, excluded = self._chosen("exclude", adaptation.exclude, targets)
         resized, own = self._chosen("resize", adaptation.resize, targets)
-        self.resizable = view.with_tied(own | {targets[name] for name in resized if name in targets})
+        own |= {targets[name] for name in resized if name in targets} | self._derived_from(resized)
+        self.resizable = view.with_tied(own)
 
         kept = {old: new for old, new in targets.items() if old not in left_out} if left_out else targets
+        dropped = self._derived_from(left_out) | (excluded & self.derived.keys())
+        self.derived = {name: each for name, each in self.derived.items() if name not in dropped}
         self.sources = self._inverted(kept)
-        excluded |= {targets[name] for name in left_out if name in targets} - self.sources.keys()
+        excluded |= (dropped | {targets[name] for name in left_out if name in targets}) - self.sources.keys()
         self.excluded = view.with_tied(excluded)
         for name in self.excluded:
             self.sources.pop(name, None)
-        self.leaves_out = len(self.sources) < len(self._stored) and any(
+            self.derived.pop(name, None)
+        self.leaves_out = (len(self.sources) < len(self._stored) or bool(self.derived)) and any(
             map(self.is_needed, set(self._stored).difference(self.sources.values()))
         )
 
         keeps_names = list(self.sources) == list(self.sources.values()) == self._stored
         self.params = self._params if keeps_names else _renamed(self._params, self.sources)
         self.variables = self._variables if keeps_names else _renamed(self._variables, self.sources)
+        if self.derived:
+            self.params, self.variables = self._reshaped(self.params), self._reshaped(self.variables)
         self.plain = _renamed(self._plain, self.sources) if self._plain else {}
         self.ties = _renamed_ties(desc.ties, self.sources)
 
@@ -126,33 +151,63 @@ class Naming:
             return True
         return self._variables[stored].persistable and self._variables[stored].shape is not None
 
-    def _by_rename(self, rename: Rename | None) -> dict[str, str]:
-        """The new name of each stored one that is not dropped."""
-        if rename is None:
-            return dict(zip(self._stored, self._stored, strict=True))
-        if isinstance(rename, Mapping):
-            return _by_rules(self._stored, _checked_rules(rename))
-        targets = {}
-        for name in self._stored:
-            try:
-                new = rename(name)
-            except LookupError:  # a function that looks names up in a table of the weights knows no others
-                if self.is_needed(name):
-                    raise
-                continue
-            if isinstance(new, str):
-                targets[name] = new
-            elif new is not None:
-                raise UsageError(f"rename must return a name or None, but gave {new!r} for {name!r}")
-        return targets
+    def key_of(self, name: str) -> str:
+        """Under which name the values lie, among the stored and the derived ones."""
+        if name in self.derived:
+            return self.derived[name].key
+        return self._desc.ties.get(self.sources[name], self.sources[name])
+
+    def _derived_from(self, stored: Container[str]) -> set[str]:
+        return {name for name, each in self.derived.items() if each.source in stored}
+
+    def _reshaped(self, specs: Mapping[str, Any]) -> dict[str, Any]:
+        """A derived tensor has the attributes of its source."""
+        return dict(specs) | {
+            name: replace(specs[name], shape=each.shape, dtype=each.dtype)
+            for name, each in self.derived.items()
+            if name in specs and specs[name].shape is not None
+        }
 
     def _from_torch(self, targets: dict[str, str]) -> dict[str, str]:
-        view = self._view
-        torch_layout.require_layer_types(view, targets.values())
-        rules = torch_layout.rules_for(view)
-        self.transposed = {rule.ours for rule in rules if rule.ours and rule.transposed}
-        names = {rule.theirs: rule.ours for rule in rules if not self._has(rule.theirs)}
-        return {old: ours for old, new in targets.items() if (ours := names.get(new, new)) is not None}
+        torch_layout.require_layer_types(self._view, targets.values())
+        rules, converted = torch_layout.rules_for(self._view), set(self.derived)
+        self.transposed = {rule.name for rule in rules if rule.transposed} - converted
+        self.refusals = {r.name: r.refusal for r in rules if r.refusal and r.name not in converted}
+        present, second_names = set(targets.values()), {rule.name for rule in rules if rule.theirs is None}
+        by_theirs: dict[str, dict[str, Rule]] = defaultdict(dict)
+        for rule in rules:
+            theirs = f"{rule.prefix}{rule.theirs}"
+            # The model may have PyTorch's name itself, and the file may have Paddle's.
+            is_settled = (self._has(theirs) and theirs not in second_names) or rule.name in present
+            if rule.theirs and (theirs == rule.name or not is_settled):
+                by_theirs[theirs].setdefault(rule.name, rule)
+        result, layouts = {}, stored_tensors(self._desc)
+        for old, new in targets.items():
+            layout = layouts.get(self._desc.ties.get(old, old))
+            if new not in by_theirs or layout is None:
+                result[old] = new
+                continue
+            for rule in by_theirs[new].values():
+                if rule.ours and not self._derive(rule, old, *layout):
+                    result[old] = rule.name if rule.block is None else new
+        return result
+
+    def _derive(self, rule: Rule, source: str, shape: Shape, dtype: str) -> bool:
+        """Whether the model's tensor is a part of the stored one, or has its values in another shape."""
+        change, own = Change(), self._view.layout(rule.name)[0]
+        if rule.block is not None and (change := Change(rule.block, len(torch_layout.QKV))).suits(shape):
+            shape = (shape[0] // change.blocks, *shape[1:])
+        elif shape == rule.shape != own:
+            shape = own
+        else:
+            if rule.shape and shape != own and sorted(shape) == sorted(rule.shape):
+                self.refusals[rule.name] = _OTHER_AXES.format(list(shape), list(rule.shape))
+            return False
+        if rule.name in self.derived:
+            raise _clash({rule.name: [self.derived[rule.name].source, source]})
+        key = f"\0{self._desc.ties.get(source, source)}\0{rule.block}"
+        self.derived[rule.name] = Derived(source, key, shape, dtype, change)
+        return True
 
     def _by_internal_names(
         self, desc: ModuleDesc, targets: dict[str, str], adaptation: Adaptation
@@ -160,7 +215,7 @@ class Naming:
         view, layouts = self._view, stored_tensors(desc)
         # What `rename` has put in its place needs no pairing.
         placed = {old: new for old, new in targets.items() if new != old and self._has(new)}
-        taken = view.with_tied(placed.values())
+        taken = view.with_tied([*placed.values(), *self.derived])
         free: set[str] = set()  # of any shape
         for argument, pattern in (("exclude", adaptation.exclude), ("resize", adaptation.resize)):
             free.update(*self._chosen(argument, pattern, targets))
@@ -196,28 +251,59 @@ class Naming:
         view = self._view
         sides = (view.parameters, view.variables, view.additions.plain, self._stored, targets.values())
         try:
-            found = matching(dict.fromkeys(name for side in sides for name in side), pattern)
+            found = matching(dict.fromkeys(name for side in (*sides, self.derived) for name in side), pattern)
         except HubDescError as error:
             error.path = argument
             raise
         stored = {name for name in self._stored if name in found or targets.get(name) in found}
-        return stored, set(filter(self._has, found))
+        return stored, {name for name in found if self._has(name) or name in self.derived}
 
     def _inverted(self, targets: Mapping[str, str]) -> dict[str, str]:
-        sources = dict(zip(targets.values(), targets, strict=True))
-        if len(sources) == len(targets):
+        derived = {name: each.source for name, each in self.derived.items()}
+        sources = dict(zip(targets.values(), targets, strict=True)) | derived
+        if len(sources) == len(targets) + len(derived):
             return sources
-        rivals = defaultdict(list)
+        rivals = defaultdict(list, {new: [old] for new, old in derived.items()})
         for old, new in targets.items():
             if self.is_needed(old):
                 rivals[new].append(old)
-        clashes = {new: f"from {' and '.join(olds)}" for new, olds in rivals.items() if len(olds) > 1}
-        if clashes:
-            raise UsageError(
-                "several stored names land on one:" + bullets(grouped(clashes)),
-                hint="Give each its own name, or drop one with a rename rule to None.",
-            )
+        if clashes := {new: olds for new, olds in rivals.items() if len(olds) > 1}:
+            raise _clash(clashes)
         return sources | {new: old for new, (old,) in rivals.items()}
+
+
+def _clash(rivals: Mapping[str, list[str]]) -> UsageError:
+    return UsageError(
+        "several stored names land on one:"
+        + bullets(grouped({new: f"from {' and '.join(olds)}" for new, olds in rivals.items()})),
+        hint="Give each its own name, or drop one with a rename rule to None.",
+    )
+
+
+def apply_rename(
+    rename: Rename | None, names: list[str], skipped: Collection[str], is_needed: Callable[[str], bool]
+) -> dict[str, str]:
+    """The new name of each one that is neither skipped nor dropped."""
+    if isinstance(rename, Mapping):
+        return {
+            old: new for old, new in _by_rules(names, _checked_rules(rename)).items() if old not in skipped
+        }
+    names = [name for name in names if name not in skipped] if skipped else names
+    if rename is None:
+        return dict(zip(names, names, strict=True))
+    targets = {}
+    for name in names:
+        try:
+            new = rename(name)
+        except LookupError:  # a function that looks names up in a table of the weights knows no others
+            if is_needed(name):
+                raise
+            continue
+        if isinstance(new, str):
+            targets[name] = new
+        elif new is not None:
+            raise UsageError(f"rename must return a name or None, but gave {new!r} for {name!r}")
+    return targets
 
 
 def _checked_rules(rename: Mapping[str, str | None]) -> dict[str, str | None]:
@@ -278,7 +364,8 @@ def _under_slot_names(
 def _renamed_ties(ties: Mapping[str, str], sources: Mapping[str, str]) -> dict[str, str]:
     if not ties:
         return {}
-    targets = {old: new for new, old in sources.items()}
+    uses = Counter(sources.values())
+    targets = {old: new for new, old in sources.items() if uses[old] == 1}
     firsts = {first: targets[first] for first in ties.values() if first in targets}
     pairs = [(targets[a], firsts.setdefault(first, targets[a])) for a, first in ties.items() if a in targets]
     return {alias: first for alias, first in pairs if alias != first}

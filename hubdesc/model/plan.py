@@ -13,9 +13,11 @@ from hubdesc.descriptor.report import Report, mismatch
 from hubdesc.descriptor.specs import stored_tensors
 from hubdesc.errors import MismatchError, bullets, warn
 from hubdesc.formats.contents import Contents
+from hubdesc.formats.weights import Weights
 from hubdesc.model import checks, filling, internals
 from hubdesc.model.advice import advise
 from hubdesc.model.attributes import plan_attributes
+from hubdesc.model.converting import Converted, run_convert
 from hubdesc.model.filling import AS_STORED, Target
 from hubdesc.model.fitting import Fit, Pairing
 from hubdesc.model.internals import Tensor
@@ -44,14 +46,13 @@ class Plan:
         files: contextlib.ExitStack,
     ) -> None:
         """`held` are the optimizers' parameters. `files` keeps the checked weights open for the change."""
-        checks.require_known_layout(contents, adaptation)
+        converted = _converted(contents, adaptation, files)
         contents.require_intact()
         self.view = view
-        self._fit = fit = Fit(contents.desc, view, adaptation)
-        targets = _targets(fit, contents)
-        self._reader = reader = files.enter_context(
-            contents.weights.reader({target.source for target in targets.values()})
-        )
+        self._fit = fit = Fit(contents.desc, view, adaptation, converted)
+        weights = _with_derived(contents.weights, fit)
+        targets = _targets(fit, weights)
+        self._reader = reader = files.enter_context(weights.reader({t.source for t in targets.values()}))
         checks.require_codes_in_place(contents, fit, targets, reader)
         if view.is_program:
             fit.require_same_ties()
@@ -63,13 +64,18 @@ class Plan:
 
         report = fit.report()
         report = dataclasses.replace(report, unexpected=(*report.unexpected, *self._handover.unexpected))
-        if report != Report() or adaptation.resize is not None or adaptation.exclude is not None:
+        if (
+            report != Report()
+            or adaptation.resize is not None
+            or adaptation.exclude is not None
+            or converted.taken
+        ):
             contents.require_whole()  # one rank's file may fill only a model that it fits exactly
         if strict and report != Report():
             raise mismatch(report, _NOT_STRICT, advise(fit))
         division = contents.manifest.division if contents.manifest else None
         checks.require_same_order(division, fit)
-        checks.require_finite_casts(targets, contents.weights, reader)
+        checks.require_finite_casts(targets, weights, reader)
 
         filled = view.with_tied(targets)
         self.report = dataclasses.replace(
@@ -92,10 +98,12 @@ class Plan:
     def pairing(self) -> Pairing:
         fit = self._fit
         changed = [(name, conversion) for name, conversion in fit.values.items() if conversion != AS_STORED]
+        names = {fit.naming.sources[name]: name for name in fit.values}
+        remade = [name for name, each in fit.naming.derived.items() if each.is_new]
         return Pairing(
-            names={fit.naming.sources[name]: name for name in fit.values},
-            skipped=frozenset(fit.view.names_with_values()) - fit.view.with_tied(fit.values),
-            resized=frozenset(name for name, conversion in changed if conversion.shape is not None),
+            names=names,
+            skipped=frozenset(fit.view.names_with_values()) - fit.view.with_tied(names.values()),
+            resized=frozenset([*remade, *(name for name, each in changed if each.shape is not None)]),
             transposed=frozenset(name for name, conversion in changed if conversion.transposed),
             cast=frozenset(name for name, conversion in changed if conversion.dtype),
         )
@@ -152,9 +160,33 @@ class Plan:
                     internals.derive_again(layer, hook)
 
 
-def _targets(fit: Fit, contents: Contents) -> dict[str, Target]:
+def _converted(contents: Contents, adaptation: Adaptation, files: contextlib.ExitStack) -> Converted:
+    """The layout does not matter if `convert` leaves no tensor to it."""
+    converted = Converted()
+    if adaptation.convert:
+        weights = contents.weights
+        with weights.reader(weights) as reader:
+            converted = run_convert(adaptation.convert, weights, reader.read, contents.desc.ties, files)
+    if not converted.taken or len(converted.taken) < len(contents.weights):
+        checks.require_known_layout(contents, adaptation)
+    return converted
+
+
+def _with_derived(stored: Weights, fit: Fit) -> Weights:
+    if not fit.naming.derived:
+        return stored
+    locations = dict(stored.locations)
+    for source, key, shape, dtype, change in fit.naming.derived.values():
+        if change:
+            locations[key] = locations[source].changed(change, shape, dtype)
+    parts = (stored.relocated(locations), fit.converted.weights)
+    return Weights.joined({key: (part, key) for part in parts if part for key in part})
+
+
+def _targets(fit: Fit, weights: Weights) -> dict[str, Target]:
     """A PaddleHub descriptor also lists parameters that were pruned, and have no values."""
-    ties, sources, stored = dict(fit.desc.ties), fit.naming.sources, contents.weights.locations.keys()
+    ties, sources, stored = dict(fit.desc.ties), fit.naming.sources, weights.locations.keys()
+    sources = sources | {name: each.key for name, each in fit.naming.derived.items()}
     tensors = fit.view.variables | fit.view.parameters
     return {
         name: Target(name, tensors[name], source, conversion)
@@ -196,7 +228,9 @@ def _groups_to_tie(fit: Fit) -> list[list[str]]:
     if fit.adaptation.attributes and fit.desc.has_attributes:
         for index, group in enumerate(fit.tied_groups(fit.naming.ties)):
             for name in group:
-                groups[index, fit.values[name], name in fit.view.parameters].append(name)
+                groups[index, fit.naming.key_of(name), fit.values[name], name in fit.view.parameters].append(
+                    name
+                )
     return list(groups.values())
 
 

@@ -42,10 +42,6 @@ def layout_of(tensor: Tensor) -> tuple[Shape, str]:
     return tuple(tensor.shape), dtype_name(tensor.dtype)
 
 
-def is_floating(dtype: str) -> bool:
-    return dtype.startswith(("float", "bfloat"))
-
-
 def memory_of(tensor: Tensor, *, strided: bool = False) -> Array | None:
     """A writable view of the tensor's own memory, if that is on the CPU, and one block unless `strided`.
 

@@ -6,12 +6,13 @@ import contextlib
 import functools
 import gzip
 import os
+import re
 import stat
 import tarfile
 import weakref
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import IO, Any
 
@@ -36,6 +37,10 @@ _DAMAGE = (
     *(EOFError, UnicodeError, OverflowError, IndexError),  # the last two from tarfile's parsing
 )
 
+# The names that PyTorch gives the parts of its file, and those that prove it beside a data.pkl.
+_TORCH_PART = re.compile(rb"[^/]+/(|data\.pkl|version|byteorder|(data|code|constants|extra)\b.*|\..*)")
+_TORCH_MARK = re.compile(r"(\.data/)?version|data/\d+")
+
 # A name, a size, and for a file the way to its bytes, or for a hard link the name of its file.
 _Member = tuple[str, int, Callable[[], IO[bytes]] | str | None]
 
@@ -58,7 +63,39 @@ def kind_of(head: bytes) -> str:
 
 def kind_of_file(path: Path) -> str:
     with system.open_to_read(path) as file:
-        return kind_of(file.read(HEAD))
+        kind = kind_of(file.read(HEAD))
+        return "" if kind == "zip" and is_torch_file(file) else kind
+
+
+def may_be_torch_file(head: bytes) -> bool:
+    return head.startswith(b"PK\3\4") and bool(_TORCH_PART.fullmatch(_first_name(head)))
+
+
+def is_torch_file(file: IO[bytes]) -> bool:
+    """`torch.save` writes a zip archive, which is one file of weights, and is never unpacked."""
+    file.seek(0)
+    if not may_be_torch_file(head := file.read(HEAD)):
+        return False
+    entries = zip_directory(file)
+    return _first_name(head).endswith(b"/data.pkl") if entries is None else bool(torch_folder(entries))
+
+
+def _first_name(head: bytes) -> bytes:
+    return head[30 : 30 + int.from_bytes(head[26:28], "little")]
+
+
+def zip_directory(file: IO[bytes]) -> list[zipfile.ZipInfo] | None:
+    """None if the archive is cut or damaged."""
+    try:
+        return zipfile.ZipFile(file).infolist()
+    except (*_DAMAGE, ValueError, NotImplementedError):
+        return None
+
+
+def torch_folder(entries: Sequence[zipfile.ZipInfo]) -> str | None:
+    top = entries[0].filename.partition("/")[0] + "/" if entries else ""
+    names = {entry.filename.removeprefix(top) for entry in entries if entry.filename.startswith(top)}
+    return top if "data.pkl" in names and any(map(_TORCH_MARK.fullmatch, names)) else None
 
 
 class ArchiveTree(FilledTree):

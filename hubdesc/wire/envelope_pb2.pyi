@@ -203,14 +203,28 @@ class Cut(_message.Message):
     def __init__(self, name: _Optional[str] = ..., grid: _Optional[_Iterable[int]] = ..., by_layer: _Optional[bool] = ..., gathered: _Optional[bool] = ...) -> None: ...
 
 class Base(_message.Message):
-    __slots__ = ("digest", "names", "borrowed")
+    __slots__ = ("digest", "names", "borrowed", "changes")
     DIGEST_FIELD_NUMBER: _ClassVar[int]
     NAMES_FIELD_NUMBER: _ClassVar[int]
     BORROWED_FIELD_NUMBER: _ClassVar[int]
+    CHANGES_FIELD_NUMBER: _ClassVar[int]
     digest: bytes
     names: _containers.RepeatedCompositeFieldContainer[Pair]
     borrowed: bytes
-    def __init__(self, digest: _Optional[bytes] = ..., names: _Optional[_Iterable[_Union[Pair, _Mapping]]] = ..., borrowed: _Optional[bytes] = ...) -> None: ...
+    changes: _containers.RepeatedCompositeFieldContainer[Change]
+    def __init__(self, digest: _Optional[bytes] = ..., names: _Optional[_Iterable[_Union[Pair, _Mapping]]] = ..., borrowed: _Optional[bytes] = ..., changes: _Optional[_Iterable[_Union[Change, _Mapping]]] = ...) -> None: ...
+
+class Change(_message.Message):
+    __slots__ = ("name", "block", "blocks", "transposed")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    BLOCK_FIELD_NUMBER: _ClassVar[int]
+    BLOCKS_FIELD_NUMBER: _ClassVar[int]
+    TRANSPOSED_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    block: int
+    blocks: int
+    transposed: bool
+    def __init__(self, name: _Optional[str] = ..., block: _Optional[int] = ..., blocks: _Optional[int] = ..., transposed: _Optional[bool] = ...) -> None: ...
 
 class File(_message.Message):
     __slots__ = ("path", "size", "digest")

@@ -1,5 +1,6 @@
 """Runs every Python and console block of the manual. A page's blocks share one folder, in order."""
 
+import importlib.util
 import os
 import re
 import shutil
@@ -22,6 +23,8 @@ def blocks(page, language):
     "page", [page for page in PAGES if blocks(page, "(?:python|console)")], ids=lambda page: page.name
 )
 def test_the_snippets_run_and_the_output_shown_is_real(page, tmp_path):
+    if page.name == "pytorch.md" and not importlib.util.find_spec("torch"):
+        pytest.skip("`make test-torch` runs this page")
     for samples in ("paddlehub", "exports"):
         shutil.copytree(ROOT / "tests/data" / samples, tmp_path / samples)
     (tmp_path / "page.py").write_text("\n".join(blocks(page, "python")), "utf-8")

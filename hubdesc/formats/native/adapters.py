@@ -21,6 +21,7 @@ from hubdesc.formats.contents import Contents, ReadOptions
 from hubdesc.formats.native import layout
 from hubdesc.formats.native.drafting import is_in_place, place_to_change
 from hubdesc.formats.native.increments import content_hash
+from hubdesc.formats.native.likenesses import Likeness, find_likenesses
 from hubdesc.formats.native.writing import Draft, Tensors
 from hubdesc.formats.opening import open_checked, open_unchecked
 from hubdesc.formats.shards import split, tensor_digest
@@ -58,10 +59,12 @@ class Lender:
         self._layouts: set[tuple[tuple[int, ...], str]] = set()  # those that `_theirs` covers
         self._mine: dict[str, tuple[bytes, bytes]] = {}  # a hash that is quick to take again, and the digest
         self._own: set[str] = set()  # not borrowed once, so being trained, and not hashed again
+        self._likenesses: dict[str, Likeness | None] = {}  # for each tensor that was searched for
+        self._sources: dict[str, _Identity] = {}  # of the base's tensors that those come from
         self._noted: Loan | None = None
 
     def adapter(self, draft: Draft, place: Place) -> Draft:
-        """The draft less each tensor whose shape, dtype and bytes the base has, to be written at `place`."""
+        """The draft less each tensor that the base has, as it is or converted, to be written at `place`."""
         _spare_the_base(self.base, place)
         own = draft.tensors[WEIGHTS]
         theirs = self._offered({(tensor.shape, tensor.dtype) for tensor in own.values()})
@@ -72,13 +75,15 @@ class Lender:
         )
         # Its namesake first: another of the same values, such as zeros, may be trained while this is not.
         names = {n: n if theirs.get(n) == each else held[each] for n, each in mine.items() if each in held}
+        converted = self._converted({n: t for n, t in own.items() if n not in names and n not in self._own})
+        names |= {name: likeness.name for name, likeness in converted.items()}
         rest = {name: tensor for name, tensor in own.items() if name not in names}
         self._own.update(rest)
-        borrowed = _digest({name: theirs[name] for name in names.values()})
+        borrowed = _digest({name: theirs.get(name) or self._sources[name] for name in names.values()})
         if names and (loan := Loan(tuple(sorted(set(names.values()))), borrowed)) != self._noted:
             _note_loan(self.base, loan, place.label)
             self._noted = loan
-        base = Base(self.base.digest, names, borrowed)
+        base = Base(self.base.digest, names, borrowed, {n: each.change for n, each in converted.items()})
         return dataclasses.replace(draft, tensors={**draft.tensors, WEIGHTS: rest}, base=base)
 
     def _offered(self, layouts: Set[tuple[tuple[int, ...], str]]) -> dict[str, _Identity]:
@@ -93,6 +98,24 @@ class Lender:
             self.base.forget_tensors()
             self._layouts.update(layouts)
         return self._theirs
+
+    def _converted(self, tensors: Tensors) -> dict[str, Likeness]:
+        """The base is searched once for a tensor. Afterwards, its hash tells whether it is still the same."""
+        if new := {name: tensor for name, tensor in tensors.items() if name not in self._likenesses}:
+            self.base.insist_on_digests()
+            theirs = self.base.weights.sources(skipped=self.base.desc.ties)
+            found = find_likenesses(new, theirs)
+            self.base.forget_tensors()
+            self._likenesses |= {name: found.get(name) for name in new}
+            for each in found.values():
+                self._sources[each.name] = (
+                    theirs[each.name].shape,
+                    theirs[each.name].dtype,
+                    each.stored_digest,
+                )
+        alike = {name: likeness for name in tensors if (likeness := self._likenesses[name])}
+        now = self._identities({name: tensors[name] for name in alike})
+        return {name: each for name, each in alike.items() if now[name][1:] == (each.dtype, each.digest)}
 
     def _identities(self, tensors: Tensors) -> dict[str, _Identity]:
         with ThreadPoolExecutor(THREADS) as pool:

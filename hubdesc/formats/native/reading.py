@@ -17,6 +17,7 @@ from hubdesc.errors import ChecksumError, DecodeError, IntegrityError, NotFoundE
 from hubdesc.formats import shards
 from hubdesc.formats.contents import Contents, FileReport, ReadOptions
 from hubdesc.formats.native import layout
+from hubdesc.formats.native.likenesses import changed
 from hubdesc.formats.weights import TensorLocation, Weights
 from hubdesc.store import progress, system
 from hubdesc.store.files import digest_of, naming, read_message, regular_file_status
@@ -152,18 +153,22 @@ class NativeContents(Contents):
         }
         if not self.base or not self.base.names:
             return Weights({name: own[first] for name, first in firsts.items()}, self.opened)
-        mine, theirs, names = Weights(own, self.opened), self._base_weights(self.base), self.base.names
-        return Weights.joined({n: (mine, f) if f in own else (theirs, names[f]) for n, f in firsts.items()})
+        mine, theirs = Weights(own, self.opened), self._base_weights(self.base)
+        return Weights.joined({n: (mine if first in own else theirs, first) for n, first in firsts.items()})
 
     def _base_weights(self, base: Base) -> Weights:
+        """Those that are borrowed, by the adapter's names."""
         if self.base_contents is None:
             problem = f"this is an adapter, which needs its base, the model with the digest {base.digest}"
             raise IntegrityError(problem, file=self.label, hint="Give its location as base=.")
         weights = self.base_contents.weights
         found = {name: weights.locations[there] for name, there in base.names.items() if there in weights}
+        layouts = stored_tensors(self.desc)
         with naming(self.name_of(self.descriptor_name)):
+            for name in base.changes.keys() & found.keys() & layouts.keys():
+                found[name] = changed(found[name], base.changes[name], *layouts[name])
             self._require_described(found, base.names.keys())
-        return weights
+        return weights.relocated(found)
 
     @functools.cached_property
     def optimizer_state(self) -> Weights:

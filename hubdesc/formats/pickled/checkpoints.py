@@ -15,6 +15,9 @@ Steps = tuple[Any, ...]
 
 _LEFT_OUT = object()
 _OF_A_LAYER = re.compile(r"\.[wb]_\d")  # in the internal name of a weight or a bias
+_IN_A_LAYER = re.compile(r"\.|^(weight|bias)")  # in the key of a tensor
+_MOST_DATA = 2**20  # in bytes
+_LIGHTNING = "pytorch-lightning_version"
 _USUAL_KEYS = [(key,) for key in ("optimizer", "optimizer_state_dict", "optim", "opt")]
 # What a trainer saves as a .pdparams though it is no model: the state of a GradScaler, and of a schedule.
 _NO_MODELS = ({"scale", "incr_ratio", "decr_ratio"}, {"last_epoch", "last_lr"})
@@ -42,11 +45,15 @@ def holds_a_model(root: Any, is_expected: bool) -> bool:
     return any(map(is_array if is_expected else _is_model, values))
 
 
-def take_apart(root: Any, key: str | None, fallback_name: str) -> Checkpoint:
+def take_apart(root: Any, key: str | None, fallback_name: str, is_torch: bool) -> Checkpoint:
     """`fallback_name` is for a file that is one array, without any name."""
     entries = dict(_entries(root, ()))
     optimizers = {steps: value for steps, value in entries.items() if _is_optimizer(value)}
     models = [steps for steps, value in entries.items() if steps not in optimizers and _is_model(value)]
+    if is_torch:  # there a generator's state and a table of class weights are tensors too
+        models = [steps for steps in models if _looks_like_a_network(entries[steps])] or models
+        if key is None and ("state_dict",) in entries and _LIGHTNING in root:
+            key = "state_dict"
     # Plain SGD has no state, and so nothing but its key to be known by.
     optimizers |= {
         steps: {}
@@ -122,6 +129,12 @@ def _is_model(value: Any) -> bool:
         return True
     is_mostly_arrays = type(value) is dict and 2 * len(_arrays(value)) > len(value)
     return is_mostly_arrays and bool(_large(value)) and not any(map(_has_tensors, value.values()))
+
+
+def _looks_like_a_network(value: Any) -> bool:
+    arrays = _arrays(value)
+    is_large = sum(array.location.size for _, array in arrays) > _MOST_DATA
+    return is_large or any(_IN_A_LAYER.search(str(key)) for key, _ in arrays)
 
 
 def _large(value: Any) -> list[StoredArray]:

@@ -48,12 +48,7 @@ def parse(
     """
     machine = Machine(file, max_bytes)
     root = machine.run()
-    builder = _Builder(file, path, min(max_bytes, _FREE_SIZE + _MOST_GROWTH * machine.size), records)
-    value = builder.value(root)
-    for call in machine.calls:  # an unpickler also runs those whose results are thrown away
-        if call.function == "builtins.eval":
-            builder.value(call)
-    names = builder.inert | (machine.names.keys() - {*_MAKERS, *_ARGUMENTS, *records})
+    value, names = Builder(file, path, machine, records).build(root)
     if unknown is not None:
         unknown |= names
     elif names:
@@ -63,21 +58,30 @@ def parse(
     return value
 
 
-class _Builder:
+class Builder:
     """Makes each node's value once, but counts its size and depth wherever it is used."""
 
-    def __init__(self, file: IO[bytes], path: str, limit: int, records: Collection[str]) -> None:
+    def __init__(self, file: IO[bytes], path: str, machine: Machine, records: Collection[str]) -> None:
+        self._machine = machine
         self.inert: set[str] = set()  # the functions of the calls that are no data
         self._records = records
         self._open_objects = 0
         self._parts: list[Call] = []  # kept, so that no other node gets the id of one
         self._file = file
         self._path = path
-        self._limit = limit
+        self._limit = min(machine.max_bytes, _FREE_SIZE + _MOST_GROWTH * machine.size)
         self._spent = 0
         self._depth = 0
         self._deepest = 0
         self._made: dict[int, tuple[Any, int, int] | None] = {}  # value, size and height; None while open
+
+    def build(self, root: Any) -> tuple[Any, set[str]]:
+        """The pickle's value, and the classes and functions that it names other than to make data."""
+        value = self.value(root)
+        for call in self._machine.calls:  # an unpickler also runs those whose results are thrown away
+            if call.function == "builtins.eval":
+                self.value(call)
+        return value, self.inert | (self._machine.names.keys() - {*_MAKERS, *_ARGUMENTS, *self._records})
 
     def value(self, node: Any) -> Any:
         self._spend(_ITEM_COST)
@@ -128,7 +132,7 @@ class _Builder:
             # Outside a plain state dict, a tensor is a pair of its name and its array.
             is_tensor = len(items) == 2 and type(items[0]) is str and type(items[1]) is StoredArray
             return arrays.named(*items) if is_tensor and items[1].name is None else items
-        maker = _Builder._record if node.function in self._records else _MAKERS.get(node.function)
+        maker = Builder._record if node.function in self._records else _MAKERS.get(node.function)
         try:
             if maker and node.keywords is None:
                 return maker(self, node)
@@ -278,20 +282,20 @@ class _Builder:
         return arrays.located(self._path, self._span_of(data), shape, dtype, axes)
 
 
-_MAKERS: dict[str, Callable[[_Builder, Call], Any]] = {
-    "builtins.list": _Builder._items,
-    "builtins.tuple": _Builder._tuple,
-    "builtins.set": _Builder._set,
-    "builtins.frozenset": _Builder._set,
-    "builtins.dict": _Builder._dict,
-    "collections.OrderedDict": _Builder._dict,
-    "builtins.complex": _Builder._complex,
-    "builtins.bytes": _Builder._bytes,
-    "_codecs.encode": _Builder._bytes,
-    "builtins.eval": _Builder._dense_tensor,
-    "numpy.core.multiarray.scalar": _Builder._scalar,
-    "numpy.core.multiarray._reconstruct": _Builder._array,
-    "numpy.core.numeric._frombuffer": _Builder._array,
+_MAKERS: dict[str, Callable[[Builder, Call], Any]] = {
+    "builtins.list": Builder._items,
+    "builtins.tuple": Builder._tuple,
+    "builtins.set": Builder._set,
+    "builtins.frozenset": Builder._set,
+    "builtins.dict": Builder._dict,
+    "collections.OrderedDict": Builder._dict,
+    "builtins.complex": Builder._complex,
+    "builtins.bytes": Builder._bytes,
+    "_codecs.encode": Builder._bytes,
+    "builtins.eval": Builder._dense_tensor,
+    "numpy.core.multiarray.scalar": Builder._scalar,
+    "numpy.core.multiarray._reconstruct": Builder._array,
+    "numpy.core.numeric._frombuffer": Builder._array,
 }
 # These are known only as parts of an array.
 _ARGUMENTS = frozenset({"numpy.ndarray", "numpy.dtype", *arrays.EXTENDED_TYPES})

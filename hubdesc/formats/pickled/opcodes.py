@@ -11,6 +11,7 @@ from typing import IO, Any
 from hubdesc.errors import ChecksumError, DecodeError
 
 PROTOCOLS = range(2, 6)
+PERSISTENT_ID = "persistent id"  # as a call's function, for what lies outside the pickle. A global has a dot
 
 _READ_AT_ONCE = 256  # longer data may be an array's, and waits until that is known
 _LONGEST_NUMBER = 1024
@@ -54,13 +55,17 @@ def damaged(why: str) -> DecodeError:
 class Machine:
     """Follows the opcodes of protocols 2 to 5. It notes every global and call, whatever becomes of it."""
 
-    def __init__(self, file: IO[bytes], max_bytes: int) -> None:
+    def __init__(
+        self, file: IO[bytes], max_bytes: int, *, start: int = 0, has_persistent_ids: bool = False
+    ) -> None:
         self._file = file
+        self._steps = _STEPS | {b"Q": Machine._persistent_id} if has_persistent_ids else _STEPS  # BINPERSID
+        self.max_bytes = max_bytes
         self.names: dict[str, None] = {}
         self.calls: list[Call] = []
         self._most_opcodes = max_bytes // _BYTES_PER_OPCODE
         self.size = file.seek(0, os.SEEK_END)
-        self.position = file.seek(0)
+        self.position = file.seek(start)
         self._stack: list[Any] = []
         self._marked: list[list[Any]] = []
         self._memo: dict[int, Any] = {}
@@ -76,7 +81,7 @@ class Machine:
                     if self._marked or len(self._stack) != 1:
                         raise damaged("it ends with objects left over")
                     return self._stack[0]
-                step = _STEPS.get(code)
+                step = self._steps.get(code)
                 if step is None:
                     raise _no_opcode(code, self.position - 1)
                 step(self)
@@ -182,6 +187,16 @@ class Machine:
             function, arguments = Global("operator.call"), (function, *arguments)
         self.calls.append(Call(function.name, arguments, keywords=keywords))
         self._push(self.calls[-1])
+
+    def _persistent_id(self) -> None:
+        match self._stack.pop():
+            case (Span(content=b"module"), Global() as cls, *_):  # PyTorch's class, with its source
+                self._push(cls)
+            case tuple(parts):
+                self.calls.append(Call(PERSISTENT_ID, parts))
+                self._push(self.calls[-1])
+            case _:
+                raise damaged("it refers to something that is no storage")
 
     def _build(self) -> None:
         state, target = self._stack.pop(), self._stack[-1]

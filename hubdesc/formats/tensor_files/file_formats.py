@@ -16,6 +16,7 @@ from hubdesc.errors import ChecksumError, DecodeError, UnsupportedError
 from hubdesc.formats import kinds, shards, weight_files
 from hubdesc.formats.pickled.arrays import StoredArray
 from hubdesc.formats.pickled.objects import parse
+from hubdesc.formats.tensor_files.torch_files import read_torch
 from hubdesc.formats.weights import TensorLocation
 from hubdesc.frozen import FrozenMap
 from hubdesc.store.trees import Tree
@@ -38,6 +39,8 @@ class FileFormat(NamedTuple):
     name: str  # as `inspect` shows it. It goes into the digest
     read: Callable[[Tree, str, BinaryIO, int], Parsed]  # a file's tree and path, the file, and `max_bytes`
     is_nested: bool = False  # it may hold several models, optimizers and plain values, or no model at all
+    # In a folder it counts only if no other model is found, so that a new format makes no folder ambiguous.
+    is_last_resort: bool = False
 
 
 def _read_pickle(tree: Tree, path: str, file: BinaryIO, max_bytes: int) -> Parsed:
@@ -75,11 +78,17 @@ def _read_safetensors(tree: Tree, path: str, file: BinaryIO, max_bytes: int) -> 
     return Parsed({name: StoredArray(at) for name, at in index.items()}, metadata, is_torch=writer == TORCH)
 
 
-# By what `kinds.kind_of` makes of a file's first bytes.
+def _read_torch(tree: Tree, path: str, file: BinaryIO, max_bytes: int) -> Parsed:
+    value, names = read_torch(path, file, max_bytes)
+    return Parsed(value, is_torch=True, pickled_names=names)
+
+
+# By what `kinds.kind_of_file` makes of a file.
 FORMATS = {
     kinds.PICKLE: FileFormat("pdparams", _read_pickle, is_nested=True),
     kinds.SAFETENSORS: FileFormat("safetensors", _read_safetensors),
     kinds.RECORD: FileFormat("weight files", _read_record),
+    kinds.PYTORCH: FileFormat("pytorch", _read_torch, is_nested=True, is_last_resort=True),
 }
 
 

@@ -11,6 +11,7 @@ from hubdesc.formats import kinds
 from hubdesc.formats.pickled import checkpoints
 from hubdesc.formats.tensor_files import parts
 from hubdesc.formats.tensor_files.file_formats import FORMATS, FileFormat
+from hubdesc.store import archives
 from hubdesc.store.files import naming
 from hubdesc.store.trees import Tree
 from hubdesc.values.limits import MAX_BYTES
@@ -30,6 +31,10 @@ _OF_EXPORTS = (".pdiparams", "__params__")
 _NO_MODELS = re.compile(
     r"\.pdopt$|^(optimizer|master_weights)\b.*\.safetensors|\.bin\.index\.json$|\.auto_generated\.metadata$"
 )
+# Among the last resorts. The state of a trainer of PyTorch's is not worth fetching to see what it holds.
+_LAST_NAMES = ("pytorch_model.bin.index.json", "pytorch_model.bin")
+_LAST_INDEX = ".bin.index.json"
+_OF_A_TRAINER = re.compile(r"(optimizer|scheduler|scaler|rng_state|random_states|training_args)([_-]\d+)?\.")
 _PART = re.compile(rf"{parts.SHARD.pattern}|^\d+(?=_\d+\.distcp$)", re.IGNORECASE)
 _CHEAP_TO_FETCH = 2**20
 _OPENING = 1024
@@ -41,7 +46,28 @@ def find(tree: Tree) -> list[str]:
         return _named(tree)
     names = [name for name in tree.names() if not name.startswith(".") and not name.endswith("/")]
     candidates = [name for name in names or _USUAL_NAMES if not _NO_MODELS.search(name.lower())]
-    found = {name: kind for name in candidates if (kind := kind_of(tree, name))}
+    found = {name: kind for name in candidates if (kind := _kind_by_opening(tree, name))}
+    return _models_among(tree, {name: kind for name, kind in found.items() if not _is_last_resort(kind)})
+
+
+def find_last_resorts(tree: Tree) -> list[str]:
+    """What `find` passes over in a folder."""
+    names = [name for name in tree.names() or _LAST_NAMES if not name.startswith(".")]
+    candidates = [name for name in names if not name.endswith("/") and not _OF_A_TRAINER.match(name.lower())]
+    indexes = {name: INDEX for name in candidates if _ends(name, _LAST_INDEX) and tree.size(name) is not None}
+    files = {name: kind for name in candidates if _is_last_resort(kind := kind_of(tree, name)) and kind}
+    return _models_among(tree, indexes | files)
+
+
+def is_last_resort(tree: Tree, path: str) -> bool:
+    return tree.size(path) is not None and (_ends(path, _LAST_INDEX) or _is_last_resort(kind_of(tree, path)))
+
+
+def _is_last_resort(kind: str | None) -> bool:
+    return kind in FORMATS and FORMATS[kind].is_last_resort
+
+
+def _models_among(tree: Tree, found: dict[str, str]) -> list[str]:
     tables = [name for name, kind in found.items() if kind in (INDEX, METADATA)]
     shards = {shard for name in tables if found[name] == INDEX for shard in _listed_in(tree, name)}
     has_metadata = METADATA in found.values()
@@ -59,6 +85,13 @@ def find(tree: Tree) -> list[str]:
 
 
 def kind_of(tree: Tree, path: str) -> str | None:
+    if not archives.may_be_torch_file(tree.head(path, archives.HEAD)):
+        return _kind_by_opening(tree, path)
+    with naming(tree.name_of(path)), tree.fetch(path).open("rb") as file:
+        return kinds.kind_of_file(file)
+
+
+def _kind_by_opening(tree: Tree, path: str) -> str | None:
     opening = tree.head(path, _OPENING)
     kind = kinds.kind_of(opening[: kinds.HEAD])
     if kind == kinds.PICKLE and _DATACLASS.search(opening[:100]):
@@ -99,5 +132,5 @@ def _holds_a_model(tree: Tree, path: str, file_format: FileFormat) -> bool:
         with naming(path), tree.fetch(path).open("rb") as file:
             value = file_format.read(tree, path, file, MAX_BYTES).value
         return checkpoints.holds_a_model(value, _ends(path, PARAMS))
-    except HubDescError:
-        return _ends(path, PARAMS, ".distcp")  # and reading it will say what is wrong
+    except HubDescError:  # if it stands for a model, reading it will say what is wrong
+        return file_format.is_last_resort or _ends(path, PARAMS, ".distcp")

@@ -52,6 +52,7 @@ _LAST_COPY = re.compile(r"_deepcopy_\d+$")
 _PROGRESS = (".states", ".pdstates")  # PaddleOCR's, and PaddleClas's or PaddleScience's
 _EPOCHS = ("epoch", "last_epoch")  # in a .pdopt
 
+_PYTORCH = FORMATS[kinds.PYTORCH].name
 _TORCH_NAMES = ("running_mean", "running_var", "num_batches_tracked")
 
 
@@ -69,7 +70,7 @@ class TensorFiles(ForeignContents):
         tensors = checkpoint.tensors
         params = _params_of(tensors)
         self._check_sizes({array.location for array in tensors.values()})  # before any are compared
-        ties = _ties_among(tensors, self.opened)
+        ties = _ties_among(tensors, self.opened) if self.format != _PYTORCH else _same_views(tensors)
         self.locations = {name: tensors[ties.get(name, name)].location for name in tensors}
         optimizers, state = self._read_optimizers(path, checkpoint)
         self._read_progress(path)
@@ -117,7 +118,7 @@ class TensorFiles(ForeignContents):
         else:
             return Checkpoint(self._read_flat(path))
         self.has_keys = True
-        return take_apart(root, self.options.key, name)
+        return take_apart(root, self.options.key, name, is_torch=self.format == _PYTORCH)
 
     def _refuse_a_part(self, path: str) -> None:
         """A rank's slices look like whole tensors."""
@@ -197,7 +198,9 @@ class TensorFiles(ForeignContents):
 
     def _read_optimizers(self, path: str, checkpoint: Checkpoint) -> _Optimizers:
         names = {name: array.name or name for name, array in checkpoint.tensors.items()}
-        if checkpoint.optimizers:
+        if self.format == _PYTORCH:
+            self.caveats.no_optimizer_hint = "The state of PyTorch's optimizers is not read. Start a new one."
+        elif checkpoint.optimizers:
             own, revealed = own_optimizers(checkpoint.key, checkpoint.networks, checkpoint.optimizers)
             if own:
                 return read_optimizers(own, names | revealed, is_array)
@@ -273,16 +276,18 @@ class TensorFiles(ForeignContents):
         needed, present = 0, sum(sizes.values())
         for at in tensors:
             needed += (size := at.size)
-            if at.offset + size > sizes.get(at.path, math.inf) and not at.pieces:
+            if at.origin or at.deflated_at:  # its reader has checked where it lies
+                needed += max(0, sum(part.size for part in at.parts() if part.deflated_at) - size)
+            elif at.offset + size > sizes.get(at.path, math.inf) and not at.pieces:
                 problem = f"the file is cut: it ends inside the array at byte {at.offset:,}"
                 raise ChecksumError(problem, file=self.name_of(at.path), changed=[at.path])
         if needed > _MOST_GROWTH * present + self.options.max_bytes:
-            raise DecodeError(f"{present:,} bytes of files stand for {needed:,} bytes of tensors")
+            problem = f"{present:,} bytes of files stand for {needed:,} bytes of tensors"
+            raise DecodeError(problem, hint="If you trust them, pass a larger max_bytes=.")
 
 
 def _format_of(file: BinaryIO) -> FileFormat:
-    kind = kinds.kind_of(file.read(kinds.HEAD))
-    file.seek(0)
+    kind = kinds.kind_of_file(file)
     if kind in FORMATS:
         return FORMATS[kind]
     if weight_files.is_selected_rows(file):
@@ -331,6 +336,11 @@ def _ties_among(tensors: Mapping[str, StoredArray], opener: Opener) -> dict[str,
     if all(reader.are_copies(name, first) for (first, _), name in distinct.items()):
         return by_name
     return _repeats({name: (array.name, array.location) for name, array in tensors.items() if array.name})
+
+
+def _same_views(tensors: Mapping[str, StoredArray]) -> dict[str, str]:
+    """PyTorch stores a tied tensor once."""
+    return _repeats({name: array.location for name, array in tensors.items() if array.location.size})
 
 
 def _repeats(marks: Mapping[str, Hashable]) -> dict[str, str]:

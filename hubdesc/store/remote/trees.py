@@ -47,11 +47,15 @@ class Visit:
         if not is_file_first:
             yield RemoteTree(self, landing, label)
         if has_name and (seen := self.glimpse(True, self.name)) and (kind := archives.kind_of(seen.head)):
-            if kind == "zip" and (file := self._here.open_in_parts("", seen)):
+            file = self._here.open_in_parts("", seen) if kind == "zip" else None
+            if file and not (archives.may_be_torch_file(seen.head) and archives.is_torch_file(file)):
                 yield archives.ArchiveTree(file, landing, label, lazily=True)
             else:
-                archive = RemoteTree(self, landing, label, self.name).fetch(self.name)
-                yield archives.ArchiveTree(archive.open("rb"), landing, label, lazily=lazily)
+                tree = RemoteTree(self, landing, label, self.name)
+                if archives.kind_of_file(path := tree.fetch(self.name)):
+                    yield archives.ArchiveTree(path.open("rb"), landing, label, lazily=lazily)
+                else:
+                    yield tree
         elif has_name:
             yield RemoteTree(self, landing, label, self.name)
         if isinstance(self.absence, Forbidden) and not any(self._answers.values()):

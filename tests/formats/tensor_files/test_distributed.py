@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import hubdesc
-from hubdesc.formats.weights import check_tiling
+from hubdesc.formats.tiling import check_tiling
 from tests.formats.tensor_files.helpers import SAMPLES, assert_holds, dump, ones
 
 FOLDERS = SAMPLES / "distributed"

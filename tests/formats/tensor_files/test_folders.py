@@ -11,7 +11,6 @@ import pickle
 import shutil
 import tarfile
 import threading
-import zipfile
 
 import ml_dtypes
 import numpy as np
@@ -226,13 +225,6 @@ def test_the_digest_of_a_1x_folder_covers_the_names(tmp_path):
     assert hubdesc.load(folder).digest != before
 
 
-def torch_zip():
-    with zipfile.ZipFile(data := io.BytesIO(), "w") as archive:
-        archive.writestr("archive/data.pkl", b"\x80\x02ctorch._utils\n_rebuild_tensor_v2\n.")
-        archive.writestr("archive/data/0", bytes(64))
-    return data.getvalue()
-
-
 @pytest.mark.parametrize("in_folder", [False, True])
 @pytest.mark.parametrize(
     ("cause", "content"),
@@ -241,8 +233,6 @@ def torch_zip():
         ("HTML", b"\xef\xbb\xbf\r\n<!DOCTYPE html><html>Sign in</html>"),
         ("XML", b'<?xml version="1.0"?><Error><Code>AccessDenied</Code></Error>'),
         ("ONNX", b"\x08\x08\x12\x07pytorch\x1a\x032.1:\x00"),
-        ("PyTorch", torch_zip()),
-        ("PyTorch", pickle.dumps(0x1950A86A20F9469CFC6C, 2) + pickle.dumps(1001, 2)),
         ("xz", lzma.compress(b"a")),
         ("bzip2", bz2.compress(b"a")),
         ("HDF5", b"\x89HDF\r\n\x1a\n"),

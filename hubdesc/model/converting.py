@@ -1,0 +1,133 @@
+"""The user's `convert`. It is called once for each tensor, and what it makes waits in a temporary file.
+
+So every result is known before anything changes, and a function may keep state, or draw random numbers.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from io import BufferedReader
+from pathlib import Path
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from xxhash import xxh3_128
+
+from hubdesc.descriptor.dtypes import SAFETENSORS_CODES
+from hubdesc.descriptor.manifest import Change
+from hubdesc.errors import UsageError
+from hubdesc.formats.weights import TensorLocation, Weights
+from hubdesc.model.tensors import Array, Shape
+from hubdesc.store.files import Scratch, naming
+from hubdesc.values.object_spec import is_text
+
+Convert: TypeAlias = Callable[[str, Array], Mapping[str, Array] | None]
+
+_RUN = 2**16  # items at a time, so that a transposed result is never copied whole
+
+
+class Derived(NamedTuple):
+    """A tensor that is made from the one named `source`."""
+
+    source: str
+    key: (
+        str  # of its values. Tied sources that are changed alike share it, and an unchanged one keeps its own
+    )
+    shape: Shape
+    dtype: str
+    change: Change | None = None  # None for a result of `convert`
+
+    @property
+    def is_new(self) -> bool:
+        return self.key.startswith("\0")
+
+
+@dataclass
+class Converted:
+    taken: set[str] = field(default_factory=set)  # the names that `convert` did not leave to the other rules
+    results: dict[str, Derived] = field(default_factory=dict)
+    weights: Weights | None = None  # the new values, by key
+
+
+def run_convert(
+    convert: Convert,
+    names: Iterable[str],
+    read: Callable[[str], Array],
+    ties: Mapping[str, str],
+    stack: contextlib.ExitStack,
+) -> Converted:
+    """`read` gives an array that `convert` may change. The results last as long as `stack`."""
+    with naming("the temporary folder"):
+        spill = _Spill(stack.enter_context(Scratch()) / "converted")
+    converted = Converted()
+
+    def take(name: str, array: Array) -> None:
+        first, before = ties.get(name, name), _mark(array)
+        if (results := convert(name, array)) is None:
+            return
+        converted.taken.add(name)
+        for index, (new, values) in enumerate(_checked(results, name)):
+            if new in converted.results:
+                raise UsageError(
+                    f"convert gave {new!r} for both {converted.results[new].source!r} and {name!r}"
+                )
+            key = first if (mark := _mark(values)) == before else f"\0{first}\0{index}\0{mark}"
+            if key != first:
+                spill.put(key, values)
+            converted.results[new] = Derived(name, key, values.shape, values.dtype.name)
+
+    for name in names:
+        take(name, read(name))
+    converted.weights = Weights(spill.locations, spill.opened)
+    return converted
+
+
+def _checked(results: Any, name: str) -> Iterator[tuple[str, Array]]:
+    if not isinstance(results, Mapping):
+        raise UsageError(
+            f"convert must return None or a mapping, but gave this {type(results).__name__} for {name!r}",
+            hint="Return {name: array} for one tensor, and {} for none.",
+        )
+    for new, values in results.items():
+        is_array = isinstance(values, np.ndarray | np.generic) and not isinstance(values, np.ma.MaskedArray)
+        if not is_text(new) or not is_array or values.dtype.name not in SAFETENSORS_CODES:
+            given = f"an array of {values.dtype}" if is_array else f"this {type(values).__name__}"
+            problem = f"convert must map names to NumPy arrays of numbers, not {new!r} to {given}"
+            raise UsageError(problem, path=name)
+        yield new, np.asarray(values)
+
+
+def _runs(array: Array) -> Iterator[memoryview]:
+    """The values' bytes in C order, as this machine has them."""
+    flags: Any = ["external_loop", "buffered", "zerosize_ok"]
+    dtype = array.dtype if array.dtype.isnative else array.dtype.newbyteorder()
+    for run in np.nditer(array, flags, order="C", buffersize=_RUN):
+        yield np.ascontiguousarray(run, dtype).view(np.uint8).data
+
+
+def _mark(array: Array) -> str:
+    hasher = xxh3_128()
+    for run in _runs(array):
+        hasher.update(run)
+    return f"{array.dtype.name} {array.shape} {hasher.hexdigest()}"
+
+
+class _Spill:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self.locations: dict[str, TensorLocation] = {}
+
+    def put(self, key: str, array: Array) -> None:
+        if key not in self.locations:
+            with naming(self._path), self._path.open("ab") as file:
+                self.locations[key] = TensorLocation("", file.tell(), array.shape, array.dtype.name)
+                file.writelines(_runs(array))
+
+    @contextlib.contextmanager
+    def opened(self, paths: Collection[str]) -> Iterator[dict[str, BufferedReader]]:
+        with contextlib.ExitStack() as stack:
+            with naming(self._path):
+                files = {path: stack.enter_context(self._path.open("rb")) for path in paths}
+            yield files

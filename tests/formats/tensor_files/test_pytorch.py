@@ -46,7 +46,7 @@ NETWORK = [
 ]
 
 
-def assert_has_views(module, count=len(VIEWS)):
+def assert_has_views(module, count=None):
     assert list(module.weights) == list(VIEWS)[:count]
     for name, array in module.weights.items():
         assert (array.dtype, array.tolist()) == (VIEWS[name].dtype, VIEWS[name].tolist()), name

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import math
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
+from hubdesc.catalog import open_source
 from hubdesc.descriptor.differences import Difference, diff, diff_tables
 from hubdesc.descriptor.manifest import TENSOR_ROLES, WEIGHTS, Role
 from hubdesc.descriptor.module_desc import ModuleDesc
@@ -17,7 +19,6 @@ from hubdesc.descriptor.specs import VarSpec, stored_tensors
 from hubdesc.errors import IntegrityError, UsageError
 from hubdesc.formats.contents import Contents, ReadOptions
 from hubdesc.formats.native.adapters import attach_base
-from hubdesc.formats.opening import open_unchecked
 from hubdesc.formats.weights import Array, Weights
 from hubdesc.store import progress
 from hubdesc.store.locations import Place
@@ -41,9 +42,11 @@ class Comparison(NamedTuple):
     obstacle: str | None  # why the values were not compared
 
 
-def compare(a: str, b: str, weights: bool, entry: str | None, base: str | None) -> Comparison:
+def compare(
+    a: str, b: str, weights: bool, entry: str | None, base: str | None, store: str | None
+) -> Comparison:
     """With `weights` every tensor is read, whatever the digests say."""
-    old, new = (_open(path, weights, entry, base) for path in (a, b))
+    old, new = (_open(path, weights, entry, base, store) for path in (a, b))
     changes = [*diff(old.desc, new.desc), *_diff_parts(old, new)]
     for adapter, other in ((old, new), (new, old)):
         if adapter.base and not adapter.base_contents and not other.base:
@@ -82,10 +85,11 @@ def _obstacle(old: Contents, new: Contents, are_different: bool) -> str | None:
     )
 
 
-def _open(path: str, weights: bool, entry: str | None, base: str | None) -> Contents:
-    """The options are for the side, or the sides, that can use them."""
+def _open(path: str, weights: bool, entry: str | None, base: str | None, store: str | None) -> Contents:
+    """The options are for the side, or the sides, that can use them. No published name has a slash."""
     options = ReadOptions(key=entry, needs_key=False)
-    contents = open_unchecked(Place.of(path), options, lazily=not weights)
+    store = None if "/" in path or os.sep in path else store
+    contents = open_source(path, store, options, lazily=not weights, with_base=base is None)
     if contents.base and base:
         attach_base(contents, Place.of(base))
     return contents

@@ -7,15 +7,16 @@ from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
+from hubdesc.catalog import open_source
 from hubdesc.descriptor.manifest import TENSOR_ROLES, WEIGHTS
 from hubdesc.descriptor.module_desc import ModuleDesc
 from hubdesc.errors import DecodeError, IntegrityError, NotFoundError, VersionError
 from hubdesc.formats.contents import Contents, ReadOptions
 from hubdesc.formats.measuring import non_finite_in
-from hubdesc.formats.opening import check_pin, checked_pin, open_unchecked
+from hubdesc.formats.opening import check_pin, checked_pin
 from hubdesc.module import Module, given_base
 from hubdesc.store.files import naming
-from hubdesc.store.locations import Place, Source, StorageOptions
+from hubdesc.store.locations import Location, Source, StorageOptions
 from hubdesc.values.limits import MAX_BYTES
 from hubdesc.values.objects import check_known, find_specs
 from hubdesc.values.registry import BUILT_IN_NAMES
@@ -63,6 +64,7 @@ def verify(
     public_key: PublicKey | None = None,
     key: str | None = None,
     base: Source | Module | None = None,
+    store: Location | None = None,
     max_bytes: int = MAX_BYTES,
     storage_options: StorageOptions = None,
 ) -> Verdict:
@@ -73,9 +75,9 @@ def verify(
     arguments are those of `load`, and a `digest` that is not the module's is a fault.
     """
     pin = checked_pin(digest)
-    place = Place.to_read(path, storage_options)
+    options = ReadOptions.checked(None, max_bytes, True, key, public_key)
     try:
-        contents = open_unchecked(place, ReadOptions.checked(None, max_bytes, True, key, public_key))
+        contents = open_source(path, store, options, with_base=base is None, storage_options=storage_options)
     except IntegrityError as error:  # in a file that lists the others
         if isinstance(error, NotFoundError) or not (error.missing or error.changed):
             raise
@@ -85,11 +87,12 @@ def verify(
         note for note in (None if contents.has_digests else _NO_DIGESTS, contents.caveats.partial) if note
     ]
     of_the_base = {}
-    if base is not None:
+    if base is not None or contents.base_contents:
         from hubdesc.formats.native.adapters import attach_base
 
         try:
-            attach_base(contents, given_base(base, storage_options))
+            if base is not None:
+                attach_base(contents, given_base(base, storage_options))
             if contents.base_contents:
                 contents.base_contents.require_intact()
         except IntegrityError as error:
@@ -99,7 +102,7 @@ def verify(
     elif contents.base:
         notes.append(f"this is an adapter, and its base was not checked: {contents.base.digest}")
     allowed = {allow_types} if isinstance(allow_types, str) else set(allow_types)
-    with naming(place.label), contextlib.ExitStack() as afterwards:
+    with naming(contents.label), contextlib.ExitStack() as afterwards:
         afterwards.callback(contents.forget_tensors)
         if public_key is None and contents.signature() is not None:
             notes.append("the module is signed, but no key was given to check that with")

@@ -8,22 +8,39 @@ import io
 import re
 import sys
 import warnings
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 import hubdesc
 from hubdesc.cli import cache, changing, output, publishing, showing
-from hubdesc.errors import HubDescError, HubDescWarning
+from hubdesc.errors import HubDescError, HubDescWarning, NotFoundError, UsageError
+from hubdesc.store.locations import label_of
 from hubdesc.values import codec
 
 _FLAGS = {"key": "--entry", "base": "--base"}
 
+
+class _Command(TyperCommand):
+    """Words that are left over have nearly always lost their quotes."""
+
+    allow_extra_args = True
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        if rest := super().parse_args(ctx, args):
+            raise UsageError(
+                f"{self.name} has no use for the extra argument {label_of(rest[0])!r}",
+                hint="Put a value in quotes if it has spaces or a *, and repeat an option for each of its "
+                f"values. `hubdesc {self.name} --help` shows the arguments.",
+            )
+        return rest
+
+
 app = typer.Typer(
-    help="Look into, check, compare, change, convert, sign and publish models. A PATH is a module, an export or a "
-    "weight file, as a file, a folder, an archive or a URL. "
-    "Exit status: 0 success, 1 a difference or a failed check, "
-    "2 bad use or unreadable input.",
+    help="Look into, check, compare, change, convert, sign and publish models. `hubdesc COMMAND --help` "
+    "explains a command.\n\nThe exit status is 0 for success, 1 for a difference or a failed check, and 2 "
+    "for bad use or unreadable input.",
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
@@ -39,8 +56,8 @@ for command in (
     changing.sign,
     publishing.publish,
 ):
-    app.command()(command)
-app.command("list")(publishing.list_published)
+    app.command(cls=_Command)(command)
+app.command("list", cls=_Command)(publishing.list_published)
 app.add_typer(cache.app, name="cache")
 
 
@@ -73,6 +90,8 @@ def main() -> None:
             # On Windows typer would turn a pattern such as "*.bias" into the names of files.
             app(prog_name="hubdesc", windows_expand_args=False)
         except (HubDescError, OSError) as error:
+            if isinstance(error, NotFoundError):
+                error.hint = error.hint or "Check the path's spelling, and the folder that you are in."
             output.complain("error", _with_flags(str(error)))
             sys.exit(2)
         finally:

@@ -18,13 +18,17 @@ _DAY = 24 * 60 * 60
 app = typer.Typer(help="List and remove downloaded modules.", no_args_is_help=True, rich_markup_mode=None)
 
 CacheDir = Annotated[
-    str | None, typer.Option(metavar="FOLDER", help="The cache [default: $HUBDESC_CACHE, or the user's].")
+    str | None,
+    typer.Option(metavar="FOLDER", help="Use this cache, and not $HUBDESC_CACHE or the user's own."),
 ]
 
 
 @app.command("list")
 def list_modules(cache_dir: CacheDir = None, json: output.JsonFlag = False) -> None:
-    """Show each module's digest, size, last use and URL, the most recent first."""
+    """Show the downloaded modules.
+
+    Each line has a module's digest, size, last use and URL. The most recent comes first.
+    """
     cache = _open(cache_dir)
     with naming(cache.root):
         modules, size = cache.modules(), cache.size()
@@ -46,7 +50,10 @@ def prune(
     all_: Annotated[bool, typer.Option("--all", help="Remove every module, pinned ones too.")] = False,
     cache_dir: CacheDir = None,
 ) -> None:
-    """Remove unfinished downloads, and each unpinned module whose URL has given a newer one."""
+    """Free disk space.
+
+    It removes unfinished downloads, and each unpinned module whose URL has given a newer one.
+    """
 
     def is_unwanted(module: CachedModule) -> bool:
         is_old = older_than is not None and time.time() - module.last_used >= older_than * _DAY

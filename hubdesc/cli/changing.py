@@ -184,11 +184,13 @@ def convert(
     digest: output.DigestOption = None,
     key: output.PublicKeyOption = None,
     max_shard_size: Annotated[
-        int | None, typer.Option(metavar="BYTES", min=1, help="Split the weights anew, at this size.")
+        int | None,
+        typer.Option(metavar="BYTES", min=1, help="Split the weights into files of so many bytes."),
     ] = None,
     asset: AssetOption = None,
     entry: output.EntryOption = None,
     base: output.BaseOption = None,
+    store: output.StoreOption = None,
 ) -> None:
     """Write a model in hubdesc's format.
 
@@ -197,7 +199,7 @@ def convert(
     """
     assets = parse_assets(asset or ())
     with output.progress_bar():
-        module = load(source, digest=digest, public_key=key, key=entry, base=base)
+        module = load(source, digest=digest, public_key=key, key=entry, base=base, store=store)
         if digest is not None:
             _warn_of_the_unpinned(module)
         module.save(destination, overwrite=overwrite, max_shard_size=max_shard_size, assets=assets)
@@ -223,6 +225,7 @@ def export(
     asset: AssetOption = None,
     entry: output.EntryOption = None,
     base: output.BaseOption = None,
+    store: output.StoreOption = None,
 ) -> None:
     """Write a model for an engine or for another tool.
 
@@ -231,7 +234,7 @@ def export(
     """
     assets = parse_assets(asset or ())
     with output.progress_bar():
-        module = load(source, digest=digest, public_key=key, key=entry, base=base)
+        module = load(source, digest=digest, public_key=key, key=entry, base=base, store=store)
         if digest is not None:
             _warn_of_the_unpinned(module)
         module.export(destination, overwrite=overwrite, assets=assets or None)

@@ -36,6 +36,10 @@ EntryOption = Annotated[
 BaseOption = Annotated[
     str | None, typer.Option("--base", metavar="PATH", help="Take what an adapter borrows from this model.")
 ]
+StoreOption = Annotated[
+    str | None,
+    typer.Option("--store", metavar="URL", help='Read a published name, such as "lac>=1", from this store.'),
+]
 DigestOption = Annotated[
     str | None,
     typer.Option("--digest", metavar="DIGEST", help="Demand this digest, as `hubdesc verify` prints it."),

@@ -32,7 +32,7 @@ _EXAMPLES = {
 
 AssetOption = Annotated[
     list[str] | None,
-    typer.Option("--asset", metavar="[NAME=]FILE", help="Add or replace an asset. This option repeats."),
+    typer.Option("--asset", metavar="[NAME=]FILE", help="Add or replace an asset. It may be repeated."),
 ]
 
 
@@ -57,7 +57,11 @@ def parse_info(settings: Iterable[str]) -> dict[str, str]:
     values: dict[str, str] = {}
     for name, text in _pairs("--info", settings):
         _keep(values, name, text)
-    return dict(checked_info(values))
+    try:
+        return dict(checked_info(values))
+    except UsageError as error:
+        error.hint = error.hint and error.hint.replace("in extra_info", "in --extra NAME=JSON")
+        raise
 
 
 def _pairs(option: str, settings: Iterable[str]) -> list[tuple[str, str]]:
@@ -72,7 +76,7 @@ def _pairs(option: str, settings: Iterable[str]) -> list[tuple[str, str]]:
 
 def _keep(values: dict[str, Any], name: str, value: Any) -> None:
     if values.setdefault(name, value) != value:
-        raise UsageError(f"{name} is given twice, with different values")
+        raise UsageError(f"{name} is given twice, with different values", hint="Keep the one that you mean.")
 
 
 def _unquoted(text: str) -> str:

@@ -11,6 +11,7 @@ from typing import Annotated, Any
 import typer
 
 from hubdesc import comparing, verifying
+from hubdesc.catalog import open_source
 from hubdesc.cli import output
 from hubdesc.cli.differences import lines_of
 from hubdesc.descriptor.patterns import match_names
@@ -19,7 +20,6 @@ from hubdesc.errors import UnsupportedError, UsageError, printable, warn
 from hubdesc.formats.contents import Contents, ReadOptions
 from hubdesc.formats.measuring import Statistics, spell_non_finite, statistics_of
 from hubdesc.formats.native.adapters import attach_base
-from hubdesc.formats.opening import open_unchecked
 from hubdesc.overview import COLUMNS, FIGURES, Outline, Overview, figures_of, overview_of
 from hubdesc.overview.outline import spell_layout
 from hubdesc.store.files import naming, write_flushed
@@ -32,7 +32,9 @@ def inspect(
     path: output.PathArgument,
     select: Annotated[
         list[str] | None,
-        typer.Option(metavar="PATTERN", help='Show only these parameters, such as "*.bias". This repeats.'),
+        typer.Option(
+            metavar="PATTERN", help='Show only these parameters, such as "*.bias". It may be repeated.'
+        ),
     ] = None,
     stats: Annotated[
         bool, typer.Option("--stats", help="Read each tensor for its range, mean, deviation and zeros.")
@@ -47,6 +49,7 @@ def inspect(
     json: output.JsonFlag = False,
     entry: output.EntryOption = None,
     base: output.BaseOption = None,
+    store: output.StoreOption = None,
 ) -> None:
     """Show a module's metadata, entry points, assets and layers.
 
@@ -54,7 +57,8 @@ def inspect(
     """
     page = _page_place(html, overwrite, graph)
     with output.progress_bar():
-        contents = open_unchecked(Place.of(path), ReadOptions(key=entry), lazily=not stats)
+        options = ReadOptions(key=entry)
+        contents = open_source(path, store, options, lazily=not stats, with_base=stats and base is None)
         if stats and base is not None:
             attach_base(contents, Place.of(base))
         desc = contents.desc
@@ -111,7 +115,8 @@ def _cut_points(contents: Contents) -> Mapping[str, TensorSpec]:
 
     graph = contents.graph()
     if graph is None:
-        raise UnsupportedError("there is no graph here, only weights")
+        hint = "Leave out --graph, or save the model again with input_spec=."
+        raise UnsupportedError("there is no graph here, only weights", hint=hint)
     return cut_points(read_graph(graph, contents.desc), contents.desc)
 
 
@@ -211,11 +216,12 @@ def verify(
     key: output.PublicKeyOption = None,
     allow_type: Annotated[
         list[str] | None,
-        typer.Option(metavar="NAME", help="Accept a type that your own code registers. This repeats."),
+        typer.Option(metavar="NAME", help="Accept a type that your own code registers. It may be repeated."),
     ] = None,
     json: output.JsonFlag = False,
     entry: output.EntryOption = None,
     base: output.BaseOption = None,
+    store: output.StoreOption = None,
 ) -> None:
     """Check that a module is whole, and print its digest.
 
@@ -231,6 +237,7 @@ def verify(
             public_key=key,
             key=entry,
             base=base,
+            store=store,
         )
     non_finite = [
         f"{name}: {spell_non_finite(found['nan'], found['inf'])} of {found['size']:,} values"
@@ -269,6 +276,7 @@ def diff(
         str | None, typer.Option(metavar="KEY", help="Choose this entry of each nested checkpoint.")
     ] = None,
     base: output.BaseOption = None,
+    store: output.StoreOption = None,
 ) -> None:
     """Show what changed from A to B, values included.
 
@@ -276,7 +284,7 @@ def diff(
     each of them. The exit status is 1 if anything differs.
     """
     with output.progress_bar():
-        changes, tensors, names, obstacle = comparing.compare(a, b, weights, entry, base)
+        changes, tensors, names, obstacle = comparing.compare(a, b, weights, entry, base, store)
     identical = not changes and not any(tensors.values())
     if json:
         output.say_json(

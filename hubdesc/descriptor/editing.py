@@ -43,7 +43,9 @@ def check_attribute_names(names: Iterable[object]) -> None:
         ]
         raise UsageError(
             f"a parameter has no attribute {' or '.join(map(repr, unknown))}",
-            hint=" ".join([*filter(None, near), f"It has {', '.join(SETTINGS)}."]),
+            hint=" ".join(
+                [*filter(None, near), f"It has {', '.join(SETTINGS)}.", "A variable has stop_gradient."]
+            ),
         )
 
 

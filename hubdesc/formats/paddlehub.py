@@ -376,7 +376,7 @@ def _signature(old: OldDescriptor, name: str, graph: FluidGraph) -> Signature:
         for variable_name, alias in pairs:
             variable = graph.blocks[0].variables.get(variable_name)
             if variable is None or variable.dtype is None:
-                raise DecodeError(f"the signature {name!r} names {variable_name!r}, no tensor of the graph")
+                raise DecodeError(f"the entry point {name!r} names {variable_name!r}, no tensor of the graph")
             specs.append(TensorSpec(variable_name, alias, variable.shape, variable.dtype))
         return tuple(specs)
 

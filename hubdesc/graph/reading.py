@@ -61,7 +61,7 @@ def _misfits(graph: Graph, desc: ModuleDesc) -> Iterator[str]:
     tensors = {*stored_tensors(desc), *desc.ties}
     for name, signature in desc.signatures.items():
         if name not in graph.programs:
-            yield f"it lacks the signature {name!r}"
+            yield f"it lacks the entry point {name!r}"
         elif len(graph.programs[name]["eval"].body.outputs) != len(signature.outputs):
             yield f"{name!r} does not have {len(signature.outputs)} outputs"
     for name in graph.programs.keys() & desc.signatures.keys():

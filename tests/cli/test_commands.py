@@ -215,6 +215,8 @@ def test_values_as_users_type_them(typed, value):
         (["--select", "a", "--info", "version=2"], "nothing to set"),
         ([], "nothing to set"),
         (["--nope"], "--nope"),
+        (["--info", "summary=two", "words"], "in quotes"),
+        (["--info", "url=x"], "--extra NAME=JSON"),
     ],
 )
 def test_a_bad_edit_says_why_and_changes_nothing(run, tmp_path, arguments, message):

@@ -141,7 +141,7 @@ class Draft:
         if place.label.lower().endswith(_FILE_SUFFIXES) and not archives.has_archive_name(place.label):
             warn(
                 f"{place.label!r} is a folder in hubdesc's format, whatever its name suggests: "
-                "an archive's name ends in .tar.gz or .zip, and export writes .pdparams and .safetensors"
+                "an archive's name ends in .tar.gz or .zip, and export writes the files of other tools"
             )
 
     def put_shards(self, planned: Sequence[Shard], folder: Path, last: Place | None) -> Sequence[FileEntry]:

@@ -108,7 +108,7 @@ class _Lowering:
             return self._read(name).slot
         except _Unfed as unfed:
             needs = "needs variables that are neither its inputs, nor weights, nor computed"
-            reason = f"the signature {signature!r} {needs}:{bullets(sorted(unfed.names))}"
+            reason = f"the entry point {signature!r} {needs}:{bullets(sorted(unfed.names))}"
             return self.g.one("fail", reason, ()).slot
 
     def _outermost(self, place: Place, op: Operator) -> None:

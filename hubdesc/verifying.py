@@ -128,7 +128,8 @@ def _against_pin(verdict: Verdict, contents: Contents, pin: str) -> Verdict:
 
 
 def _scanned(verdict: Verdict, contents: Contents) -> Verdict:
-    found, notes = {}, []
+    found: dict[str, dict[str, int]] = {}
+    notes = []
     for role in TENSOR_ROLES:
         try:
             if role is not WEIGHTS:

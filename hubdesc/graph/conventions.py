@@ -83,9 +83,12 @@ def _equal(g: Builder, step: Any) -> Value | None:
 
 
 def _sample_nearest(g: Builder, step: Any) -> Value | None:
-    """A point between two pixels took the later one. Here each point moves to its pixel's centre first."""
-    if step.mode != "nearest":
-        return None
+    """A point between two pixels took the later one."""
+    return _again(g, step, **at_pixel_centres(g, step, _away_from_zero)) if step.mode == "nearest" else None
+
+
+def at_pixel_centres(g: Builder, step: Any, rounded: Callable[[Builder, Value], Value]) -> dict[str, Any]:
+    """The arguments of a nearest `grid_sample`, with each point moved to the centre of its pixel."""
     grid = g.detach(step.grid)
     sizes = g.stack([g.size(step.x, axis) for axis in range(grid.rank - 1, 1, -1)], 0).astype(grid.dtype)
     span, edge = (sizes - 1, 0.0) if step.align_corners else (sizes, 0.5)
@@ -94,9 +97,9 @@ def _sample_nearest(g: Builder, step: Any) -> Value | None:
         period, far = g.maximum(span * 2, g.constant(1, grid.dtype)), g.abs(place + edge)
         rest = far - g.floor(far / period) * period
         place = g.minimum(rest, period - rest) - edge
-    centres = (_away_from_zero(g, place) * 2 + 1) / sizes - 1
+    centres = (rounded(g, place) * 2 + 1) / sizes - 1
     padding = "zeros" if step.padding_mode == "zeros" else "border"
-    return _again(g, step, grid=centres, padding_mode=padding, align_corners=False)
+    return {"grid": centres, "padding_mode": padding, "align_corners": False}
 
 
 def _spatial_axes(step: Any) -> range:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any, TypeAlias
 
 from hubdesc.graph.building import MALFORMED, Builder, Value, require
@@ -22,7 +24,6 @@ Rule: TypeAlias = Callable[["Writer", Any], Any]
 
 RELEASE = 2_006_002
 CODES = {dtype: code for code, dtype in DTYPES.items()}
-LAST = 2**31 - 1  # the largest index that an attribute holds
 
 # Outputs that nothing reads, and that Paddle demands.
 _BY_PRODUCTS = {
@@ -83,10 +84,7 @@ class Writer(Builder):
         self.ragged = {slot for slot, is_sure in program.ragged.items() if is_sure}
         self.current = Step("", {}, ())  # the program's step that is being written
         self.may_overwrite = False  # whether that is the last to read its first argument, and owns it
-        self.read = {
-            *program.body.outputs,
-            *(slot for step in program.body.steps for slot in slots_read(step)),
-        }
+        self.reads = Counter(chain(program.body.outputs, *map(slots_read, program.body.steps)))
         self._rules = rules
         self.held_in: dict[int, Any] = {}  # the Value, or the list of them, in each of the program's slots
         self._refused: set[int] = set()
@@ -113,7 +111,9 @@ class Writer(Builder):
             self._refused.update(step.results)
             with (Refusals() if is_moot else self.refusals).at(step):
                 results = self._write(step)
-                require(self.read.isdisjoint(step.results[len(results) :]), "a later result is in use")
+                require(
+                    self.reads.keys().isdisjoint(step.results[len(results) :]), "a later result is in use"
+                )
                 self.held_in |= zip(step.results, results, strict=False)
                 self._refused.difference_update(() if is_moot else step.results)
         return [self.without_lod(self.held(slot)) for slot in block.outputs]
@@ -199,7 +199,11 @@ class Writer(Builder):
     def _set(self, op: Op, name: str, given: Any, attribute: Attribute | None) -> None:
         is_computed = Value in map(type, given if isinstance(given, tuple) else [given])
         if not is_computed or attribute is None:
-            op.attrs[name] = float(given) if attribute and type(attribute.default) is float else given
+            if attribute and type(attribute.default) is float:
+                given = float(given)
+            elif attribute and type(given) is float and given.is_integer() and not attribute.accepts(given):
+                given = int(given)
+            op.attrs[name] = given
             return
         require(attribute.slots is not None, f"with a tensor as its {name}")
         # Paddle ignores these inputs of a reduction.
@@ -213,7 +217,7 @@ class Writer(Builder):
                 op.attrs[name] = tuple(n if type(n) is int else -1 for n in listed)
                 return
             given = self.concat([self.reshape(v, [1]) for v in values], 0) if whole else tuple(values)
-        elif not given.is_float:
+        elif not given.is_float and name != "value":
             (given,) = self._integers([given], is_bound=name in ("starts", "ends"))
         if whole:
             op.inputs[whole] = [given]

@@ -2,13 +2,23 @@
 
 from collections.abc import Mapping
 
-from hubdesc.graph.pdmodel.rules import arithmetic, control, detection, images, layers, plain, tensors
+from hubdesc.graph.pdmodel.rules import (
+    arithmetic,
+    control,
+    detection,
+    images,
+    indexing,
+    layers,
+    plain,
+    tensors,
+)
 from hubdesc.graph.pdmodel.writer import Rule
 
 _ALL = {
     **plain.RULES,
     **arithmetic.RULES,
     **tensors.RULES,
+    **indexing.RULES,
     **layers.RULES,
     **images.RULES,
     **detection.RULES,

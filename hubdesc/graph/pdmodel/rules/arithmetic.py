@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from typing import Any
 
@@ -10,7 +11,10 @@ import numpy as np
 from hubdesc.graph.building import Value, require
 from hubdesc.graph.pdmodel.rules.plain import fits_an_attribute, plain
 from hubdesc.graph.pdmodel.writer import CODES, Op, Rule, Writer
+from hubdesc.graph.program import Type
 
+# With the default passes, Paddle 2 fails in these on a float32 without axes.
+_OF_ONEDNN = ("elementwise_add", "elementwise_sub", "elementwise_mul", "elementwise_div")
 _SPREAD = 2.0**127  # times this, no two float32 lie within the tolerance of Paddle 2's comparisons
 
 
@@ -37,9 +41,27 @@ def _by_channel(g: Writer, x: Value, y: Value) -> Value | None:
     return vector if is_laid and vector.slot in g.stored and vector.rank == 1 else None
 
 
+def _with_an_axis(g: Writer, x: Value) -> Any:
+    if x.rank:
+        return x
+    return g.full([1], numbers[0], x.dtype) if (numbers := g.numbers_in(x)) else g.reshape(x, [1])
+
+
+def _may_be_smaller(x: Value, y: Value) -> bool:
+    """With the default passes, Paddle 2 divides the operand that has more items by the other."""
+    pairs = set(itertools.zip_longest(x.shape[::-1], y.shape[::-1], fillvalue=1))
+    is_normalizing = any(own > 1 and other == 1 for own, other in pairs)
+    return any(other != 1 and (own == 1 or (own < 0 and not is_normalizing)) for own, other in pairs)
+
+
 def _elementwise(kind: str) -> Rule:
     def write(g: Writer, s: Any) -> Any:
         x, y = _alike(s.x, s.y)
+        if kind in _OF_ONEDNN and x.dtype == "float32" and not (x.rank and y.rank):
+            result = g.call(s.operator, *(_with_an_axis(g, value) for value in (x, y)))
+            return result if x.rank or y.rank else g.reshape(result, ())
+        if kind == "elementwise_div" and x.dtype == "float32" and _may_be_smaller(x, y):
+            x = x * g.full_like(y, 1, None)
         vector = _by_channel(g, x, y) if kind in ("elementwise_add", "elementwise_mul") else None
         result = g.old(kind, x, vector or y, axis=1 if vector else -1)
         g.types[result.slot] = result.type._replace(dtype=x.dtype if kind.startswith("element") else "bool")
@@ -160,6 +182,13 @@ def _histogram(g: Writer, s: Any) -> Any:
     return g.old("histogram", s.input, bins=s.bins, min=int(s.min), max=int(s.max))
 
 
+def _lu(g: Writer, s: Any) -> Any:
+    """Of a single matrix, Paddle 2 gives the last result an axis."""
+    factors, pivots, infos = plain("lu pivots")(g, s)
+    g.types[infos.slot] = Type((-1,) * max(s.x.rank - 2, 1), "int32")
+    return factors, pivots, infos if s.x.rank > 2 else g.reshape(infos, ())
+
+
 def _einsum(g: Writer, s: Any) -> Any:
     result = g.old("einsum", s.x, equation=s.equation)
     g.ops[-1].outputs |= {name: g.fresh(len(s.x)) for name in ("InnerCache", "XShape")}
@@ -189,6 +218,7 @@ RULES: dict[str, Rule] = {
     "isfinite": lambda g, s: g.abs(s.x) < math.inf if s.x.dtype == "float32" else g.old("isfinite_v2", s.x),
     "leaky_relu": _leaky_relu,
     "logsumexp": _logsumexp,
+    "lu": _lu,
     "not_equal": _equal,
     "pow": _power,
     "round": _round,

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from hubdesc.graph.building import Value, require
-from hubdesc.graph.pdmodel.rules.tensors import from_the_start
+from hubdesc.graph.building import Value
+from hubdesc.graph.pdmodel.rules.indexing import from_the_start
 from hubdesc.graph.pdmodel.writer import Op, Rule, Writer
 from hubdesc.graph.program import Block, Type
 
@@ -43,7 +43,7 @@ def _selected(g: Writer, mask: Value, options: Any) -> Any:
 def _loop(g: Writer, s: Any) -> Any:
     step, (body,) = g.current, g.current.blocks
     for slot, result in zip(body.inputs, step.results, strict=True):
-        if slot not in g.read:  # it may start as a stand-in of another type
+        if slot not in g.reads:  # it may start as a stand-in of another type
             g.types[slot] = g.types.get(result, Type())
     condition = g.copy(s.cond.astype("bool"))
     carried = [
@@ -101,7 +101,7 @@ def _item(g: Writer, items: Any, at: Any) -> Any:
     if isinstance(items, tuple) and not isinstance(at, Value):
         return items[int(at)]
     array = _as_array(g, items)
-    index = from_the_start(g, g.constant(at, "int64"), lambda: g.array_length(array))
+    index = from_the_start(g, g.constant(at, "int64"), g.array_length(array))
     return g.old("read_from_array", array, index)
 
 
@@ -122,8 +122,9 @@ def _same(g: Writer, s: Any) -> Any:
 
 
 def _unpack(g: Writer, s: Any) -> Any:
-    require(isinstance(s.x, tuple), "of a list whose length is computed")
-    return s.x
+    return (
+        s.x if isinstance(s.x, tuple) else tuple(_item(g, s.x, (at,)) for at in range(len(g.current.results)))
+    )
 
 
 RULES: dict[str, Rule] = {

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from hubdesc.graph.building import Value, require
+from hubdesc.graph.building import Value
 from hubdesc.graph.pdmodel.rules.plain import plain
 from hubdesc.graph.pdmodel.writer import CODES, Rule, Writer
 from hubdesc.graph.program import Type
@@ -52,9 +52,12 @@ def _with_lengths(g: Writer, s: Any) -> Any:
 def _with_lengths_of(g: Writer, s: Any) -> Any:
     """The copy that has the LoD is kept only if an operator needs that."""
     sources = [g.with_lod.get(like.slot, (like, like))[1] for like in s.like]
-    if len(sources) > 1:
-        require(not all(source.slot in g.ragged for source in sources), "of several batches of sequences")
-        return s.x
+    if len(sources) > 1:  # the parts of a concatenation, which joins their LoD too
+        if not all(source.slot in g.ragged for source in sources):
+            return s.x
+        sources = [g.old("concat", s.like, axis=0)]
+        g.types[sources[0].slot] = s.x.type
+        g.ragged.add(sources[0].slot)
     result = g.old("lod_reset", s.x, sources[0], target_lod=(), append=False)
     g.with_lod[result.slot] = s.x, sources[0]
     return result
@@ -94,7 +97,6 @@ RULES: dict[str, Rule] = {
     "box_coder": _box_coder,
     "detections_v1": _ragged(_detections),
     "distribute_fpn_proposals": _distribute,
-    "generate_proposals_v1": _ragged(plain("generate_proposals")),
     "lengths_of": _lengths_of,
     "lod_reset": _ragged(plain("lod_reset", append=False)),
     "rows": lambda g, s: g.without_lod(s.x),

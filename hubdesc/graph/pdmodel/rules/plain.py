@@ -13,16 +13,18 @@ from hubdesc.graph.pdmodel.writer import CODES, Rule, Writer
 
 _TENSORS = (Kind.TENSOR, Kind.OPTIONAL_TENSOR, Kind.TENSORS, Kind.OPTIONAL_TENSORS)
 _LAYOUTS = {"NC": "NCHW", "NCL": "NCHW", "NCW": "NCHW", "NLC": "NHWC", "NWC": "NHWC"}
-# Paddle 2 would ignore these arguments, so they must be switched off.
+# Paddle 2 would ignore these arguments or read them otherwise, so they must be switched off.
 _LATER = {
     "argsort": ["stable"],
     "cumprod": ["exclusive", "reverse"],
-    "histogram": ["density"],
     "kldiv_loss": ["log_target"],
     "max_pool2d_with_index": ["ceil_mode"],
     "max_pool3d_with_index": ["ceil_mode"],
+    "sigmoid_cross_entropy_with_logits": ["pos_weight"],
     "thresholded_relu": ["value"],
 }
+# Paddle 2.6 has these, and computes something else: it proposes a box of zeros for an image that has none.
+_CHANGED = ("generate_proposals_v1",)
 # OpenVINO reads the spellings of these, and not the operators.
 _BETTER_SPELLED = ("amax", "amin", "dot", "hardtanh", "lerp", "mv", "square")
 
@@ -35,13 +37,11 @@ def plain(text: str, **constants: Any) -> Rule:
         kinds = OPERATORS[s.operator].arguments
         settings = [name for name in kinds if kinds[name] not in _TENSORS]
         attributes = dict(constants)
+        for name in (later := _LATER.get(s.operator, ())):
+            require(not getattr(s, name), f"with {name}")
         for name, attribute in zip(settings, listed or settings, strict=True):
-            value = getattr(s, name)
-            if name in _LATER.get(s.operator, ()):
-                require(not value, f"with {name}={value!r}")
-            elif kinds[name] is Kind.DTYPE:
-                attributes[attribute] = CODES[value]
-            elif attribute != "-":
+            value = CODES[getattr(s, name)] if kinds[name] is Kind.DTYPE else getattr(s, name)
+            if attribute != "-" and name not in later:
                 attributes[attribute] = _LAYOUTS.get(value, value) if name == "data_format" else value
         return g.old(kind, *(getattr(s, name) for name in kinds if name not in settings), **attributes)
 
@@ -70,7 +70,7 @@ def _turned_round() -> dict[str, Rule]:
     return {
         operator: plain(" ".join([old, *names]))
         for old, (operator, *names) in texts.items()
-        if operator in OPERATORS and operator not in _BETTER_SPELLED
+        if operator in OPERATORS and operator not in (*_BETTER_SPELLED, *_CHANGED)
     }
 
 
@@ -79,11 +79,12 @@ RULES: dict[str, Rule] = {
     **{
         name: plain(name)
         for name in """affine_channel channel_shuffle conv2d conv2d_transpose conv3d conv3d_transpose cummax
-        cummin depthwise_conv2d depthwise_conv2d_transpose eigvalsh logspace matrix_nms multiclass_nms3 p_norm
+        cummin depthwise_conv2d depthwise_conv2d_transpose logspace matrix_nms multiclass_nms3 p_norm
         pad pixel_shuffle pixel_unshuffle prelu randint randperm temporal_shift tril_indices triu_indices
         unique_consecutive yolo_box""".split()  # noqa: SIM905
     },
     "crop": plain("crop_tensor"),
+    "eigvalsh": plain("eigvalsh UPLO is_test"),
     "embedding": plain("lookup_table_v2 padding_idx -"),
     "eye": plain("eye"),
     "gaussian": plain("gaussian_random"),

@@ -8,6 +8,7 @@ USUAL = (
     "values",
     "modules",
     "weight_files",
+    "pytorch",
     "inspecting",
     "checkpoints",
     "loader",
@@ -25,4 +26,5 @@ USUAL = (
 )
 
 for name in sys.argv[1:] or USUAL:
-    subprocess.run([sys.executable, "-W", "ignore", "-m", f"benchmarks.{name}"], check=True)
+    python = "build/torch/bin/python" if name == "pytorch" else sys.executable
+    subprocess.run([python, "-W", "ignore", "-m", f"benchmarks.{name}"], check=True)

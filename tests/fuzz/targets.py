@@ -27,7 +27,7 @@ from hubdesc.store.trees import Landing
 from hubdesc.values.sameness import same
 from hubdesc.wire import envelope_pb2, fluid_pb2, paddlehub_pb2
 from tests import examples
-from tests.fuzz import companions, foreign, modules, mutation, stores
+from tests.fuzz import companions, foreign, modules, mutation, pytorch, stores
 from tests.fuzz.foreign import cut_somewhere
 from tests.fuzz.modules import HEADER, sealed
 
@@ -214,6 +214,7 @@ TARGETS = {
     "pickles": Target(
         functools.partial(foreign.open_file, "model.pdparams"), foreign.pickle_seeds, mutation.mutate_pickle
     ),
+    "pytorch": Target(functools.partial(foreign.open_file, "model.pt"), pytorch.seeds, pytorch.mutate),
     "safetensors": Target(
         functools.partial(foreign.open_file, "model.safetensors"),
         foreign.safetensors_seeds,

@@ -11,7 +11,7 @@ ROUNDS = dict.fromkeys(
 )
 ROUNDS |= dict.fromkeys(FILES_OF_FOLDERS, 100)
 ROUNDS |= dict.fromkeys(["runs", "restored_optimizers", "adapters", "stored_graphs"], 100)
-ROUNDS |= dict.fromkeys(["signatures", "writer_records", "store_indexes", "store_names"], 100)
+ROUNDS |= dict.fromkeys(["pytorch", "signatures", "writer_records", "store_indexes", "store_names"], 100)
 # A module.py gives only `info`, and a damaged record lists nothing, so neither stops the work.
 NEVER_REFUSED = ("module_code", "writer_records")
 

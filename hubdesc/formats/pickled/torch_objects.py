@@ -16,6 +16,8 @@ from hubdesc.formats.pickled.opcodes import PERSISTENT_ID, Call, Global, Machine
 from hubdesc.formats.weights import Array, Shape, TensorLocation
 from hubdesc.values.object_spec import ObjectSpec
 
+IN_THE_PICKLE = ""  # the path of a NumPy array, whose offset counts from the pickle's start
+
 _CLASSES = {
     "Float": "float32",
     "Double": "float64",
@@ -42,8 +44,9 @@ _DTYPES = {f"torch.{name}": name for name in SAFETENSORS_CODES}
 _REBUILD = "torch._utils._rebuild_"
 _WITH_ATTRIBUTES = "torch._tensor._rebuild_from_type_v2"
 _TENSORS = (f"{_REBUILD}tensor", f"{_REBUILD}tensor_v2", f"{_REBUILD}tensor_v3")
-_PARAMETERS = (f"{_REBUILD}parameter", f"{_REBUILD}parameter_with_state")
-_PLAIN_CLASSES = ("torch.Tensor", "torch.nn.parameter.Parameter")
+_PARAMETER = "torch.nn.parameter.Parameter"
+_PARAMETERS = (f"{_REBUILD}parameter", f"{_REBUILD}parameter_with_state", _PARAMETER)
+_PLAIN_CLASSES = ("torch.Tensor", _PARAMETER)
 KNOWN_NAMES = {*_STORAGES, *_DTYPES, *_TENSORS, *_PARAMETERS, *_PLAIN_CLASSES, _WITH_ATTRIBUTES, "torch.Size"}
 # By what the function that makes one has in its name.
 _NOT_READ = {
@@ -88,9 +91,9 @@ class TorchBuilder(Builder):
     """`locate` says where a storage's values lie. A tensor has the name "", as it has no internal one."""
 
     def __init__(
-        self, file: IO[bytes], path: str, machine: Machine, locate: Callable[[Storage], TensorLocation]
+        self, file: IO[bytes], machine: Machine, locate: Callable[[Storage], TensorLocation]
     ) -> None:
-        super().__init__(file, path, machine, ())
+        super().__init__(file, IN_THE_PICKLE, machine, ())
         self._locate = locate
 
     def _make(self, node: Span | tuple[Any, ...] | Call) -> Any:
@@ -108,6 +111,8 @@ class TorchBuilder(Builder):
             return StoredArray(self._storage(node), "")
         if function in _TENSORS:
             return StoredArray(self._tensor(arguments, has_dtype=function.endswith("v3")), "")
+        if function == _PARAMETER and type(node.state) is tuple:  # before PyTorch 0.4
+            arguments = arguments or node.state
         if function in (*_PARAMETERS, "torch.Size") and arguments:
             return self.value(arguments[0])
         return super()._make(node)
@@ -172,8 +177,7 @@ def as_state_dicts(value: Any, path: str = "") -> Any:
         raise UnsupportedError("the file holds the state of one of PyTorch's optimizers, and no weights")
     if type(value) is ObjectSpec:
         if value.name.startswith((_REBUILD, "torch._tensor._rebuild_")):
-            function = repr(value.fields.get("arguments", [])[:1]) + value.name
-            kind, hint = next(entry for word, entry in _NOT_READ.items() if word in function)
+            kind, hint = next(entry for word, entry in _NOT_READ.items() if word in value.name)
             problem = f"this tensor is {kind}, which hubdesc does not read"
             raise UnsupportedError(problem, path=path or None, features=[value.name], hint=hint)
         value = dict(_slots(value, "")) or value

@@ -13,7 +13,13 @@ from typing import Any, BinaryIO
 from hubdesc.errors import ChecksumError, DecodeError, UnsupportedError
 from hubdesc.formats.pickled.arrays import StoredArray, with_arrays
 from hubdesc.formats.pickled.opcodes import PERSISTENT_ID, Call, Machine, Span, damaged
-from hubdesc.formats.pickled.torch_objects import KNOWN_NAMES, Storage, TorchBuilder, as_state_dicts
+from hubdesc.formats.pickled.torch_objects import (
+    IN_THE_PICKLE,
+    KNOWN_NAMES,
+    Storage,
+    TorchBuilder,
+    as_state_dicts,
+)
 from hubdesc.formats.weights import TensorLocation, Weights
 from hubdesc.store import archives
 from hubdesc.values.limits import RAISE_THE_LIMIT, too_large
@@ -52,7 +58,7 @@ def _read_zip(path: str, file: BinaryIO, max_bytes: int) -> tuple[Any, set[str]]
     pickle, home = io.BytesIO(members.read("data.pkl", max_bytes)), members.locate("data.pkl")
     machine = Machine(pickle, max_bytes, has_persistent_ids=True)
     root = machine.run()
-    value, names = TorchBuilder(pickle, path, machine, locate).build(root)
+    value, names = TorchBuilder(pickle, machine, locate).build(root)
     return with_arrays(value, _of_numpy(home)), names
 
 
@@ -60,13 +66,13 @@ def _of_numpy(pickle: TensorLocation) -> Callable[[StoredArray], StoredArray]:
     """NumPy's arrays lie inside the pickle, and their uint16 is no bfloat16 here."""
 
     def move(at: TensorLocation) -> TensorLocation:
-        return at._replace(offset=pickle.offset + at.offset, deflated_at=pickle.deflated_at)
+        if at.path != IN_THE_PICKLE:
+            return at
+        return at._replace(path=pickle.path, offset=pickle.offset + at.offset, deflated_at=pickle.deflated_at)
 
     def placed(array: StoredArray) -> StoredArray:
-        if array.name == "":
-            return array
         at = array.location.moved(move)
-        return StoredArray(at._replace(dtype="uint16") if array.is_uint16 else at)
+        return StoredArray(at._replace(dtype="uint16") if array.is_uint16 else at, array.name)
 
     return placed
 
@@ -129,7 +135,7 @@ def _read_pickles(path: str, file: BinaryIO, max_bytes: int) -> tuple[Any, set[s
             raise damaged(f"the storage {storage.key!r} is missing, or too short")
         return TensorLocation(path, offset, (storage.count,), storage.dtype)
 
-    value, names = TorchBuilder(file, path, machines[3], locate).build(roots[3])
+    value, names = TorchBuilder(file, machines[3], locate).build(roots[3])
     # `torch.load` runs what the other four name too.
     others = {name for index in (0, 1, 2, 4) for name in machines[index].names}
     return with_arrays(value, _of_numpy(TensorLocation(path, 0, (), "uint8"))), names | others

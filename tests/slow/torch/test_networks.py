@@ -4,6 +4,7 @@ import importlib.util
 
 import numpy as np
 import paddle
+import peft
 import pytest
 import torch
 import transformers
@@ -145,10 +146,39 @@ def test_other_values_in_a_checkpoint(tmp_path, is_zip):
     tagged = torch.ones(2, 2)
     tagged.note = "an attribute"
     values = {"ids": np.arange(300, dtype="uint16"), "size": tagged.shape, "loss": np.float32(0.5)}
+    table = {"StructuredToParameterName@@": {"weight": "w_0"}}  # as a script from Paddle leaves it
     torch.save(
-        {"net": {"weight": tagged}, **values}, tmp_path / "a.pt", _use_new_zipfile_serialization=is_zip
+        {"net": {"weight": tagged, **table}, **values},
+        tmp_path / "a.pt",
+        _use_new_zipfile_serialization=is_zip,
     )
     module = hubdesc.load(tmp_path / "a.pt")
     assert module.weights["weight"].tolist() == tagged.tolist() and hubdesc.verify(tmp_path / "a.pt")
     extra = module.desc.extra_info
     assert (extra["ids"].tolist(), extra["size"], extra["loss"]) == (list(range(300)), (2, 2), 0.5)
+
+
+def test_parameters_as_the_oldest_releases_pickled_them(tmp_path):
+    class Old:
+        def __reduce__(self):
+            return tn.Parameter, (), (torch.eye(2), None, None, True, False)
+
+    torch.save({"weight": Old()}, tmp_path / "a.pt", _use_new_zipfile_serialization=False)
+    expected = torch.load(tmp_path / "a.pt", weights_only=False)["weight"]
+    assert hubdesc.load(tmp_path / "a.pt").weights["weight"].tolist() == expected.tolist() == [[1, 0], [0, 1]]
+
+
+def test_an_adapter_of_linear_layers_goes_to_peft(tmp_path):
+    class Adapted(nn.Linear):
+        def forward(self, x):
+            return super().forward(x) + self.lora_B(self.lora_A(x))
+
+    ours, theirs = nn.Sequential(("fc", Adapted(4, 4))), tn.Sequential()
+    theirs.fc = tn.Linear(4, 4)
+    ours.fc.lora_A, ours.fc.lora_B = (nn.Linear(4, 4, bias_attr=False) for _ in range(2))
+    torch.save(theirs.state_dict(), tmp_path / "base.pt")
+    hubdesc.load(tmp_path / "base.pt").restore(ours, layout="torch", exclude="*.lora_?")
+    options = {"layout": "torch", "select": "*.lora_?", "rename": {"": "base_model.model"}}
+    hubdesc.export(ours, tmp_path / "adapter_model.safetensors", **options)
+    peft.LoraConfig(r=4, lora_alpha=4, target_modules=["fc"]).save_pretrained(tmp_path)
+    assert_same_outputs(ours, peft.PeftModel.from_pretrained(theirs, tmp_path), [np.eye(4, dtype="float32")])

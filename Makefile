@@ -5,6 +5,7 @@ READY := $(VENV)/.installed
 S3 := build/s3
 OLDEST := build/oldest-clients
 TOOLKITS := build/toolkits
+BROWSER_TOOLS := build/browser
 TORCH := build/torch
 CLIENTS := aiobotocore|aiohttp|filelock|fsspec|huggingface_hub|s3fs|tenacity
 
@@ -50,6 +51,15 @@ test-codec: $(READY)
 
 fuzz-codec: $(READY)
 	$(BIN)/python -m tests.slow.codec.sanitized --cpu-minutes 30 $(ARGS)
+
+.PHONY: test-browser chromium
+test-browser: $(READY) $(BROWSER_TOOLS)/.installed chromium
+	PYTHONPATH=$(CURDIR)/$(BROWSER_TOOLS) $(BIN)/python -m pytest tests/slow/browser $(ARGS)
+
+# Debian's, which takes root to install. CHROMIUM may name another.
+chromium:
+	@command -v "$${CHROMIUM:-chromium}" >/dev/null || { apt-get update -qq && DEBIAN_FRONTEND=noninteractive \
+		apt-get install -qq -o DPkg::Lock::Timeout=300 --no-install-recommends chromium fonts-dejavu-core >/dev/null; }
 
 test-windows:
 	.ci/windows $(ARGS)
@@ -100,4 +110,10 @@ $(TORCH)/.installed: tests/slow/torch/requirements.txt | $(READY)
 	$(BIN)/python -c 'import site; print(f"import site; site.addsitedir({site.getsitepackages()[0]!r})")' \
 		> "$$($(TORCH)/bin/python -c 'import site; print(site.getsitepackages()[0])')/project.pth"
 	$(TORCH)/bin/python -m pip install --quiet --no-compile -r $<
+	touch $@
+
+# Playwright only drives the system's Chromium, and downloads no browser.
+$(BROWSER_TOOLS)/.installed: | $(READY)
+	rm -rf $(BROWSER_TOOLS)
+	$(BIN)/python -m pip install --quiet --no-compile --target $(BROWSER_TOOLS) "playwright>=1.50"
 	touch $@

@@ -143,7 +143,7 @@ def _training(desc: ModuleDesc, names: Sequence[str]) -> Facts:
 
 def _text(text: str) -> str:
     """All of a module's text enters the HTML here, and never inside a tag."""
-    return html.escape(printable(text), quote=False)
+    return html.escape(printable(text))
 
 
 def _facts(facts: Facts, tag: str = "span") -> str:
@@ -155,7 +155,7 @@ def _facts(facts: Facts, tag: str = "span") -> str:
                 *rest,
                 "</details>",
             ]
-        return f"<dt>{label}</dt><dd>{''.join(items)}</dd>"
+        return f"<dt>{_text(label)}</dt><dd>{''.join(items)}</dd>"
 
     return f"<dl>{''.join(entry(label, lines) for label, lines in facts if lines)}</dl>"
 

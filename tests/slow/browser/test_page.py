@@ -22,7 +22,7 @@ OVERFLOW = "document.documentElement.scrollWidth - document.documentElement.clie
 
 @pytest.fixture(scope="module")
 def browser():
-    chromium = os.environ.get("CHROMIUM") or shutil.which("chromium")
+    chromium = shutil.which(os.environ.get("CHROMIUM") or "chromium")
     assert chromium, "Install chromium, or name it in CHROMIUM."
     is_root = hasattr(os, "geteuid") and os.geteuid() == 0
     with sync_playwright() as playwright:
@@ -137,6 +137,16 @@ def test_ten_thousand_parameters_are_a_few_clicks_away(show, tmp_path, is_flat):
     while closed.count():
         closed.first.click()
     assert row.is_visible() and row.locator(".name").inner_text() == names[-1]
+
+
+def test_the_browsers_search_opens_the_folds(show, tmp_path):
+    names = [f"blocks.{n}.{kind}" for n in range(200) for kind in ("weight", "bias")]
+    file = page_of(write(tmp_path / "m", dict.fromkeys(names, np.float32([1]))))
+    page = show(file, is_quiet=False)
+    assert not page.get_by_text("blocks.150.bias").is_visible()
+    page.goto("about:blank")
+    page.goto(file.as_uri() + "#:~:text=blocks.150.bias")  # searches as Ctrl-F does
+    page.get_by_text("blocks.150.bias").wait_for(state="visible")
 
 
 def test_the_notebooks_view_takes_its_colours_and_styles_nothing_else(show, module, tmp_path):

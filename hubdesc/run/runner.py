@@ -17,7 +17,7 @@ from hubdesc.graph.operators import OPERATORS, WITH_EFFECTS, Kind
 from hubdesc.graph.program import Block, Program, Slot, Step, Type, all_steps, slots_in, slots_read
 from hubdesc.graph.pruning import has_gradient, without_dead_steps
 from hubdesc.ragged import Ragged
-from hubdesc.run import control
+from hubdesc.run import control, shielding
 from hubdesc.run.internals import as_traced, operator_dtype
 from hubdesc.run.kernels.common import Kernel, dense, require
 from hubdesc.run.kernels.structure import Unset
@@ -67,7 +67,9 @@ class Runner:
             values = {slot: as_traced(value) for slot, value in values.items()}
         for name in program.updates:  # backward may still need the value from before the update
             values[program.tensors[name]] = paddle.assign(tensor(name))
-        body = self._eager if is_eager else _Body(self._block, program.types, is_traced=True)
+        body = (
+            self._eager if is_eager else shielding.shielded(_Body(self._block, program.types, is_traced=True))
+        )
         if self._has_gradient:
             results = body(values, inputs)
         else:

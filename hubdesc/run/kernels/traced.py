@@ -1,24 +1,35 @@
-"""How steps are spelled while Paddle traces the layer, so that its predictor computes them rightly.
+"""How steps are spelled while the layer is traced. Each takes Paddle's kernel, and then the step's arguments.
 
-Each takes Paddle's kernel, and then the step's arguments.
+Every trace needs `FOR_ANY_TRACE`. The rest of `RESPELLED` is for `paddle.jit.save`, whose files Paddle 3.3's
+CPU predictor runs with oneDNN. `run/shielding.py` has what concerns more than one step.
 """
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import functools
+from collections.abc import Callable, Mapping
+from types import SimpleNamespace
 from typing import Any
 
 import paddle
 
+from hubdesc.graph.operators import OPERATORS
+from hubdesc.run.internals import operator_function
 from hubdesc.run.kernels import guards
 from hubdesc.run.kernels.common import Kernel, Tensor, known_sizes
 
+_LINEAR_FROM = 15  # above this, softplus is x as exactly as float32 can say
 
-def _divide(run: Kernel, x: Tensor, y: Tensor) -> Tensor:
-    """The predictor overwrites `x` when it divides in float32, even if `x` is used again."""
-    if not x.dtype == y.dtype == paddle.float32:
-        return run(x, y)
-    return run(x.astype("float64"), y.astype("float64")).astype("float32")
+
+def _squeeze(run: Kernel, x: Tensor, axes: Any) -> Tensor:
+    if isinstance(axes, list) and not axes:
+        known_sizes(x.shape)
+    return run(x, axes)
+
+
+def _unbind(run: Kernel, x: Tensor, axis: int) -> Any:
+    known_sizes([x.shape[axis]])
+    return run(x, axis)
 
 
 def _matmul(run: Kernel, x: Tensor, y: Tensor, turn_x: bool, turn_y: bool) -> Tensor:
@@ -35,38 +46,105 @@ def _scale(run: Kernel, x: Tensor, factor: Any, bias: Any, bias_last: bool) -> T
     return run(x, factor, bias, bias_last)
 
 
-def _split(run: Kernel, x: Tensor, sections: Any, axis: Any) -> Any:
-    """The predictor cuts in the wrong places when it is left to work a section out."""
-    if (
-        isinstance(axis, int)
-        and isinstance(sections, list)
-        and set(map(type, sections)) == {int}
-        and -1 in sections
-    ):
-        length = x.shape[axis] if x.shape[axis] >= 0 else paddle.shape(x)[axis]
-        return list(paddle.split(x, [length - sum(sections) - 1 if n == -1 else n for n in sections], axis))
-    return run(x, sections, axis)
+def _batch_norm(
+    run: Kernel, x: Tensor, mean: Tensor, variance: Tensor, scale: Any, bias: Any, *rest: Any
+) -> Any:
+    """The predictor crashes without a scale and a bias."""
+    scale = paddle.ones_like(mean) if scale is None else scale
+    return run(x, mean, variance, scale, paddle.zeros_like(mean) if bias is None else bias, *rest)
 
 
-def _squeeze(run: Kernel, x: Tensor, axes: Any) -> Tensor:
-    if isinstance(axes, list) and not axes:
-        known_sizes(x.shape)
-    return run(x, axes)
+def _dequantize(run: Kernel, x: Tensor, scale: Tensor, *rest: Any) -> Tensor:
+    """The predictor would delete the operator itself. A decoder that changes nothing marks the codes."""
+    decode, only_observes = operator_function("fake_dequantize_max_abs"), rest[-1]
+    if decode and not only_observes:
+        x = x.astype(scale.dtype)
+        x = decode(x.detach(), paddle.ones([1], x.dtype), 1.0) + (x - x.detach())
+    return run(x, scale, *rest)
 
 
-def _unbind(run: Kernel, x: Tensor, axis: int) -> Any:
-    known_sizes([x.shape[axis]])
-    return run(x, axis)
+def _is_plain(sizes: Any) -> bool:
+    return isinstance(sizes, list) and all(type(size) is int and size >= 0 for size in sizes)
 
 
-RESPELLED: Mapping[str, Kernel] = {
+def _leaves_no_axis_or_item(step: Any) -> bool:
+    is_fixed = _is_plain(step.starts) and _is_plain(step.ends)
+    is_empty = is_fixed and any(start >= end for start, end in zip(step.starts, step.ends, strict=True))
+    return is_empty or len(step.decrease_axis) == step.input.ndim
+
+
+# The steps that oneDNN fails on, or computes wrongly.
+_NOT_FOR_ONEDNN: Mapping[str, Callable[[Any], object]] = {
+    "bilinear_interp": lambda step: True,
+    "layer_norm": lambda step: (
+        step.begin_norm_axis != step.x.ndim - 1 or step.scale is None or step.bias is None
+    ),
+    "nearest_interp": lambda step: True,
+    "pad": lambda step: True,
+    "pad3d": lambda step: not _is_plain(step.paddings),
+    "pool2d": lambda step: step.ceil_mode and not step.exclusive,
+    "slice": _leaves_no_axis_or_item,
+    "softplus": lambda step: step.threshold < _LINEAR_FROM,
+    "split": lambda step: not _is_plain(step.sections),
+}
+_WIDENED = ("x", "input", "scale", "bias")
+
+
+def _around_onednn(operator: str, run: Kernel, *arguments: Any) -> Any:
+    """It has no kernels for float64, which holds every float32 exactly."""
+    named = dict(zip(OPERATORS[operator].arguments, arguments, strict=True))
+    if arguments[0].dtype != paddle.float32 or not _NOT_FOR_ONEDNN[operator](SimpleNamespace(**named)):
+        return run(*arguments)
+    wide = {n: named[n].astype("float64") for n in _WIDENED if isinstance(named.get(n), paddle.pir.Value)}
+    result = run(*(named | wide).values())
+    return [each.astype("float32") for each in result] if operator == "split" else result.astype("float32")
+
+
+def _sum(run: Kernel, x: Tensor, axis: Any, dtype: Any, keep: bool) -> Tensor:
+    """oneDNN passes over the dtype."""
+    return run(x.astype(dtype) if dtype == paddle.float64 else x, axis, dtype, keep)
+
+
+def _channels_first(operator: str, run: Kernel, x: Tensor, *rest: Any) -> Any:
+    """The predictor takes each result of oneDNN to have its channels first, and moves them for this step."""
+    named = dict(zip(OPERATORS[operator].arguments, (x, *rest), strict=True))
+    layout, spelled = named["data_format"], _spelled(operator, run)
+    if not layout.endswith("C") or x.ndim < 3:
+        return spelled(x, *rest)
+    named["data_format"] = "NC" + layout[1:-1]
+    if named.get("mode") == "element":  # of a prelu
+        named["alpha"] = paddle.moveaxis(named["alpha"], -1, 1)
+    results = spelled(paddle.moveaxis(x, -1, 1), *list(named.values())[1:])
+    if isinstance(results, tuple):
+        return (paddle.moveaxis(results[0], 1, -1), *results[1:])
+    return paddle.moveaxis(results, 1, -1)
+
+
+def _spelled(operator: str, run: Kernel) -> Kernel:
+    return functools.partial(_FOR_THE_PREDICTOR[operator], run) if operator in _FOR_THE_PREDICTOR else run
+
+
+FOR_ANY_TRACE: Mapping[str, Kernel] = {
     "concat": guards.concat,
-    "divide": _divide,
     "einsum": guards.einsum,
-    "matmul": _matmul,
-    "scale": _scale,
-    "split": _split,
     "squeeze": _squeeze,
     "unbind": _unbind,
     "where": guards.where,
+}
+_FOR_THE_PREDICTOR: Mapping[str, Kernel] = {
+    **{operator: functools.partial(_around_onednn, operator) for operator in _NOT_FOR_ONEDNN},
+    "batch_norm": _batch_norm,
+    "dequantize_linear": _dequantize,
+    "matmul": _matmul,
+    "scale": _scale,
+    "sum": _sum,
+}
+RESPELLED: Mapping[str, Kernel] = {
+    **FOR_ANY_TRACE,
+    **_FOR_THE_PREDICTOR,
+    **{
+        name: functools.partial(_channels_first, name)
+        for name, operator in OPERATORS.items()
+        if "data_format" in operator.arguments
+    },
 }

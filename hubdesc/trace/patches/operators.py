@@ -16,8 +16,9 @@ from paddle.nn import functional
 from paddle.nn.functional import pooling
 
 from hubdesc.graph.operators import OPERATORS, Kind
+from hubdesc.run import shielding
 from hubdesc.run.kernels import table
-from hubdesc.run.kernels.traced import RESPELLED
+from hubdesc.run.kernels.traced import FOR_ANY_TRACE
 from hubdesc.trace.patches import Patches
 from hubdesc.trace.patches.values import is_value, sizes_of
 
@@ -51,7 +52,9 @@ def operator_patches(corrections: Corrections) -> Patches:
         pooling: {"convert_to_list": _listing_values(pooling.convert_to_list)},
         functional: {"local_response_norm": local_response_norm},
         LayerHelper: {"create_variable_for_type_inference": _result_to_be(), "append_op": _append},
-        table: {"RESPELLED": {**RESPELLED, **whole}},
+        # What works around Paddle's predictor has no place in a graph.
+        table: {"RESPELLED": {**FOR_ANY_TRACE, **whole}},
+        shielding: {"shielded": lambda body: body},
     }
 
 

@@ -197,3 +197,10 @@ def test_codes_come_back_from_a_file_without_a_graph(tmp_path, quantized, kind, 
         tensor.set_value(paddle.zeros_like(tensor))
     hubdesc.load(tmp_path / "codes.pdparams").restore(model, strict=is_whole)
     assert_close(model(x), expected)
+
+
+def test_the_codes_of_a_layer_that_paddle_exports_again(tmp_path, quantized):
+    layer, x = as_json(quantized(), tmp_path / "export").to_layer(), random_tensor(5, 4)
+    module = as_json(layer, tmp_path / "again")
+    assert_close(module.to_layer()(x), layer(x))
+    assert_kept_from(module, perceptron(), tmp_path, ["0.weight", "2.weight"], match="internal")

@@ -50,7 +50,7 @@ def time_against_the_predictor(name: str) -> None:
     }
     np.testing.assert_allclose(ours(), peers["predictor"]()[0], atol=1e-3)
     times = race({"ours": ours, **peers})
-    for peer, limit in zip(peers, (1.15, 0), strict=True):
+    for peer, limit in zip(peers, (1.15, 3.0), strict=True):
         what = f"time of hubdesc / {peer} ({times[peer] * 1000:.0f} ms)"
         report(f"{name} {list(images.shape)}", what, times["ours"] / times[peer], at_most=limit)
 

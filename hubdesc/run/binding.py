@@ -51,7 +51,7 @@ def bind(
     problems += [f"{label(spec)!r} is missing" for i, spec in enumerate(specs) if i not in found]
     if problems:
         raise UsageError(
-            f"the signature {signature!r} takes {labels}, but:{bullets(list(dict.fromkeys(problems)))}",
+            f"the entry point {signature!r} takes {labels}, but:{bullets(list(dict.fromkeys(problems)))}",
             hint=suggest(unknown[0], known) if unknown else None,
         )
     return [found[i] for i in range(len(specs))]

@@ -15,7 +15,7 @@ import paddle
 
 from hubdesc.descriptor.manifest import StoredGraph
 from hubdesc.descriptor.module_desc import ModuleDesc
-from hubdesc.descriptor.specs import Signature
+from hubdesc.descriptor.specs import Signature, stored_tensors
 from hubdesc.errors import (
     EncodeError,
     HubDescError,
@@ -26,7 +26,6 @@ from hubdesc.errors import (
     warn,
 )
 from hubdesc.graph import modes, stops
-from hubdesc.graph.operators import WITH_EFFECTS
 from hubdesc.graph.program import Graph, filled
 from hubdesc.graph.reading import default_signature, unsupported_in
 from hubdesc.graph.stored import write_graph
@@ -120,6 +119,9 @@ class GraphLayer(NormsSpared, StoredLayer):
         stopped = frozenset().union(*map(stops.stopped_tensors, programs)).intersection(desc.params)
         set_plainly(self, _graph=graph, _stored=stored, _stored_rates=rates, _stopped=stopped)
         set_plainly(self, _runners={}, _is_structured=structured)
+        inputs = (spec.name for signature in desc.signatures.values() for spec in signature.inputs)
+        points = (name for program in graph.each_program() for name in program.points)
+        set_plainly(self, stoppable=frozenset((*inputs, *points)).difference(stored_tensors(desc)))
         if graph.is_export:
             dropouts = paddle.nn.LayerList(
                 paddle.nn.Dropout(rate.p, mode=rate.mode) for rate in rates.values()
@@ -191,9 +193,9 @@ class GraphLayer(NormsSpared, StoredLayer):
         if name is None:
             name = default_signature(self.origin)
             if name not in known:
-                raise UsageError("the module has no default signature", hint=_choices(known))
+                raise UsageError("the module has no default entry point", hint=_choices(known))
         if not isinstance(name, str) or name not in known:
-            raise MissingKeyError(f"the module has no signature {name!r}", hint=_choices(known))
+            raise MissingKeyError(f"the module has no entry point {name!r}", hint=_choices(known))
         return name
 
     def _inputs(self, signature: str, inputs: tuple[Any, ...], named: Mapping[str, Any]) -> list[Any]:
@@ -226,7 +228,8 @@ class GraphLayer(NormsSpared, StoredLayer):
             program, {name for name, stops in self.stop_gradients.items() if stops}
         )
         # A trace draws and updates all that its model did. An export does only what its outputs need.
-        runner = Runner(program, {"assert"} if self._graph.is_export else WITH_EFFECTS)
+        # It also rounds as its model did, where an export has the freedom that the predictor takes.
+        runner = Runner(program, {"assert"}, True) if self._graph.is_export else Runner(program)
         self._runners[signature, mode] = (
             (rates, dict(self.use_global_stats), dict(self.stop_gradients), unfrozen),
             runner,

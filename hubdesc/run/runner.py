@@ -16,6 +16,8 @@ from hubdesc.errors import HubDescError, UnsupportedError, UsageError
 from hubdesc.graph.operators import OPERATORS, WITH_EFFECTS, Kind
 from hubdesc.graph.program import Block, Program, Slot, Step, Type, all_steps, slots_in, slots_read
 from hubdesc.graph.pruning import has_gradient, without_dead_steps
+from hubdesc.graph.speeding import for_the_cpu
+from hubdesc.model.internals import current_place
 from hubdesc.ragged import Ragged
 from hubdesc.run import control, shielding
 from hubdesc.run.internals import as_traced, operator_dtype
@@ -39,21 +41,35 @@ def require_kernels(programs: Iterable[Program]) -> None:
 class Runner:
     """A program with its kernels looked up. It holds no tensor and never changes.
 
-    It runs what the outputs and the updates need, and the steps with one of the `effects`.
+    It runs what the outputs and the updates need, and the steps with one of the `effects`. If it
+    `may_respell`, then on the CPU it runs faster steps, which may round differently. No trace sees those.
     """
 
-    def __init__(self, program: Program, effects: Collection[str] = WITH_EFFECTS) -> None:
+    def __init__(
+        self, program: Program, effects: Collection[str] = WITH_EFFECTS, may_respell: bool = False
+    ) -> None:
         self.program = program = without_dead_steps(replace(program, points={}), effects)
         require_kernels([program])
         self._effects, self._has_gradient = effects, has_gradient(program)
-        self._block = replace(program.body, outputs=(*program.body.outputs, *program.updates.values()))
+        self._may_respell = may_respell
 
     @functools.cached_property
     def _eager(self) -> _Body:
-        return _Body(self._block, self.program.types, is_traced=False)
+        return _body_of(self.program, is_traced=False)
+
+    @functools.cached_property
+    def _respelled(self) -> _Body:
+        return _body_of(without_dead_steps(for_the_cpu(self.program), self._effects), is_traced=False)
+
+    def _eager_body(self) -> _Body:
+        return (
+            self._respelled
+            if self._may_respell and isinstance(current_place(), paddle.CPUPlace)
+            else self._eager
+        )
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Runner, (self.program, self._effects)
+        return Runner, (self.program, self._effects, self._may_respell)
 
     def __deepcopy__(self, memo: object) -> Runner:
         return self
@@ -67,9 +83,7 @@ class Runner:
             values = {slot: as_traced(value) for slot, value in values.items()}
         for name in program.updates:  # backward may still need the value from before the update
             values[program.tensors[name]] = paddle.assign(tensor(name))
-        body = (
-            self._eager if is_eager else shielding.shielded(_Body(self._block, program.types, is_traced=True))
-        )
+        body = self._eager_body() if is_eager else shielding.shielded(_body_of(program, is_traced=True))
         if self._has_gradient:
             results = body(values, inputs)
         else:
@@ -85,6 +99,12 @@ class Runner:
             with paddle.no_grad():
                 _overwrite(tensor(name), value)
         return results[:count]
+
+
+def _body_of(program: Program, is_traced: bool) -> _Body:
+    """It returns the outputs, and then the updates."""
+    block = replace(program.body, outputs=(*program.body.outputs, *program.updates.values()))
+    return _Body(block, program.types, is_traced)
 
 
 def _require_traceable(program: Program) -> None:

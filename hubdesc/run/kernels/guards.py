@@ -125,6 +125,10 @@ def _batch_norm(run: Kernel, x: Tensor, mean: Tensor, variance: Tensor, *rest: A
     return run(x, mean, variance, *rest)
 
 
+def _affine_channel(run: Kernel, x: Tensor, scale: Tensor, bias: Tensor, layout: str) -> Tensor:
+    return run(x, scale, bias, layout) if x.size else x * scale.sum() + bias.sum()
+
+
 def _group_norm(
     run: Kernel, x: Tensor, scale: Tensor, bias: Tensor, epsilon: float, groups: int, layout: str
 ) -> Tensor:
@@ -186,6 +190,14 @@ def _pool_regions(
     return run(x, boxes, counts, height, width, *rest)
 
 
+def _match(run: Kernel, distances: Tensor | Ragged, *rest: Any) -> Any:
+    """Each sequence of rows is matched alone."""
+    if not isinstance(distances, Ragged):
+        return run(distances, *rest)
+    matches = (run(rows, *rest) for rows in paddle.split(distances.data, list(distances.lengths)))
+    return tuple(map(paddle.concat, zip(*matches, strict=True)))
+
+
 def _distribute(run: Kernel, boxes: Tensor, counts: Tensor, *rest: Any) -> Any:
     require(boxes.shape[1:] == [4] and _by_image(boxes, counts), "a box must have 4 numbers")
     return run(boxes, counts, *rest)
@@ -215,7 +227,9 @@ GUARDS: Mapping[str, Kernel] = {
     **dict.fromkeys(("put_along_axis", "take_along_axis"), _along_an_axis),
     **dict.fromkeys(("roi_align", "roi_pool"), _pool_regions),
     **dict.fromkeys(("split", "split_with_num"), _split),
+    "affine_channel": _affine_channel,
     "batch_norm": _batch_norm,
+    "bipartite_match": _match,
     "concat": concat,
     "deformable_conv": _deformable_conv,
     "distribute_fpn_proposals": _distribute,

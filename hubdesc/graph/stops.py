@@ -1,4 +1,7 @@
-"""Where an export stops gradients, and which of its tensors lie behind those places."""
+"""Where an export stops gradients, and which of its tensors lie behind those places.
+
+A `detach` is a stop whoever wrote it: the author, or the rule of an operator without some operand's gradient.
+"""
 
 from __future__ import annotations
 
@@ -58,13 +61,8 @@ def _stops(steps: Sequence[Step]) -> dict[int, None]:
         step.results[0]
         for step in steps
         if step.operator in CALIBRATING
-        or (_is_authors_stop(step) and chosen.isdisjoint(slots_in(step.arguments.values())))
+        or (step.operator == "detach" and chosen.isdisjoint(slots_in(step.arguments.values())))
     )
-
-
-def _is_authors_stop(step: Step) -> bool:
-    """The rule of another old operator detaches what that operator has no gradient for."""
-    return step.operator == "detach" and (not step.source or " share_data " in step.source)
 
 
 def _sources(steps: Iterable[Step]) -> dict[int, list[int]]:

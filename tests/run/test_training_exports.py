@@ -7,6 +7,7 @@ from paddle import nn
 from paddle.static import InputSpec
 
 import hubdesc
+from benchmarks.fluid_graphs import GraphBuilder
 from tests.formats.exported.samples import EXPORTS
 from tests.run.pir.helpers import ROWS, assert_close, random_tensor
 
@@ -124,3 +125,12 @@ def test_a_head_trains_on_stored_features_and_is_saved(tmp_path):
 def test_inputs_that_make_no_layer(inputs, outputs, message):
     with pytest.raises(hubdesc.HubDescError, match=message):
         hubdesc.load(EXPORTS / "3.3" / "classifier").to_layer(inputs=inputs, outputs=outputs)
+
+
+def test_a_factor_that_is_shown_as_trainable_learns():
+    """Paddle's own `scale` has no gradient for its factor."""
+    graph = GraphBuilder()
+    inputs = {"X": graph.input("x", [3]), "ScaleTensor": graph.weight(np.float32([2]), "factor")}
+    layer = graph.layer(graph.op("scale", inputs))
+    layer(np.float32([1, 2, 4])).sum().backward()
+    assert layer.tensor("factor").grad.tolist() == [7]

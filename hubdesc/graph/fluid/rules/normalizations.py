@@ -51,10 +51,12 @@ def _spectral_norm(g: Builder, op: Settings, weight: Value, left: Value, right: 
         return vector / (g.sqrt(g.sum(vector * vector, (), None, False)) + op.eps)
 
     matrix = g.flatten(g.moved(weight, op.dim, 0), 1, -1)
+    # Each apart, so that unfreezing a vector does not change the weight's gradient.
+    fixed, left, right = map(g.detach, (matrix, left, right))
     for _ in range(op.power_iters):
-        right = unit(g.matmul(left, matrix, False, False))
-        left = unit(g.matmul(matrix, right, False, False))
-    return weight / g.sum(g.detach(left) * g.matmul(matrix, g.detach(right), False, False), (), None, False)
+        right = unit(g.matmul(left, fixed, False, False))
+        left = unit(g.matmul(fixed, right, False, False))
+    return weight / g.sum(left * g.matmul(matrix, right, False, False), (), None, False)
 
 
 NORMALIZATIONS = {

@@ -22,7 +22,9 @@ def unsupported_features(graph):
 
 def test_every_listed_operator_has_a_recorded_case():
     recorded = set().union(*(case.operators for case in RECORDINGS)) - {"feed", "fetch"}
-    assert recorded == RULES.keys() - {"sync_batch_norm"}  # which only a GPU runs
+    only_on_a_gpu = {"depthwise_conv2d_bias", "fused_softmax_mask_upper_triangle", "max_with_index"}
+    only_on_a_gpu |= {"min_with_index", "rms_norm", "sync_batch_norm"}
+    assert recorded == RULES.keys() - only_on_a_gpu - {"assert"}  # which Paddle 2.6 prunes from an export
 
 
 def test_the_manual_lists_the_operators():

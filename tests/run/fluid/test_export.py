@@ -126,6 +126,8 @@ def is_refused(case):
 
 def each(condition):
     cases = [case for case in RECORDINGS if is_dense(case) and condition(case)]
+    # In a trace Paddle declares a rank as a float, and fails on whatever reads it.
+    cases = [case for case in cases if "matrix_rank" not in case.operators]
     return pytest.mark.parametrize("case", cases, ids=lambda case: case.id)
 
 

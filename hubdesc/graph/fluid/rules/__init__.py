@@ -9,6 +9,7 @@ from hubdesc.graph.fluid.rules import (
     detection,
     images,
     indexing,
+    namesakes,
     normalizations,
     numerics,
     sequences,
@@ -35,6 +36,7 @@ FAMILIES: Mapping[str, Mapping[str, Rule]] = MappingProxyType(
         "Detection": detection.DETECTION,
         "Quantization": activations.QUANTIZATION,
         "Control flow": sequences.CONTROL,
+        "Added in Paddle 3": namesakes.NAMESAKES,
     }
 )
 RULES: Mapping[str, Rule] = MappingProxyType(

@@ -9,6 +9,7 @@ import numpy as np
 from hubdesc.graph.building import Builder, Value, require
 from hubdesc.graph.fluid.schema import (
     IGNORED,
+    Attribute,
     Rule,
     Settings,
     channels_first,
@@ -20,6 +21,7 @@ from hubdesc.graph.fluid.schema import (
     one_of,
     positive,
 )
+from hubdesc.graph.fluid.source import Computed, Operator
 
 
 def _clip(g: Builder, op: Settings, x: Value) -> Any:
@@ -69,6 +71,7 @@ ACTIVATIONS = {
         conflict=lambda op: op.min > op.max and "min above max",
     ),
     "elu": Rule(alpha=number(1.0, lambda alpha: alpha >= 0)),
+    "fused_softmax_mask_upper_triangle": Rule(),
     "gelu": Rule(approximate=flag(False)),
     "hard_shrink": Rule(to="hardshrink", threshold=number(0.5)),
     "hard_sigmoid": Rule(to="hardsigmoid", slope=number(0.2), offset=number(0.5)),
@@ -97,6 +100,9 @@ ACTIVATIONS = {
     ),
     "round": Rule(
         to=lambda g, op, x: g.round(x, op.decimals) if x.is_float else x, decimals=integer(0, -30, 30)
+    ),
+    "rrelu": Rule(
+        to=lambda g, op, x: g.rrelu(x, op.lower, op.upper, True), lower=number(1 / 8), upper=number(1 / 3)
     ),
     "selu": Rule(scale=number(1.0507009873554805), alpha=number(1.6732632423543772)),
     "softmax": Rule(axis=integer(-1), data_format=IGNORED),
@@ -130,6 +136,20 @@ def _with_stored_scale(g: Builder, op: Settings, x: Value, scale: Value, *_: Val
     return g.dequantize_linear(
         g.quantize_linear(x, scale, *[None] * 3, *settings), scale, *[None] * 3, *settings
     )
+
+
+class _StoredScales(Attribute):
+    """Under `is_test`, Paddle finds the scales in the operator's output."""
+
+    def of(self, op: Operator, name: str) -> Any:
+        return Computed(op.outputs.get("OutScale", ())) if op.attrs.get("is_test") else None
+
+
+def _by_channel(g: Builder, op: Settings, x: Value) -> Any:
+    if not op.scales:
+        return g.call(op.type, x, op.bit_length, op.round_type, op.quant_axis, False)
+    settings = op.quant_axis, op.bit_length, -_most(op) - 1, _most(op), op.round_type, True, False
+    return g.quantize_linear(x, op.scales, *[None] * 3, *settings), op.scales
 
 
 # The stored scales hold in both modes, so whatever steers their moving average has no effect.
@@ -176,6 +196,14 @@ QUANTIZATION = {
         quant_bits=integers((8,), 1, [1, 2]),
         quant_axis=one_of(0, 1),
         x_num_col_dims=integer(1, 1),
+    ),
+    "fake_channel_wise_quantize_abs_max": Rule(
+        "X",
+        "Out OutScale",
+        _ROUNDING,
+        to=_by_channel,
+        quant_axis=one_of(0, 1),
+        scales=_StoredScales(None, lambda _: False).fed(),
     ),
     "fake_dequantize_max_abs": Rule("X Scale", max_range=number(where=positive)),
     "fake_quantize_abs_max": Rule("X", "Out OutScale?", _ROUNDING),

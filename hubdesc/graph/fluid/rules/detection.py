@@ -125,6 +125,13 @@ DETECTION = {
         stride=numbers((16.0, 16.0), positive, [2]),
         offset=number(0.5),
     ),
+    "bipartite_match": Rule(
+        "DistMat~",
+        "ColToRowMatchIndices ColToRowMatchDist",
+        passes_lod=False,
+        match_type=one_of("bipartite", "per_prediction"),
+        dist_threshold=number(0.5),
+    ),
     "box_clip": Rule("Input! ImInfo", "Output"),
     "box_coder": Rule(
         "TargetBox~ PriorBox~ PriorBoxVar?",
@@ -173,6 +180,9 @@ DETECTION = {
         gaussian_sigma=number(2.0),
     ),
     "multiclass_nms": Rule("BBoxes~ Scores", "Out", _SUPPRESSING, to=_multiclass_nms),
+    "multiclass_nms2": Rule(
+        "BBoxes~ Scores", "Out Index?", _SUPPRESSING, to=lambda *given: _multiclass_nms(*given)[:2]
+    ),
     "multiclass_nms3": Rule(
         "BBoxes Scores RoisNum?", "Out Index? NmsRoisNum?", _SUPPRESSING, to=_multiclass_nms
     ),
@@ -192,6 +202,9 @@ DETECTION = {
         step_h=number(0.0),
         offset=number(0.5),
         min_max_aspect_ratios_order=flag(False),
+    ),
+    "psroi_pool": Rule(
+        "X ROIs~ RoisNum?", "Out", _POOLING, to=_pool_regions, passes_lod=False, output_channels=integer(1, 1)
     ),
     "roi_align": Rule(
         "X ROIs~ RoisNum?",
@@ -216,5 +229,18 @@ DETECTION = {
         scale_x_y=number(1.0),
         iou_aware=flag(False),
         iou_aware_factor=number(0.5),
+    ),
+    "yolov3_loss": Rule(
+        "X GTBox GTLabel GTScore?",
+        "Loss",
+        to="yolo_loss",
+        passes_lod=False,
+        anchors=integers(()),
+        anchor_mask=integers((), 0),
+        class_num=integer(1, 1),
+        ignore_thresh=number(0.7),
+        downsample_ratio=integer(32, 1),
+        use_label_smooth=flag(True),
+        scale_x_y=number(1.0),
     ),
 }

@@ -190,10 +190,14 @@ def _scaled(g: Builder, x: Value, axis: int, scale: Number) -> Any:
     return (g.size(x, axis).astype("float32") * g.constant(scale, "float32")).astype("int32")
 
 
-def _resize_v2(g: Builder, op: Settings, x: Value) -> Any:
-    rank = x.rank - 2
+def _resized_rank(op: Settings, x: Value) -> int:
     ranks = {"linear": [1], "trilinear": [3], "nearest": [2, 3]}.get(op.interp_method, [2])
-    require(rank in ranks, f"the input has the wrong number of axes for {op.interp_method} resizing")
+    require(x.rank - 2 in ranks, f"the input has the wrong number of axes for {op.interp_method} resizing")
+    return x.rank - 2
+
+
+def _resize_v2(g: Builder, op: Settings, x: Value) -> Any:
+    rank = _resized_rank(op, x)
     if op.sizes or not op.scale:
         sizes = g.items(op.sizes or (op.out_d, op.out_h, op.out_w)[-rank:], rank)
         require(len(sizes) == rank, "it needs one size for each axis")
@@ -209,15 +213,17 @@ def _resize_v2(g: Builder, op: Settings, x: Value) -> Any:
 
 
 def _resize_v1(g: Builder, op: Settings, x: Value) -> Any:
-    require(x.rank == 4, "the input must have 4 axes")
+    rank = _resized_rank(op, x)
     is_scaled = not op.sizes and (isinstance(op.scale, Value) or op.scale > 0)
     if is_scaled:
-        sizes = [_scaled(g, x, axis, op.scale) for axis in (2, 3)]
+        sizes = [_scaled(g, x, axis, op.scale) for axis in range(2, x.rank)]
     else:
-        sizes = g.items(op.sizes or (op.out_h, op.out_w), 2)
+        sizes = g.items(op.sizes or (op.out_d, op.out_h, op.out_w)[-rank:], rank)
     require(
-        len(sizes) == 2 and all(n > 0 for n in sizes if type(n) is int), "the output size is not positive"
+        len(sizes) == rank and all(n > 0 for n in sizes if type(n) is int), "the output size is not positive"
     )
+    if op.interp_method == "bicubic":
+        return _interpolated(g, op, x, sizes)
     # Paddle 3 treats a single pixel differently, and its predictor can fail on computed sizes.
     if op.interp_method == "bilinear" and all(type(size) is int and size > 1 for size in sizes):
         op.align_mode = 1 if op.align_corners else op.align_mode
@@ -241,7 +247,7 @@ def _resize_axis(g: Builder, op: Settings, x: Value, axis: int, count: Value) ->
     low, high = (
         g.index_select(x, g.minimum(at, length - 1).astype("int64"), axis) for at in (first, first + 1)
     )
-    return low + (high - low) * g.along((place - first).astype(x.dtype), axis, 4)
+    return low + (high - low) * g.along((place - first).astype(x.dtype), axis, x.rank)
 
 
 def _resize(to: Spelling, scale: Attribute, *methods: str) -> Rule:
@@ -267,10 +273,7 @@ IMAGES = {
         "conv2d depthwise_conv2d", Rule("Input Filter", "Output", _filtering(2), to=channels_first(_convolve))
     ),
     **each("conv2d_transpose depthwise_conv2d_transpose", _transposed(2)),
-    **each(
-        "bilinear_interp nearest_interp",
-        _resize(_resize_v1, number(0.0, math.isfinite), "bilinear", "nearest"),
-    ),
+    **{f"{method}_interp": _resize(_resize_v1, number(0.0, math.isfinite), *_METHODS) for method in _METHODS},
     **{
         f"{method}_interp_v2": _resize(_resize_v2, numbers((), math.isfinite), *_METHODS)
         for method in _METHODS

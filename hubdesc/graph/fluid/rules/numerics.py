@@ -19,6 +19,7 @@ from hubdesc.graph.fluid.schema import (
     integers,
     number,
     one_of,
+    positive,
 )
 from hubdesc.graph.fluid.source import DTYPES
 
@@ -44,6 +45,14 @@ def _is_number(text: object) -> bool:
 def _close(g: Builder, op: Settings, x: Value, y: Value) -> Any:
     limits = (each if isinstance(each, Value) else float(each) for each in (op.rtol, op.atol))
     return g.call(op.type, x, y, *limits, op.equal_nan)
+
+
+def _matrix_rank(g: Builder, op: Settings, x: Value, tolerance: Value | None) -> Any:
+    if tolerance:
+        rank = g.matrix_rank_tol(x, tolerance, op.use_default_tol, op.hermitian)
+    else:
+        rank = g.matrix_rank(x, op.tol, op.use_default_tol, op.hermitian)
+    return g.cast(rank, "int32" if op.release < 3_000_000 else "int64")
 
 
 LINEAR_ALGEBRA = {
@@ -72,6 +81,9 @@ LINEAR_ALGEBRA = {
     "lu": Rule("X", "Out Pivots Infos", to="lu pivots", pivots=flag(True)),
     "lu_unpack": Rule("X Pivots", "Pmat L U", unpack_ludata=one_of(True), unpack_pivots=one_of(True)),
     "matrix_power": Rule(n=integer()),
+    "matrix_rank": Rule(
+        "X TolTensor?", to=_matrix_rank, tol=number(0.0), use_default_tol=flag(True), hermitian=flag(False)
+    ),
     "multi_dot": Rule("X*"),
     "qr": Rule("X", "Q R", mode=one_of("reduced", "complete")),
     "renorm": Rule(p=number(), axis=integer(), max_norm=number()),
@@ -116,8 +128,34 @@ SIGNALS = {
     ),
 }
 
+
+def _accuracy(g: Builder, op: Settings, _: Value, guesses: Value, labels: Value) -> Any:
+    """Paddle's own declares its counts as floats."""
+    hits = g.any(g.equal(guesses, g.reshape(labels, [-1, 1])), [1], False)
+    correct, total = g.sum(hits.astype("int32"), (), "int32", False), g.numel(hits).astype("int32")
+    return (
+        correct.astype("float32") / g.maximum(total, g.constant(1, "int32")).astype("float32"),
+        correct,
+        total,
+    )
+
+
+def _hierarchical(g: Builder, op: Settings, *tensors: Value | None) -> Value:
+    return g.one("hsigmoid_loss", *tensors, op.num_classes, False)
+
+
 LOSSES = {
+    "accuracy": Rule("Out Indices Label", "Accuracy Correct Total", to=_accuracy, passes_lod=False),
     "bce_loss": Rule("X Label"),
+    "hierarchical_sigmoid": Rule(
+        "X Label W Bias? PathTable? PathCode?",
+        "Out",
+        dict.fromkeys(
+            ("is_sparse", "remote_prefetch", "trainer_id", "height_sections", "epmap", "table_names"), IGNORED
+        ),
+        to=_hierarchical,
+        num_classes=integer(2, -1),
+    ),
     "hinge_loss": Rule("Logits Labels", "Loss"),
     "huber_loss": Rule("X Y", delta=number()),
     "kldiv_loss": Rule(
@@ -177,6 +215,7 @@ STATISTICS = {
         ),
     ),
     **each("digamma erfinv l1_norm lgamma squared_l2_norm", Rule()),
+    **each("isinf isnan", Rule(to=lambda g, op, x: g.any(g.call(op.type, x), (), False), passes_lod=False)),
     **each("i0 i0e i1 i1e", Rule("x", "out")),
     "bincount": Rule("X Weights?", minlength=integer(0, 0).fed()),
     "clip_by_norm": Rule(max_norm=number()),
@@ -195,6 +234,7 @@ STATISTICS = {
     "logcumsumexp": Rule(axis=integer(-1), flatten=flag(False), exclusive=flag(False), reverse=flag(False)),
     "mode": Rule("X", "Out Indices", axis=integer(-1), keepdim=flag(False)),
     "multiplex": Rule("X* Ids"),
+    "nanmedian": Rule(axis=integers(()), keepdim=flag(True), mode=one_of("avg", "min")),
     "nextafter": Rule("x y", "out"),
     "partial_concat": Rule("X*", "Out", _COLUMNS, to=lambda g, op, x: g.concat(_columns(g, op, x), 1)),
     "partial_sum": Rule(
@@ -218,9 +258,34 @@ STATISTICS = {
     ),
 }
 
+
+def _truncated(g: Builder, op: Settings) -> Any:
+    """Before Paddle 3 it had no bounds of its own, and kept within two deviations."""
+    bounds = (op.mean - 2 * op.std, op.mean + 2 * op.std) if None in (op.a, op.b) else (op.a, op.b)
+    return g.truncated_gaussian_random(op.shape, op.mean, op.std, 0, *bounds, DTYPES[op.dtype])
+
+
+def _uniform_by_batch(g: Builder, op: Settings, x: Value) -> Any:
+    shape = list(op.shape)
+    shape[op.output_dim_idx] = g.size(x, op.input_dim_idx)
+    return g.uniform(shape, DTYPES[op.dtype], op.min, op.max, 0)
+
+
+_NORMAL = {"mean": number(0.0), "std": number(1.0), "seed": IGNORED}
+_UNIFORM = {
+    **dict.fromkeys(("seed", "diag_step", "diag_val"), IGNORED),
+    "min": number(-1.0),
+    "max": number(1.0),
+    "diag_num": one_of(0),
+}
+
 RANDOM = {
     **each("bernoulli poisson", Rule()),
     "dirichlet": Rule("Alpha"),
+    "exponential": Rule("X", "Out", {"lambda": number(1.0, positive)}, to="exponential_ lambda"),
+    "gaussian_inplace": Rule(
+        "x", "out", _NORMAL, to=lambda g, op, x: g.gaussian_inplace(x, op.mean, op.std, 0)
+    ),
     "gumbel_softmax": Rule(temperature=number(1.0), hard=flag(False), axis=integer(-1)),
     "multinomial": Rule(num_samples=integer(1, 1).fed(), replacement=flag(False)),
     "randperm": Rule(
@@ -230,5 +295,29 @@ RANDOM = {
         n=integer(REQUIRED, 1),
         dtype=dtype(3),
         seed=IGNORED,
+    ),
+    "truncated_gaussian_random": Rule(
+        "",
+        "Out",
+        _NORMAL,
+        to=_truncated,
+        shape=integers(least=0),
+        a=number(None),
+        b=number(None),
+        dtype=dtype(5),
+    ),
+    "uniform_random_batch_size_like": Rule(
+        "Input",
+        "Out",
+        _UNIFORM,
+        to=_uniform_by_batch,
+        passes_lod=False,
+        shape=integers(least=-1),
+        input_dim_idx=integer(0, 0),
+        output_dim_idx=integer(0, 0),
+        dtype=dtype(5),
+    ),
+    "uniform_random_inplace": Rule(
+        "X", "Out", _UNIFORM, to=lambda g, op, x: g.uniform_inplace(x, op.min, op.max, 0, 0, 0, 1.0)
     ),
 }

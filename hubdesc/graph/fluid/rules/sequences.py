@@ -119,6 +119,7 @@ CONTROL = {
         sub_block=integer(),
         is_scalar_condition=flag(False),
     ),
+    "assert": Rule("Cond Data*?", "Out?", to=lambda g, op, x, _: g.step("assert", [x], 0), summarize=IGNORED),
     "select_input": Rule("Mask X*~", to=_select, passes_lod=False),
     "while": Rule("Condition X*?", "", sub_block=integer()),
     "lod_array_length": Rule(to="array_length", passes_lod=False),

@@ -123,6 +123,7 @@ CREATION = {
     "eye": source(
         "", _eye, {}, num_rows=integer(least=0).fed(), num_columns=integer(-1, -1).fed(), dtype=dtype(5)
     ),
+    "fill_any": Rule(to="fill", value=Attribute(0.0, _is_value)),
     "fill_any_like": Rule(to=_fill_like, value=Attribute(0.0, _is_value).fed(), dtype=dtype(-1)),
     "fill_constant": Rule(
         "",

@@ -26,11 +26,14 @@ class Case:
 
 
 class Call:
-    """A function or a Layer to export. `dynamic` lists the first input's axes without a declared size."""
+    """A function or a Layer to export. `dynamic` lists the first input's axes without a declared size.
 
-    def __init__(self, name, function, *inputs, dynamic=(0,), grad=True, train=False):
+    One that the predictor fails on is not `served`, and has the outputs of dynamic mode.
+    """
+
+    def __init__(self, name, function, *inputs, dynamic=(0,), grad=True, train=False, served=True):
         self.name, self.function, self.inputs = name, function, inputs
-        self.dynamic, self.grad, self.train = dynamic, grad, train
+        self.dynamic, self.grad, self.train, self.served = dynamic, grad, train, served
 
 
 def to_json(value):

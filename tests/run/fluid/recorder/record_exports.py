@@ -3,6 +3,8 @@
     python3.11 -m venv two && two/bin/pip install paddlepaddle==2.6.2 "numpy<2" setuptools
     two/bin/python tests/run/fluid/recorder/record_exports.py [FOLDER [SEED]]
 
+Run by Paddle 3.3.1, with FLAGS_enable_pir_api=0, it records the operators that Paddle 3 added instead.
+
 The graph is what `paddle.jit.save` writes, and the outputs are its predictor's. The gradients come from the
 same code in dynamic mode: of sum(output * cos(0, 1, 2, ...)), for the first output.
 """
@@ -13,8 +15,10 @@ import tempfile
 from pathlib import Path
 
 import export_dense_cases
+import export_later_cases
 import export_model_cases
 import export_numeric_cases
+import export_rare_cases
 import numpy as np
 import paddle
 from case import RNG, to_json, write
@@ -55,6 +59,10 @@ def exported(net, case, folder):
         for attr in [attr for attr in op.attrs if attr.name in NOISE]:
             op.attrs.remove(attr)
 
+    if not case.served:
+        results = as_list(net.function(*map(paddle.to_tensor, case.inputs)))
+        names = [op.inputs[0].arguments[0] for op in program.blocks[0].ops if op.type == "fetch"]
+        return program, {name: results[at].numpy() for at, name in enumerate(names)}
     if Path(folder, "model.pdiparams").exists():
         config = paddle.inference.Config(f"{folder}/model.pdmodel", f"{folder}/model.pdiparams")
     else:  # the predictor takes a graph without weights only in this layout
@@ -128,4 +136,5 @@ def record(case):
 
 
 if __name__ == "__main__":
-    write(record, (export_dense_cases, export_model_cases, export_numeric_cases), *sys.argv[1:])
+    families = export_dense_cases, export_model_cases, export_numeric_cases, export_rare_cases
+    write(record, families if paddle.__version__ < "3" else [export_later_cases], *sys.argv[1:])

@@ -39,7 +39,7 @@ def spelled(program: Program, has_rule: HasRule) -> Program:
         if step.operator == "stack" and isinstance(first, tuple):
             stacks[Slot(step.results[0])] = first
         if has_rule(step, g.types) or step.operator in ("fail", "unsupported"):
-            g.note_numbers(step)
+            g.note_numbers(replace(step, operator="alias") if _keeps_numbers(step) else step)
             return [step]
         try:
             steps = _spelling_of(g, step) if step.operator in SPELLINGS else None
@@ -51,6 +51,13 @@ def spelled(program: Program, has_rule: HasRule) -> Program:
 
     body = rewritten(program.body, rewrite)
     return without_dead_steps(replace(program, body=body, types=g.types), effects=())
+
+
+def _keeps_numbers(step: Step) -> bool:
+    """`_with_literals` cuts off the fractions that a cast would."""
+    if step.operator == "cast":
+        return step.arguments["dtype"] in ("int32", "int64")
+    return step.operator in ("flatten", "reshape", "squeeze", "unsqueeze")
 
 
 def _with_literals(g: Builder, step: Step, stacks: Mapping[object, tuple[Argument, ...]]) -> Step:

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from types import SimpleNamespace
 from typing import Any
 
 import onnx_ir as ir
+from onnx.helper import make_tensor_value_info
+from onnx.shape_inference import infer_shapes
 
-from hubdesc.descriptor.specs import Signature, TensorSpec
+from hubdesc.descriptor.specs import Signature
 from hubdesc.graph.building import require
 from hubdesc.graph.inference import with_types
 from hubdesc.graph.onnx.rules import RULES
@@ -50,16 +52,21 @@ def to_model(program: Program, signature: Signature, tensor: Callable[[str], ir.
     if any(wire.is_list for wire in outputs):
         refusals.note("an output that is a list")
     refusals.raise_any(".onnx")
-    ends = {str(wire.value.name): wire for wire in (*inputs, *outputs)}
-    for name, wire in ends.items():
-        wire.value.shape = _declared_shape(wire, specs[name])
-    graph.outputs[:] = [ends[spec.name].value for spec in signature.outputs]
-    for name, slot in program.tensors.items():
-        if (value := values[slot].value).uses():
-            value.const_value = tensor(name)
-            graph.initializers.add(value)
+    ends = {str(wire.value.name): wire.value for wire in (*inputs, *outputs)}
+    graph.outputs[:] = [ends[spec.name] for spec in signature.outputs]
     graph.opset_imports[""] = OPSET
-    return ir.Model(graph, ir_version=_IR_VERSION, producer_name="hubdesc")
+    model = ir.Model(graph, ir_version=_IR_VERSION, producer_name="hubdesc")
+    for wire, spec in zip(inputs, signature.inputs, strict=True):
+        wire.value.shape = _shape(spec.name, spec.shape)
+    weights = {values[slot].value: tensor(name) for name, slot in program.tensors.items()}
+    weights = {value: stored for value, stored in weights.items() if value.uses()}
+    inferred = _inferred_sizes(model, weights)
+    for wire, name in zip(outputs, computed, strict=True):
+        wire.value.shape = _shape(name, _output_sizes(specs[name].shape, wire.declared, inferred[name]))
+    for value, stored in weights.items():
+        value.const_value = stored
+        graph.initializers.add(value)
+    return model
 
 
 def has_rule(step: Step, types: Mapping[int, Type]) -> bool:
@@ -74,10 +81,28 @@ def _real(dtype: str | None) -> str:
     return "float32" if dtype is None or "complex" in dtype else dtype
 
 
-def _declared_shape(wire: Wire, spec: TensorSpec) -> ir.Shape:
-    is_off = wire.declared is not None and wire.rank != len(spec.shape)
-    sizes = (-1,) * wire.rank if is_off else spec.shape
-    return ir.Shape([f"{wire.value.name}_{axis}" if size < 0 else size for axis, size in enumerate(sizes)])
+def _shape(name: str, sizes: Sequence[int]) -> ir.Shape:
+    return ir.Shape([f"{name}_{axis}" if size < 0 else size for axis, size in enumerate(sizes)])
+
+
+def _inferred_sizes(model: ir.Model, weights: Mapping[ir.Value, ir.TensorProtocol]) -> dict[str, list[int]]:
+    """Of each output, by ONNX's own inference, for which the weights pass for inputs."""
+    message = ir.to_proto(model)
+    for value, stored in weights.items():
+        message.graph.input.append(
+            make_tensor_value_info(str(value.name), stored.dtype, stored.shape.numpy())
+        )
+    outputs = infer_shapes(message).graph.output
+    return {each.name: [n.dim_value or -1 for n in each.type.tensor_type.shape.dim] for each in outputs}
+
+
+def _output_sizes(declared: Sequence[int], typed: Sequence[int] | None, inferred: Sequence[int]) -> list[int]:
+    """As declared, except where that is shown to be false, as some of Paddle's declarations are."""
+    rank = len(inferred or (declared if typed is None else typed))
+    if rank != len(declared):
+        return [-1] * rank
+    pairs = zip(declared, inferred or declared, strict=True)
+    return [size if -1 in (size, found) else found for size, found in pairs]
 
 
 class _Translation:

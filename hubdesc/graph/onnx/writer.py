@@ -26,6 +26,7 @@ _KERNELS = {
             LayerNormalization MaxPool Reciprocal ReduceMean Relu RoiAlign Round Sigmoid Sin Softmax Sqrt
             Tanh""",
         "float32 float64 int64": "Trilu Unique",
+        "float16 float32 float64 bool uint8 int8 int16 int32 int64": "Expand",
         "int32 int64": "BitwiseAnd BitwiseNot BitwiseOr BitwiseXor",
         "float32 float64 int32 int64": """Abs Add ArgMax ArgMin Clip CumSum Div Einsum Equal Greater
             GreaterOrEqual Less LessOrEqual MatMul Max Min Mod Mul Neg Pad Pow Range ReduceMax ReduceMin
@@ -69,7 +70,7 @@ class Wire:
     dtype: str
     declared: tuple[int, ...] | None = None
     is_list: bool = False
-    codes: Wire | None = None  # of a quantizer's levels
+    origin: Mapping[str, Any] = field(default_factory=dict)  # for a later rule that merges with its own
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -133,6 +134,8 @@ class Writer:
             wide = next((each for each in _WIDER.get(dtype, ()) if each in _KERNELS[operator]), "")
             require(wide, f"onnxruntime has no {operator} for {dtype}")
         wires = [None if x is None else self.wire(x, dtype) for x in inputs]
+        while wires and wires[-1] is None:  # OpenVINO misreads an empty name there
+            wires.pop()
         wires[start:] = [x.astype(wide) if x and x.dtype == dtype else x for x in wires[start:]]
         results = [self.new(_RESULTS.get(operator, wide)) for _ in range(count)]
         self._scope.nodes.append(
@@ -245,6 +248,9 @@ class Writer:
         inputs[0].value.shape = inputs[1].value.shape = ir.Shape([])
         graph, outputs = self.graph(inputs, body)
         require(_kinds(carried) == _kinds(outputs[1:]), "a variable changes its dtype")
+        for first, now, later in zip(carried, inputs[2:], outputs[1:], strict=True):
+            if first.declared is not None and not first.is_list and later.declared is not None:
+                now.value.shape = ir.Shape([None] * first.rank) if first.rank == later.rank else None
         limits = None if turns is None else self.scalar(turns, "int64"), self.scalar(condition, "bool")
         return _like(self.node("Loop", [*limits, *carried], len(carried), body=graph), carried)
 

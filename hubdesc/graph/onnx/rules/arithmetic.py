@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import sys
+from dataclasses import replace
 from typing import Any
 
 from hubdesc.graph.building import require
@@ -29,6 +30,27 @@ def _pair(s: Any, dtype: str | None = None) -> tuple[Wire, Wire]:
 
 def _binary(operator: str) -> Rule:
     return lambda w, s: getattr(w, operator)(*_pair(s, s.out.dtype))
+
+
+def _is_one_weight(x: Wire) -> bool:
+    return x.declared == (1,) and x.dtype == "float32" and x.value.producer() is None
+
+
+def _multiply(w: Writer, s: Any) -> Any:
+    product = _binary("Mul")(w, s)
+    for x, factor in ((s.x, s.y), (s.y, s.x)):
+        if _is_one_weight(factor) and len(x.declared or ()) == 4 and x.shape[1] > 1 and x.dtype == "float32":
+            return replace(product, origin={"factors": (x, factor)})
+    return product
+
+
+def _add(w: Writer, s: Any) -> Any:
+    """As a norm, an image's scale and shift merge with a convolution, or keep its fast layout."""
+    if "factors" not in s.x.origin or not _is_one_weight(s.y):
+        return _binary("Add")(w, s)
+    x, factor = s.x.origin["factors"]
+    parts = (w.Expand(w.wire(part, x.dtype), x.shape[1:2]) for part in (factor, s.y, 0, 1))
+    return w.BatchNormalization(x, *parts, epsilon=0.0)
 
 
 def _comparing(operator: str) -> Rule:
@@ -241,7 +263,9 @@ def _cumprod(w: Writer, s: Any) -> Any:
 
 def best_first(w: Writer, x: Wire, count: Any, axis: int, is_descending: bool = True) -> Any:
     """The indices. Equal items keep their order."""
-    _, places = w.node("TopK", [x, w.vector([count])], 2, axis=axis, largest=int(is_descending))
+    _, places = w.node(
+        "TopK", [x, w.Reshape(w.vector([count]), [1])], 2, axis=axis, largest=int(is_descending)
+    )
     places.dtype = "int64"
     return places
 
@@ -285,7 +309,7 @@ RULES: dict[str, Rule] = {
         for name in ["Acosh", "Asinh", "Atanh", "Cosh", "HardSwish", "Sinh", "Softsign", "Tan"]
     },
     **{f"bitwise_{name.lower()}": _bitwise(name) for name in ("And", "Or", "Xor")},
-    "add": _binary("Add"),
+    "add": _add,
     "all any": with_an_axis(_any),
     "argmax argmin": with_an_axis(_arg_extreme),
     "argsort topk": with_an_axis(_sorted),
@@ -324,7 +348,7 @@ RULES: dict[str, Rule] = {
     "max min": with_an_axis(_reduced_extreme),
     "maximum minimum": lambda w, s: _extreme(w, s.operator[:3].title(), *_pair(s, s.out.dtype)),
     "mean": with_an_axis(lambda w, s: _reduced(w, "ReduceMean", s.x, s)),
-    "multiply": _binary("Mul"),
+    "multiply": _multiply,
     "not_equal": lambda w, s: ~w.Equal(*_pair(s)),
     "pow": lambda w, s: _power(w, s.x, w.scalar(s.y, s.x.dtype)),
     "prod": with_an_axis(lambda w, s: _reduced(w, "ReduceProd", s.x, s)),

@@ -44,10 +44,17 @@ def _create(w: Writer, s: Any) -> Any:
     return Wire(w, w.SequenceEmpty(dtype=int(onnx_dtype(dtype))).value, dtype, is_list=True)
 
 
+def _length(w: Writer, s: Any) -> Any:
+    items = w.crossing(s.x)
+    return replace(w.vector(w.SequenceLength(items)), origin={"length_of": items.value})
+
+
 def _write(w: Writer, s: Any) -> Any:
     """A sequence has no gaps, so the engine fails on a place beyond the next."""
     items, at = w.crossing(s.array), w.scalar(s.i, "int64")
     require(items.dtype == s.x.dtype, "a list holds two dtypes")
+    if s.i.origin.get("length_of") is items.value:
+        return _listed(w.SequenceInsert(items, s.x))
     (rest,) = w.branch(
         at < w.SequenceLength(items), lambda: [_listed(w.SequenceErase(items, at))], lambda: [items]
     )
@@ -77,7 +84,7 @@ def _rebuilt(w: Writer, s: Any) -> Any:
 
 RULES: dict[str, Rule] = {
     "alias assign_array": lambda w, s: s.x,
-    "array_length": lambda w, s: w.vector(w.SequenceLength(w.crossing(s.x))),
+    "array_length": _length,
     "array_pop": _pop,
     "array_read": lambda w, s: _item(w, s.array, s.i),
     "array_write": _write,

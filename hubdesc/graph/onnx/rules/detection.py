@@ -39,6 +39,11 @@ def _where(w: Writer, mask: Wire) -> Any:
     return w.Reshape(w.NonZero(mask), [-1])
 
 
+def _none(w: Writer, dtype: str, *sizes: int) -> Any:
+    """No rows yet. OpenVINO cannot carry an empty constant through a loop."""
+    return w.Gather(w.constant(np.zeros((1, *sizes)), dtype), _where(w, w.constant([False], "bool")))
+
+
 def _greedy(w: Writer, boxes: Wire, waiting: Wire, most: int, limit: float, eta: float, extra: float) -> Any:
     """Of the boxes that are `waiting`, best first, those that no better survivor overlaps too much."""
 
@@ -57,7 +62,7 @@ def _greedy(w: Writer, boxes: Wire, waiting: Wire, most: int, limit: float, eta:
         ]
 
     worst = w.Expand(w.constant(-math.inf, boxes.dtype), w.Shape(waiting))
-    carried = [w.vector([]), waiting, worst, w.constant(limit, boxes.dtype)]
+    carried = [_none(w, "int64"), waiting, worst, w.constant(limit, boxes.dtype)]
     return w.loop(most, w.Size(waiting) > 0, carried, turn)[0]
 
 
@@ -109,9 +114,7 @@ def _multiclass_nms(w: Writer, s: Any) -> Any:
         return [True, w.Concat(chosen, rows, axis=0)]
 
     def by_a_loop() -> list[Wire]:
-        return w.loop(
-            w.pick(w.Shape(scores), 0) * classes, True, [w.constant(np.zeros((0, 3)), "int64")], turn
-        )
+        return w.loop(w.pick(w.Shape(scores), 0) * classes, True, [_none(w, "int64", 3)], turn)
 
     def natively() -> list[Wire]:
         table = w.ScatterElements(
@@ -127,6 +130,7 @@ def _multiclass_nms(w: Writer, s: Any) -> Any:
         is_thin = w.Unsqueeze(~(w.ReduceMin(high - low, [2], keepdims=0) > thinnest), [1])
         is_odd = w.GatherElements(w.Expand(is_thin, w.Shape(s.scores)), order, axis=2) & is_candidate
         (chosen,) = w.branch(w.Size(w.NonZero(is_odd)) > 0, by_a_loop, natively)
+    chosen = w.Reshape(chosen, [-1, 3])
     return _detections(w, s, chosen, w.GatherND(s.scores, chosen), is_by_score=False)
 
 
@@ -155,7 +159,7 @@ def _matrix_nms(w: Writer, s: Any) -> Any:
         rows = w.Concat(w.Expand(group, [w.Size(kept), 2]), w.Unsqueeze(w.Gather(places, kept), [1]), axis=1)
         return [True, w.Concat(chosen, rows, axis=0), w.Concat(decayed, w.Gather(own, kept), axis=0)]
 
-    nothing = [w.constant(np.zeros((0, 3)), "int64"), w.constant([], scores.dtype)]
+    nothing = [_none(w, "int64", 3), _none(w, scores.dtype)]
     chosen, decayed = w.loop(w.pick(w.Shape(scores), 0) * classes, True, nothing, turn)
     return _detections(w, s, chosen, decayed, is_by_score=True)
 

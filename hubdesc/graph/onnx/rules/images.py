@@ -114,7 +114,7 @@ def _fits_resize(s: Any) -> bool:
     """Elsewhere Resize rounds places or sizes in its own way."""
     is_by_size = s.out_size or s.size_tensor
     if (
-        s.x.dtype == "float64"
+        s.x.dtype != "float32"
         or s.data_format not in ("NCHW", "NHWC")
         or s.scale_tensor
         or (s.scale and is_by_size)

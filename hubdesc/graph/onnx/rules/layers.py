@@ -94,11 +94,12 @@ def _coded(w: Writer, s: Any, operator: str, x: Wire, scale: Wire) -> Any:
 
 def _quantize(w: Writer, s: Any) -> Any:
     codes = _coded(w, s, "QuantizeLinear", s.x, w.Where(s.scale > 1e-30, s.scale, s.scale + 1e-6))
-    return replace(codes.astype("float32") - _ZERO, codes=codes)
+    return replace(codes.astype("float32") - _ZERO, origin={"codes": codes})
 
 
 def _dequantize(w: Writer, s: Any) -> Any:
-    if codes := (s.x.astype("int32") + _ZERO).astype("uint8") if s.x.dtype == "int8" else s.x.codes:
+    codes = (s.x.astype("int32") + _ZERO).astype("uint8") if s.x.dtype == "int8" else s.x.origin.get("codes")
+    if codes:
         return _coded(w, s, "DequantizeLinear", codes, s.scale)
     scale = w.Reshape(s.scale, [] if s.quant_axis < 0 else [-1] + [1] * (s.x.rank - 1 - s.quant_axis))
     return s.x.astype("float32") * scale / s.qmax

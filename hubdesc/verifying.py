@@ -154,7 +154,10 @@ def _verdict(contents: Contents, allowed: set[str], notes: list[str], of_the_bas
     is_whole = not files.missing and not files.changed
     reasons = {**contents.caveats.damaged, **files.changed, **of_the_base}
     if pickled := contents.caveats.pickled_names - allowed:
-        notes.append("hubdesc runs nothing that a pickle names, but paddle.load would run the unknown types")
+        notes.append(
+            "hubdesc runs nothing that a pickle names, "
+            "but paddle.load or torch.load would run the unknown types"
+        )
     try:
         graph = contents.graph()
     except IntegrityError:  # reported among the files

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import functools
 import json
-import random
 import sys
 import zlib
-from collections.abc import Callable, Generator, Mapping
+from collections.abc import Callable, Collection, Generator, Mapping
 from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
@@ -16,13 +15,15 @@ import numpy as np
 import paddle
 
 from hubdesc.errors import MismatchError, UsageError, warn
-from hubdesc.train import generators
+from hubdesc.train import datasets, generators
 from hubdesc.train.attributes import Attributes
 from hubdesc.train.entries import copied, setter_of
 from hubdesc.train.internals import loader as loader_internals
 from hubdesc.train.loading import Seeder, Workplace
+from hubdesc.train.state_of import GENERATORS
 
-_GENERATORS = (random.Random, np.random.RandomState, np.random.Generator)
+# The key of an epoch's random numbers, a batch's position, and its indices.
+_Job = tuple[str, int, list[Any]]
 _GIVE_STATE = "A sampler with a source of randomness of its own needs a state dict."
 
 
@@ -44,6 +45,11 @@ class Drawer:
         self._unchecked: Epoch | None = None
         self._late_generators: set[str] = set()
         self._restored: list[dict[str, Any]] = []  # the samplers' states
+        self._orders = datasets.Orders(loader.dataset)
+        self._sample_job: _Job | None = None  # one whose batch has been handed out
+        self._is_loading = False
+        self._counts: dict[str, Any] | None = None  # where those are that the batches depend on, once known
+        self._refusal: tuple[str, str] | None = None
         self._watch()
 
     def begin(self) -> Epoch:
@@ -70,9 +76,16 @@ class Drawer:
         # With the checksum, two loaders that begin at one moment get different numbers.
         jobs = ((f"{key}/{epoch.checksum}", at, epoch.batches[at]) for at in range(epoch.done, epoch.length))
         with closing(self._workplace.results(jobs, may_keep_workers=True)) as batches:
-            for batch in batches:
-                epoch.done += 1
-                yield batch
+            try:
+                self._is_loading = True
+                for batch in batches:
+                    self._sample_job = self._sample_job or (key, epoch.done, epoch.batches[epoch.done])
+                    epoch.done += 1
+                    self._is_loading = False
+                    yield batch
+                    self._is_loading = True
+            finally:
+                self._is_loading = False
 
     def describe(self, epoch: Epoch) -> dict[str, Any]:
         order = {"start": epoch.start, "batches": epoch.length, "checksum": epoch.checksum}
@@ -80,6 +93,42 @@ class Drawer:
         return {**order, "done": epoch.done, "rank": self._rank, **ranks}
 
     def require_resumable(self) -> None:
+        self._require_same_order()
+        # A signal's handler may save while a sample is half read.
+        if self._counts is None and self._sample_job and not self._is_loading:
+            self._try_dataset(self._sample_job)
+        if self._refusal:
+            raise UsageError(self._refusal[0], hint=self._refusal[1])
+
+    def _try_dataset(self, job: _Job) -> None:
+        loader, holders = self._loader, (self._loader.dataset, self._loader.collate_fn)
+
+        def prepare() -> Callable[[_Job], Any]:
+            make = _batch_maker(loader)
+            return lambda job: (datasets.trial(lambda: make(job), holders), np.zeros(1))
+
+        [(found, _)] = Workplace(loader, prepare).results([job], may_keep_workers=False)
+        self._find_counts(() if loader.num_workers else found.counts)
+        name = type(loader.dataset).__name__
+        if not found.repeats:
+            self._refusal = (
+                f"{name} gives other samples when a batch is loaded again, so it cannot be resumed",
+                "Take random numbers from `random`, NumPy or Paddle, and not from the clock or the system. "
+                "Change a copy of a sample, and not the one that the dataset keeps.",
+            )
+        elif loader.num_workers and not found.is_only_reported:
+            names = ", ".join(path.rpartition(".")[2] for path in found.counts)
+            self._refusal = (
+                f"the samples of {name} depend on a count that each worker keeps for itself ({names}), "
+                "so it cannot be resumed",
+                "Derive the value from the epoch, with a set_epoch method, or load with num_workers=0.",
+            )
+
+    def _find_counts(self, paths: Collection[str]) -> None:
+        spots = datasets.numbers_in((self._loader.dataset, self._loader.collate_fn)) if paths else {}
+        self._counts = {path: spots[path] for path in paths if path in spots}
+
+    def _require_same_order(self) -> None:
         """Draw the last epoch once more, as a resumed run would have to."""
         sampler = type(self._samplers()[-1]).__name__ if self._samplers() else "the sampler"
         if self._late_generators and not any(map(has_state_dict, self._samplers())):
@@ -137,6 +186,8 @@ class Drawer:
             "samplers": [*map(_state_of, self._samplers())],
             "attributes": self._attributes.state(),
             "build": self._build,
+            "orders": self._orders.state(),
+            "counts": None if self._counts is None else datasets.read_numbers(self._counts),
         }
 
     def set_sources(self, sources: Mapping[str, Any]) -> None:
@@ -145,13 +196,18 @@ class Drawer:
             raise MismatchError("this loader has another kind of sampler than the saved one")
         if "attributes" in sources:
             self._attributes.set_state(sources["attributes"], is_built_alike=sources["build"] == self._build)
+        self._orders.set_state(sources.get("orders", {}), must_fit=sources.get("build") == self._build)
+        counts = sources.get("counts")
+        if counts is not None and not (counts and self._loader.num_workers):  # else it is tried anew
+            self._find_counts(counts)
+            datasets.write_numbers(self._counts or {}, counts)
         for sampler, state in zip(samplers, states, strict=True):
             for name, value in state.items():
                 if name == "state_dict":
                     setter_of(sampler)(copied(value))
                 elif name == "epoch":
                     sampler.epoch = value
-                elif type(vars(sampler).get(name)) in _GENERATORS:
+                elif type(vars(sampler).get(name)) in GENERATORS:
                     generators.set_plain_state(vars(sampler)[name], value)
         generators.set_global_state(sources["global"])
         self._restored = states
@@ -208,9 +264,10 @@ def _batch_maker(loader: Any) -> Callable[[Any], Any]:
     dataset, collate = loader.dataset, loader_internals.collate_of(loader)
     seeder = Seeder((dataset, loader.collate_fn))
 
-    def make(job: tuple[str, int, list[Any]]) -> Any:
+    def make(job: _Job) -> Any:
         key, at, indices = job
-        return seeder.run_repeatable(f"{key}/{at}", lambda: collate([dataset[index] for index in indices]))
+        with generators.without_entropy():
+            return seeder.run_repeatable(f"{key}/{at}", lambda: collate([dataset[each] for each in indices]))
 
     return make
 
@@ -223,7 +280,7 @@ def _state_of(sampler: Any) -> dict[str, Any]:
     if has_state_dict(sampler):
         return {"state_dict": copied(dict(sampler.state_dict()))}
     own = vars(sampler)
-    state = {name: generators.plain_state(value) for name, value in own.items() if type(value) in _GENERATORS}
+    state = {name: generators.plain_state(value) for name, value in own.items() if type(value) in GENERATORS}
     return state | ({"epoch": own["epoch"]} if "epoch" in own else {})  # DistributedBatchSampler's seed
 
 

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import hashlib
 import random
+import sys
+import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -119,6 +121,19 @@ def seed_all(key: str, held: Mapping[str, Any]) -> None:
     for name, generator in {**held, **_GLOBAL}.items():
         _seed(generator, hashlib.blake2b(f"{key}/{name}".encode(), digest_size=16).digest())
     paddle.seed(int.from_bytes(hashlib.blake2b(key.encode(), digest_size=7).digest(), "little") + 1)
+    if opencv := sys.modules.get("cv2"):  # it does not give its state out, so that is not put back
+        opencv.setRNGSeed(zlib.crc32(key.encode()) >> 1)
+
+
+@contextmanager
+def without_entropy() -> Iterator[None]:
+    """A NumPy generator that is made without a seed takes one from Python's global generator."""
+    source = vars(np.random.bit_generator)
+    entropy, source["randbits"] = source.get("randbits"), random.getrandbits
+    try:
+        yield
+    finally:
+        source["randbits"] = entropy
 
 
 def _seed(generator: Any, digest: bytes) -> None:

@@ -16,10 +16,18 @@ from hubdesc.model.models import open_model
 from hubdesc.model.tensors import memory_of, to_tensor
 from hubdesc.optimizers.fields import is_reference
 from hubdesc.train.entries import GRADIENTS, Seat, by_rank
-from hubdesc.train.internals.run import resume_gradient
+from hubdesc.train.internals.run import (
+    placed_like,
+    placement_codes,
+    resume_gradient,
+    sparse_like,
+    sparse_values,
+)
 
 _PATH = f"state[{GRADIENTS!r}]"
 _MAIN = "main_grad"  # Fleet's mixed precision moves each gradient to this attribute, in float32
+# What places the values of a sparse gradient, and a rank's piece of an auto-parallel one.
+_ROWS, _PLACED = "rows", "placements"
 _WAY_OUT = "Save after the optimizer's step and clear_grad."
 
 
@@ -28,7 +36,6 @@ class Gradients:
 
     def __init__(self, model: Any) -> None:
         self._tables: dict[str, dict[str, Any]] = {}
-        lost = []
         view = open_model(model, added=False)
         for name, param in () if view.is_program else view.parameters.items():
             if name in view.ties or not param.trainable:
@@ -36,12 +43,13 @@ class Gradients:
             for kind, found in (("grad", gradient_of(param)), (_MAIN, getattr(param, _MAIN, None))):
                 if found is None or _is_empty(found):
                     continue
-                if found.is_dense() and not found.is_dist():
-                    self._tables.setdefault(kind, {})[name] = found
-                else:
-                    lost.append(name)
-        if lost:
-            warn(f"sparse and auto-parallel gradients are not stored. {_WAY_OUT}{bullets(lost)}")
+                parts = {kind: found}
+                if found.is_dist():
+                    parts = {kind: local_value(found), _PLACED: placement_codes(found)}
+                elif found.is_selected_rows():
+                    parts = {kind: sparse_values(found), _ROWS: np.array(found.rows(), "int64")}
+                for table, part in parts.items():
+                    self._tables.setdefault(table, {})[name] = part
 
     def __bool__(self) -> bool:
         return bool(self._tables)
@@ -84,25 +92,31 @@ def plan_gradients(contents: Contents, model: Any, pairing: Pairing, seat: Seat)
             return lambda: None
         stored = each[seat.rank] or {}
     if type(stored) is not dict or not all(
-        kind in ("grad", _MAIN) and type(table) is dict and all(map(is_reference, table.values()))
+        kind in ("grad", _MAIN, _ROWS, _PLACED)
+        and type(table) is dict
+        and all(map(is_reference, table.values()))
         for kind, table in stored.items()
     ):
         raise DecodeError("the stored entry is no table of gradients", path=_PATH)
     params, arrays = open_model(model, added=False).parameters, contents.state_tensors
+
+    def read(kind: str, old: str) -> Any:
+        reference = stored.get(kind, {}).get(old)
+        return None if reference is None else arrays[reference.fields["key"]]
+
     found, lost = [], []
-    for kind, table in stored.items():
-        for old, reference in table.items():
+    for kind in ("grad", _MAIN):
+        for old in stored.get(kind, ()):
             name = pairing.names.get(old, "")
             if (param := params.get(name)) is None or not param.trainable or name in pairing.resized:
                 continue
-            array = arrays[reference.fields["key"]]
-            array = np.ascontiguousarray(array.T) if name in pairing.transposed else array
-            if param.is_dist() or list(array.shape) != list(param.shape):
+            array = read(kind, old)
+            values = to_tensor(array.T.copy() if name in pairing.transposed else array, param.place)
+            values = values.astype(param.dtype) if name in pairing.cast and kind != _MAIN else values
+            if (gradient := _gradient_for(param, values, read(_ROWS, old), read(_PLACED, old))) is None:
                 lost.append(name)
-                continue
-            gradient = to_tensor(array, param.place)
-            is_cast = name in pairing.cast and kind != _MAIN
-            found.append((kind, param, gradient.astype(param.dtype) if is_cast else gradient))
+            else:
+                found.append((kind, param, gradient))
     if lost:
         warn("the stored gradients of these parameters do not fit, and are not restored:" + bullets(lost))
 
@@ -114,3 +128,14 @@ def plan_gradients(contents: Contents, model: Any, pairing: Pairing, seat: Seat)
                 resume_gradient(param, gradient)
 
     return fill
+
+
+def _gradient_for(param: Any, values: Any, rows: Any, placements: Any) -> Any:
+    """None if it does not fit."""
+    if param.is_dist() != (placements is not None):
+        return None
+    if placements is not None:
+        return placed_like(param, values, placements.tolist())
+    if rows is not None:
+        return sparse_like(param, values, rows)
+    return values if list(values.shape) == list(param.shape) else None

@@ -50,6 +50,7 @@ class ResumableLoader:
         self._open: _Open | None = None
         self._is_restored = False  # then the next iteration goes on with it
         self._is_counted = False  # by `epochs`
+        self._sources: Any = None  # the restored ones, until the resumed epoch's loop begins
 
     if not TYPE_CHECKING:
         # Training loops ask `isinstance(loader, DataLoader)` before they call the sampler's `set_epoch`.
@@ -80,6 +81,8 @@ class ResumableLoader:
 
         self._seed = self._seed or generators.run_seed()
         opened = self._open if self._is_restored else None
+        if opened and self._is_counted:  # undo what the code before this loop has done a second time
+            self._data.set_sources(self._sources)
         if opened and not self._is_counted and self._data.is_spent(opened.epoch):
             opened = None
         may_be_empty = opened is None or self._is_counted
@@ -98,8 +101,11 @@ class ResumableLoader:
 
         An epoch that was saved at its last batch comes again, empty, so that the code after its loop runs.
         """
-        first = self._open.number if self._is_restored and self._open else self._begun
-        self._is_counted = True
+        from hubdesc.train import generators
+
+        first, self._is_counted = self._begun, True
+        if self._is_restored and self._open:
+            first, self._sources = self._open.number, {**self._sources, "global": generators.global_state()}
         try:
             for number in range(first, total):
                 yield number
@@ -125,6 +131,7 @@ class ResumableLoader:
             self._data.set_sources(before)
             raise
         self._begun, self._open, self._is_restored = state["epochs"], opened, True
+        self._sources = state["sources"]
         self._seed, self._passes = state.get("seed"), state.get("passes", self._begun)
 
     def _is_given_up(self, opened: _Open) -> bool:

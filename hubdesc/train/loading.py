@@ -7,15 +7,18 @@ import os
 import signal
 import threading
 import time
+import zlib
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import contextmanager
 from multiprocessing.util import Finalize
 from typing import Any
 
+import numpy as np
 import paddle
 
 from hubdesc.errors import UsageError
 from hubdesc.train import generators
+from hubdesc.train.inert import with_leaves
 from hubdesc.train.internals import loader as loader_internals
 from hubdesc.train.reach import held_generators, reached
 
@@ -51,12 +54,25 @@ class Seeder:
         """Where a generator may yet appear: in a new attribute, or in one that has been None so far."""
         if self._gaps is not None:
             return [(own, len(own), _unset(own, names)) for own, _, names in self._gaps]
-        parts = (each for _, each in reached(self._holders) if _is_pipeline(type(each)))
-        return [(vars(each), len(vars(each)), _unset(vars(each), vars(each))) for each in parts]
+        return [(own, len(own), _unset(own, own)) for _, own in pipeline_parts(self._holders)]
 
     def _find(self) -> dict[str, Any]:
         spared = {*map(id, held_generators(self._apart_from).values())}
         return {path: each for path, each in held_generators(self._holders).items() if id(each) not in spared}
+
+
+def checksum_of(batch: Any) -> int:
+    arrays, rest = loader_internals.split(batch)
+    plain = with_leaves(rest, lambda leaf: leaf if isinstance(leaf, str | bytes | int | float) else None)
+    checksum = zlib.crc32(repr(plain).encode())
+    for array in arrays:
+        checksum = zlib.crc32(np.asarray(array).tobytes(), checksum)
+    return checksum
+
+
+def pipeline_parts(holders: Any) -> Iterator[tuple[str, dict[str, Any]]]:
+    """The attributes of each dataset and transform, by its path."""
+    return ((path, vars(each)) for path, each in reached(holders) if _is_pipeline(type(each)))
 
 
 def _is_pipeline(cls: type) -> bool:
@@ -113,10 +129,13 @@ class Workplace:
 
 
 def _settings(loader: Any) -> list[Any]:
-    found = reached((loader.dataset, loader.collate_fn))
-    return [
-        (path, repr(each) if type(each) in (int, float, bool, str) else type(each)) for path, each in found
-    ]
+    return [(path, _glance(each)) for path, each in reached((loader.dataset, loader.collate_fn))]
+
+
+def _glance(value: Any) -> Any:
+    if type(value) is np.ndarray:
+        return value.flat[:100].tobytes()
+    return repr(value) if type(value) in (int, float, bool, str) else type(value)
 
 
 @contextmanager

@@ -14,7 +14,8 @@ from typing import Any
 import numpy as np
 import paddle
 
-_GENERATORS = (random.Random, np.random.RandomState, np.random.Generator, np.random.BitGenerator)
+from hubdesc.train.state_of import GENERATORS
+
 _LEAVES = (str, bytes, int, float, type(None), np.ndarray, np.generic, paddle.Tensor, paddle.io.DataLoader)
 # Their code draws from the global generators only, and there is a lot of it.
 _LIBRARIES = {*sys.stdlib_module_names, "numpy", "paddle", "PIL", "pandas", "hubdesc"} - {"__main__", "test"}
@@ -22,7 +23,8 @@ _GLANCE = 100
 
 
 def is_generator(value: Any) -> bool:
-    return issubclass(type(value), _GENERATORS) and type(value) is not random.SystemRandom
+    cls = type(value)
+    return issubclass(cls, (*GENERATORS, np.random.BitGenerator)) and cls is not random.SystemRandom
 
 
 def held_generators(root: Any) -> dict[str, Any]:

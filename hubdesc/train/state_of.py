@@ -12,7 +12,7 @@ import numpy as np
 from hubdesc.attribute_paths import rgetattr, rhasattr, rsetattr
 from hubdesc.errors import MismatchError, UsageError
 
-_GENERATORS = (random.Random, np.random.RandomState, np.random.Generator)
+GENERATORS = (random.Random, np.random.RandomState, np.random.Generator)
 # What is filled where it is, and never replaced, is stored as a dict with one of these keys.
 _GENERATOR, _STATE_DICT, _PARAMETER = _KINDS = "hubdesc.generator", "hubdesc.state_dict", "hubdesc.parameter"
 
@@ -29,7 +29,7 @@ class StateOf:
     """
 
     def __init__(self, owner: object, /, *names: str) -> None:
-        if not names and isinstance(owner, _GENERATORS):
+        if not names and isinstance(owner, GENERATORS):
             self._generator = owner
             owner, names = self, ("_generator",)
         if not names or not all(isinstance(name, str) for name in names):
@@ -67,7 +67,7 @@ def present_state(entry: StateOf) -> dict[str, Any]:
 def _kind(value: Any) -> str | None:
     import paddle
 
-    if isinstance(value, _GENERATORS):
+    if isinstance(value, GENERATORS):
         return _GENERATOR
     if isinstance(value, paddle.Tensor):
         return _PARAMETER if hasattr(value, "trainable") else None

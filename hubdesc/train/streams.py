@@ -7,7 +7,6 @@ import itertools
 import multiprocessing.queues
 import queue
 import socket
-import zlib
 from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -21,9 +20,8 @@ from hubdesc.train import generators
 from hubdesc.train.attributes import Attributes
 from hubdesc.train.entries import copied, setter_of
 from hubdesc.train.epochs import has_state_dict
-from hubdesc.train.inert import with_leaves
 from hubdesc.train.internals import loader as loader_internals
-from hubdesc.train.loading import Seeder, Workplace
+from hubdesc.train.loading import Seeder, Workplace, checksum_of
 from hubdesc.train.reach import attributes_of, held_generators
 
 _USED_UP = (Iterator, io.IOBase, queue.Queue, queue.SimpleQueue, multiprocessing.queues.Queue, socket.socket)
@@ -185,18 +183,18 @@ def _read(loader: Any, state: _DatasetState, cursor: Cursor, key: str, checks: b
     repeats, samples = True, opened()
     if checks and not cursor.done:
         before = state.get()
-        cursor = replace(cursor, first=_checksum(take(opened(), 0)[1]))
+        cursor = replace(cursor, first=checksum_of(take(opened(), 0)[1]))
         state.set(before)
     for at in range(0 if state.is_own else cursor.done):
         count, batch = take(samples, at, is_wanted=at == 0)
-        if count < size or (at == 0 and _checksum(batch) != cursor.first):
+        if count < size or (at == 0 and checksum_of(batch) != cursor.first):
             raise MismatchError(f"{type(dataset).__name__} does not give the saved epoch's samples again")
     while not cursor.is_ended:
         count, batch = take(samples, cursor.done)
         if state.is_own and not count and not cursor.done:  # its state was that of the last epoch's end
             count, batch = take(samples := opened(), 0)
         if not cursor.done and not state.is_own:
-            first = _checksum(batch)
+            first = checksum_of(batch)
             repeats, cursor = cursor.first in (None, first), replace(cursor, first=first)
         cursor = replace(cursor, done=cursor.done + 1, is_ended=count < size)
         if loader.num_workers and (state.is_own or cursor.is_ended):
@@ -212,12 +210,3 @@ def _holds_one_shot(dataset: Any) -> bool:
 
 def _can_seek(source: Any) -> bool:
     return isinstance(source, io.IOBase) and (source.closed or source.seekable())
-
-
-def _checksum(batch: Any) -> int:
-    arrays, rest = loader_internals.split(batch)
-    plain = with_leaves(rest, lambda leaf: leaf if isinstance(leaf, str | bytes | int | float) else None)
-    checksum = zlib.crc32(repr(plain).encode())
-    for array in arrays:
-        checksum = zlib.crc32(np.asarray(array).tobytes(), checksum)
-    return checksum

@@ -73,11 +73,26 @@ def test_float32_gradients_of_half_precision_weights_are_kept(tmp_path):
     assert other.bias.main_grad.tolist() == model.bias.main_grad.tolist()
 
 
-def test_a_sparse_gradient_is_not_lost_in_silence(tmp_path):
-    model = nn.Embedding(4, 2, sparse=True)
-    model(paddle.to_tensor([1])).sum().backward()
-    with hubdesc.Checkpoints(tmp_path, model) as run, pytest.warns(hubdesc.HubDescWarning, match="sparse"):
-        run.save(1)
+@pytest.mark.parametrize("had_gradient", [False, True])
+def test_a_sparse_gradient_goes_on_accumulating(tmp_path, had_gradient):
+    def table():
+        model = nn.Embedding(5, 2, sparse=True)
+        return model, paddle.optimizer.Adam(parameters=model.parameters(), lazy_mode=True)
+
+    def backward(model, *words):
+        (model(paddle.to_tensor(words)) ** 2).sum().backward()
+
+    (whole, optimizer), (model, its_optimizer) = table(), table()
+    backward(whole, 1, 3, 1)
+    hubdesc.save(whole, tmp_path, optimizer=optimizer)
+    if had_gradient:
+        backward(model, 0)
+    hubdesc.load(tmp_path).restore(model, optimizer=its_optimizer)
+    for each, stepping in ((whole, optimizer), (model, its_optimizer)):
+        backward(each, 3, 4)
+        assert each.weight.grad.rows() == [1, 3, 4]
+        stepping.step()
+    assert model.weight.tolist() == whole.weight.tolist()
 
 
 def holder(model, seed):

@@ -115,6 +115,52 @@ def auto_stage(folder, stage):
     compare_with_plain(folder / f"stage-{stage}", narrow, replicated, layouts.adamw, wrap)
 
 
+def auto_accumulation(folder):
+    """Each rank has a share of the batch, so a replicated weight's gradient is a partial sum."""
+    start_fleet(dp_degree=size())
+    mesh = layouts.everyone()
+
+    def build(seed):
+        paddle.seed(seed)
+        model = nn.LayerList([nn.Linear(2, 4), nn.Linear(3, 5)])
+        model[1].weight = distributed.shard_tensor(model[1].weight, mesh, [distributed.Shard(0)])
+        return distributed.shard_layer(model, mesh), paddle.optimizer.SGD(0.1, model.parameters())
+
+    def backward(model, step):
+        batch = paddle.arange(8.0).reshape([4, 2]) + step
+        (model[0](distributed.shard_tensor(batch, mesh, [distributed.Shard(0)])) ** 2).sum().backward()
+        (model[1].weight * model[1].weight).sum().backward()
+
+    (whole, optimizer), (model, its_optimizer) = build(0), build(1)
+    backward(whole, 0)
+    assert whole[0].weight.grad.placements[0].is_partial() and whole[1].weight.grad.placements[0].is_shard()
+    hubdesc.save(whole, folder / "accumulating", optimizer=optimizer)
+    hubdesc.load(folder / "accumulating").restore(model, optimizer=its_optimizer)
+    for each, stepping in ((whole, optimizer), (model, its_optimizer)):
+        backward(each, 1)
+        stepping.step()
+    for ours, theirs in zip(model.parameters(), whole.parameters(), strict=True):
+        assert ours._local_value().tolist() == theirs._local_value().tolist()
+
+
+def random_numbers_in_the_data(_):
+    """Ranks that hold parts of one model need the same batches, and those that share the data others."""
+
+    class Noise(io.Dataset):
+        def __len__(self):
+            return 1
+
+        def __getitem__(self, index):
+            return np.random.rand(1)
+
+    for degree, different in (("mp_degree", 1), ("dp_degree", size()), ("sharding_degree", size())):
+        start_fleet(**{degree: size()})
+        np.random.seed(0)
+        [batch], drawn = hubdesc.ResumableLoader(io.DataLoader(Noise())), []
+        distributed.all_gather_object(drawn, batch.item())
+        assert len(set(drawn)) == different, degree
+
+
 def stages_on_their_own_meshes(folder):
     """On the CPU, Paddle cannot compute with a tensor of another rank's mesh, so there is no step."""
     start_fleet(dp_degree=size())

@@ -26,6 +26,8 @@ OTHERS = [
         "run_at_a_url",
         "rebuild_the_optimizer",
         "stages_on_their_own_meshes",
+        "auto_accumulation",
+        "random_numbers_in_the_data",
         "fit",
         "outlast_gloos_patience",
     ),

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from paddle import io
+from paddle import io, nn
 from paddle.vision import transforms
 from PIL import Image
 
@@ -46,6 +46,11 @@ def pass_over(batches: Any) -> None:
         pass
 
 
+def train_on(batches: Any, model: Any) -> None:
+    for images, _ in batches:
+        model(images).mean().backward()
+
+
 def skipped_samples_loaded() -> int:
     first, second = (hubdesc.ResumableLoader(loader_of(Tiny())) for _ in range(2))
     pass_over(itertools.islice(first, len(first) * 9 // 10))
@@ -61,6 +66,15 @@ def main() -> None:
             times = race({"plain": partial(pass_over, plain), "ours": partial(pass_over, ours)}, rounds=5)
             peer = f"epoch's time / DataLoader's, {workers} workers"
             report(work, peer, times["ours"] / times["plain"], at_most=target)
+    # Paddle's own thread loads while the model computes. Ours does not, as both draw random numbers.
+    model, plain = nn.Conv2D(3, 16, 3, stride=2), loader_of(Images())
+    contenders = {"plain": plain, "ours": hubdesc.ResumableLoader(loader_of(Images()))}
+    times = race({name: partial(train_on, each, model) for name, each in contenders.items()}, rounds=3)
+    report(
+        "224x224, under a convolution",
+        "epoch's time / DataLoader's, 0 workers",
+        times["ours"] / times["plain"],
+    )
     report("resume at 90% of an epoch", "skipped samples that are loaded", skipped_samples_loaded())
 
 

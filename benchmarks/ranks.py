@@ -44,7 +44,22 @@ def measure(folder: Path) -> None:
         }
         memory = {name: extra_memory(work) / TENSOR for name, work in works.items()}
     seconds = race({"hubdesc": save, "paddle": with_paddle}, rounds=3)
+    seconds |= between_saves(folder / "small")
     (folder / f"rank-{distributed.get_rank()}.json").write_text(json.dumps([memory, seconds]))
+
+
+def between_saves(folder: Path) -> dict[str, float]:
+    """Ranks agree at each step on whether to stop, which takes one small collective."""
+    model = paddle.DataParallel(paddle.nn.Sequential(*(paddle.nn.Linear(256, 256) for _ in range(4))))
+    optimizer, batch = paddle.optimizer.SGD(0.01, parameters=model.parameters()), paddle.ones([32, 256])
+
+    def learn() -> None:
+        model(batch).square().mean().backward()
+        optimizer.step()
+        optimizer.clear_grad()
+
+    with hubdesc.Checkpoints(folder, model, optimizer=optimizer) as run:
+        return race({"step": learn, "after_step": lambda: run.after_step(1, every=500)}, rounds=5, calls=50)
 
 
 def main() -> None:
@@ -70,6 +85,8 @@ def main() -> None:
             "as fast as save_state_dict, unflushed",
             seconds["paddle"] / seconds["hubdesc"],
         )
+        share = 100 * seconds["after_step"] / seconds["step"]
+        report(f"after_step on {count} ranks", "per cent of a small DataParallel step", share)
 
 
 if __name__ == "__main__":

@@ -4,13 +4,14 @@ BIN := $(VENV)/bin
 READY := $(VENV)/.installed
 S3 := build/s3
 OLDEST := build/oldest-clients
+OCI := build/oci
 TOOLKITS := build/toolkits
 BROWSER_TOOLS := build/browser
 TORCH := build/torch
 CLIENTS := aiobotocore|aiohttp|filelock|fsspec|huggingface_hub|s3fs|tenacity
 
 .PHONY: demo demo-export test test-published test-ranks test-s3 test-oldest-clients test-toolkits test-windows
-.PHONY: test-torch test-codec fuzz-codec lint bench docs proto
+.PHONY: test-torch test-codec test-oci fuzz-codec lint bench docs proto
 
 demo: $(READY)
 	$(BIN)/python examples/transfer_learning.py $(ARGS)
@@ -30,11 +31,14 @@ test-ranks: $(READY)
 test-s3: $(READY) $(S3)/.installed
 	MOTO_SERVER=$(CURDIR)/$(S3)/bin/moto_server $(BIN)/python -m pytest -n 2 --dist loadfile tests/slow/s3 $(ARGS)
 
+test-oci: $(READY) $(OCI)/.installed
+	PATH="$(CURDIR)/$(OCI)/usr/bin:$(CURDIR)/$(OCI)/oras/bin:$$PATH" $(BIN)/python -m pytest tests/slow/oci $(ARGS)
+
 # The pytest plugin that is switched off belongs to the newer huggingface_hub.
 test-oldest-clients: $(READY) $(S3)/.installed $(OLDEST)/.installed
 	PYTHONPATH=$(CURDIR)/$(OLDEST) MOTO_SERVER=$(CURDIR)/$(S3)/bin/moto_server $(BIN)/python -m pytest -n 2 --dist loadfile \
 		-p no:huggingface_hub tests/store/test_hub.py tests/store/test_locks.py tests/store/test_servers_with_files.py \
-		tests/store/test_web.py tests/slow/s3 $(ARGS)
+		tests/store/test_web.py tests/slow/s3 --ignore tests/slow/s3/test_publishing.py $(ARGS)
 
 test-toolkits: $(READY) $(TOOLKITS)/.installed
 	TOOLKITS_PYTHON=$(CURDIR)/$(TOOLKITS)/bin/python $(BIN)/python -m pytest -n 2 tests/slow/toolkits $(ARGS)
@@ -88,6 +92,14 @@ $(READY): pyproject.toml setup.py $(wildcard hubdesc/values/c/*)
 $(S3)/.installed:
 	$(PYTHON) -m venv $(S3)
 	$(S3)/bin/python -m pip install --quiet "moto[server,s3]>=5.2"
+	touch $@
+
+# Needs apt and micromamba. Debian's registry is only unpacked, because installing it would start a service.
+$(OCI)/.installed:
+	rm -rf $(OCI) && mkdir -p $(OCI)
+	cd $(OCI) && { apt-get download -qq docker-registry || { apt-get update -qq && apt-get download -qq docker-registry; }; }
+	dpkg --extract $(OCI)/docker-registry_*.deb $(OCI)
+	micromamba create --quiet --yes --prefix $(CURDIR)/$(OCI)/oras --override-channels --channel conda-forge oras
 	touch $@
 
 # Each store's client, and filelock, at the lowest version that pyproject.toml allows.

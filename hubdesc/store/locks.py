@@ -119,15 +119,17 @@ class Lease(Lock):
 
     def _acquire(self, wait: bool, waiting: _Wait) -> None:
         patience = _BEATS * HEARTBEAT_SECONDS
-        seen, since = None, time.monotonic()
+        seen, silence, looked = None, 0.0, time.monotonic()
         while True:
             content = self._store.read(self._path)
+            # While the store or this machine stood still, the holder could not beat either.
+            silence, looked = silence + min(time.monotonic() - looked, HEARTBEAT_SECONDS), time.monotonic()
             if content != seen:
                 if seen and content and not wait:
                     raise Busy(_IN_USE)
-                seen, since = content, time.monotonic()
+                seen, silence = content, 0.0
             holder = (content or b"").partition(b" ")[0].decode(errors="replace")
-            if content is None or system.has_ended(holder) or time.monotonic() - since > patience:
+            if content is None or system.has_ended(holder) or silence > patience:
                 self._write_over(content)
                 if self.is_held():
                     return

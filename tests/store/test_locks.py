@@ -37,7 +37,9 @@ def in_a_thread(action):
 
 
 @pytest.mark.filterwarnings("ignore:waiting for another")
-def test_writers_take_turns(location):
+def test_writers_take_turns(location, monkeypatch):
+    monkeypatch.setattr(locks, "HEARTBEAT_SECONDS", 1)  # on a busy machine, a shorter lease would run out
+
     def write(first):
         for version in range(first, first + 5):
             write_version(f"{location}/m", version)
@@ -71,6 +73,20 @@ def test_a_held_place_is_refused_and_then_free(location):
         check()
     with Place.of(location).held() as check:
         check()
+
+
+def test_a_store_that_stands_still_does_not_use_up_a_lease(tmp_path, monkeypatch):
+    fsspec.filesystem("memory").pipe_file(f"/{tmp_path.name}/.hubdesc-run", b"another machine's")
+    read, seen = RemoteFiles.read, []
+
+    def stall_once(store, path):
+        time.sleep(0.8 if len(seen) == 1 else 0)
+        seen.append(read(store, path))
+        return seen[-1]
+
+    monkeypatch.setattr(RemoteFiles, "read", stall_once)
+    with Place.of(f"memory://{tmp_path.name}").held():
+        assert seen.count(b"another machine's") > 6
 
 
 HOLDER = """

@@ -88,10 +88,9 @@ def _with_output_names(draft: Draft, original: Signature) -> Draft:
 
 
 @contextlib.contextmanager
-def weights_alone(
-    model: Any, team: Team | None, select: Pattern | None, **changes: Any
-) -> Iterator[Draft | None]:
+def weights_alone(model: Any, team: Team | None, **changes: Any) -> Iterator[Draft | None]:
     """What `state_dict()` holds. The rest was not asked for, so no writer is to warn of it."""
+    select: Pattern | None = changes.pop("select")
     view, adaptation = open_model(model, added=False), Adaptation(**changes)
     if select is None:
         _refuse_codes(view, view.names_with_values())

@@ -96,8 +96,8 @@ def _redrafted(draft: Draft, entries: Sequence[_Entry], names: Mapping[str, str]
 def _to_torch(view: ModelView, entries: Sequence[_Entry]) -> list[_Entry]:
     """Where `rename` has changed how a tensor's name ends, that name stands, and only the values change."""
     rules = defaultdict(list)
-    for rule in torch_layout.rules_for(view):
-        rules[rule.name].append(rule)
+    for each in torch_layout.rules_for(view):
+        rules[each.name].append(each)
     _require_convertible(view, rules, [old for _, old, _ in entries])
     # A second name that only Paddle has is left out, unless it alone was selected.
     first_names = {view.ties.get(old, old) for _, old, _ in entries if all(r.theirs for r in rules[old])}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import IO, Any, NamedTuple
 
 import numpy as np
@@ -63,7 +64,7 @@ class Storage(NamedTuple):
 
     key: str
     dtype: str
-    count: int
+    length: int
 
     @classmethod
     def of(cls, call: Call) -> Storage:
@@ -76,10 +77,11 @@ class Storage(NamedTuple):
 
     @property
     def size(self) -> int:
-        return TensorLocation("", 0, (self.count,), self.dtype).size
+        return TensorLocation("", 0, (self.length,), self.dtype).size
 
 
-class _Strided(NamedTuple):
+@dataclass(frozen=True)
+class _Strided:
     shape: Shape
     strides: Shape  # in items
 

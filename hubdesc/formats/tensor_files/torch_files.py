@@ -53,7 +53,7 @@ def _read_zip(path: str, file: BinaryIO, max_bytes: int) -> tuple[Any, set[str]]
         at = members.locate(f"data/{storage.key}")
         if at.size < storage.size:
             raise DecodeError(f"the storage {storage.key!r} has {at.size:,} bytes, not {storage.size:,}")
-        return at._replace(shape=(storage.count,), dtype=storage.dtype, is_big_endian=order == b"big")
+        return at._replace(shape=(storage.length,), dtype=storage.dtype, is_big_endian=order == b"big")
 
     pickle, home = io.BytesIO(members.read("data.pkl", max_bytes)), members.locate("data.pkl")
     machine = Machine(pickle, max_bytes, has_persistent_ids=True)
@@ -133,7 +133,7 @@ def _read_pickles(path: str, file: BinaryIO, max_bytes: int) -> tuple[Any, set[s
         offset, size = places.get(storage.key, (0, -1))
         if size < storage.size:
             raise damaged(f"the storage {storage.key!r} is missing, or too short")
-        return TensorLocation(path, offset, (storage.count,), storage.dtype)
+        return TensorLocation(path, offset, (storage.length,), storage.dtype)
 
     value, names = TorchBuilder(file, machines[3], locate).build(roots[3])
     # `torch.load` runs what the other four name too.
@@ -158,6 +158,6 @@ def _places(
         if position > machine.size:
             problem = f"the file is cut: it has {machine.size:,} bytes, and needs at least {position:,}"
             raise ChecksumError(problem, hint=_AGAIN)
-        if int.from_bytes(file.read(_COUNT), "little") != storage.count:
+        if int.from_bytes(file.read(_COUNT), "little") != storage.length:
             raise ChecksumError(f"the file is damaged at the storage {storage.key!r}", hint=_AGAIN)
     return places

@@ -1,4 +1,4 @@
-"""`inspect --stats` and `verify --finite` beside NumPy over safetensors, and the page of 10,000 parameters."""
+"""`inspect --stats` and `verify --finite` beside NumPy over safetensors, and a large module's page."""
 
 import contextlib
 import io

@@ -21,7 +21,7 @@ def publish(
     ] = None,
     json: output.JsonFlag = False,
 ) -> None:
-    """Put a module into a store, under the name and version in its info."""
+    """Put a module into a store, under its name and version."""
     with output.progress_bar():
         entry = publishing.publish(path, store, base=base)
     if json:
@@ -32,10 +32,13 @@ def publish(
 
 def list_published(
     store: Store,
-    name: Annotated[str | None, typer.Argument(metavar="[NAME]", show_default=False)] = None,
+    name: Annotated[
+        str | None,
+        typer.Argument(metavar="NAME", help='Only these, as in lac or "lac>=1".', show_default=False),
+    ] = None,
     json: output.JsonFlag = False,
 ) -> None:
-    """Show what a store holds: every module, or those that fit a NAME such as lac or "lac>=1"."""
+    """Show the modules and versions that a store holds."""
     from rich import cells, filesize
 
     from hubdesc.catalog.finding import Catalog

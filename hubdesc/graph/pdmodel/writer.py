@@ -77,6 +77,7 @@ class Writer(Builder):
         self.refusals = Refusals()
         self.made_by: dict[int, Op] = {}
         self.stored = set(program.tensors.values())
+        self.fixed = set(self.stored)  # and what is computed from nothing else
         self.arrays: set[int] = set()
         self.unset: set[int] = set()
         # A copy that gives some rows the LoD of another variable: those rows, and that variable.
@@ -85,6 +86,7 @@ class Writer(Builder):
         self.current = Step("", {}, ())  # the program's step that is being written
         self.may_overwrite = False  # whether that is the last to read its first argument, and owns it
         self.reads = Counter(chain(program.body.outputs, *map(slots_read, program.body.steps)))
+        self.has_blocks = any(step.blocks for step in program.body.steps)
         self._rules = rules
         self.held_in: dict[int, Any] = {}  # the Value, or the list of them, in each of the program's slots
         self._refused: set[int] = set()
@@ -192,6 +194,8 @@ class Writer(Builder):
         require(not (objections := list(rule.objections(_as_read(op)))), ", ".join(objections))
         results = [op.outputs[slot.name] if slot.many else op.outputs[slot.name][0] for slot in rule.outputs]
         op.outputs = {name: self.fresh(1) for name in _BY_PRODUCTS.get(kind, "").split()} | op.outputs
+        if all(value.slot in self.fixed for value in op.reads):
+            self.fixed.update(value.slot for value in op.writes)
         self.made_by |= {value.slot: op for value in op.writes}
         self.ops.append(op)
         return results[0] if len(results) == 1 else tuple(results)

@@ -75,6 +75,11 @@ def _branches(g, x):
     ]
 
 
+def _dropped_before_a_branch(g, x, weight):
+    hidden = g.dropout(g.matmul(x, weight, False, False), None, 0.5, True, "upscale_in_train", 0, False)
+    return branch(g, g.sum(x, (), None, False) > -99, lambda: [hidden * 2], lambda: [hidden + 1])
+
+
 def _nested_loops(g, x, count):
     def turn(at, a, b):
         (c,) = loop(g, at, lambda _, c: branch(g, at > 1, lambda: [c + 1], lambda: [c]), a)
@@ -164,6 +169,7 @@ def _both_ways(operator):
 
 EDGES = {
     "branches": (_branches, X),
+    "dropped-before-a-branch": (_dropped_before_a_branch, X, Stored(drawn(5, 5))),
     "nested-loops": (_nested_loops, X, np.array(4)),
     "no-turn": (_nested_loops, X, np.array(0)),
     "lists": (_lists, X, np.array(3)),

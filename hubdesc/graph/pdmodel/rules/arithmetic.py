@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from hubdesc.graph.building import Value, require
-from hubdesc.graph.pdmodel.rules.plain import fits_an_attribute, plain
+from hubdesc.graph.pdmodel.rules.plain import again, fits_an_attribute, plain
 from hubdesc.graph.pdmodel.writer import CODES, Op, Rule, Writer
 from hubdesc.graph.program import Type
 
@@ -92,6 +92,8 @@ def _scale(g: Writer, s: Any) -> Any:
     x = s.x
     if s.scale == 1 and not s.bias:
         return x
+    if x.dtype == "float32" and not x.rank:
+        return g.reshape(again(g, s, x=_with_an_axis(g, x)), ())
     if fits_an_attribute(x, s.scale, s.bias):
         return plain("scale")(g, s)
     factor, bias = (g.reshape(g.constant(number, x.dtype), ()) for number in (s.scale, s.bias))
@@ -146,6 +148,16 @@ def _leaky_relu(g: Writer, s: Any) -> Any:
     if s.negative_slope > 1:
         return g.minimum(s.x, s.x * s.negative_slope)
     return g.old("leaky_relu", s.x, alpha=s.negative_slope)
+
+
+def _softplus(g: Writer, s: Any) -> Any:
+    require(s.threshold >= 20, "with a threshold that the default passes would ignore")
+    return plain("softplus")(g, s)
+
+
+def _is_close(g: Writer, s: Any) -> Any:
+    require(s.x.is_float and Value not in map(type, (s.rtol, s.atol)), "of integers, or with computed limits")
+    return g.old(s.operator, s.x, s.y, rtol=repr(float(s.rtol)), atol=repr(float(s.atol)), equal_nan=s.equal_nan)
 
 
 def _reduction(kind: str) -> Rule:
@@ -206,6 +218,7 @@ RULES: dict[str, Rule] = {
     **{name: _reduction(name) for name in ("all", "any", "max", "mean", "min", "prod", "sum")},
     **{name: _of_floats(plain(name)) for name in ("ceil", "floor")},
     "add_n": plain("sum"),
+    "allclose": _is_close,
     "argmax": _position,
     "argmin": _position,
     "clip": _clip,
@@ -215,6 +228,7 @@ RULES: dict[str, Rule] = {
     "fmax": plain("elementwise_fmax"),
     "fmin": plain("elementwise_fmin"),
     "histogram": _histogram,
+    "isclose": _is_close,
     "isfinite": lambda g, s: g.abs(s.x) < math.inf if s.x.dtype == "float32" else g.old("isfinite_v2", s.x),
     "leaky_relu": _leaky_relu,
     "logsumexp": _logsumexp,
@@ -223,6 +237,7 @@ RULES: dict[str, Rule] = {
     "pow": _power,
     "round": _round,
     "scale": _scale,
+    "softplus": _softplus,
     "trunc": _of_floats(lambda g, s: g.old("where", s.input < 0, g.ceil(s.input), g.floor(s.input))),
     "trunc_divide": _trunc_divide,
 }

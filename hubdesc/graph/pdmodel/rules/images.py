@@ -1,4 +1,4 @@
-"""Pooling, resizing and sampling."""
+"""Convolution, pooling, resizing and sampling."""
 
 from __future__ import annotations
 
@@ -13,9 +13,22 @@ from hubdesc.graph.pdmodel.writer import Rule, Writer
 _POOLING = "ksize strides paddings ceil_mode exclusive data_format pooling_type global_pooling adaptive"
 
 
+def _in_double(g: Writer, s: Any, *names: str) -> Any:
+    """Paddle 2's default passes give a float32 operator to oneDNN, and leave this one alone."""
+    return again(g, s, **{name: getattr(s, name).astype("float64") for name in names}).astype("float32")
+
+
+def _convolve(g: Writer, s: Any) -> Any:
+    if s.filter.dtype == "float32" and s.filter.slot not in g.fixed:  # oneDNN keeps the first that it sees
+        return _in_double(g, s, next(iter(vars(s))), "filter")
+    return plain(s.operator)(g, s)
+
+
 def _pool(g: Writer, s: Any) -> Any:
     if s.global_pooling:
         s.kernel_size, s.adaptive = (1,) * (s.x.rank - 2), False
+    elif s.x.dtype == "float32" and s.pooling_type == "avg" and s.ceil_mode and not (s.exclusive or s.adaptive):
+        return _in_double(g, s, "x")  # oneDNN also counts what lies beyond the padding
     return plain(f"{s.operator} {_POOLING} padding_algorithm")(g, s)
 
 
@@ -83,6 +96,8 @@ def _wanted(g: Writer, s: Any) -> tuple[list[Any], tuple[float, ...]]:
 
 RULES: dict[str, Rule] = {
     **{f"{method}_interp": _resize for method in ("bicubic", "bilinear", "linear", "nearest", "trilinear")},
+    **dict.fromkeys(("conv2d", "conv3d", "depthwise_conv2d"), _convolve),
+    **dict.fromkeys(("conv2d_transpose", "conv3d_transpose", "depthwise_conv2d_transpose"), _convolve),
     **dict.fromkeys(("pool2d", "pool3d"), _pool),
     **dict.fromkeys(("unpool", "unpool3d"), _unpool),
     "deformable_conv": _deformable_conv,

@@ -22,6 +22,13 @@ def _batch_norm(g: Writer, s: Any) -> Any:
     return result
 
 
+def _layer_norm(g: Writer, s: Any) -> Any:
+    if s.scale or s.bias:  # the default passes ignore one without the other
+        s.scale, s.bias = s.scale or g.full_like(s.bias, 1, None), s.bias or g.full_like(s.scale, 0, None)
+    s.begin_norm_axis %= s.x.rank
+    return plain("layer_norm")(g, s)
+
+
 def _group_norm(g: Writer, s: Any) -> Any:
     if not s.data_format.startswith("NC"):
         return g.moved(g.group_norm(g.moved(s.x, -1, 1), s.scale, s.bias, s.epsilon, s.groups, "NCHW"), 1, -1)
@@ -30,15 +37,11 @@ def _group_norm(g: Writer, s: Any) -> Any:
 
 def _dropout(g: Writer, s: Any) -> Any:
     """It stays, so that the model trains as it did when it is read back. The engines' passes remove it."""
-    is_upscaled = s.mode == "upscale_in_train"
-    if s.is_test and not isinstance(s.p, Value):
-        mode = s.mode if is_upscaled else "downgrade_in_infer"
-        return g.old("dropout", s.x, dropout_prob=s.p, is_test=True, dropout_implementation=mode)
-    kept = g.reshape(g.constant(s.p, s.x.dtype), ()) * -1 + 1
-    if s.is_test:
-        return s.x if is_upscaled else s.x * kept
-    mask = (g.uniform(g.shape(s.x), s.x.dtype, 0.0, 1.0, 0) < kept).astype(s.x.dtype)
-    return s.x * (mask / (kept + (kept < 1e-30).astype(s.x.dtype)) if is_upscaled else mask)
+    require(s.is_test and not isinstance(s.p, Value), "with a computed rate")
+    mode = s.mode if s.mode == "upscale_in_train" else "downgrade_in_infer"
+    result = g.old("dropout", s.x, dropout_prob=s.p, is_test=True, dropout_implementation=mode)
+    g.types[result.slot] = s.x.type
+    return g.copy(result) if g.has_blocks else result  # a block would still read the name that they remove
 
 
 def _rnn(g: Writer, s: Any) -> Any:
@@ -82,6 +85,7 @@ RULES: dict[str, Rule] = {
     "fake_quantize_dequantize_moving_average_abs_max": _moving_quantizer,
     "fake_quantize_moving_average_abs_max": _moving_quantizer,
     "group_norm": _group_norm,
+    "layer_norm": _layer_norm,
     "lstm": _lstm,
     "quantize_linear": _linear_quantizer,
     "rnn": _rnn,

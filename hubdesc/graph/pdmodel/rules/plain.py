@@ -78,9 +78,8 @@ RULES: dict[str, Rule] = {
     **_turned_round(),
     **{
         name: plain(name)
-        for name in """affine_channel channel_shuffle conv2d conv2d_transpose conv3d conv3d_transpose cummax
-        cummin depthwise_conv2d depthwise_conv2d_transpose logspace matrix_nms multiclass_nms3 p_norm
-        pad pixel_shuffle pixel_unshuffle prelu randint randperm temporal_shift tril_indices triu_indices
+        for name in """affine_channel channel_shuffle cummax cummin logspace matrix_nms multiclass_nms3 p_norm
+        pixel_shuffle pixel_unshuffle prelu randint randperm temporal_shift tril_indices triu_indices
         unique_consecutive yolo_box""".split()  # noqa: SIM905
     },
     "crop": plain("crop_tensor"),

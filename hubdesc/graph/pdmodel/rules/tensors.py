@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ import numpy as np
 from hubdesc.graph.building import Value, require
 from hubdesc.graph.pdmodel.rules.plain import again, plain
 from hubdesc.graph.pdmodel.writer import CODES, Rule, Writer
-from hubdesc.graph.program import Type
+from hubdesc.graph.program import Type, slots_read
 
 _SMALL = ("bool", "int8", "uint8", "int16")
 _LISTED = {"bool": "bool", "int32": "int32", "int64": "int64", "float32": "fp32", "float64": "fp64"}
@@ -81,7 +82,8 @@ def _reshape(g: Writer, s: Any) -> Any:
 
 
 def _flatten(g: Writer, s: Any) -> Any:
-    if s.x.type.shape is None and g.reads[s.x.slot] == 1 and (s.start_axis, s.stop_axis) == (0, -1):
+    is_only_use = g.current.operator == "flatten" and sum(map(g.reads.__getitem__, slots_read(g.current))) == 1
+    if s.x.type.shape is None and is_only_use and (s.start_axis, s.stop_axis) == (0, -1):
         # It must be declared with some rank, and here that makes no difference.
         g.types[s.x.slot] = Type((-1,), s.x.type.dtype or g.types[g.current.results[0]].dtype)
     return plain("flatten_contiguous_range")(g, s)
@@ -100,19 +102,37 @@ def _split(g: Writer, s: Any) -> Any:
     if s.operator == "split_with_num":
         return g.old("split", s.x, count=s.num, num=s.num, sections=(), axis=axis)
     sections = s.sections if isinstance(s.sections, tuple) else g.items(s.sections)
+    if -1 in sections[:-1] and Value not in map(type, (axis, *sections)):  # the default passes misplace the rest
+        at = sections.index(-1)
+        edges = [*accumulate(sections[:at], initial=0), *(-sum(sections[n:]) for n in range(at + 1, len(sections)))]
+        return [g.slice(s.x, [axis], [start], [end], [1], []) for start, end in pairwise([*edges, 2**31])]
     return g.old("split", s.x, count=len(sections), num=0, sections=sections, axis=axis)
 
 
 def _unstack(g: Writer, s: Any) -> Any:
     x = s.x if s.operator == "unstack" else s.input
     taken = g.lengths.get(g.current.results[0]) if g.current.operator == s.operator else None
-    require((count := taken or x.shape[s.axis]) > 0, "along an axis of unknown size")
+    require((count := taken or vars(s).get("num") or x.shape[s.axis]) > 0, "along an axis of unknown size")
     return g.old("unstack", x, count=count, axis=s.axis % x.rank, num=count)
 
 
 def _flip(g: Writer, s: Any) -> Any:
     is_known = isinstance(s.axis, tuple) and Value not in map(type, s.axis)
     return g.old("flip" if is_known else "reverse", s.x, axis=s.axis) if s.axis else s.x
+
+
+def _pad(g: Writer, s: Any) -> Any:
+    """With the default passes, Paddle 2's own ends the process."""
+    require(min(s.paddings, default=0) >= 0, "with a negative padding")
+    x = s.x
+    for axis in range(x.rank):
+        sizes = [g.size(x, other) for other in range(x.rank)]
+        before, after = (
+            [g.full([*sizes[:axis], count, *sizes[axis + 1 :]], s.pad_value, x.dtype)] if count else []
+            for count in s.paddings[2 * axis : 2 * axis + 2]
+        )
+        x = g.concat([*before, x, *after], axis) if before or after else x
+    return x
 
 
 def _where(g: Writer, s: Any) -> Any:
@@ -147,6 +167,7 @@ RULES: dict[str, Rule] = {
         "linspace", s.start, s.stop, s.number.astype("int32"), dtype=CODES[s.dtype]
     ),
     "meshgrid": lambda g, s: g.old("meshgrid", s.inputs, count=len(s.inputs)),
+    "pad": _pad,
     "shape64": lambda g, s: g.shape(s.input).astype("int64"),
     "transpose": lambda g, s: g.old("transpose2", s.x, axis=[axis % len(s.perm) for axis in s.perm]),
     "unsqueeze": lambda g, s: g.old("unsqueeze2", s.x, axes=s.axis) if s.axis else s.x,

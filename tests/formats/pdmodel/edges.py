@@ -282,6 +282,28 @@ EDGES = {
         )
         for kind, exclusive in [("max", True), ("avg", False)]
     },
+    **{
+        f"transposed-{name}": (
+            lambda g, x, weight, given=given: g.conv2d_transpose(
+                x, weight, [2, 3], *given, "EXPLICIT", 1, [1, 1], "NCHW"
+            ),
+            IMAGE,
+            Stored(drawn(3, 2, 3, 3)),
+        )
+        for name, given in {"padded": ([1, 1], [1, 2], []), "sized": ([1, 0], [], [20, 22])}.items()
+    },
+    "spread-product": (
+        lambda g, x, w, y: g.matmul(x, w, False, False) + y,
+        X,
+        Stored(drawn(5, 5)),
+        drawn(2, 4, 5),
+    ),
+    "scaled-layer": (
+        lambda g, x, w, b: g.round(g.matmul(x, w, False, False) + b, 2),
+        X,
+        Stored(drawn(5, 5)),
+        Stored(drawn(5)),
+    ),
     "shared-layer": (_shared, IMAGE, Stored(drawn(3, 3, 3, 3)), Stored(drawn(3)), *NORM),
     "shared-norm": (_one_norm_twice, IMAGE, Stored(drawn(3, 3, 3, 3)), Stored(drawn(3, 3, 3, 3)), *NORM),
     "batch-statistics": (

@@ -54,6 +54,13 @@ def _may_be_smaller(x: Value, y: Value) -> bool:
     return any(other != 1 and (own == 1 or (own < 0 and not is_normalizing)) for own, other in pairs)
 
 
+def _spread(g: Writer, x: Value, other: Value) -> Any:
+    """The default passes fuse a sum with a matrix product, and then do not broadcast the product."""
+    op, pairs = g.made_by.get(x.slot), itertools.zip_longest(x.shape[::-1], other.shape[::-1], fillvalue=1)
+    is_smaller = x.rank < other.rank or any(own == 1 != size for own, size in pairs)
+    return x * g.full_like(other, 1, None) if op and op.type == "matmul_v2" and is_smaller else x
+
+
 def _elementwise(kind: str) -> Rule:
     def write(g: Writer, s: Any) -> Any:
         x, y = _alike(s.x, s.y)
@@ -62,6 +69,8 @@ def _elementwise(kind: str) -> Rule:
             return result if x.rank or y.rank else g.reshape(result, ())
         if kind == "elementwise_div" and x.dtype == "float32" and _may_be_smaller(x, y):
             x = x * g.full_like(y, 1, None)
+        if kind == "elementwise_add":
+            x, y = _spread(g, x, y), _spread(g, y, x)
         vector = _by_channel(g, x, y) if kind in ("elementwise_add", "elementwise_mul") else None
         result = g.old(kind, x, vector or y, axis=1 if vector else -1)
         g.types[result.slot] = result.type._replace(dtype=x.dtype if kind.startswith("element") else "bool")
@@ -157,7 +166,9 @@ def _softplus(g: Writer, s: Any) -> Any:
 
 def _is_close(g: Writer, s: Any) -> Any:
     require(s.x.is_float and Value not in map(type, (s.rtol, s.atol)), "of integers, or with computed limits")
-    return g.old(s.operator, s.x, s.y, rtol=repr(float(s.rtol)), atol=repr(float(s.atol)), equal_nan=s.equal_nan)
+    return g.old(
+        s.operator, s.x, s.y, rtol=repr(float(s.rtol)), atol=repr(float(s.atol)), equal_nan=s.equal_nan
+    )
 
 
 def _reduction(kind: str) -> Rule:
@@ -235,6 +246,7 @@ RULES: dict[str, Rule] = {
     "lu": _lu,
     "not_equal": _equal,
     "pow": _power,
+    "reciprocal": lambda g, s: g.old("elementwise_div", g.full_like(s.x, 1, None), s.x, axis=-1),
     "round": _round,
     "scale": _scale,
     "softplus": _softplus,

@@ -7,7 +7,7 @@ from typing import Any
 from hubdesc.graph.building import Value, require
 from hubdesc.graph.conventions import at_pixel_centres
 from hubdesc.graph.pdmodel.rules.arithmetic import to_even
-from hubdesc.graph.pdmodel.rules.plain import again, plain
+from hubdesc.graph.pdmodel.rules.plain import again, plain, turned
 from hubdesc.graph.pdmodel.writer import Rule, Writer
 
 _POOLING = "ksize strides paddings ceil_mode exclusive data_format pooling_type global_pooling adaptive"
@@ -21,14 +21,44 @@ def _in_double(g: Writer, s: Any, *names: str) -> Any:
 def _convolve(g: Writer, s: Any) -> Any:
     if s.filter.dtype == "float32" and s.filter.slot not in g.fixed:  # oneDNN keeps the first that it sees
         return _in_double(g, s, next(iter(vars(s))), "filter")
+    if (
+        "transpose" in s.operator
+        and s.padding_algorithm != "SAME"
+        and (s.output_size or any(s.output_padding))
+    ):
+        return _widened(g, s)
     return plain(s.operator)(g, s)
+
+
+def _widened(g: Writer, s: Any) -> Any:
+    """OpenVINO ignores what a transposed convolution adds at the end, so here less is cut off there."""
+    rank = len(s.strides)
+    sides = [
+        side * (s.padding_algorithm != "VALID")
+        for side in s.paddings
+        for _ in range(2 * rank // len(s.paddings))
+    ]
+    added = s.output_padding if not s.output_size else [stride - 1 for stride in s.strides]
+    ends = [end - more for end, more in zip(sides[1::2], added, strict=True)]
+    sides[1::2] = [max(end, 0) for end in ends]
+    result = again(g, s, paddings=sides, padding_algorithm="EXPLICIT", output_padding=(), output_size=())
+    result = g.pad(result, [0] * 4 + [side for end in ends for side in (0, max(-end, 0))], 0.0)
+    if not s.output_size:
+        return result
+    return g.slice(result, list(range(2, rank + 2)), [0] * rank, s.output_size, [1] * rank, [])
 
 
 def _pool(g: Writer, s: Any) -> Any:
     if s.global_pooling:
         s.kernel_size, s.adaptive = (1,) * (s.x.rank - 2), False
-    elif s.x.dtype == "float32" and s.pooling_type == "avg" and s.ceil_mode and not (s.exclusive or s.adaptive):
+    elif (
+        s.x.dtype == "float32" and s.pooling_type == "avg" and s.ceil_mode and not (s.exclusive or s.adaptive)
+    ):
         return _in_double(g, s, "x")  # oneDNN also counts what lies beyond the padding
+    is_one_row = (
+        s.adaptive and isinstance(s.kernel_size, tuple) and s.kernel_size[0] == 1 != s.kernel_size[-1]
+    )
+    require(not is_one_row, "to one row, which OpenVINO takes for one pixel")
     return plain(f"{s.operator} {_POOLING} padding_algorithm")(g, s)
 
 
@@ -62,6 +92,7 @@ def _resize(g: Writer, s: Any) -> Any:
     kind, (sizes, factors) = f"{s.operator}_v2", _wanted(g, s)
     # Paddle 2 works a size out in float32, and has no place for both a size and a factor.
     require(not factors or (not sizes and all((n * 16).is_integer() for n in factors)), "by this factor")
+    require(1 not in sizes, "to one item")
     if s.operator in ("linear_interp", "trilinear_interp") and not (s.align_corners or s.align_mode):
         require(all(not isinstance(n, Value) and n >= 2 for n in sizes or factors), "perhaps to one item")
     settings: dict[str, Any] = {"out_d": -1, "out_h": -1, "out_w": -1, "scale": factors}
@@ -71,7 +102,7 @@ def _resize(g: Writer, s: Any) -> Any:
     ):
         require(sizes and s.x.rank == 4, "by this factor")
         kind, settings["scale"] = s.operator, 0.0
-    if Value in map(type, sizes):
+    if Value in map(type, sizes) or kind == s.operator:
         settings["sizes"] = g.concat([g.reshape(g.constant(size, "int32"), [1]) for size in sizes], 0)
     elif sizes:
         settings |= zip(("out_d", "out_h", "out_w")[-len(sizes) :], sizes, strict=True)
@@ -96,9 +127,11 @@ def _wanted(g: Writer, s: Any) -> tuple[list[Any], tuple[float, ...]]:
 
 RULES: dict[str, Rule] = {
     **{f"{method}_interp": _resize for method in ("bicubic", "bilinear", "linear", "nearest", "trilinear")},
-    **dict.fromkeys(("conv2d", "conv3d", "depthwise_conv2d"), _convolve),
-    **dict.fromkeys(("conv2d_transpose", "conv3d_transpose", "depthwise_conv2d_transpose"), _convolve),
-    **dict.fromkeys(("pool2d", "pool3d"), _pool),
+    **dict.fromkeys(("conv2d", "conv3d", "depthwise_conv2d"), turned(_convolve)),
+    **dict.fromkeys(
+        ("conv2d_transpose", "conv3d_transpose", "depthwise_conv2d_transpose"), turned(_convolve)
+    ),
+    **dict.fromkeys(("pool2d", "pool3d"), turned(_pool)),
     **dict.fromkeys(("unpool", "unpool3d"), _unpool),
     "deformable_conv": _deformable_conv,
     "grid_sample": _grid_sample,

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from hubdesc.graph.building import Value, require
-from hubdesc.graph.pdmodel.rules.plain import plain
+from hubdesc.graph.pdmodel.rules.plain import plain, turned
 from hubdesc.graph.pdmodel.writer import Rule, Writer
 from hubdesc.graph.program import Type
 
@@ -14,9 +14,8 @@ def _batch_norm(g: Writer, s: Any) -> Any:
     # The engines' passes would switch any other to its running statistics.
     require(s.use_global_stats or (s.is_test and not s.trainable_statistics), "with the batch's statistics")
     scale, bias = s.scale or g.full_like(s.mean, 1, None), s.bias or g.full_like(s.mean, 0, None)
-    layout = "NCHW" if s.data_format.startswith("NC") else "NHWC"
     modes = {"is_test": True, "use_global_stats": True, "trainable_statistics": False}
-    settings = {"momentum": s.momentum, "epsilon": s.epsilon, "data_layout": layout}
+    settings = {"momentum": s.momentum, "epsilon": s.epsilon, "data_layout": "NCHW"}
     result = g.old("batch_norm", s.x, scale, bias, s.mean, s.variance, **settings, **modes)
     g.ops[-1].outputs |= {"MeanOut": [s.mean], "VarianceOut": [s.variance]}
     return result
@@ -27,12 +26,6 @@ def _layer_norm(g: Writer, s: Any) -> Any:
         s.scale, s.bias = s.scale or g.full_like(s.bias, 1, None), s.bias or g.full_like(s.scale, 0, None)
     s.begin_norm_axis %= s.x.rank
     return plain("layer_norm")(g, s)
-
-
-def _group_norm(g: Writer, s: Any) -> Any:
-    if not s.data_format.startswith("NC"):
-        return g.moved(g.group_norm(g.moved(s.x, -1, 1), s.scale, s.bias, s.epsilon, s.groups, "NCHW"), 1, -1)
-    return g.old("group_norm", s.x, s.scale, s.bias, epsilon=s.epsilon, groups=s.groups, data_layout="NCHW")
 
 
 def _dropout(g: Writer, s: Any) -> Any:
@@ -79,12 +72,12 @@ def _moving_quantizer(g: Writer, s: Any) -> Any:
 
 
 RULES: dict[str, Rule] = {
-    "batch_norm": _batch_norm,
+    "batch_norm": turned(_batch_norm),
     "dequantize_linear": _linear_quantizer,
     "dropout": _dropout,
     "fake_quantize_dequantize_moving_average_abs_max": _moving_quantizer,
     "fake_quantize_moving_average_abs_max": _moving_quantizer,
-    "group_norm": _group_norm,
+    "group_norm": turned(plain("group_norm epsilon groups data_layout")),
     "layer_norm": _layer_norm,
     "lstm": _lstm,
     "quantize_linear": _linear_quantizer,

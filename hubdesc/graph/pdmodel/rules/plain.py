@@ -12,7 +12,7 @@ from hubdesc.graph.operators import OPERATORS, Kind
 from hubdesc.graph.pdmodel.writer import CODES, Rule, Writer
 
 _TENSORS = (Kind.TENSOR, Kind.OPTIONAL_TENSOR, Kind.TENSORS, Kind.OPTIONAL_TENSORS)
-_LAYOUTS = {"NC": "NCHW", "NCL": "NCHW", "NCW": "NCHW", "NLC": "NHWC", "NWC": "NHWC"}
+_LAYOUTS = {"NC": "NCHW", "NCL": "NCHW", "NCW": "NCHW"}
 # Paddle 2 would ignore these arguments or read them otherwise, so they must be switched off.
 _LATER = {
     "argsort": ["stable"],
@@ -54,6 +54,20 @@ def again(g: Writer, s: Any, **changes: Any) -> Any:
     return g.call(operator, *arguments)
 
 
+def turned(rule: Rule) -> Rule:
+    """With the channels first, between two transpositions. The engines get other layouts wrong."""
+
+    def write(g: Writer, s: Any) -> Any:
+        name, x = next(iter(vars(s).items()))
+        if s.data_format.startswith("NC") or x.rank < 3:
+            return rule(g, s)
+        layout = "NCDHW" if "3d" in s.operator else "NCHW"
+        result = again(g, s, **{name: g.moved(x, -1, 1)}, data_format=layout)
+        return g.moved(result[0] if isinstance(result, tuple) else result, 1, -1)
+
+    return write
+
+
 def fits_an_attribute(x: Value, *numbers: Any) -> bool:
     """Whether the numbers lose nothing that `x` could show, when they are stored as float32."""
     if Value in map(type, numbers):
@@ -79,7 +93,7 @@ RULES: dict[str, Rule] = {
     **{
         name: plain(name)
         for name in """affine_channel channel_shuffle cummax cummin logspace matrix_nms multiclass_nms3 p_norm
-        pixel_shuffle pixel_unshuffle prelu randint randperm temporal_shift tril_indices triu_indices
+        pixel_shuffle pixel_unshuffle randint randperm temporal_shift tril_indices triu_indices
         unique_consecutive yolo_box""".split()  # noqa: SIM905
     },
     "crop": plain("crop_tensor"),
@@ -93,6 +107,7 @@ RULES: dict[str, Rule] = {
     "hardswish": plain("hard_swish", threshold=6.0, scale=6.0, offset=3.0),
     "one_hot": plain("one_hot_v2 depth", dtype=CODES["float32"]),
     "pad3d": plain("pad3d paddings mode value data_format"),
+    "prelu": turned(plain("prelu")),
     "relu6": plain("relu6"),
     "repeat_interleave": plain("repeat_interleave Repeats dim -"),
     "repeat_interleave_with_tensor_index": plain("repeat_interleave dim -", Repeats=0),

@@ -82,7 +82,9 @@ def _reshape(g: Writer, s: Any) -> Any:
 
 
 def _flatten(g: Writer, s: Any) -> Any:
-    is_only_use = g.current.operator == "flatten" and sum(map(g.reads.__getitem__, slots_read(g.current))) == 1
+    is_only_use = (
+        g.current.operator == "flatten" and sum(map(g.reads.__getitem__, slots_read(g.current))) == 1
+    )
     if s.x.type.shape is None and is_only_use and (s.start_axis, s.stop_axis) == (0, -1):
         # It must be declared with some rank, and here that makes no difference.
         g.types[s.x.slot] = Type((-1,), s.x.type.dtype or g.types[g.current.results[0]].dtype)
@@ -102,9 +104,14 @@ def _split(g: Writer, s: Any) -> Any:
     if s.operator == "split_with_num":
         return g.old("split", s.x, count=s.num, num=s.num, sections=(), axis=axis)
     sections = s.sections if isinstance(s.sections, tuple) else g.items(s.sections)
-    if -1 in sections[:-1] and Value not in map(type, (axis, *sections)):  # the default passes misplace the rest
+    if -1 in sections[:-1] and Value not in map(
+        type, (axis, *sections)
+    ):  # the default passes misplace the rest
         at = sections.index(-1)
-        edges = [*accumulate(sections[:at], initial=0), *(-sum(sections[n:]) for n in range(at + 1, len(sections)))]
+        edges = [
+            *accumulate(sections[:at], initial=0),
+            *(-sum(sections[n:]) for n in range(at + 1, len(sections))),
+        ]
         return [g.slice(s.x, [axis], [start], [end], [1], []) for start, end in pairwise([*edges, 2**31])]
     return g.old("split", s.x, count=len(sections), num=0, sections=sections, axis=axis)
 

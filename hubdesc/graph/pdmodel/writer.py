@@ -39,12 +39,14 @@ _BY_PRODUCTS = {
     "gru": "BatchGate BatchResetHiddenPrev BatchHidden",
     "huber_loss": "Residual",
     "lstm": "BatchGate BatchCellPreAct",
+    "nanmedian": "MedianIndex",
     "rnn": "DropoutState Reserve",
     "roi_pool": "Argmax",
     "segment_pool": "SummedIds",
     "sequence_pool": "MaxIndex",
     "warpctc": "WarpCTCGrad",
     "warprnnt": "warprnntgrad",
+    "yolov3_loss": "ObjectnessMask GTMatchMask",
 }
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from paddle import inference
 
 import hubdesc
 from hubdesc.descriptor.manifest import WEIGHTS
@@ -77,9 +78,12 @@ def of_operator_sets():
             yield Case(f"set{number}-{name}", draft, inputs, outputs, _is_loose(graph.programs[name]["eval"]))
 
 
-def of_recordings():
+def of_recordings(only_ragged=False):
     for case in RECORDINGS:
-        if not case.train:
+        if only_ragged and not any(isinstance(x, hubdesc.Ragged) for x in case.inputs.values()):
+            continue
+        # Paddle 1.8 loses the shape of an empty result.
+        if not case.train and (case.is_export or all(dense(y).shape != (0,) for y in case.outputs.values())):
             layer, fed = case.layer()
             weights = {name: value for name, value in case.inputs.items() if name not in fed}
             draft = _draft(layer.origin, weights, layer.current_graph())
@@ -110,6 +114,24 @@ def built(name, write, *arrays):
 
 def of_edges():
     return (built(f"edge-{name}", *edge) for name, edge in EDGES.items())
+
+
+def predictor_for(path, is_plain=False):
+    weights = path.with_suffix(".pdiparams")
+    config = inference.Config(str(path), str(weights) if weights.exists() else "")
+    config.disable_glog_info()
+    if is_plain:
+        config.switch_ir_optim(False)
+        config.disable_mkldnn()
+    predictor = inference.create_predictor(config)
+
+    def predict(inputs):
+        for name, array in inputs.items():
+            predictor.get_input_handle(name).copy_from_cpu(array)
+        predictor.run()
+        return [predictor.get_output_handle(name).copy_to_cpu() for name in predictor.get_output_names()]
+
+    return predict
 
 
 def write_cases(folder, *, ragged=False):

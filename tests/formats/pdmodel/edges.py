@@ -103,7 +103,7 @@ def _ranges(step):
     """All but those whose bounds cross only at this size, which Paddle 2 reports as an error."""
     for start, end in itertools.product(BOUNDS, BOUNDS):
         first, last, _ = slice(start, end, step).indices(5)
-        if (start < 0) == (end < 0) and (step > 0 or start < 9) or (last - first) * step > 0:
+        if ((start < 0) == (end < 0) and (step > 0 or start < 9)) or (last - first) * step > 0:
             yield [start], [end]
 
 

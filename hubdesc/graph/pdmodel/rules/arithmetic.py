@@ -212,6 +212,11 @@ def _lu(g: Writer, s: Any) -> Any:
     return factors, pivots, infos if s.x.rank > 2 else g.reshape(infos, ())
 
 
+def _nanmedian(g: Writer, s: Any) -> Any:
+    require(s.mode == "avg", f"with mode={s.mode!r}")
+    return g.old("nanmedian", s.x, axis=s.axis, keepdim=s.keepdim)
+
+
 def _einsum(g: Writer, s: Any) -> Any:
     result = g.old("einsum", s.x, equation=s.equation)
     g.ops[-1].outputs |= {name: g.fresh(len(s.x)) for name in ("InnerCache", "XShape")}
@@ -219,8 +224,8 @@ def _einsum(g: Writer, s: Any) -> Any:
 
 
 _ELEMENTWISE = {
-    **{"add": "add", "subtract": "sub", "multiply": "mul", "divide": "div", "remainder": "mod"},
-    **{"floor_divide": "floordiv", "elementwise_pow": "pow", "maximum": "max", "minimum": "min"},
+    "add": "add", "subtract": "sub", "multiply": "mul", "divide": "div", "remainder": "mod",
+    "floor_divide": "floordiv", "elementwise_pow": "pow", "maximum": "max", "minimum": "min",
 }
 
 RULES: dict[str, Rule] = {
@@ -244,6 +249,7 @@ RULES: dict[str, Rule] = {
     "leaky_relu": _leaky_relu,
     "logsumexp": _logsumexp,
     "lu": _lu,
+    "nanmedian": _nanmedian,
     "not_equal": _equal,
     "pow": _power,
     "reciprocal": lambda g, s: g.old("elementwise_div", g.full_like(s.x, 1, None), s.x, axis=-1),

@@ -67,9 +67,8 @@ def _unpool(g: Writer, s: Any) -> Any:
     size = s.output_size if isinstance(s.output_size, Value) else s.output_size[-rank:]
     paddings = s.padding if rank == 2 else s.paddings
     settings = {"ksize": s.ksize, "strides": s.strides, "paddings": paddings, "data_format": s.data_format}
-    return g.old(
-        s.operator, s.x, s.indices.astype("int32"), **settings, output_size=size, unpooling_type="max"
-    )
+    settings |= {"unpooling_type": "max"} if rank == 2 else {}
+    return g.old(s.operator, s.x, s.indices.astype("int32"), **settings, output_size=size)
 
 
 def _deformable_conv(g: Writer, s: Any) -> Any:

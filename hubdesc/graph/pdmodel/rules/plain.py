@@ -80,7 +80,10 @@ def fits_an_attribute(x: Value, *numbers: Any) -> bool:
 
 def _turned_round() -> dict[str, Rule]:
     """Of several old operators with one counterpart, the last is the newest."""
-    texts = {old: (rule.to or old).split() for old, rule in reader.RULES.items() if isinstance(rule.to, str)}
+    rules = {
+        old: rule for old, rule in reader.RULES.items() if old not in reader.FAMILIES["Added in Paddle 3"]
+    }
+    texts = {old: (rule.to or old).split() for old, rule in rules.items() if isinstance(rule.to, str)}
     return {
         operator: plain(" ".join([old, *names]))
         for old, (operator, *names) in texts.items()

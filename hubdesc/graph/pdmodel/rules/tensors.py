@@ -20,7 +20,7 @@ _EXACT_IN_TEXT = 2**53  # Paddle reads a constant's text as a double
 
 # Paddle 2 has no kernels for the `_SMALL` dtypes in these arguments.
 WIDENED = {
-    **dict.fromkeys(("argsort", "gather", "index_select", "masked_select", "pad", "roll", "tile"), "x"),
+    **dict.fromkeys(("argsort", "flatten", "gather", "index_select", "masked_select", "roll", "tile"), "x"),
     "add": "x y",
     "put_along_axis": "arr values",
     "take_along_axis": "arr",
@@ -30,7 +30,7 @@ WIDENED = {
 
 def widened(rule: Rule, names: Sequence[str]) -> Rule:
     def write(g: Writer, s: Any) -> Any:
-        dtypes = {getattr(s, name).dtype for name in names}
+        dtypes = {getattr(s, name).type.dtype for name in names}
         if len(dtypes) > 1 or (dtype := dtypes.pop()) not in _SMALL:
             return rule(g, s)
         wide = again(g, s, **{name: getattr(s, name).astype("int32") for name in names})

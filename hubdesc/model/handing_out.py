@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import functools
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -114,17 +113,16 @@ def _to_torch(view: ModelView, entries: Sequence[_Entry]) -> list[_Entry]:
         else:
             result.append((new, old, tensor))
     result += [_joined(new, sorted(parts, key=lambda part: part[0])) for new, parts in blocks.items()]
-    present, zero = {new for new, _, _ in result}, functools.partial(np.zeros, (), "int64")
-    counters = [
-        (new.removesuffix(MEAN) + COUNTER, old) for new, old, _ in result if _is_mean(new, rules[old])
-    ]
-    return result + [
-        (new, old, TensorSource((), "int64", zero)) for new, old in counters if new not in present
-    ]
+    return [*result, *_counters(result, rules)]
 
 
-def _is_mean(new: str, rules: Sequence[Rule]) -> bool:
-    return new.endswith(MEAN) and any(rule.theirs == MEAN for rule in rules)
+def _counters(entries: Sequence[_Entry], rules: Mapping[str, list[Rule]]) -> Iterator[_Entry]:
+    """PyTorch's batch norms count their batches."""
+    present = {new for new, _, _ in entries}
+    for new, old, _ in entries:
+        is_mean = new.endswith(MEAN) and any(rule.theirs == MEAN for rule in rules[old])
+        if is_mean and (counter := new.removesuffix(MEAN) + COUNTER) not in present:
+            yield counter, old, TensorSource((), "int64", lambda: np.zeros((), "int64"))
 
 
 def _require_convertible(view: ModelView, rules: Mapping[str, list[Rule]], names: Collection[str]) -> None:

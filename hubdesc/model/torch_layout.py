@@ -57,8 +57,6 @@ def _is_linear(layer: Layer) -> bool:
 def _by_slots(layer: Layer) -> Iterator[Rule]:
     """Whatever the layer's class is."""
     parameters = internals.slots(layer)[0]
-    if _is_linear(layer):
-        yield Rule("weight", "weight", transposed=True)
     if _MEAN in parameters:
         yield from (Rule(_MEAN, MEAN), Rule(_VARIANCE, "running_var"), Rule(None, COUNTER))
     if "q_proj_weight" in parameters:  # the attention of paddle.compat, whose matrices are PyTorch's
@@ -66,9 +64,13 @@ def _by_slots(layer: Layer) -> Iterator[Rule]:
     for hook in internals.deriving_hooks(layer):
         is_turned = _is_linear(layer) and hook.name == "weight"
         if internals.is_spectral(hook):
-            yield from _spectral_norm(hook.name, hook.dim, parameters[f"{hook.name}_orig"].shape, is_turned)
+            yield from _spectral_norm(
+                hook.name, hook.dim, getattr(layer, f"{hook.name}_orig").shape, is_turned
+            )
         elif internals.is_weight_norm(hook):
-            yield from _weight_norm(hook.name, hook.dim, parameters[f"{hook.name}_v"].shape, is_turned)
+            yield from _weight_norm(hook.name, hook.dim, getattr(layer, f"{hook.name}_v").shape, is_turned)
+    if _is_linear(layer):  # a subclass may compute a norm itself
+        yield from (Rule(key, key, transposed=True) for key in ("weight", "weight_v", "weight_orig"))
 
 
 def _weight_norm(key: str, axis: int, sizes: Shape, is_turned: bool) -> Iterator[Rule]:
@@ -109,10 +111,14 @@ def _recurrent(layer: Layer) -> Iterator[Rule]:
     """Paddle gives the cells' tensors PyTorch's names too, but the wrong ones if a cell has five."""
     yield from (Rule(key, None) for key in internals.slots(layer)[0] if key.startswith(("weight_", "bias_")))
     for index in range(layer.num_layers):
-        for cell, ending in (("cell", ""), ("cell_fw", ""), ("cell_bw", "_reverse")):
+        for cell, ending in (
+            ("cell", f"l{index}"),
+            ("cell_fw", f"l{index}"),
+            ("cell_bw", f"l{index}_reverse"),
+        ):
             for key in ("weight_ih", "weight_hh", "bias_ih", "bias_hh"):
-                yield Rule(f"{index}.{cell}.{key}", f"{key}_l{index}{ending}")
-            yield Rule(f"{index}.{cell}.weight_ho", f"weight_hr_l{index}{ending}", transposed=True)
+                yield Rule(f"{index}.{cell}.{key}", f"{key}_{ending}")
+            yield Rule(f"{index}.{cell}.weight_ho", f"weight_hr_{ending}", transposed=True)
 
 
 def _adaptive_softmax(layer: Layer) -> list[Rule]:

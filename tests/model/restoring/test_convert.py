@@ -190,3 +190,10 @@ def test_a_merged_layer_goes_out_only_in_part(tmp_path):
     assert list(exported(layer, tmp_path, layout="torch", select="lora_A")) == ["lora_A"]
     with pytest.raises(hubdesc.UnsupportedError, match="merged"):
         exported(layer, tmp_path, layout="torch")
+
+
+def test_a_linear_that_computes_its_own_norm_is_transposed(values_only):
+    layer, square = nn.Linear(2, 2, bias_attr=False), FUSED[:, :2].copy()
+    layer.weight_v = layer.create_parameter([2, 2])
+    values_only({"weight": square, "weight_v": square}).restore(layer, layout="torch")
+    assert layer.weight_v.tolist() == square.T.tolist()

@@ -19,7 +19,7 @@ _WIDE = {
     **dict.fromkeys(("fill_constant", "gaussian_random", "randint", "uniform_random"), "shape"),
     **dict.fromkeys(("graph_send_recv", "graph_send_ue_recv"), "out_size"),
     **dict.fromkeys(("reduce_all", "reduce_any"), "dim"),
-    "assign_value": "int64_values fp64_values",
+    "assign_value": "int64_values",
     "eye": "num_rows num_columns",
     "fill_diagonal_tensor": "offset",
     "histogram": "bins",
@@ -29,9 +29,9 @@ _WIDE = {
     "set_value": "axes starts ends steps decrease_axes none_axes shape",
 }
 _IN_PLACE = ("MeanOut", "VarianceOut")  # a norm names its statistics as outputs, and leaves them alone
-_WIDER = {"i": "l", "ints": "longs", "floats": "float64s"}
+_WIDER = {"i": "l", "ints": "longs"}
 _LISTS_OF_FLOATS = frozenset(
-    {"anchor_sizes", "aspect_ratios", "fp32_values", "fp64_values", "max_sizes", "min_sizes", "scale"}
+    {"anchor_sizes", "aspect_ratios", "fp32_values", "max_sizes", "min_sizes", "scale"}
     | {"stride", "variance", "variances"}
 )
 

@@ -196,6 +196,10 @@ EDGES = {
         SIGNED,
     ),
     "doubles": (lambda g, x: (g.clip(x * 0.1, -0.1, 0.1) - 0.1) * 1e12, np.array([1.0, 3.0])),
+    "listed-doubles": (
+        lambda g, x: (g.assign_value([2], "float64", [0.1, 1 / 3]) - x) * 1e18,
+        np.array([0.1, 1 / 3]),
+    ),
     "clip-integers": (lambda g, x: g.clip(x, -(2.0**31), 2), SIGNED.astype("int32")),
     "sums": (
         lambda g, x: [g.sum(x, [0], dtype, False) for dtype in (None, "int32", "float32")],
@@ -212,7 +216,7 @@ EDGES = {
         lambda g, mask, x, y: g.where(mask, x, y),
         MASK[0],
         X[:, :1],
-        np.float32(3).reshape(()),
+        floats(3).reshape(()),
     ),
     "from-the-end": (
         lambda g, x, at: [

@@ -35,7 +35,9 @@ def _by_channel(g: Writer, x: Value, y: Value) -> Value | None:
     if op.type not in ("reshape2", "unsqueeze2") or len(op.reads) > 1 or x.rank < max(y.rank, 3):
         return None
     (vector,) = op.reads
-    sizes = op.attrs.get("shape") or y.shape
+    sizes = op.attrs.get("shape") or tuple(
+        1 if at in op.attrs.get("axes", ()) else -1 for at in range(y.rank)
+    )
     ones = (1,) * (x.rank - 2)
     is_laid = sizes[-len(ones) :] == ones and sizes[: -len(ones) - 1] in ((), (1,)) and y.rank > len(ones)
     return vector if is_laid and vector.slot in g.stored and vector.rank == 1 else None
@@ -224,8 +226,15 @@ def _einsum(g: Writer, s: Any) -> Any:
 
 
 _ELEMENTWISE = {
-    "add": "add", "subtract": "sub", "multiply": "mul", "divide": "div", "remainder": "mod",
-    "floor_divide": "floordiv", "elementwise_pow": "pow", "maximum": "max", "minimum": "min",
+    "add": "add",
+    "subtract": "sub",
+    "multiply": "mul",
+    "divide": "div",
+    "remainder": "mod",
+    "floor_divide": "floordiv",
+    "elementwise_pow": "pow",
+    "maximum": "max",
+    "minimum": "min",
 }
 
 RULES: dict[str, Rule] = {

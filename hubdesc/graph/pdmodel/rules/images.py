@@ -95,7 +95,7 @@ def _resize(g: Writer, s: Any) -> Any:
     if s.operator in ("linear_interp", "trilinear_interp") and not (s.align_corners or s.align_mode):
         require(all(not isinstance(n, Value) and n >= 2 for n in sizes or factors), "perhaps to one item")
     settings: dict[str, Any] = {"out_d": -1, "out_h": -1, "out_w": -1, "scale": factors}
-    # The default passes of Paddle 2 take other pixels, unless each is just repeated. They spare its first kernel.
+    # Paddle 2's default passes take other pixels, unless each is just repeated. They spare the old operator.
     if s.operator == "nearest_interp" and (
         s.align_corners or sizes or not all(n.is_integer() for n in factors)
     ):

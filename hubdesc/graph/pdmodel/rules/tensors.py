@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -15,7 +15,8 @@ from hubdesc.graph.pdmodel.writer import CODES, Rule, Writer
 from hubdesc.graph.program import Type, slots_read
 
 _SMALL = ("bool", "int8", "uint8", "int16")
-_LISTED = {"bool": "bool", "int32": "int32", "int64": "int64", "float32": "fp32", "float64": "fp64"}
+_LISTED = {"bool": "bool", "int32": "int32", "int64": "int64", "float32": "fp32"}
+_FILLED = (*_LISTED, "float64")
 _EXACT_IN_TEXT = 2**53  # Paddle reads a constant's text as a double
 
 # Paddle 2 has no kernels for the `_SMALL` dtypes in these arguments.
@@ -56,12 +57,28 @@ def _full(g: Writer, s: Any) -> Any:
 
 def _full_like(g: Writer, s: Any) -> Any:
     dtype = s.dtype or s.x.dtype
-    if s.value in (0, 1) and dtype in _LISTED:
+    if s.value in (0, 1) and dtype in _FILLED:
         return g.old("fill_any_like", s.x, value=s.value, dtype=CODES[dtype])
     return g.full(g.shape(s.x) if s.x.rank else (), s.value, dtype)
 
 
+def _singles(values: Sequence[float]) -> Iterator[dict[str, Any]]:
+    """Lists of float32 that add up to these doubles. Paddle 3 does not read Paddle 2's list of doubles."""
+    rest = np.array(values, "float64")
+    for _ in range(3):
+        with np.errstate(over="ignore", invalid="ignore"):
+            part = rest.astype("float32")
+            rest = np.where(np.isfinite(rest), rest - part, 0)
+        yield {"values": part.tolist(), "dtype": "float32"}
+        if not rest.any():
+            break
+    else:
+        raise ValueError("of doubles beyond the range of float32")
+
+
 def _assign_value(g: Writer, s: Any) -> Any:
+    if s.dtype == "float64":
+        return functools.reduce(g.add, (again(g, s, **part).astype(s.dtype) for part in _singles(s.values)))
     if s.dtype not in _LISTED:
         return g.assign_value(s.shape, "int32" if "int" in s.dtype else "float32", s.values).astype(s.dtype)
     values = np.array(s.values).astype(s.dtype).astype(float if "float" in s.dtype else "int64").tolist()
@@ -94,7 +111,7 @@ def _flatten(g: Writer, s: Any) -> Any:
 def _expand(g: Writer, s: Any) -> Any:
     if s.shape == ():
         return s.x
-    if s.x.rank == 0 and s.x.dtype in _LISTED:  # which may also give an empty tensor
+    if s.x.rank == 0 and s.x.dtype in _FILLED:  # which may also give an empty tensor
         return g.old("fill_constant", shape=s.shape, dtype=CODES[s.x.dtype], value=s.x, str_value="")
     return g.old("expand_v2", s.x, shape=s.shape)
 

@@ -35,7 +35,7 @@ def write_onnx(draft: Draft, place: Place, overwrite: bool) -> None:
 
 
 def _lazy(source: TensorSource) -> ir.LazyTensor:
-    def read() -> ir.Tensor:
+    def read() -> ir.TensorProtocol:
         tensor = ir.Tensor(source.read())
         progress.advance(source.size)
         return tensor

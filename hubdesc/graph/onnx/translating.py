@@ -18,7 +18,7 @@ from hubdesc.graph.inference import with_types
 from hubdesc.graph.onnx.rules import RULES
 from hubdesc.graph.onnx.rules.common import Partly
 from hubdesc.graph.onnx.writer import OPSET, Wire, Writer
-from hubdesc.graph.program import Argument, Block, Program, Slot, Step, Type, all_steps
+from hubdesc.graph.program import Argument, Block, Program, Slot, Step, Type, all_steps, slots_read
 from hubdesc.graph.simplifying import Refusals, spelled
 
 _IR_VERSION = 9  # the first that has the opset
@@ -31,8 +31,8 @@ def to_model(program: Program, signature: Signature, tensor: Callable[[str], ir.
     w = Writer({*specs, *program.tensors})
     translation = _Translation(w, program)
     refusals, values = translation.refusals, translation.values
-    sources = dict(zip(program.body.inputs, (spec.name for spec in signature.inputs), strict=True))
-    sources |= {slot: None if name in specs else name for name, slot in program.tensors.items()}
+    sources = {slot: None if name in specs else name for name, slot in program.tensors.items()}
+    sources |= zip(program.body.inputs, (spec.name for spec in signature.inputs), strict=True)
     for slot, name in sources.items():
         translation.bind(slot, w.new(_real(program.types[slot].dtype), name))
         if values[slot].dtype != program.types[slot].dtype:
@@ -111,6 +111,10 @@ class _Translation:
     def __init__(self, w: Writer, program: Program) -> None:
         self.w, self.types, self.refusals = w, program.types, Refusals()
         self.values: dict[int, Any] = {}
+        self._read = {
+            *program.body.outputs,
+            *(slot for step in program.body.steps for slot in slots_read(step)),
+        }
         unpacking = (step for step in all_steps(program.body) if step.operator == "unpack")
         self._lengths = {step.arguments["x"]: len(step.results) for step in unpacking}
 
@@ -144,6 +148,7 @@ class _Translation:
         s.block_types = [[self.types.get(slot, Type()) for slot in block.outputs] for block in step.blocks]
         returned = RULES[step.operator](self.w, s)
         results = list(returned) if isinstance(returned, tuple) else [returned]
+        require(self._read.isdisjoint(step.results[len(results) :]), "a later result")
         if isinstance(first := results[0], Wire) and s.out.dtype and not self.refusals.features:
             require(first.dtype == s.out.dtype, f"it gives {s.out.dtype} from {first.dtype}")
         return results

@@ -142,7 +142,7 @@ class Writer:
             ir.Node(
                 "",
                 operator,
-                [x and x.value for x in wires],
+                [x.value if x else None for x in wires],
                 ir.convenience.convert_attributes(attributes),
                 outputs=[result.value for result in results],
                 name=f"{operator}_{results[0].value.name}",

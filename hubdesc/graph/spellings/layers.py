@@ -107,8 +107,7 @@ def _cross_entropy(g: Builder, s: Any) -> Any:
 
 def _logit_loss(g: Builder, s: Any) -> Any:
     counts = g.not_equal(s.label, g.constant(s.ignore_index, s.label.dtype))
-    weight = (s.pos_weight - 1) * s.label + 1 if s.pos_weight else 1
-    loss = pick(counts, s.x * (s.label * -1 + 1) - g.logsigmoid(s.x) * weight, 0)
+    loss = pick(counts, s.x * (s.label * -1 + 1) - g.logsigmoid(s.x) * (s.pos_weight or 1), 0)
     return (
         loss / g.clip(g.sum(counts.astype(s.x.dtype), (), None, False), 1e-5, math.inf)
         if s.normalize

@@ -138,7 +138,7 @@ def _windows(g: Builder, x: Value, axis: int, size: int, stride: int, dilation: 
     room = g.size(x, axis) - dilation * (size - 1)
     starts = g.arange(g.constant(0, "int64"), room, g.constant(stride, "int64"), "int64")
     places = g.unsqueeze(count_to(g, size) * dilation, [1]) + starts
-    shape = [g.size(x, at) for at in range(x.rank)]
+    shape: list[Any] = [g.size(x, at) for at in range(x.rank)]
     shape[axis : axis + 1] = size, g.numel(starts)
     return g.reshape(g.index_select(x, g.flatten(places, 0, -1), axis), shape)
 

@@ -1,8 +1,10 @@
-"""The corners in which ONNX's operators and Paddle's disagree. A case is an operator and its arguments.
+"""The corners in which ONNX's operators and Paddle's disagree. A case is an operator, or a function
+that writes several, and its arguments.
 
 An array is an input whose sizes are all dynamic, and a tuple holds the values to try for one argument.
 """
 
+import functools
 import itertools
 from dataclasses import replace
 from typing import NamedTuple
@@ -71,7 +73,42 @@ def rnn(mode, gates, ways):
     return "rnn", drawn(4, 3, 3), states, weights, (None, i32([4, 0, 2])), "scratch", *settings
 
 
+def constant(g, array):
+    return g.assign_value(array.shape, array.dtype.name, array.ravel().tolist())
+
+
+def padded_then_pooled(g, x, kind, pads):
+    padded = g.pad(x, [0, 0, 0, 0, 1, 2, 1, 0], 0.0)
+    return g.pool2d(padded, [2, 2], [1, 1], pads, False, True, "NCHW", kind, False, False, "EXPLICIT")
+
+
+def cast_and_back(g, x, dtype):
+    return g.cast(g.cast(x, dtype), F32) + 1
+
+
+def scaled_by_a_product(g, x, is_first):
+    scaled = g.transpose(x, [1, 0]) * 3
+    vector = constant(g, X[0, :3] if is_first else X[0])
+    return g.matmul(*((scaled, vector) if is_first else (vector, scaled)), False, False)
+
+
+def quantized_layer(g, x, has_float_weights):
+    """Its bias is no multiple of a level."""
+
+    def requantized(value, scale):
+        settings = constant(g, f32([scale])), None, None, None, -1, 8, -128, 127, 0, True, False
+        return g.dequantize_linear(g.quantize_linear(value, *settings), *settings)
+
+    weight = constant(g, X.T) if has_float_weights else requantized(constant(g, X.T), 40)
+    return requantized(g.matmul(requantized(x, 50), weight, False, False) + constant(g, X[0, :3]), 9)
+
+
 CASES = [
+    # What onnxruntime merges.
+    (padded_then_pooled, IMAGE, ("max", "avg"), ([0, 0], [1, 1])),
+    (cast_and_back, X * 9, ("int32", "bool", "float16", "float64")),
+    (scaled_by_a_product, X, BOTH),
+    (quantized_layer, drawn(30, 4), BOTH),
     ("abs ceil cos exp expm1 floor log log1p log2 log10 reciprocal relu6", (ODD, DOUBLE)),
     ("rint rsqrt sigmoid sign silu sinh cosh softsign square tanh tanh_shrink trunc", (ODD, DOUBLE)),
     ("acosh asinh atanh hardswish isfinite isinf isnan", (ODD, DOUBLE)),
@@ -430,7 +467,11 @@ CASES = [
 
 def variants(operators, *arguments):
     choices = [each if type(each) is tuple else (each,) for each in arguments]
-    return itertools.product(operators.split(), *choices)
+    return itertools.product([operators] if callable(operators) else operators.split(), *choices)
+
+
+def case_name(case):
+    return case[0].__name__ if callable(case[0]) else case[0].split()[0]
 
 
 def shown(argument):
@@ -456,7 +497,8 @@ def as_graph(operator, *arguments):
         inputs[value] = array
         return value
 
-    results = g.call(operator, *map(given, arguments))
+    write = functools.partial(operator, g) if callable(operator) else getattr(g, operator)
+    results = write(*map(given, arguments))
     if operator == "rnn":
         results = results[0], *g.parts(results[2], len(arguments[1]))
     elif operator == "split":
@@ -478,4 +520,4 @@ def assert_agrees(*case):
     expected = [each.numpy() for each in (expected if isinstance(expected, tuple) else [expected])]
     outputs = [TensorSpec(f"y{at}", "", (-1,) * each.ndim) for at, each in enumerate(expected)]
     desc = replace(desc, signatures={"default": replace(desc.signatures["default"], outputs=outputs)})
-    assert_same(run(translated(graph, desc, "default"), fed), expected, tolerance=5e-5)
+    assert_same(run(translated(graph, desc, "default"), fed), expected, tolerance=5e-5, name=shown(case))

@@ -34,11 +34,11 @@ def translated(graph, desc, name, weights=None):
     return ir.to_proto(model).SerializeToString()
 
 
-def assert_same(found, expected, tolerance=1e-5):
+def assert_same(found, expected, tolerance=1e-5, name=""):
     """The same shapes and dtypes; equal integers, and close floats."""
     for got, wanted in zip(found, expected, strict=True):
         if wanted.dtype.kind == "f":
             limit = {2: 1e-2, 4: tolerance, 8: tolerance / 10}[wanted.itemsize]
-            np.testing.assert_allclose(got, wanted, rtol=limit, atol=limit, strict=True)
+            np.testing.assert_allclose(got, wanted, rtol=limit, atol=limit, err_msg=name, strict=True)
         else:
-            np.testing.assert_array_equal(got, wanted, strict=True)
+            np.testing.assert_array_equal(got, wanted, err_msg=name, strict=True)

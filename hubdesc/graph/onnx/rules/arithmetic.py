@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from hubdesc.graph.building import require
-from hubdesc.graph.onnx.rules.common import Partly, Rule, fixed, with_an_axis
+from hubdesc.graph.onnx.rules.common import Partly, Rule, fixed, from_codes, with_an_axis
 from hubdesc.graph.onnx.writer import Wire, Writer
 
 
@@ -46,6 +46,8 @@ def _multiply(w: Writer, s: Any) -> Any:
 
 def _add(w: Writer, s: Any) -> Any:
     """As a norm, an image's scale and shift merge with a convolution, or keep its fast layout."""
+    if s.x.origin.get("is_quantized"):  # onnxruntime would round the bias of an Add to a code
+        return w.Sum(*_pair(s))
     if "factors" not in s.x.origin or not _is_one_weight(s.y):
         return _binary("Add")(w, s)
     x, factor = s.x.origin["factors"]
@@ -180,14 +182,17 @@ def _equal_all(w: Writer, s: Any) -> Any:
 
 def _matmul(w: Writer, s: Any) -> Any:
     """A vector becomes a matrix, because onnxruntime fuses a transposition wrongly with one."""
-    factors, added = [], []
-    for x, is_turned, axis in zip(_pair(s), (s.transpose_x, s.transpose_y), (-2, -1), strict=True):
+    factors, added = [], list[int]()
+    for x, is_turned, axis in zip(
+        from_codes(*_pair(s)), (s.transpose_x, s.transpose_y), (-2, -1), strict=True
+    ):
         if x.rank == 1:
             x, added = w.Unsqueeze(x, [axis]), [*added, axis]
         elif is_turned:
             x = w.Transpose(x, perm=[*range(x.rank - 2), x.rank - 1, x.rank - 2])
         factors.append(x)
-    return w.Squeeze(w.MatMul(*factors), added) if added else w.MatMul(*factors)
+    product = w.Squeeze(w.MatMul(*factors), added) if added else w.MatMul(*factors)
+    return replace(product, origin={"is_quantized": "decoded" in s.y.origin})
 
 
 def _inverse(w: Writer, s: Any) -> Any:
@@ -214,7 +219,7 @@ def _inverse(w: Writer, s: Any) -> Any:
 
 
 def _reduced(w: Writer, operator: str, x: Wire, s: Any) -> Any:
-    axes = None if getattr(s, "reduce_all", False) or s.axis == [] else w.vector(s.axis)
+    axes: Any = None if getattr(s, "reduce_all", False) or s.axis == [] else w.vector(s.axis)
     if axes and s.x.declared:  # onnxruntime misreads a negative axis of an empty tensor
         is_fixed = isinstance(s.axis, list) and not any(isinstance(axis, Wire) for axis in s.axis)
         axes = [axis % s.x.rank for axis in s.axis] if is_fixed else w.Mod(axes, s.x.rank)

@@ -35,6 +35,13 @@ def fixed(given: Any, what: str) -> Any:
     return given
 
 
+def from_codes(*factors: Wire) -> list[Wire]:
+    """If all factors of a product are quantized, then in the form that engines compute in integers."""
+    if not all("decoded" in x.origin for x in factors):
+        return list(factors)
+    return [replace(x, value=x.origin["decoded"].value) for x in factors]
+
+
 def with_an_axis(rule: Rule) -> Rule:
     """Paddle lets a tensor without axes pass for a vector."""
 

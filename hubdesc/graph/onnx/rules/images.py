@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from hubdesc.graph.building import require
-from hubdesc.graph.onnx.rules.common import Partly, Rule, channels_first, fixed
+from hubdesc.graph.onnx.rules.common import Partly, Rule, channels_first, fixed, from_codes
 from hubdesc.graph.onnx.writer import Wire, Writer
 from hubdesc.graph.spellings.images import INTERPOLATIONS
 
@@ -43,6 +43,7 @@ def _filtering(s: Any) -> dict[str, Any]:
 
 
 def _convolve(w: Writer, s: Any) -> Any:
+    s.input, s.filter = from_codes(s.input, s.filter)
     before, after = _sides(w, s, s.input, _window_of(w, s.filter))
     if not isinstance(before, Wire):
         return w.Conv(s.input, s.filter, pads=[*before.tolist(), *after.tolist()], **_filtering(s))

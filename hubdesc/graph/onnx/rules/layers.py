@@ -46,9 +46,8 @@ def _rnn(w: Writer, s: Any) -> Any:
     x, ways, order = s.x, 1 + s.is_bidirec, _GATES[s.mode]
     lengths = s.sequence_length and s.sequence_length.astype("int32")
     settings = {"hidden_size": s.hidden_size, "direction": "bidirectional" if s.is_bidirec else "forward"}
-    settings |= {"GRU": {"linear_before_reset": 1}, "RNN_RELU": {"activations": ["Relu"] * ways}}.get(
-        s.mode, {}
-    )
+    settings |= {"linear_before_reset": 1} if s.mode == "GRU" else {}
+    settings |= {"activations": ["Relu"] * ways} if s.mode == "RNN_RELU" else {}
     rows = [gate * s.hidden_size + at for gate in order for at in range(s.hidden_size)]
 
     def joined(first: int) -> Any:
@@ -98,11 +97,13 @@ def _quantize(w: Writer, s: Any) -> Any:
 
 
 def _dequantize(w: Writer, s: Any) -> Any:
-    codes = (s.x.astype("int32") + _ZERO).astype("uint8") if s.x.dtype == "int8" else s.x.origin.get("codes")
-    if codes:
-        return _coded(w, s, "DequantizeLinear", codes, s.scale)
+    """Only a product takes the DequantizeLinear. Around other operators, onnxruntime would round anew."""
     scale = w.Reshape(s.scale, [] if s.quant_axis < 0 else [-1] + [1] * (s.x.rank - 1 - s.quant_axis))
-    return s.x.astype("float32") * scale / s.qmax
+    plain = s.x.astype("float32") * scale / s.qmax
+    codes = (s.x.astype("int32") + _ZERO).astype("uint8") if s.x.dtype == "int8" else s.x.origin.get("codes")
+    if not codes:
+        return plain
+    return replace(plain, origin={"decoded": _coded(w, s, "DequantizeLinear", codes, s.scale)})
 
 
 RULES: dict[str, Rule] = {

@@ -71,15 +71,15 @@ def _flatten(w: Writer, s: Any) -> Any:
 def _squeeze(w: Writer, s: Any) -> Any:
     """Paddle leaves an axis of another size alone. If a declared 1 does not hold, the engine fails."""
     require(s.out.shape is not None, "the rank of its result is not known")
-    if not (count := s.x.rank - len(s.out.shape)):
-        return s.x
     if not _is_fixed(s.axis):
         return w.Squeeze(s.x, w.vector(s.axis))
-    named = sorted({axis % s.x.rank for axis in s.axis}) or range(s.x.rank)
-    for sizes in ((1,), (1, -1)):
-        if len(axes := [axis for axis in named if s.x.shape[axis] in sizes]) == count:
-            return w.Squeeze(s.x, axes)
-    raise ValueError("which axes it drops depends on the sizes")
+    named = sorted({axis % max(s.x.rank, 1) for axis in s.axis}) or list(range(s.x.rank))
+    axes = [axis for axis in named if s.x.rank and s.x.shape[axis] in (1, -1)]
+    if len(axes) == s.x.rank - len(s.out.shape):
+        return w.Squeeze(s.x, axes) if axes else s.x
+    sizes = w.Shape(s.x)
+    is_dropped = w.Equal(sizes, 1) & np.isin(range(s.x.rank), named)
+    return w.Reshape(s.x, w.Compress(sizes, ~is_dropped), allowzero=1)
 
 
 def _unsqueeze(w: Writer, s: Any) -> Any:

@@ -122,7 +122,7 @@ class Checker:
         # Paddle's RNN keeps nothing for a backward pass when it is told that there will be none.
         gradients &= not any(s.operator == "rnn" and s.arguments["is_test"] for s in all_steps(program.body))
         model = self._fresh_model()
-        gradients &= not any(map(cuts_gradients, self.snapshot.layers))
+        gradients &= not self.traced.is_served and not any(map(cuts_gradients, self.snapshot.layers))
         self._has_gradients |= gradients
         state = None if self.changes_state else self.traced.python_state()
         try:

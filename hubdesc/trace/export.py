@@ -67,7 +67,8 @@ def export_graph(
     entries = read_input_spec(model, input_spec)
     state = {**view.parameters, **{name: t for name, t in view.buffers.items() if name in view.stored}}
     owned = {name: tensor for name, tensor in {**state, **view.buffers}.items() if name not in view.ties}
-    traced = Traced(model, owned, taken={name.partition(".")[0] for name in (*desc.params, *desc.variables)})
+    taken = {name.partition(".")[0] for name in (*desc.params, *desc.variables)}
+    traced = Traced(model, owned, taken, is_served)
     python_state, interrupts = traced.python_state(), Interrupts()
     signatures, programs = {}, {}
     with (
@@ -81,7 +82,7 @@ def export_graph(
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")  # Paddle's, about runs that the user did not ask for
                 for entry in entries:
-                    signatures[entry.method], programs[entry.method] = search.signature(entry, is_served)
+                    signatures[entry.method], programs[entry.method] = search.signature(entry)
                 require_no_state(search.checkers)
                 doubts = [*search.doubts, *(() if is_served else _unkept_modes(model, traced.snapshot))]
         finally:
@@ -116,7 +117,7 @@ class _Search:
     doubts: list[str] = field(default_factory=list)
     checkers: list[Checker] = field(default_factory=list)  # of the programs that passed
 
-    def signature(self, entry: Entry, is_served: bool) -> tuple[Signature, dict[str, Program]]:
+    def signature(self, entry: Entry) -> tuple[Signature, dict[str, Program]]:
         try:
             evaluating, outputs = self._program(entry, "eval")
         except EncodeError as error:
@@ -129,7 +130,7 @@ class _Search:
                 hint="Check their number, shapes and dtypes.",
             ) from own
         try:
-            training = evaluating if is_served else self._program(entry, "train")[0]
+            training = evaluating if self.traced.is_served else self._program(entry, "train")[0]
         except (EncodeError, UnsupportedError):
             if (own := self._models_error(entry, "train")) is None:
                 raise

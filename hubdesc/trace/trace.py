@@ -27,7 +27,8 @@ from hubdesc.trace.refusals import called_at, defined_at, refusal, was_caught_by
 class Traced:
     """The model that is traced, as it was at first, and its tensors by name."""
 
-    def __init__(self, model: Any, owned: dict[str, Any], taken: Collection[str]) -> None:
+    def __init__(self, model: Any, owned: dict[str, Any], taken: Collection[str], is_served: bool) -> None:
+        self.is_served = is_served  # it will never train, so only the results of eval mode count
         self.model, self.snapshot, self.tensors = model, Snapshot(model), dict(owned)
         self._names = {id(tensor): name for name, tensor in reversed(owned.items())}
         names = (f"_constant_{i}" for i in itertools.count())

@@ -25,7 +25,7 @@ from benchmarks.timing import race, report
 # A page as PaddleOCR scales it, and a batch of its text lines.
 INPUTS = {"ppocr_v4_det": (1, 640, 640), "ppocr_v4_rec": (6, 48, 320), "ppocr_v2_cls": (6, 48, 192)}
 FILES = ("model.pdmodel", "model.onnx")
-BLOCKS = (30, 300)
+BLOCKS = (10, 100)
 LARGE_LAYERS, LARGE_WIDTH = 16, 2048  # 256 MiB
 
 
@@ -49,7 +49,7 @@ def time_in_the_engines(name: str, folder: Path) -> None:
     }
     for predict in engines.values():
         np.testing.assert_allclose(predict(feed)[0], engines["original"](feed)[0], atol=1e-3)
-    times = race({kind: functools.partial(predict, feed) for kind, predict in engines.items()}, rounds=15)
+    times = race({kind: functools.partial(predict, feed) for kind, predict in engines.items()})
     work, base = f"{name} {list(feed['x'].shape)}", times["original"]
     report(work, f"time of .pdmodel / original ({base * 1000:.0f} ms)", times["pdmodel"] / base, at_most=1.05)
     report(work, "time of onnxruntime / default predictor", times["onnx"] / base, at_most=0.8)

@@ -6,6 +6,7 @@ S3 := build/s3
 OLDEST := build/oldest-clients
 OCI := build/oci
 TOOLKITS := build/toolkits
+ENGINES := build/engines
 BROWSER_TOOLS := build/browser
 TORCH := build/torch
 CLIENTS := aiobotocore|aiohttp|filelock|fsspec|huggingface_hub|s3fs|tenacity

@@ -1,6 +1,7 @@
 """Folders of exports in the four engines, each engine in one process.
 
 A case is a folder with `model.pdmodel` or `model.onnx`, and one or more `io*.npz` with `in_NAME` and `out_0`...
+If its `meta.json` says that it is random, only shapes and dtypes count.
 """
 
 import json
@@ -76,6 +77,8 @@ def _fault(io, found):
     layouts = [[f"{array.dtype}{list(array.shape)}" for array in side] for side in (outputs, wanted)]
     if layouts[0] != layouts[1]:
         return f"{io.name}: it gives {layouts[0]}, not {layouts[1]}"
+    if (meta := io.with_name("meta.json")).exists() and json.loads(meta.read_text()).get("random"):
+        return None
     for index, (got, right) in enumerate(zip(outputs, wanted, strict=True)):
         limit = (
             TOLERANCE * np.abs(right[np.isfinite(right)]).max(initial=0.1) if right.dtype.kind == "f" else 0

@@ -62,13 +62,11 @@ def _by_slots(layer: Layer) -> Iterator[Rule]:
     if "q_proj_weight" in parameters:  # the attention of paddle.compat, whose matrices are PyTorch's
         yield from (Rule(f"{each}_proj_bias", "in_proj_bias", block=i) for i, each in enumerate(QKV))
     for hook in internals.deriving_hooks(layer):
-        is_turned = _is_linear(layer) and hook.name == "weight"
+        is_turned, sizes = _is_linear(layer) and hook.name == "weight", getattr(layer, hook.name).shape
         if internals.is_spectral(hook):
-            yield from _spectral_norm(
-                hook.name, hook.dim, getattr(layer, f"{hook.name}_orig").shape, is_turned
-            )
+            yield from _spectral_norm(hook.name, hook.dim, sizes, is_turned)
         elif internals.is_weight_norm(hook):
-            yield from _weight_norm(hook.name, hook.dim, getattr(layer, f"{hook.name}_v").shape, is_turned)
+            yield from _weight_norm(hook.name, hook.dim, sizes, is_turned)
     if _is_linear(layer):  # a subclass may compute a norm itself
         yield from (Rule(key, key, transposed=True) for key in ("weight", "weight_v", "weight_orig"))
 

@@ -11,7 +11,7 @@ BROWSER_TOOLS := build/browser
 TORCH := build/torch
 CLIENTS := aiobotocore|aiohttp|filelock|fsspec|huggingface_hub|s3fs|tenacity
 
-.PHONY: demo demo-export test test-published test-ranks test-s3 test-oldest-clients test-toolkits test-windows
+.PHONY: demo demo-export test test-published test-engines test-ranks test-s3 test-oldest-clients test-toolkits test-windows
 .PHONY: test-torch test-codec test-oci fuzz-codec lint bench docs proto
 
 demo: $(READY)
@@ -25,6 +25,9 @@ test: $(READY)
 
 test-published: $(READY)
 	$(BIN)/python -m pytest tests/slow/published $(ARGS)
+
+test-engines: $(READY) $(ENGINES)/.installed
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist loadfile -rs tests/slow/engines $(ARGS)
 
 test-ranks: $(READY)
 	$(BIN)/python -m pytest tests/slow/ranks $(ARGS)
@@ -129,4 +132,11 @@ $(TORCH)/.installed: tests/slow/torch/requirements.txt | $(READY)
 $(BROWSER_TOOLS)/.installed: | $(READY)
 	rm -rf $(BROWSER_TOOLS)
 	$(BIN)/python -m pip install --quiet --no-compile --target $(BROWSER_TOOLS) "playwright>=1.50"
+	touch $@
+
+# Paddle 2 has an environment of its own. OpenVINO shares it, and without its dependencies has no telemetry.
+$(ENGINES)/.installed:
+	$(PYTHON) -m venv --clear $(ENGINES)
+	$(ENGINES)/bin/python -m pip install --quiet --no-compile paddlepaddle==2.6.2 "numpy<2" setuptools
+	$(ENGINES)/bin/python -m pip install --quiet --no-compile --no-deps openvino==2026.5.1
 	touch $@

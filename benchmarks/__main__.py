@@ -23,6 +23,7 @@ USUAL = (
     "tracing",
     "fluid",
     "exports",
+    "serving",
 )
 
 for name in sys.argv[1:] or USUAL:

@@ -5,7 +5,6 @@ If its `meta.json` says that it is random, only shapes and dtypes count.
 """
 
 import json
-import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -15,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 ROOT = Path(__file__).parents[3]
-APART = os.environ.get("ENGINES_PYTHON", str(ROOT / "build" / "engines" / "bin" / "python"))
+APART = str(ROOT / "build" / "engines" / "bin" / "python")  # made by `make test-engines`
 TOLERANCE = 1e-4  # of an output's largest value
 
 

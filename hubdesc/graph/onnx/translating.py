@@ -16,7 +16,7 @@ from hubdesc.descriptor.specs import Signature
 from hubdesc.graph.building import require
 from hubdesc.graph.inference import with_types
 from hubdesc.graph.onnx.rules import RULES
-from hubdesc.graph.onnx.rules.common import Partly
+from hubdesc.graph.onnx.rules.common import Body, Partly
 from hubdesc.graph.onnx.writer import OPSET, Wire, Writer
 from hubdesc.graph.program import Argument, Block, Program, Slot, Step, Type, all_steps, slots_read
 from hubdesc.graph.simplifying import Refusals, spelled
@@ -142,10 +142,9 @@ class _Translation:
     def _results(self, step: Step) -> list[Any]:
         types = [self.types.get(slot, Type()) for slot in step.results]
         s = SimpleNamespace(**{name: self._argument(item) for name, item in step.arguments.items()})
-        s.operator, s.out, s.types, s.steps_of = step.operator, types[0], types, step.blocks
-        s.blocks = [functools.partial(self.block, block) for block in step.blocks]
+        s.operator, s.out, s.types = step.operator, types[0], types
+        s.blocks = [Body(block, self.types, functools.partial(self.block, block)) for block in step.blocks]
         s.length = self._lengths.get(Slot(step.results[0]))
-        s.block_types = [[self.types.get(slot, Type()) for slot in block.outputs] for block in step.blocks]
         returned = RULES[step.operator](self.w, s)
         results = list(returned) if isinstance(returned, tuple) else [returned]
         require(self._read.isdisjoint(step.results[len(results) :]), "a later result")

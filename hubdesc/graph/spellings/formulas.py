@@ -74,16 +74,6 @@ def _normalize(g: Builder, s: Any) -> Any:
     return s.x / length, length
 
 
-def _renorm(g: Builder, s: Any) -> Any:
-    length = _norm(g, s.x, s.p, [at for at in range(s.x.rank) if at != s.axis % s.x.rank], True)
-    return s.x * pick(length > s.max_norm, g.reciprocal(length) * s.max_norm, 1)
-
-
-def _clip_by_norm(g: Builder, s: Any) -> Any:
-    length = _norm(g, s.x, 2, (), False)
-    return s.x * pick(length > s.max_norm, g.reciprocal(length) * s.max_norm, 1)
-
-
 def _variance(g: Builder, s: Any) -> Any:
     squares = g.sum(g.square(s.x - g.mean(s.x, s.axis, True)), s.axis, None, s.keepdim)
     return squares / (g.floor_divide(g.numel(s.x), g.numel(squares)).astype(s.x.dtype) - s.correction)
@@ -138,21 +128,9 @@ def _cross(g: Builder, s: Any) -> Any:
     return x[0] * y[1] - x[1] * y[0]
 
 
-def _kron(g: Builder, s: Any) -> Any:
-    rank = max(s.x.rank, s.y.rank)
-    x, y = (g.unsqueeze(v, list(range(rank - v.rank))) if v.rank < rank else v for v in (s.x, s.y))
-    product = g.unsqueeze(x, list(range(1, 2 * rank, 2))) * g.unsqueeze(y, list(range(0, 2 * rank, 2)))
-    return g.reshape(product, [g.size(x, axis) * g.size(y, axis) for axis in range(rank)])
-
-
 def _bilinear(g: Builder, s: Any) -> Any:
     product = g.transpose(g.sum(g.matmul(s.x, s.weight, False, False) * s.y, [2], None, False), [1, 0])
     return product + s.bias if s.bias else product
-
-
-def _matrix_power(g: Builder, s: Any) -> Any:
-    require(0 < s.n <= 64, "its exponent is not between 1 and 64")
-    return g.multi_dot([s.x] * s.n)
 
 
 SPELLINGS: dict[str, Spelling] = {
@@ -170,7 +148,6 @@ SPELLINGS: dict[str, Spelling] = {
     "bilinear": _bilinear,
     "bmm": lambda g, s: g.matmul(s.x, s.y, False, False),
     "celu": lambda g, s: pick(s.x > 0, s.x, g.expm1(s.x / s.alpha) * s.alpha),
-    "clip_by_norm": _clip_by_norm,
     "copysign": lambda g, s: g.abs(s.x) * (_is_negative(g, s.y).astype(s.x.dtype) * -2 + 1),
     "cosh": lambda g, s: (g.exp(s.x) + g.exp(s.x * -1)) * 0.5,
     "cross": _cross,
@@ -188,7 +165,6 @@ SPELLINGS: dict[str, Spelling] = {
     "heaviside": lambda g, s: g.where(g.logical_not(s.x.astype("bool")), s.y, (s.x > 0).astype(s.x.dtype)),
     "increment": lambda g, s: s.x + s.value,
     "isclose": _is_close,
-    "kron": _kron,
     "kthvalue": _kth_value,
     "l1_norm": lambda g, s: g.sum(g.abs(s.x), (), None, False),
     "leaky_relu": lambda g, s: pick(s.x < 0, s.x * s.negative_slope, s.x),
@@ -200,7 +176,6 @@ SPELLINGS: dict[str, Spelling] = {
     "logsigmoid": lambda g, s: g.relu(s.x * -1) * -1 - g.log1p(g.exp(g.abs(s.x) * -1)),
     "logsumexp": _logsumexp,
     "masked_fill": lambda g, s: g.where(s.mask, s.value.astype(s.x.dtype), s.x),
-    "matrix_power": _matrix_power,
     "max_with_index": _with_index("max"),
     "maxout": _maxout,
     "mean_all": lambda g, s: g.mean(s.x, (), False),
@@ -213,7 +188,6 @@ SPELLINGS: dict[str, Spelling] = {
     "p_norm": lambda g, s: _norm(g, s.x, s.porder, () if s.asvector else [s.axis], s.keepdim),
     "range_v2": _range,
     "relu6": lambda g, s: g.clip(s.x, 0, 6),
-    "renorm": _renorm,
     "rint": lambda g, s: g.round(s.x, 0),
     "rsqrt": lambda g, s: g.reciprocal(g.sqrt(s.x)),
     "searchsorted": _search_sorted,

@@ -115,21 +115,6 @@ def _logit_loss(g: Builder, s: Any) -> Any:
     )
 
 
-def _bce_loss(g: Builder, s: Any) -> Any:
-    yes, no = (g.clip(g.log(chance), -100, math.inf) for chance in (s.input, s.input * -1 + 1))
-    return (s.label - 1) * no - s.label * yes
-
-
-def _huber_loss(g: Builder, s: Any) -> Any:
-    gap = g.abs(s.label - s.input)
-    return pick(gap > s.delta, (gap - s.delta / 2) * s.delta, gap * gap * 0.5)
-
-
-def _label_smooth(g: Builder, s: Any) -> Any:
-    even = g.reciprocal(g.size(s.label, -1).astype(s.label.dtype))
-    return s.label * (1 - s.epsilon) + (g.flatten(s.prior_dist, 0, -1) if s.prior_dist else even) * s.epsilon
-
-
 def _affine_grid(g: Builder, s: Any) -> Any:
     require(s.input.shape[1:] in ((2, 3), (3, 4)), "the size of its matrices is not known")
     sizes, lines = g.items(s.output_shape, s.input.shape[1] + 2)[2:], []
@@ -208,7 +193,6 @@ SPELLINGS: dict[str, Spelling] = {
     ),
     "affine_grid": _affine_grid,
     "batch_norm": _batch_norm,
-    "bce_loss": _bce_loss,
     "bernoulli": lambda g, s: (_chance(g, s.x) < s.x).astype(s.x.dtype),
     "cross_entropy_with_softmax": _cross_entropy,
     "depthwise_conv2d_bias": _depthwise_with_bias,
@@ -219,9 +203,7 @@ SPELLINGS: dict[str, Spelling] = {
         s.X + g.triu(g.full_like(s.X, -math.inf, s.X.dtype), 1), -1
     ),
     "group_norm": channels_first(_group_norm),
-    "huber_loss": _huber_loss,
     "instance_norm": _instance_norm,
-    "label_smooth": _label_smooth,
     "multinomial": _multinomial,
     "prelu": _prelu,
     "randint": lambda g, s: (

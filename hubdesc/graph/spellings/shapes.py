@@ -16,41 +16,23 @@ def _full_by_batch(g: Builder, s: Any) -> Any:
     return g.filled(shape, s.value, s.dtype)
 
 
-def _linspace(g: Builder, start: Value, stop: Value, number: Value, dtype: str) -> Any:
+def _linspace(g: Builder, s: Any) -> Any:
     """As in Paddle, the later half is counted back from the end."""
-    start, stop = (g.reshape(end, ()).astype(dtype).astype("float64") for end in (start, stop))
-    count = g.reshape(number, ()).astype("int64")
+    start, stop = (g.reshape(end, ()).astype(s.dtype).astype("float64") for end in (s.start, s.stop))
+    count = g.reshape(s.number, ()).astype("int64")
     places, last = count_to(g, count).astype("float64"), count.astype("float64") - 1
     step = (stop - start) / g.maximum(last, g.constant(1, "float64"))
     is_early = g.logical_or(places * 2 < last, places < 1)
-    return g.where(is_early, places * step + start, (places - last) * step + stop).astype(dtype)
-
-
-def _logspace(g: Builder, s: Any) -> Any:
-    powers = _linspace(g, s.start, s.stop, s.num, "float64")
-    require("float" in s.dtype, "its dtype is an integer")
-    return g.elementwise_pow(g.reshape(s.base, [1]).astype("float64"), powers).astype(s.dtype)
-
-
-def _offsets(g: Builder, rows: Any, columns: Any) -> Any:
-    """For each cell of a matrix, the diagonal that it lies on."""
-    return g.unsqueeze(count_to(g, columns), [0]) - g.unsqueeze(count_to(g, rows), [1])
+    return g.where(is_early, places * step + start, (places - last) * step + stop).astype(s.dtype)
 
 
 def _on_diagonal(g: Builder, rows: Any, columns: Any, offset: int) -> Any:
-    return g.equal(_offsets(g, rows, columns), g.constant(offset, "int64"))
+    return g.equal(g.unsqueeze(count_to(g, rows) + offset, [1]), count_to(g, columns))
 
 
 def _eye(g: Builder, s: Any) -> Any:
     rows, columns = g.items([s.num_rows, s.num_columns])
     return _on_diagonal(g, rows, rows if columns == -1 else columns, 0).astype(s.dtype)
-
-
-def _triangle(g: Builder, rows: int, columns: int, offset: int, is_lower: bool, dtype: str) -> Any:
-    offsets = _offsets(g, rows, columns)
-    return g.transpose(g.nonzero(offsets < offset + 1 if is_lower else offsets > offset - 1), [1, 0]).astype(
-        dtype
-    )
 
 
 def _diagonal(g: Builder, x: Value, offset: int, first: int, second: int) -> Any:
@@ -80,13 +62,6 @@ def _diag(g: Builder, s: Any) -> Any:
     return (
         _diagonal(g, s.x, s.offset, 0, 1) if s.x.rank == 2 else _embedded(g, s.x, s.offset, s.padding_value)
     )
-
-
-def _fill_diagonal(g: Builder, s: Any) -> Any:
-    require(s.x.rank == 2 and not s.wrap, "it wraps, or has more than two axes")
-    rows, columns = g.size(s.x, 0), g.size(s.x, 1)
-    is_early = g.unsqueeze(count_to(g, rows), [1]) < columns
-    return pick(g.logical_and(_on_diagonal(g, rows, columns, s.offset), is_early), s.value, s.x)
 
 
 def _meshgrid(g: Builder, s: Any) -> Any:
@@ -233,13 +208,6 @@ def _masked_select(g: Builder, s: Any) -> Any:
     return g.index_select(x, g.flatten(g.nonzero(mask), 0, -1), 0)
 
 
-def _multiplex(g: Builder, s: Any) -> Any:
-    rows = g.size(s.index, 0)
-    return g.index_select(
-        g.concat(s.inputs, 0), g.flatten(s.index, 0, -1).astype("int64") * rows + count_to(g, rows), 0
-    )
-
-
 def _detections(g: Builder, s: Any) -> Any:
     """A single -1 stands for no detections."""
     none = (g.numel(s.x) < 1).astype("int64")
@@ -264,7 +232,6 @@ SPELLINGS: dict[str, Spelling] = {
     "expand_as": lambda g, s: g.expand(s.x, g.shape64(s.y) if s.y else s.target_shape),
     "eye": _eye,
     "fill": lambda g, s: g.full_like(s.x, s.value, s.x.dtype),
-    "fill_diagonal": _fill_diagonal,
     "frame": _frame,
     "full_batch_size_like": _full_by_batch,
     "full_int_array": lambda g, s: g.assign_value([len(s.value)], s.dtype, s.value),
@@ -273,11 +240,9 @@ SPELLINGS: dict[str, Spelling] = {
     "index_put": _index_put,
     "index_sample": lambda g, s: g.take_along_axis(s.x, s.index, 1),
     "is_empty": lambda g, s: g.numel(s.x) < 1,
-    "linspace": lambda g, s: _linspace(g, s.start, s.stop, s.number, s.dtype),
-    "logspace": _logspace,
+    "linspace": _linspace,
     "masked_select": _masked_select,
     "meshgrid": _meshgrid,
-    "multiplex": _multiplex,
     "one_hot": _one_hot,
     "pixel_shuffle": channels_first(_pixel_shuffle),
     "pixel_unshuffle": channels_first(_pixel_unshuffle),
@@ -288,7 +253,5 @@ SPELLINGS: dict[str, Spelling] = {
     "sequence_mask": _sequence_mask,
     "temporal_shift": channels_first(_temporal_shift),
     "trace": lambda g, s: g.sum(_diagonal(g, s.x, s.offset, s.axis1, s.axis2), [-1], s.x.dtype, False),
-    "tril_indices": lambda g, s: _triangle(g, s.rows, s.cols, s.offset, True, s.dtype),
-    "triu_indices": lambda g, s: _triangle(g, s.row, s.col, s.offset, False, s.dtype),
     "unfold": _unfold,
 }

@@ -1,20 +1,32 @@
 """What the rules share.
 
-A rule takes the Writer and `s`: the step's arguments by name, its `operator`, the `types` of its results and
-the first of them as `out`. It returns a Wire, a list of them for a list, or a tuple for several results. For
-what ONNX cannot express it raises a ValueError.
+A rule takes the Writer and `s`, which has the step's arguments by name, and:
+
+- its `operator`, the `types` of its results, and the first of those as `out`;
+- the `length` that its result is unpacked to, if that is a list;
+- a `Body` for each of its `blocks`.
+
+It returns a Wire, a list of them for a list, or a tuple for several results. For what ONNX cannot express,
+it raises a ValueError.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from hubdesc.graph.building import require
 from hubdesc.graph.onnx.writer import Wire, Writer
+from hubdesc.graph.program import Block, Type
 
 Rule: TypeAlias = Callable[[Writer, Any], Any]
+
+
+class Body(NamedTuple):
+    block: Block
+    types: Mapping[int, Type]
+    write: Callable[..., list[Any]]  # from the block's inputs to its outputs
 
 
 @dataclass(frozen=True)

@@ -23,10 +23,11 @@ def _stand_in(w: Writer, of: Type) -> Wire:
 
 
 def _loop(w: Writer, s: Any) -> Any:
-    (body,), (write,), (types,) = s.steps_of, s.blocks, s.block_types
+    body, types, write = s.blocks[0]
     read = {*body.outputs, *(slot for step in body.steps for slot in slots_read(step))}
     carried = list(map(w.crossing, s.carried))
-    for at, (slot, later) in enumerate(zip(body.inputs, types[1:], strict=True)):
+    for at, slot in enumerate(body.inputs):
+        later = types.get(body.outputs[1 + at], Type())
         if slot not in read and later.dtype not in (None, carried[at].dtype):
             carried[at] = _stand_in(w, later)
     return tuple(w.loop(None, s.cond, carried, lambda _, *now: write(*now)))
@@ -89,7 +90,7 @@ RULES: dict[str, Rule] = {
     "array_read": lambda w, s: _item(w, s.array, s.i),
     "array_write": _write,
     "create_array": _create,
-    "if": lambda w, s: tuple(w.branch(s.cond, *s.blocks)),
+    "if": lambda w, s: tuple(w.branch(s.cond, *(body.write for body in s.blocks))),
     "rnn_scratch unset": lambda w, s: _stand_in(w, s.out),
     "select_input": lambda w, s: _select(w, s.cond.astype("int64"), s.x),
     "slice_array": _rebuilt,

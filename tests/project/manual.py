@@ -1,8 +1,8 @@
 """The blocks of the manual. As a script, this runs one page's in their order, in the current folder.
 
-A `python` block runs, and a `text` block after it is what it prints. A `console` block has commands with what
-they print. In what is shown, `...` stands for any text. A comment before a block says that another test runs it:
-`<!-- from FILE -->` for an excerpt of that file, and `<!-- run by FILE -->` if that file runs the block.
+A `python` block runs, and a `text` block after it is what it prints. A `console` block has commands with
+what they print. In what is shown, `...` stands for any text. A comment before a block says that another test
+runs it: `<!-- from FILE -->` for an excerpt of that file, and `<!-- run by FILE -->` for the test itself.
 """
 
 import contextlib
@@ -37,6 +37,7 @@ def require_shown(shown, printed, source):
 
 def run(page):
     main = sys.modules["__main__"] = types.ModuleType("__main__")
+    sys.path[0] = str(Path.cwd())
     source, printed = "", None
     for number, block in enumerate(block for block in blocks_of(page) if not block.mark):
         if block.language == "python":

@@ -78,7 +78,7 @@ lint: $(READY)
 	$(BIN)/mypy --strict hubdesc
 	$(BIN)/lint-imports
 
-bench: $(READY)
+bench: $(READY) $(TORCH)/.installed
 	$(BIN)/python -m benchmarks $(ARGS)
 
 docs: $(READY)

@@ -116,8 +116,10 @@ def test_what_is_there_stays_unless_a_whole_file_replaces_it(tmp_path, suffix):
 
 
 def test_another_suffix_is_refused(tmp_path):
-    with pytest.raises(hubdesc.UsageError, match="must end in .pdparams or .safetensors"):
-        hubdesc.load(SAMPLES / "2.6" / "tied.pdparams").export(tmp_path / "w.onnx")
+    with pytest.raises(
+        hubdesc.UsageError, match="must end in .pdmodel or .onnx or .pdparams or .safetensors"
+    ):
+        hubdesc.load(SAMPLES / "2.6" / "tied.pdparams").export(tmp_path / "w.tflite")
 
 
 def test_the_command(tmp_path, run_python):

@@ -15,6 +15,7 @@ from benchmarks import published
 from benchmarks.exports import INPUTS
 from benchmarks.predictor import predictor_for
 from benchmarks.timing import race, report
+from hubdesc.graph.building import Builder, Value
 from tests.formats.pdmodel.cases import built
 from tests.formats.pdmodel.edges import Stored
 
@@ -36,7 +37,7 @@ def time_against_the_original(name: str, scratch: Path) -> None:
 
 
 def time_at_ten_times_the_size(scratch: Path) -> None:
-    def chain(g, x, *weights):
+    def chain(g: Builder, x: Value, *weights: Value) -> Value:
         return functools.reduce(lambda x, weight: g.relu(x * weight) + x, weights, x)
 
     ones, paths = np.zeros(4, "float32"), (scratch / str(n) / "m.pdmodel" for n in itertools.count())

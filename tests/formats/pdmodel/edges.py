@@ -296,6 +296,12 @@ EDGES = {
         )
         for name, given in {"padded": ([1, 1], [1, 2], []), "sized": ([1, 0], [], [20, 22])}.items()
     },
+    "transposed-same": (
+        lambda g, x, weight: g.conv2d_transpose(x, weight, [2, 3], [0, 0], [], [], "SAME", 1, [2, 1], "NCHW"),
+        IMAGE,
+        Stored(drawn(3, 2, 3, 4)),
+    ),
+    "transposed-factor": (lambda g, x: g.matmul(x, g.transpose(x * 2, [0, 1, 3, 2]), False, False), IMAGE),
     "spread-product": (
         lambda g, x, w, y: g.matmul(x, w, False, False) + y,
         X,

@@ -124,10 +124,10 @@ def test_only_overwrite_replaces_files_and_others_stay(tmp_path, old, new):
     old.export(path := tmp_path / "served" / "m.pdmodel")
     (path.parent / "notes.txt").write_text("mine")
     before = files_in(path.parent)
-    with pytest.raises(hubdesc.ExistsError, match="overwrite=True"):
+    with pytest.raises(FileExistsError, match="overwrite=True"):
         new.export(path)
     path.rename(tmp_path / "aside")
-    with pytest.raises(hubdesc.ExistsError, match=r"(?s)m\.pdiparams.*inference\.yml"):
+    with pytest.raises(FileExistsError, match=r"(?s)m\.pdiparams.*inference\.yml"):
         new.export(path)
     old.export(path)  # the files that are there are its own
     assert files_in(path.parent) == before
@@ -161,11 +161,11 @@ def test_no_moment_shows_a_mixture_and_a_failure_puts_all_back(tmp_path, monkeyp
 def test_another_models_files_are_not_replaced(tmp_path, old, new):
     old.export(tmp_path / "a" / "first.pdmodel")
     old.export(tmp_path / "a" / "second.pdmodel")  # which has the same asset
-    with pytest.raises(hubdesc.ExistsError, match=r"(?s)first\.pd.*inference\.yml"):
+    with pytest.raises(FileExistsError, match=r"(?s)first\.pd.*inference\.yml"):
         new.export(tmp_path / "a" / "second.pdmodel", overwrite=True)
     shutil.copytree(DATA / "exports/3.3/classifier", tmp_path / "b")
     before = files_in(tmp_path / "b")
-    with pytest.raises(hubdesc.ExistsError, match=r"(?s)model\.json.*model\.pdiparams"):
+    with pytest.raises(FileExistsError, match=r"(?s)model\.json.*model\.pdiparams"):
         old.export(tmp_path / "b" / "model.pdmodel", overwrite=True, assets={"inference.yml": None})
     assert files_in(tmp_path / "b") == before
 

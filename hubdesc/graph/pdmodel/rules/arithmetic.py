@@ -173,6 +173,14 @@ def _is_close(g: Writer, s: Any) -> Any:
     )
 
 
+def _matmul(g: Writer, s: Any) -> Any:
+    """It takes over a transposition. Paddle 2's pass for attention that has one needs AVX-512, or crashes."""
+    op, rank = g.made_by.get(s.y.slot), s.y.rank
+    if op and op.type == "transpose2" and op.attrs["axis"] == (*range(rank - 2), rank - 1, rank - 2):
+        return again(g, s, y=op.inputs["X"][0], transpose_y=not s.transpose_y)
+    return plain("matmul_v2 trans_x trans_y")(g, s)
+
+
 def _reduction(kind: str) -> Rule:
     def write(g: Writer, s: Any) -> Any:
         is_all = s.axis == () or vars(s).get("reduce_all", False) or not s.x.rank
@@ -258,6 +266,7 @@ RULES: dict[str, Rule] = {
     "leaky_relu": _leaky_relu,
     "logsumexp": _logsumexp,
     "lu": _lu,
+    "matmul": _matmul,
     "nanmedian": _nanmedian,
     "not_equal": _equal,
     "pow": _power,

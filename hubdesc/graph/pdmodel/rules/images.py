@@ -21,13 +21,26 @@ def _in_double(g: Writer, s: Any, *names: str) -> Any:
 def _convolve(g: Writer, s: Any) -> Any:
     if s.filter.dtype == "float32" and s.filter.slot not in g.fixed:  # oneDNN keeps the first that it sees
         return _in_double(g, s, next(iter(vars(s))), "filter")
-    if (
-        "transpose" in s.operator
-        and s.padding_algorithm != "SAME"
-        and (s.output_size or any(s.output_padding))
-    ):
-        return _widened(g, s)
+    if s.padding_algorithm == "SAME":
+        s.dilations = (1,) * len(s.dilations)  # Paddle ignores them, and OpenVINO would not
+    if "transpose" in s.operator:
+        is_widened = s.output_size or any(s.output_padding)
+        if is_widened and s.padding_algorithm != "SAME":
+            return _widened(g, s)
+        if s.padding_algorithm == "SAME" and not is_widened:
+            return _trimmed(g, s)
     return plain(s.operator)(g, s)
+
+
+def _trimmed(g: Writer, s: Any) -> Any:
+    """By the paddings that "SAME" would give a plain convolution. OpenVINO works out others."""
+    result = again(g, s, padding_algorithm="VALID", paddings=(0,) * len(s.strides))
+    for axis, stride in enumerate(s.strides, 2):
+        rest = g.remainder(g.size(s.x, axis) - 1, g.constant(stride, "int64"))
+        total = g.maximum(g.size(s.filter, axis) - rest - 1, g.constant(0, "int64"))
+        start = g.floor_divide(total, g.constant(2, "int64"))
+        result = g.slice(result, [axis], [start], [g.size(result, axis) - total + start], [-1], [])
+    return result
 
 
 def _widened(g: Writer, s: Any) -> Any:
@@ -100,7 +113,8 @@ def _resize(g: Writer, s: Any) -> Any:
         s.align_corners or sizes or not all(n.is_integer() for n in factors)
     ):
         require(sizes and s.x.rank == 4, "by this factor")
-        kind, settings["scale"] = s.operator, 0.0
+        kind = s.operator
+        del settings["scale"]  # which OpenVINO would take for a list
     if Value in map(type, sizes) or kind == s.operator:
         settings["sizes"] = g.concat([g.reshape(g.constant(size, "int32"), [1]) for size in sizes], 0)
     elif sizes:

@@ -17,7 +17,7 @@ from hubdesc.graph.program import Type, slots_read
 _SMALL = ("bool", "int8", "uint8", "int16")
 _LISTED = {"bool": "bool", "int32": "int32", "int64": "int64", "float32": "fp32"}
 _FILLED = (*_LISTED, "float64")
-_EXACT_IN_TEXT = 2**53  # Paddle reads a constant's text as a double
+
 
 # Paddle 2 has no kernels for the `_SMALL` dtypes in these arguments.
 WIDENED = {
@@ -50,7 +50,8 @@ def _full(g: Writer, s: Any) -> Any:
     if isinstance(s.value, Value):
         return g.filled(s.shape, s.value, dtype)
     value = int(bool(s.value)) if dtype == "bool" else int(s.value) if "int" in dtype else float(s.value)
-    if dtype == "int64" and abs(value) > _EXACT_IN_TEXT:
+    if "int" in dtype and abs(value) > 2**24:
+        # Paddle would read it as a double, and OpenVINO as a float32.
         return g.expand(g.assign_value((), dtype, [min(value, 2**63 - 1)]), s.shape)
     return g.old("fill_constant", shape=s.shape, dtype=CODES[dtype], value=value, str_value=repr(value))
 
@@ -102,10 +103,13 @@ def _flatten(g: Writer, s: Any) -> Any:
     is_only_use = (
         g.current.operator == "flatten" and sum(map(g.reads.__getitem__, slots_read(g.current))) == 1
     )
-    if s.x.type.shape is None and is_only_use and (s.start_axis, s.stop_axis) == (0, -1):
+    if is_guessed := s.x.type.shape is None and is_only_use and (s.start_axis, s.stop_axis) == (0, -1):
         # It must be declared with some rank, and here that makes no difference.
         g.types[s.x.slot] = Type((-1,), s.x.type.dtype or g.types[g.current.results[0]].dtype)
-    return plain("flatten_contiguous_range")(g, s)
+    start, stop = (axis % max(s.x.rank, 1) for axis in (s.start_axis, s.stop_axis))  # for OpenVINO
+    if s.x.rank and start == stop and not is_guessed:
+        return s.x
+    return g.old("flatten_contiguous_range", s.x, start_axis=start, stop_axis=-1 if is_guessed else stop)
 
 
 def _expand(g: Writer, s: Any) -> Any:
@@ -191,6 +195,7 @@ RULES: dict[str, Rule] = {
         "linspace", s.start, s.stop, s.number.astype("int32"), dtype=CODES[s.dtype]
     ),
     "meshgrid": lambda g, s: g.old("meshgrid", s.inputs, count=len(s.inputs)),
+    "numel": lambda g, s: g.prod(g.shape64(s.x), (), False, True) if s.x.rank else g.constant(1, "int64"),
     "pad": _pad,
     "shape64": lambda g, s: g.shape(s.input).astype("int64"),
     "transpose": lambda g, s: g.old("transpose2", s.x, axis=[axis % len(s.perm) for axis in s.perm]),

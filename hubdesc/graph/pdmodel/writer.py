@@ -14,7 +14,7 @@ from hubdesc.graph.fluid.rules import RULES
 from hubdesc.graph.fluid.schema import Attribute
 from hubdesc.graph.fluid.source import DTYPES, Computed, Operator
 from hubdesc.graph.modes import fresh_slots
-from hubdesc.graph.operators import OPERATORS, STRUCTURAL, Kind
+from hubdesc.graph.operators import OPERATORS, Kind
 from hubdesc.graph.program import Block, Program, Step, Type, all_steps, slots_in, slots_read
 from hubdesc.graph.simplifying import Refusals
 from hubdesc.graph.spellings import SPELLINGS
@@ -25,6 +25,7 @@ Rule: TypeAlias = Callable[["Writer", Any], Any]
 RELEASE = 2_006_002
 CODES = {dtype: code for code, dtype in DTYPES.items()}
 
+_MAKING_ARRAYS = ("array_write", "assign_array", "create_array", "slice_array")
 # Outputs that nothing reads, and that Paddle demands.
 _BY_PRODUCTS = {
     **dict.fromkeys(
@@ -101,17 +102,15 @@ class Writer(Builder):
     def block(self, block: Block) -> list[Any]:
         """Writes its steps, and gives its outputs."""
         last = {slot: step for step in block.steps for slot in slots_read(step)}
-        own = {
-            *block.inputs,
-            *(s.results[0] for s in block.steps if s.operator.endswith(("_array", "_write"))),
-        }
+        # The arrays that no other slot shares, and that nothing outside the block reads.
+        own = {*block.inputs, *(step.results[0] for step in block.steps if step.operator in _MAKING_ARRAYS)}
         own -= {slot for step in block.steps if step.operator == "alias" for slot in slots_read(step)}
         own -= set(block.outputs)
         for step in block.steps:
             first = next(slots_in(step.arguments.values()), -1)
             self.current, self.may_overwrite = step, first in own and last[first] is step
-            is_moot = step.operator in STRUCTURAL and first in self._refused and not step.blocks
-            is_moot &= step.operator != "unsupported"
+            # Taking apart a list that was refused fails too, which is no news.
+            is_moot = step.operator in ("slice_array_dense", "unpack") and first in self._refused
             self._refused.update(step.results)
             with (Refusals() if is_moot else self.refusals).at(step):
                 results = self._write(step)
@@ -132,15 +131,7 @@ class Writer(Builder):
         given, start = self.arguments_of(step), self.value(Type()).slot
         for name, kind in OPERATORS[step.operator].arguments.items():
             setattr(given, name, self._resolved(getattr(given, name), kind))
-        rule, spelling = self._rules.get(step.operator), SPELLINGS.get(step.operator)
-        try:
-            if rule is None:
-                raise ValueError("Paddle 2 has no such operator")
-            returned = rule(self, given)
-        except MALFORMED:
-            if spelling is None:
-                raise
-            returned = spelling(self, given)
+        returned = self._by_rule_or_spelling(given)
         results = returned if isinstance(returned, tuple) else (returned,)
         for slot, result in zip(step.results, results, strict=False):
             for value in result if isinstance(result, list) else [result]:
@@ -148,6 +139,16 @@ class Writer(Builder):
         if step.operator in ("assign_value", "full"):
             self.note_numbers(replace(step, results=(results[0].slot,)))
         return results
+
+    def _by_rule_or_spelling(self, given: Any) -> Any:
+        """If both fail, the rule's reason is the one that says what Paddle 2 lacks."""
+        reasons: list[Exception] = []
+        for write in filter(None, (self._rules.get(given.operator), SPELLINGS.get(given.operator))):
+            try:
+                return write(self, given)
+            except MALFORMED as error:
+                reasons.append(error)
+        raise reasons[0] if reasons else ValueError("Paddle 2 has no such operator")
 
     def _resolved(self, item: Any, kind: Kind) -> Any:
         """With numbers in the place of constants, since the engines' passes know only those."""
@@ -176,13 +177,13 @@ class Writer(Builder):
     def without_lod(self, value: Any) -> Any:
         return self.with_lod[value.slot][0] if getattr(value, "slot", None) in self.with_lod else value
 
-    def old(self, kind: str, /, *inputs: Any, count: int = 0, **attributes: Any) -> Any:
-        """Writes an operator of Paddle 2, if hubdesc would read it back. `count` is for lists of outputs.
+    def old(self, kind: str, /, *inputs: Any, **attributes: Any) -> Any:
+        """Writes an operator of Paddle 2, if hubdesc would read it back. `count=` is for lists of outputs.
 
         The inputs and the results are in the order of the rule that reads it, which also says where an
         attribute goes that the graph computes. The results have no types until a step's rule returns them.
         """
-        rule, op = RULES[kind], Op(kind, {}, {}, {})
+        rule, op, count = RULES[kind], Op(kind, {}, {}, {}), attributes.pop("count", 0)
         require(not any(inputs[len(rule.inputs) :]), "with an optional tensor")
         for slot, given in zip(rule.inputs, inputs, strict=False):
             require(slot.many == isinstance(given, list | tuple) or not given, "with a list that is computed")

@@ -101,26 +101,22 @@ def _resize(g: Writer, s: Any) -> Any:
     if s.data_format == "NHWC":
         return g.moved(again(g, s, x=g.moved(s.x, -1, 1), data_format="NCHW"), 1, -1)
     require(s.data_format == "NCHW", f"in the layout {s.data_format}")
-    kind, (sizes, factors) = f"{s.operator}_v2", _wanted(g, s)
+    sizes, factors = _wanted(g, s)
     # Paddle 2 works a size out in float32, and has no place for both a size and a factor.
     require(not factors or (not sizes and all((n * 16).is_integer() for n in factors)), "by this factor")
     require(1 not in sizes, "to one item")
     if s.operator in ("linear_interp", "trilinear_interp") and not (s.align_corners or s.align_mode):
         require(all(not isinstance(n, Value) and n >= 2 for n in sizes or factors), "perhaps to one item")
     settings: dict[str, Any] = {"out_d": -1, "out_h": -1, "out_w": -1, "scale": factors}
-    # Paddle 2's default passes take other pixels, unless each is just repeated. They spare the old operator.
-    if s.operator == "nearest_interp" and (
-        s.align_corners or sizes or not all(n.is_integer() for n in factors)
-    ):
-        require(sizes and s.x.rank == 4, "by this factor")
-        kind = s.operator
-        del settings["scale"]  # which OpenVINO would take for a list
-    if Value in map(type, sizes) or kind == s.operator:
+    # With its default passes, Paddle 2 takes other pixels unless each is just repeated.
+    is_repeating = not (s.align_corners or sizes) and all(factor.is_integer() for factor in factors)
+    require(s.operator != "nearest_interp" or is_repeating, "to this size")
+    if Value in map(type, sizes):
         settings["sizes"] = g.concat([g.reshape(g.constant(size, "int32"), [1]) for size in sizes], 0)
     elif sizes:
         settings |= zip(("out_d", "out_h", "out_w")[-len(sizes) :], sizes, strict=True)
     modes = {"interp_method": s.interp_method, "align_corners": s.align_corners, "align_mode": s.align_mode}
-    result = g.old(kind, s.x, **settings, **modes, data_layout="NCHW")
+    result = g.old(f"{s.operator}_v2", s.x, **settings, **modes, data_layout="NCHW")
     g.ops[-1].attrs.pop("sizes", None)  # only the reader has this name for them
     return result
 

@@ -92,6 +92,8 @@ def _index_put(g: Writer, s: Any) -> Any:
 
 def _bounds(g: Writer, s: Any, x: Value, steps: Any, dropped: Sequence[int] = ()) -> list[list[Any]]:
     """The axes, starts, ends and steps of a slice, as far as Paddle 2 and 3 read them alike."""
+    starts: list[Any]
+    ends: list[Any]
     starts, ends, steps = (
         [n if isinstance(n, Value) else min(max(n, -_LAST), _LAST) for n in each]
         if isinstance(each, tuple)

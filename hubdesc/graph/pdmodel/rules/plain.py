@@ -40,7 +40,7 @@ def plain(text: str, **constants: Any) -> Rule:
         for name in (later := _LATER.get(s.operator, ())):
             require(not getattr(s, name), f"with {name}")
         for name, attribute in zip(settings, listed or settings, strict=True):
-            value = CODES[getattr(s, name)] if kinds[name] is Kind.DTYPE else getattr(s, name)
+            value: Any = CODES[getattr(s, name)] if kinds[name] is Kind.DTYPE else getattr(s, name)
             if attribute != "-" and name not in later:
                 attributes[attribute] = _LAYOUTS.get(value, value) if name == "data_format" else value
         return g.old(kind, *(getattr(s, name) for name in kinds if name not in settings), **attributes)

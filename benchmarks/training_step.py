@@ -24,7 +24,7 @@ from benchmarks.timing import report
 
 ROOT = Path(__file__).parents[1]
 RELEASE_2 = "15be80a"
-ROUNDS = 5
+ROUNDS = 7
 TRAIN = """
 import sys, time, numpy, paddle, hubdesc
 layer, images = hubdesc.load(sys.argv[1]).to_layer(), paddle.to_tensor(numpy.load(sys.argv[2]))
@@ -69,9 +69,9 @@ def main(commit: str = RELEASE_2) -> None:
             with trainer(ROOT, *given) as ours, trainer(Path(scratch), *given) as peer:
                 np.testing.assert_allclose(step(ours)[1], step(peer)[1], rtol=1e-3)
                 rounds = [(step(ours)[0], step(peer)[0]) for _ in range(ROUNDS)]
-            now, then = map(statistics.median, zip(*rounds, strict=True))
-            what = f"speed of hubdesc / {commit} ({then * 1000:.0f} ms)"
-            report(f"training step of {name}", what, then / now, at_least=1.2)
+            ratio = statistics.median(then / now for now, then in rounds)
+            what = f"speed of hubdesc / {commit} ({statistics.median(t for _, t in rounds) * 1000:.0f} ms)"
+            report(f"training step of {name}", what, ratio, at_least=1.2)
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ from paddle import nn
 from paddle.static import InputSpec
 
 import hubdesc
+from hubdesc.graph.program import all_steps
 from hubdesc.graph.pruning import without_dead_steps
 from hubdesc.graph.speeding import for_the_cpu
 
@@ -36,13 +37,13 @@ class Net(nn.Layer):
             Block(8, 5, 2, groups=8),
             Block(8, (3, 5), [1, 0, 3, 2], groups=8),
             Block(8, 3, 2, groups=8, dilation=2),
-            Block(8, 5, 2, groups=8, stride=(2, 1)),
+            Block(8, (5, 3), [3, 1, 0, 2], groups=8, stride=(2, 1)),
         )
         self.narrowing = nn.LayerList([Block(2, (3, 5), [1, 2]), Block(2, 3, 0), Block(2, 3, 1, groups=2)])
 
     def forward(self, x):
         x = self.blocks(x)
-        return x, *(block(x) for block in self.narrowing)
+        return nn.functional.interpolate(x, scale_factor=[2, 4]), *(block(x) for block in self.narrowing)
 
 
 def net():
@@ -58,8 +59,8 @@ def folder(tmp_path_factory):
     return folder
 
 
-def images(batch=2):
-    return np.random.default_rng(0).normal(size=(batch, 8, 9, 6)).astype("float32")
+def images(batch=2, width=6):
+    return np.random.default_rng(0).normal(size=(batch, 8, 9, width)).astype("float32")
 
 
 def stored_program(layer):
@@ -72,9 +73,9 @@ def assert_close(found, expected):
         np.testing.assert_allclose(each, wanted, atol=1e-5 * np.abs(wanted.numpy()).max(initial=1))
 
 
-def step(model, parameters):
+def step(model, parameters, width):
     """The outputs and the gradients."""
-    x = paddle.to_tensor(images(), stop_gradient=False)
+    x = paddle.to_tensor(images(2, width), stop_gradient=False)
     optimizer, outputs = paddle.optimizer.SGD(1e-3, parameters), model(x)
     sum(output.sin().mean() for output in outputs).backward()
     gradients = [p.grad.clone() for p in parameters if p.trainable]
@@ -85,10 +86,11 @@ def step(model, parameters):
 
 def test_each_spelling_is_used(folder):
     runner = hubdesc.load(folder).to_layer()._runner("forward", "eval")
-    operators = [s.operator for s in without_dead_steps(for_the_cpu(runner.program), ()).body.steps]
-    counts = {name: operators.count(name) for name in ("pad", "conv2d_transpose", "affine_channel")}
-    assert counts == {"pad": 2, "conv2d_transpose": 1, "affine_channel": 7}
-    assert sum("conv2d" in name for name in operators) == 7
+    operators = [s.operator for s in all_steps(without_dead_steps(for_the_cpu(runner.program), ()).body)]
+    counts = {name: operators.count(name) for name in ("if", "pad", "conv2d_transpose", "affine_channel")}
+    assert counts == {"if": 2, "pad": 4, "conv2d_transpose": 1, "affine_channel": 7}
+    assert "nearest_interp" not in operators
+    assert sum("conv2d" in name for name in operators) == 7 + counts["if"]
 
 
 @pytest.mark.parametrize("frozen", [(), ("weight", "c"), ("a", "bias", "d")])
@@ -97,8 +99,8 @@ def test_it_trains_as_its_model_does(folder, frozen):
     twins = [layer.tensor(parameter.name) for parameter in model.parameters()]
     for (name, parameter), twin in zip(model.named_parameters(), twins, strict=True):
         parameter.trainable = twin.trainable = name.rpartition(".")[2] not in frozen
-    for _ in range(2):
-        assert_close(step(layer, twins), step(model, model.parameters()))
+    for width in (6, 80, 80):  # wide maps take the banded spelling
+        assert_close(step(layer, twins, width), step(model, model.parameters(), width))
     for factor in (model.blocks[0].a, layer.tensor(model.blocks[0].a.name)):
         factor.set_value(np.float32([0]))
     with paddle.no_grad():
@@ -118,6 +120,13 @@ def test_an_empty_batch_stays_empty(folder):
     assert [list(output.shape[:2]) for output in outputs] == [[0, 8], [0, 2], [0, 2], [0, 2]]
 
 
+def test_a_nan_spreads_no_further_than_in_the_model(folder):
+    x = images(2, 80)
+    x[0, 0, 0, 0] = np.nan
+    found, expected = hubdesc.load(folder).to_layer()(x)[0], net()(paddle.to_tensor(x))[0]
+    np.testing.assert_array_equal(found.isnan(), expected.isnan())
+
+
 def test_no_spelling_is_written(folder, tmp_path):
     layer = hubdesc.load(folder).to_layer()
     layer(images())
@@ -125,4 +134,5 @@ def test_no_spelling_is_written(folder, tmp_path):
     paddle.jit.save(layer, str(tmp_path / "exported" / "m"), SPEC)
     for written in (layer, *(hubdesc.load(tmp_path / name).to_layer() for name in ("traced", "exported"))):
         operators = {step.operator for step in stored_program(written).body.steps}
-        assert "hardswish" in operators and not operators & {"pad", "conv2d_transpose", "affine_channel"}
+        assert "nearest_interp" in operators
+        assert not operators & {"if", "pad", "conv2d_transpose", "affine_channel"}

@@ -23,6 +23,7 @@ USUAL = (
     "tracing",
     "fluid",
     "exports",
+    "training_step",
     "pdmodel",
     "serving",
 )

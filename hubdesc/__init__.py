@@ -73,7 +73,7 @@ def _paddle_classes() -> dict[str, _paddle_types.LiveClass]:
 
 _paddle_types.supply_classes(_paddle_classes)
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "Checkpoints",

@@ -101,7 +101,7 @@ def test_the_wheel_runs_all_five_commands_on_both_formats_without_paddle(tmp_pat
 
     old = shutil.copytree(PADDLEHUB / "rich_meta/module", tmp_path / "old")
     for source, converted in ((old, "a"), (FORMAT_1 / "fluid", "b.tar.gz")):
-        assert "signatures" in hubdesc("inspect", source)
+        assert "entry points" in hubdesc("inspect", source)
         assert json.loads(hubdesc("verify", source, "--json"))["ok"]
         hubdesc("convert", source, converted)
         hubdesc("edit", converted, "--set", "regularizer=L2Decay(3e-7)")

@@ -12,7 +12,6 @@ from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
-import paddle
 from paddle import nn
 from paddle.static import InputSpec
 

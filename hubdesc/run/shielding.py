@@ -22,19 +22,8 @@ _HARMLESS = frozenset(
     {"add", "clip", "multiply", "relu", "reshape", "scale", "sigmoid", "softmax", "subtract", "transpose"}
 )
 _FUSED_WITH_THE_NEXT = frozenset(
-    {
-        "add",
-        "batch_norm_",
-        "conv",
-        "divide",
-        "matmul",
-        "multiply",
-        "scale",
-        "softplus",
-        "squeeze",
-        "subtract",
-        "transpose",
-    }
+    {"add", "batch_norm_", "conv", "divide", "matmul", "multiply", "scale", "softplus", "subtract"}
+    | {"squeeze", "transpose"}
 )
 # Fused, these pairs declare a shape that they do not have.
 _MISSHAPEN = frozenset({("squeeze", "transpose"), ("transpose", "reshape"), ("transpose", "unsqueeze")})
@@ -71,7 +60,7 @@ def _with_inner(ops: Iterable[Any]) -> Iterator[Any]:
 
 
 def _is_overwritten(op: Any, place: int) -> bool:
-    """By chance this covers leaky_relu, whose fusion with a convolution or a product ends the process."""
+    """This also covers leaky_relu, whose fusion with a convolution or a product ends the process."""
     name, operand = _name(op), op.operand_source(place)
     if place != (name == "where") or (name in _HARMLESS and operand.dtype == paddle.float32):
         return False
@@ -97,7 +86,7 @@ def _is_tensor(value: Any) -> bool:
 def _may_be_of_onednn(value: Any) -> bool:
     op, maker = value.get_defining_op(), _maker(value)
     if op is not None and op.num_results() > 1 and maker not in _WITH_SEVERAL_RESULTS:
-        return False  # and Paddle declares a wrong dtype for some of these
+        return False  # a copy could fail, since Paddle declares a wrong dtype for some of these
     return maker in ("cast", "shape") or (value.dtype in _OF_ONEDNN and maker not in ("data", "parameter"))
 
 
@@ -112,6 +101,6 @@ def _name(op: Any) -> str:
 
 
 def _copy(x: Tensor) -> Tensor:
-    """With an operator that neither oneDNN nor the predictor's reuse of memory takes, as `assign` is."""
+    """The predictor would run `assign` in place too."""
     tile = operator_function("tile")
     return tile(x, [1] * x.ndim) if tile and x.ndim <= _MOST_TILED_AXES else paddle.maximum(x, x)

@@ -1,6 +1,6 @@
 """Runs exports in one engine: `python -m tests.slow.engines.engine NAME JOBS.json`. It needs NumPy beside it.
 
-A job is a graph's file, whether the engine's passes are off, and pairs of a file of inputs and one for outputs.
+A job is a graph's file, whether the engine's passes are off, and pairs of files for inputs and outputs.
 If the engine fails, a text file takes the place of the outputs.
 """
 

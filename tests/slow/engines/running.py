@@ -1,6 +1,6 @@
 """Folders of exports in the four engines, each engine in one process.
 
-A case is a folder with `model.pdmodel` or `model.onnx`, and one or more `io*.npz` with `in_NAME` and `out_0`...
+A case is a folder with `model.pdmodel` or `model.onnx`, and each `io*.npz` holds `in_NAME` and `out_NUMBER`.
 If its `meta.json` says that it is random, only shapes and dtypes count.
 """
 

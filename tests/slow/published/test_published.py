@@ -27,12 +27,14 @@ def test_it_matches_the_predictor_also_converted_and_served_again(tmp_path, name
     (spec,) = module.desc.signatures["forward"].inputs
     paddle.jit.save(layers[1], str(tmp_path / "again"), [paddle.static.InputSpec(spec.shape, name="x")])
     predict_again = predictor_for(tmp_path / "again.json")
+    by_default = predictor_for(tmp_path / "again.json", optimized=True, onednn=True)
     height, width = OCR_SIZES[name]
     for images in (published.pages(2, height, width), published.pages(1, height, width + 64)):
         wanted = predict({"x": images})
         assert wanted[0].max() > 0.5
         for found in (*(layer(images) for layer in layers), predict_again({"x": images})):
             assert_close(found, wanted)
+        assert_close(by_default({"x": images}), wanted, 1e-4)  # oneDNN sums in another order
 
 
 @each_ocr_model

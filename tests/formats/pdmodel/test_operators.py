@@ -70,6 +70,18 @@ def test_a_layer_is_written_as_the_engines_fuse_it(tmp_path):
     assert operators_of(tmp_path / "m.pdmodel") == expected.split()
 
 
+@pytest.mark.parametrize(("size", "is_native"), [((20, 21), True), ((15, 21), False)])
+def test_a_nearest_resize_stays_one_where_it_only_repeats_pixels(tmp_path, size, is_native):
+    def resized(g, x):
+        g.types[x.slot] = x.type._replace(shape=IMAGE.shape)
+        return g.nearest_interp(x, None, None, None, "NCHW", -1, *size, (), "nearest", False, 0)
+
+    case = cases.built("", resized, IMAGE)
+    case.write(path := tmp_path / "m.pdmodel")
+    assert (operators_of(path) == ["nearest_interp_v2"]) == is_native
+    assert_gives(cases.predictor_for(path)(case.inputs), case)
+
+
 def test_all_that_cannot_be_expressed_is_named_before_anything_is_written(tmp_path):
     def several(g, x):
         results = [g.gammaln(x), g.one("argsort", x, 0, False, True), g.relu(x)]

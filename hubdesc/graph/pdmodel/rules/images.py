@@ -109,7 +109,9 @@ def _resize(g: Writer, s: Any) -> Any:
         require(all(not isinstance(n, Value) and n >= 2 for n in sizes or factors), "perhaps to one item")
     settings: dict[str, Any] = {"out_d": -1, "out_h": -1, "out_w": -1, "scale": factors}
     # With its default passes, Paddle 2 takes other pixels unless each is just repeated.
-    is_repeating = not (s.align_corners or sizes) and all(factor.is_integer() for factor in factors)
+    pairs = zip(sizes, s.x.shape[2:], strict=False)  # other sizes than the declared ones still run
+    is_repeating = all(isinstance(new, int) and old > 0 and new % old == 0 for new, old in pairs)
+    is_repeating &= not s.align_corners and all(factor.is_integer() for factor in factors)
     require(s.operator != "nearest_interp" or is_repeating, "to this size")
     if Value in map(type, sizes):
         settings["sizes"] = g.concat([g.reshape(g.constant(size, "int32"), [1]) for size in sizes], 0)

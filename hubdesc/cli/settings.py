@@ -150,12 +150,16 @@ def _arguments(name: str, text: str) -> dict[str, str]:
     return found
 
 
+def _flag_or_none(text: str) -> bool | None:
+    return None if text.lower() in _NONE else _flag(text)
+
+
 _PARSERS: dict[str, Callable[[str], Any]] = {
     STOP_GRADIENT: _flag,
     "trainable": _flag,
     "need_clip": _flag,
-    "use_global_stats": _flag,
-    "do_model_average": lambda text: None if text.lower() in _NONE else _flag(text),
+    "use_global_stats": _flag_or_none,
+    "do_model_average": _flag_or_none,
     "learning_rate": lambda text: check_multiplier(parse_number(text)),
     "regularizer": lambda text: _object(text, paddle_types.REGULARIZERS),
     "clip": lambda text: _object(text, paddle_types.CLIPS),

@@ -19,4 +19,6 @@ def test_edit_freezes_and_unfreezes(run, tmp_path):
     assert flags() == [(True, None), (False, False), (False, False), (True, None)]
     run("edit", tmp_path, "--set", "use_global_stats=true")
     assert flags() == [(True, None), (False, True), (False, True), (True, None)]
+    run("edit", tmp_path, "--set", "use_global_stats=none")
+    assert flags() == [(True, None), (False, None), (False, None), (True, None)]
     assert "different values" in run("edit", tmp_path, "--freeze", "--unfreeze", status=2).err

@@ -31,7 +31,7 @@ _KEY_ITSELF = re.compile(r"-----(BEGIN|END)|\A([A-Za-z0-9][A-Za-z0-9+/=\s]{99,})
 # No command to paste: it would write over the key that has the name in it.
 _HINTS = {
     "private": "Give the file that starts with BEGIN EC PRIVATE KEY or BEGIN PRIVATE KEY. "
-    'The manual\'s "Packaging pipelines" shows how to make a first one.',
+    'The guide "Package and publish a module" shows how to make a first one.',
     "public": "Give the file that starts with BEGIN PUBLIC KEY. `openssl pkey -pubout -in KEY` prints it.",
 }
 

@@ -29,7 +29,7 @@ class Orders:
 
     def state(self) -> dict[str, bytes]:
         for path, (own, name, first) in self._first.items():
-            now = own.get(name)
+            now: Any = own.get(name)
             if not _is_list(now) or len(now) != len(first):
                 self._last[path] = first, b""
             elif not _is_same(now, self._last[path][0]):

@@ -7,7 +7,7 @@ from tests.slow.engines.running import Run, faults_of
 def test_each_case_is_exact_and_each_edge_also_with_the_default_passes(tmp_path_factory):
     write_cases(folder := tmp_path_factory.mktemp("operators"))
     cases = sorted(file.parent for file in folder.glob("*/io.npz"))
-    # oneDNN fails on a slice that is empty, which no other spelling avoids.
+    # oneDNN fails on a slice that is empty or leaves no axis.
     edges = [case for case in cases if case.name.startswith("edge-") and case.name != "edge-slices"]
     assert len(cases) > 1000
     assert edges

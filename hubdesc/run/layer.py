@@ -229,7 +229,7 @@ class GraphLayer(NormsSpared, StoredLayer):
         )
         # A trace draws and updates all that its model did. An export does only what its outputs need.
         # It also rounds as its model did, where an export has the freedom that the predictor takes.
-        runner = Runner(program, {"assert"}, True) if self._graph.is_export else Runner(program)
+        runner = Runner(program, {"assert"}, mode) if self._graph.is_export else Runner(program)
         self._runners[signature, mode] = (
             (rates, dict(self.use_global_stats), dict(self.stop_gradients), unfrozen),
             runner,

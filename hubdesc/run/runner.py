@@ -41,17 +41,17 @@ def require_kernels(programs: Iterable[Program]) -> None:
 class Runner:
     """A program with its kernels looked up. It holds no tensor and never changes.
 
-    It runs what the outputs and the updates need, and the steps with one of the `effects`. If it
-    `may_respell`, then on the CPU it runs faster steps, which may round differently. No trace sees those.
+    It runs what the outputs and the updates need, and the steps with one of the `effects`. If it is
+    `respelled_for` a mode, it runs faster steps on the CPU, which may round differently. No trace sees those.
     """
 
     def __init__(
-        self, program: Program, effects: Collection[str] = WITH_EFFECTS, may_respell: bool = False
+        self, program: Program, effects: Collection[str] = WITH_EFFECTS, respelled_for: str = ""
     ) -> None:
         self.program = program = without_dead_steps(replace(program, points={}), effects)
         require_kernels([program])
         self._effects, self._has_gradient = effects, has_gradient(program)
-        self._may_respell = may_respell
+        self._respelled_for = respelled_for
 
     @functools.cached_property
     def _eager(self) -> _Body:
@@ -59,17 +59,19 @@ class Runner:
 
     @functools.cached_property
     def _respelled(self) -> _Body:
-        return _body_of(without_dead_steps(for_the_cpu(self.program), self._effects), is_traced=False)
+        return _body_of(
+            without_dead_steps(for_the_cpu(self._respelled_for, self.program), self._effects), is_traced=False
+        )
 
     def _eager_body(self) -> _Body:
         return (
             self._respelled
-            if self._may_respell and isinstance(current_place(), paddle.CPUPlace)
+            if self._respelled_for and isinstance(current_place(), paddle.CPUPlace)
             else self._eager
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Runner, (self.program, self._effects, self._may_respell)
+        return Runner, (self.program, self._effects, self._respelled_for)
 
     def __deepcopy__(self, memo: object) -> Runner:
         return self

@@ -86,7 +86,9 @@ def step(model, parameters, width):
 
 def test_each_spelling_is_used(folder):
     runner = hubdesc.load(folder).to_layer()._runner("forward", "eval")
-    operators = [s.operator for s in all_steps(without_dead_steps(for_the_cpu(runner.program), ()).body)]
+    operators = [
+        s.operator for s in all_steps(without_dead_steps(for_the_cpu("train", runner.program), ()).body)
+    ]
     counts = {name: operators.count(name) for name in ("if", "pad", "conv2d_transpose", "affine_channel")}
     assert counts == {"if": 2, "pad": 4, "conv2d_transpose": 1, "affine_channel": 7}
     assert "nearest_interp" not in operators
@@ -94,8 +96,10 @@ def test_each_spelling_is_used(folder):
 
 
 @pytest.mark.parametrize("frozen", [(), ("weight", "c"), ("a", "bias", "d")])
-def test_it_trains_as_its_model_does(folder, frozen):
+@pytest.mark.parametrize("mode", ["train", "eval"])
+def test_it_trains_as_its_model_does(folder, frozen, mode):
     layer, model = hubdesc.load(folder).to_layer(), net()
+    getattr(layer, mode)()
     twins = [layer.tensor(parameter.name) for parameter in model.parameters()]
     for (name, parameter), twin in zip(model.named_parameters(), twins, strict=True):
         parameter.trainable = twin.trainable = name.rpartition(".")[2] not in frozen
@@ -111,7 +115,10 @@ def test_the_values_inside_a_spelling_are_still_cut_points(folder):
     module = hubdesc.load(folder)
     points = list(module.cut_points)[:7]
     together = module.to_layer(outputs=points)(images())
-    assert_close([module.to_layer(outputs=point)(images()) for point in points], together)
+    for point, expected in zip(points, together, strict=True):
+        layer = module.to_layer(outputs=point)
+        layer.train()
+        assert_close([layer(images())], [expected])
 
 
 @pytest.mark.skipif(paddle.__version__ < "3.2", reason="its convolutions refuse an empty batch")

@@ -8,7 +8,9 @@ from hubdesc.graph.speeding.numbers import with_numbers_folded, with_numbers_fus
 from hubdesc.graph.speeding.patches import with_fewer_patches
 
 
-def for_the_cpu(program: Program) -> Program:
+def for_the_cpu(mode: str, program: Program) -> Program:
     """It may leave steps that nothing reads."""
     computed = slots_filled(program).difference(program.tensors.values())
-    return with_fewer_patches(with_numbers_fused(with_numbers_folded(program)), computed)
+    if mode == "train":  # in eval mode it saves little, and doubles the distance from the predictor's results
+        program = with_numbers_folded(program)
+    return with_fewer_patches(with_numbers_fused(program), computed)

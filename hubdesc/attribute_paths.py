@@ -85,7 +85,7 @@ def _parse(path: str) -> list[_Step]:
             )
         at = name.end()
         if name[0].startswith("__") and name[0].endswith("__"):
-            raise UsageError(f"the dunder name {name[0]!r} is not followed", path=path[:at])
+            raise UsageError(f"the dunder name {name[0]!r} is not followed, for safety", path=path[:at])
         steps.append(_Step(name[0], False, path, at))
     return steps
 

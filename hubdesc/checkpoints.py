@@ -284,7 +284,10 @@ def _with_random(state: State | None) -> State:
     if any(isinstance(entry, RandomState) for entry in state.values()):
         return state
     if "random" in state:
-        raise UsageError('the name "random" is that of the random state, which Checkpoints adds')
+        raise UsageError(
+            'the name "random" is that of the random state, which Checkpoints adds',
+            hint="Give your entry in state= another name.",
+        )
     return {**state, "random": RandomState()}
 
 

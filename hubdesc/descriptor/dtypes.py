@@ -39,7 +39,9 @@ SAFETENSORS_CODES = {
 @functools.cache
 def numpy_dtype(name: str) -> np.dtype[Any]:
     if name not in SAFETENSORS_CODES:
-        raise UnsupportedError(f"tensors of dtype {name!r} cannot be stored", features=[name])
+        raise UnsupportedError(
+            f"tensors of dtype {name!r} cannot be stored", features=[name], hint="Cast them first."
+        )
     return named_dtype(name)
 
 

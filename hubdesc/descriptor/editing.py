@@ -174,7 +174,7 @@ def check_ties(desc: Description) -> None:
         table = desc.params if first in desc.params else desc.variables
         other = desc.variables if table is desc.params else desc.params
         if first not in table or first in desc.ties:
-            problems[alias] = f"tied to {first!r}, which is no first name"
+            problems[alias] = f"tied to {first!r}, which is absent or is itself tied to another"
         elif alias not in table and alias in other:
             problems[alias] = f"tied to {first!r}, but only one of them is a parameter"
         elif table.get(alias, table[first]) != table[first]:

@@ -90,7 +90,9 @@ def needing(tree: Tree, path: str) -> Iterator[None]:
     """Around parsing a file. If it is missing, or something else is in its place, say so."""
     with naming(tree.name_of(path)):
         if tree.size(path) is None:
-            raise IntegrityError("the file is missing, and the model needs it", missing=[path])
+            raise IntegrityError(
+                "the file is missing, and the model needs it", missing=[path], hint="Fetch the model again."
+            )
         try:
             yield
         except DecodeError as error:
@@ -262,7 +264,7 @@ class ForeignContents(Contents):
 
     def _require_unchanged(self, path: str, current: Stamp) -> None:
         if self._parsed.get(path, current) != current:
-            raise DecodeError("the file has changed since it was loaded")
+            raise DecodeError("the file has changed since it was loaded", hint="Load it again.")
 
 
 def belongs(name: str) -> bool:

@@ -169,7 +169,9 @@ class PaddleHubContents(Contents):
                 f"but the graph declares {declared.dtype} {list(declared.shape)}"
             )
         if known and known[1] != location:
-            raise DecodeError("the weight file has changed since the module was loaded")
+            raise DecodeError(
+                "the weight file has changed since the module was loaded", hint="Load it again."
+            )
         self._headers[path] = current, location
 
     def extra_files(self) -> list[str]:

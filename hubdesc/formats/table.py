@@ -79,7 +79,7 @@ def read(tree: Tree, options: ReadOptions) -> Contents:
         _, model = models.popitem()
     contents = model.reader.read(model.tree, model.found, options)
     if contents.options.key is not None and options.needs_key and not contents.has_keys:
-        raise UsageError(f"key={options.key!r} chooses nothing: only one model is here")
+        raise UsageError(f"key={options.key!r} chooses nothing: only one model is here", hint="Leave it out.")
     if contents.manifest is None:
         contents.home = _home(tree, model.folder, [other.folder for other in models.values()])
     return contents

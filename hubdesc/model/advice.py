@@ -201,13 +201,22 @@ def _cast(fit: Fit, report: Report) -> Iterator[_Proposal]:
 
 
 def _resize(fit: Fit, report: Report) -> Iterator[_Proposal]:
-    names = Misfits(fit).resizable() if report.mismatched else []
+    if not report.mismatched:
+        return
+    misfits = Misfits(fit)
+    names, heads = misfits.resizable(), misfits.new_heads()
+    if fit.values or names != heads:  # resizing would give new classes the weights of the old ones
+        names = [name for name in names if name not in heads]
+    if value := _resize_value(fit, report, names):
+        yield value, "copies the block that overlaps, which is right if words or classes were only appended"
+
+
+def _resize_value(fit: Fit, report: Report, names: list[str]) -> Any:
     others = set(fit.view.names_with_values()).difference(names)
     patterns = _patterns(names, [*others, *report.unexpected])
     if names and not patterns and set(names) == {*report.missing, *report.unexpected, *report.mismatched}:
         patterns = ["*"]
-    if value := _extended(fit.adaptation.resize, patterns):
-        yield value, "copies the block that overlaps; a new head goes to exclude instead"
+    return _extended(fit.adaptation.resize, patterns)
 
 
 def _attributes(fit: Fit, report: Report) -> Iterator[_Proposal]:
@@ -218,10 +227,14 @@ def _attributes(fit: Fit, report: Report) -> Iterator[_Proposal]:
 def _exclude(fit: Fit, report: Report) -> Iterator[_Proposal]:
     names = [*report.missing, *report.unexpected, *report.mismatched]
     kept = [*fit.values, *(fit.naming.sources[name] for name in fit.values)]
-    if not names or not fit.values or Misfits(fit).looks():
+    if not names or not fit.values or (misfits := Misfits(fit)).looks():
         return
+    effect, heads = "leaves these out, on either side", misfits.new_heads()
+    if resize := _resize_value(fit, report, heads):
+        what = "the new head" if len(heads) == len(names) else "these, with the new head"
+        effect = f"leaves out {what}; if classes were only appended, use resize={resize!r} instead"
     if value := _extended(fit.adaptation.exclude, _patterns(names, kept)):
-        yield value, "leaves these out, on either side"
+        yield value, effect
 
 
 def _patterns(names: Collection[str], others: Collection[str]) -> list[str]:

@@ -197,7 +197,7 @@ def _warn_of_half_frozen(fit: Fit) -> None:
     flags = ((name, fit.naming.variables.get(name)) for name, s in fit.params.items() if not s.trainable)
     names = [name for name, variable in flags if variable and not variable.stop_gradient]
     if names:
-        message = "in PIR these train although trainable is False, because stop_gradient is not set:"
+        message = "in PIR these train although trainable is False; set their stop_gradient to freeze them:"
         warn(message + bullets(names))
 
 

@@ -76,7 +76,10 @@ def _redrafted(draft: Draft, entries: Sequence[_Entry], names: Mapping[str, str]
     for new, old, _ in entries:
         origins[new].append(old)
     if clashes := {new: f"from {' and '.join(olds)}" for new, olds in origins.items() if len(olds) > 1}:
-        raise UsageError("several of the model's names land on one:" + bullets(clashes))
+        raise UsageError(
+            "several of the model's names land on one:" + bullets(clashes),
+            hint="Give each its own name in rename= or convert=.",
+        )
     desc, tensors = draft.desc, {new: tensor for new, _, tensor in entries}
     firsts = {id(tensor): new for new, _, tensor in reversed(entries)}
     ties = {new: firsts[id(tensor)] for new, tensor in tensors.items() if firsts[id(tensor)] != new}

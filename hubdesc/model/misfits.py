@@ -79,6 +79,13 @@ class Misfits:
         others = set(map(_layer, self._shapes.keys() - self._tables - heads))
         return [name for name in self._shapes if _layer(name) not in others]
 
+    def new_heads(self) -> list[str]:
+        """Those of `resizable` that are no table, and have no output for each row of one."""
+        rows = self._table_rows()
+        names = [name for name in self.resizable() if name not in self._tables]
+        follow = {_layer(name) for name in names if rows & {*zip(*self._shapes[name], strict=False)}}
+        return [name for name in names if _layer(name) not in follow]
+
     def renamed_blocks(self) -> tuple[str, str] | None:
         """A stored matrix and one of the model's, which have the same sizes and no partner."""
         stored = {tuple(sorted(self._stored[name][0])): name for name in reversed(self._surplus)}

@@ -332,7 +332,7 @@ def _by_rules(names: Collection[str], rules: Mapping[str, str | None]) -> dict[s
     for old in rules:
         if old not in used:
             raise MissingKeyError(
-                f"rename has a rule for {old!r}, but no stored name starts with that, whole up to a dot",
+                f"rename has a rule for {old!r}, but no stored name starts with that, up to a dot or its end",
                 hint=hint_for(old, names),
             )
     return results

@@ -163,7 +163,7 @@ def placed_part(tensor: Tensor) -> Part:
         else:
             is_known = count == 1 or placement.is_replicated()
         if not is_known:
-            raise UnsupportedError(f"it is placed as {tensor.placements}; paddle.distributed.reshard it")
+            raise UnsupportedError(f"it is placed as {tensor.placements}; use paddle.distributed.reshard")
     part = Part(tuple(tensor.shape), tuple(grid), tuple(block) if is_here else None, tuple(term))
     local = internals.local_value(tensor) if is_here and internals.has_values(tensor) else None
     if local is not None and tuple(local.shape) != part.own_shape:

@@ -77,5 +77,6 @@ class StoredLayer(paddle.nn.Layer, GraphFlags):
             if tensor is None or layout_of(tensor) != layout:
                 problems[name] = f"is no longer {layout[1]} {list(layout[0])}"
         if problems:
-            raise EncodeError("the layer no longer fits its graph:" + bullets(problems))
+            hint = "Undo the change. For a new head, cut the graph with to_layer(outputs=), and add the head."
+            raise EncodeError("the layer no longer fits its graph:" + bullets(problems), hint=hint)
         return tensors

@@ -72,7 +72,11 @@ class JointRun(Run):
         if damage := [each["damage"] for each in verdicts if "damage" in each]:
             raise IntegrityError(damage[0])
         if any(each != verdict for each in verdicts):
-            raise StorageError(f"the ranks see different modules as step {step}", file=self.place.label)
+            raise StorageError(
+                f"the ranks see different modules as step {step}",
+                file=self.place.label,
+                hint="Give every rank the same shared folder.",
+            )
         return contents
 
     def _check_own_files(self, step: int) -> Contents:
@@ -86,7 +90,9 @@ class JointRun(Run):
     def require_next(self, step: int) -> None:
         super().require_next(step)
         if len(steps := set(self._team.exchange(step))) > 1:
-            raise UsageError(f"the ranks save different steps: {sorted(steps)}")
+            raise UsageError(
+                f"the ranks save different steps: {sorted(steps)}", hint="Give every rank the same number."
+            )
 
     def _start(self, write: Callable[[Draft], None], draft: Draft) -> None:
         write(draft)

@@ -52,7 +52,9 @@ def _traced_loop(
         later = body(now[1:])
         for before, after in zip(now[1:], later[1:], strict=True):
             if any(n not in (-1, m) for n, m in zip(_alike(before, after).shape, after.shape, strict=True)):
-                raise UnsupportedError("a size may change from turn to turn, so it cannot be exported")
+                raise UnsupportedError(
+                    "a size may change from turn to turn of a loop, so it cannot be exported"
+                )
         return later
 
     # What each turn sets before it reads it may start as a stand-in of another type, or as nothing.

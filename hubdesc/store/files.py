@@ -18,7 +18,7 @@ from typing import Any
 
 from blake3 import blake3
 
-from hubdesc.errors import DecodeError, HubDescError, NotFoundError, StorageError
+from hubdesc.errors import ChecksumError, DecodeError, HubDescError, NotFoundError, StorageError
 from hubdesc.store import progress, system
 from hubdesc.values.limits import RAISE_THE_LIMIT, too_large
 
@@ -35,6 +35,8 @@ def naming(file: str | os.PathLike[str]) -> Iterator[None]:
         yield
     except HubDescError as error:
         error.file = error.file or os.fspath(file)
+        if type(error) in (DecodeError, ChecksumError):
+            error.hint = error.hint or "Fetch or save the file again, in case this copy is faulty."
         raise
     except OSError as error:
         cls = NotFoundError if isinstance(error, FileNotFoundError) else StorageError

@@ -48,7 +48,10 @@ def export_graph(
     """
     require_known_paddle()
     if not isinstance(model, paddle.nn.Layer) or not paddle.in_dynamic_mode():
-        raise UsageError("input_spec needs a paddle.nn.Layer, in Paddle's dynamic mode")
+        raise UsageError(
+            "input_spec needs a paddle.nn.Layer, in Paddle's dynamic mode",
+            hint="Leave out input_spec for a Program. For a Layer, call paddle.disable_static().",
+        )
     if not paddle.get_flags("FLAGS_enable_pir_api")["FLAGS_enable_pir_api"]:
         raise UnsupportedError(
             "a graph cannot be traced with FLAGS_enable_pir_api=0",

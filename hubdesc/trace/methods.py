@@ -128,10 +128,16 @@ def _bind(
         signature.bind(*by_position, **{name: None for name in names if name not in by_position})
     except TypeError as error:
         raise UsageError(
-            f"the method cannot be called with {len(items)} inputs: {error}", path=where
+            f"the method cannot be called with {len(items)} inputs: {error}",
+            path=where,
+            hint="List one InputSpec for each of the method's inputs.",
         ) from error
     if strays := [name for name in names if name not in known and name not in by_position]:
-        raise UsageError(f"{strays[0]} has no name, and follows an input that goes by name", path=where)
+        raise UsageError(
+            f"{strays[0]} has no name, and follows an input that goes by name",
+            path=where,
+            hint="Give each InputSpec the name= of its argument.",
+        )
     return names, by_position
 
 

@@ -100,7 +100,7 @@ def trace(
     if problem := _why_no_outputs(aliases, outputs):
         raise EncodeError(
             f"{opening}{problem}{defined_at(method)}",
-            hint="A signature returns tensors only. Save a method that leaves out the rest.",
+            hint="An entry point returns tensors only. Save a method that leaves out the rest.",
         )
     read = _Reader({marker.id: name for name, marker in points.items()}, recording.corrections)
     program, refused = lower(

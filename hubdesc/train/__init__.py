@@ -48,7 +48,10 @@ def schedule_of(optimizer: Optimizer) -> LRScheduler:
     optimizer = held.unwrapped(optimizer)
     schedule: LRScheduler = internals.learning_rate_of(optimizer)
     if not schedules.is_schedule(schedule):
-        raise UsageError(f"this {type(optimizer).__name__} has a constant learning rate, and no schedule")
+        raise UsageError(
+            f"this {type(optimizer).__name__} has a constant learning rate, and no schedule",
+            hint="Use its get_lr() and set_lr(), or build it with a schedule as learning_rate=.",
+        )
     return schedule
 
 

@@ -72,7 +72,10 @@ def make(cls: Any, model: Any, parameters: Any, grad_clip: Any, settings: Mappin
     except (AssertionError, NotImplementedError, TypeError, ValueError) as error:
         raise UsageError(f"{cls.__name__} refuses these settings: {error}") from error
     if clip_of(optimizer) is not arguments["grad_clip"]:
-        raise UsageError(f"{cls.__name__} does not pass grad_clip on, so no clip would act")
+        raise UsageError(
+            f"{cls.__name__} does not pass grad_clip on, so no clip would act",
+            hint="Have its __init__ take grad_clip, and give that to the base class.",
+        )
     clips.join_groups(optimizer)
     if any(map(clips.has_clip, held)):
         clips.watch_steps()
@@ -160,7 +163,10 @@ def _refuse_ignored_attributes(
 ) -> None:
     ignores = CLASSES.nearest_kind(cls).ignores
     if "groups" in ignores and len(groups) > 1:
-        raise UsageError(f"{cls.__name__} would train only the last of several groups")
+        raise UsageError(
+            f"{cls.__name__} would train only the last of several groups",
+            hint="Give it one flat list of parameters, or use another optimizer.",
+        )
     ignored = []
     for group in groups if ignores else ():
         for param in filter(lambda param: param.trainable, group["params"]):
@@ -231,7 +237,10 @@ def _rebuild(stored: Stored, names: Names, registry: Registry | None) -> Any:
     except HubDescError:
         raise
     except NotImplementedError as error:
-        raise UnsupportedError(f"Paddle cannot build the stored {stored.type_name} here: {error}") from error
+        raise UnsupportedError(
+            f"Paddle cannot build the stored {stored.type_name} here: {error}",
+            hint="Use the Paddle release that saved it.",
+        ) from error
     except Exception as error:
         raise DecodeError(
             f"{stored.type_name} refuses its stored settings: {error!r}", path=stored.path

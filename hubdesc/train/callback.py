@@ -38,7 +38,7 @@ class FitCallback(internals.Callback):
     ) -> None:
         super().__init__()
         if not isinstance(state.get(ENTRY, self), FitCallback):
-            raise UsageError(f"the name {ENTRY!r} in state= is the callback's")
+            raise UsageError(f"the name {ENTRY!r} in state= is the callback's", hint="Choose another name.")
         self._run, self._state, self._optimizer, self._team = run, state, optimizer, team
         self._every, self._monitor = every, monitor
 

@@ -185,7 +185,8 @@ def _add_waiting(
             slots[name] |= {slot: waiting.pop(t.name) for slot, t in blank.items()}
     if waiting:
         raise EncodeError(
-            "set_state_dict gave the optimizer state that fits none of its parameters:" + bullets([*waiting])
+            "set_state_dict gave the optimizer state that fits none of its parameters:" + bullets([*waiting]),
+            hint="Paddle's internal names may differ between runs. Use Module.restore(optimizer=) instead.",
         )
 
 

@@ -86,7 +86,9 @@ def plan_state(
             move, changed = schedules.plan_schedule(value, entry, arrays, registry, path)
             moves.append(move)
             if changed:
-                warn(f"{path} differs from the saved one, and will not go on as that did:{bullets(changed)}")
+                warn(
+                    f"{path} differs from the saved one, so the run will not go on exactly:{bullets(changed)}"
+                )
             continue
         new = with_tensors(value, arrays, _builder(registry, path))
         old = present_state(entry) if isinstance(entry, StateOf) else state_of(entry, path)
@@ -174,7 +176,10 @@ def _require_same_layers(stored: Any, own: Any, path: str, is_layer: bool = Fals
     }
     if problems:
         raise MismatchError(
-            "the stored state does not fit:" + bullets(problems), path=path, mismatched=problems
+            "the stored state does not fit:" + bullets(problems),
+            path=path,
+            mismatched=problems,
+            hint="Build this entry of state= as it was built when it was saved.",
         )
 
 

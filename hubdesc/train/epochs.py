@@ -193,7 +193,9 @@ class Drawer:
     def set_sources(self, sources: Mapping[str, Any]) -> None:
         samplers, states = self._samplers(), sources.get("samplers")
         if states is None or [*map(_kind, map(_state_of, samplers))] != [*map(_kind, states)]:
-            raise MismatchError("this loader has another kind of sampler than the saved one")
+            raise MismatchError(
+                "this loader has another kind of sampler than the saved one", hint="Build it as before."
+            )
         if "attributes" in sources:
             self._attributes.set_state(sources["attributes"], is_built_alike=sources["build"] == self._build)
         self._orders.set_state(sources.get("orders", {}), must_fit=sources.get("build") == self._build)

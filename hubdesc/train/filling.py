@@ -51,7 +51,7 @@ def plan_optimizers(
             "the module holds one optimizer, without a name"
             if None in stored
             else "the module's optimizers have names",
-            hint="Pass it alone." if None in stored else f"Pass optimizer={{{names}}}.",
+            hint="Pass it without a dict." if None in stored else f"Pass optimizer={{{names}}}.",
         )
     require_same_names("optimizer", stored, own)
     steps = []
@@ -132,7 +132,7 @@ def _require_same_class(stored: Stored, optimizer: Any) -> None:
     if own != (stored.type_name, stored.kind, stored.is_custom):
         name = f"{cls.__module__}.{cls.__qualname__}" if cls.__name__ == stored.type_name else cls.__name__
         problem = f"the stored optimizer is a {stored.type_name}, not a {name}"
-        raise misfit(problem, stored.path)
+        raise misfit(problem, stored.path, hint="Build that class, or leave out optimizer= to start anew.")
 
 
 def _require_same_parameters(stored: Stored, filled: Mapping[str, Any]) -> None:
@@ -147,6 +147,7 @@ def _require_same_parameters(stored: Stored, filled: Mapping[str, Any]) -> None:
             path=stored.path,
             missing=added,
             unexpected=lacking,
+            hint="Build it with the same parameters, or leave out optimizer= to start its state anew.",
         )
 
 

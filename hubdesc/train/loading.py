@@ -171,7 +171,10 @@ class _Crew:
             received += 1
             yield result
         if received < self._sent:
-            raise UsageError("the DataLoader's workers have ended before the epoch was complete")
+            raise UsageError(
+                "the DataLoader's workers have ended before the epoch was complete",
+                hint="Check the memory, and look for the workers' own error with num_workers=0.",
+            )
 
     def __iter__(self) -> Iterator[list[Any]]:
         for job in self._jobs:

@@ -188,7 +188,10 @@ def _read(loader: Any, state: _DatasetState, cursor: Cursor, key: str, checks: b
     for at in range(0 if state.is_own else cursor.done):
         count, batch = take(samples, at, is_wanted=at == 0)
         if count < size or (at == 0 and checksum_of(batch) != cursor.first):
-            raise MismatchError(f"{type(dataset).__name__} does not give the saved epoch's samples again")
+            raise MismatchError(
+                f"{type(dataset).__name__} does not give the saved epoch's samples again",
+                hint="Its data and their order must be as they were when the step was saved.",
+            )
     while not cursor.is_ended:
         count, batch = take(samples, cursor.done)
         if state.is_own and not count and not cursor.done:  # its state was that of the last epoch's end

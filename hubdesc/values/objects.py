@@ -127,11 +127,14 @@ class _Builder:
             if entry:
                 found = entry.problems(paddle_types.modernize(spec).fields, self._class_of)
                 problems += [(path, f"{spec.name!r}: {problem}") for problem in found]
+        hint = "If a class has changed, register it with a from_fields= that takes the stored fields."
         if len(problems) == 1:
-            raise DecodeError(problems[0][1], path=problems[0][0])
+            raise DecodeError(problems[0][1], path=problems[0][0], hint=hint)
         if problems:
             listed = bullets([f"{path}: {problem}" for path, problem in problems])
-            raise DecodeError(f"stored objects do not fit their classes:{listed}", path=problems[0][0])
+            raise DecodeError(
+                f"stored objects do not fit their classes:{listed}", path=problems[0][0], hint=hint
+            )
 
     def build(self, value: Any, path: str) -> Any:
         cls = type(value)

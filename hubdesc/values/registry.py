@@ -53,7 +53,7 @@ class Registry:
         if not isinstance(cls, type) or not is_text(name) or not name:
             raise UsageError(f"register takes a class and then a name, not {cls!r} and {name!r}")
         if is_built_in(cls) or cls is ObjectSpec or paddle_types.name_of(cls) in paddle_types.PADDLE_TYPES:
-            raise UsageError(f"{cls.__qualname__} is built in")
+            raise UsageError(f"{cls.__qualname__} is built in", hint="It needs no registration.")
         known = self._by_class.get(cls)
         if known and known.name != name:
             raise UsageError(f"{cls.__qualname__} is already registered as {known.name!r}")

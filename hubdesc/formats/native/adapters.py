@@ -166,7 +166,7 @@ def attach_base(adapter: Contents, base: Contents | Place, cache_dir: Location |
         hint = None
         if not wanted.borrowed:
             problem = f"this adapter needs {need}"
-            hint = "It is in format version 2, which knows a base by all its files. Give it as it was."
+            hint = "hubdesc 0.2 saved it, in format version 2. Give the base with all its files unchanged."
         raise IntegrityError(problem, file=adapter.label, hint=hint)
     if adapter.options.verify:
         contents.insist_on_digests()

@@ -68,7 +68,9 @@ def _ends_in(path: str, tail: str) -> bool:
 def local_file(location: Location) -> Path:
     """A URL's error must not show its password, as that of a missing file would."""
     if (place := Place.of(text := os.fspath(location))).url:
-        raise UsageError("this must be a file on this machine", file=place.label, hint="Download it first.")
+        raise UsageError(
+            "an asset must be a file on this machine", file=place.label, hint="Download it first."
+        )
     return system.with_home(text)
 
 

@@ -85,10 +85,16 @@ class NativeContents(Contents):
     def _check_signature(self, fits: Callable[[bytes, bytes], bool]) -> None:
         signature, file = self.signature(), self.name_of(layout.SIGNATURE)
         if signature is None:
-            raise IntegrityError("the module has no signature", file=file, missing=[layout.SIGNATURE])
+            raise IntegrityError(
+                "the module has no signature",
+                file=file,
+                missing=[layout.SIGNATURE],
+                hint="Ask its author to sign it.",
+            )
         if not fits(signature, self.descriptor_bytes):
             problem = "the signature does not fit: the module has changed, or was signed with another key"
-            raise IntegrityError(problem, file=file, changed=[layout.SIGNATURE])
+            hint = "Check that the public key is its author's, and fetch the module again."
+            raise IntegrityError(problem, file=file, changed=[layout.SIGNATURE], hint=hint)
 
     def signature(self) -> bytes | None:
         return self.tree.head(layout.SIGNATURE, _MOST_SIGNATURE_BYTES) or None

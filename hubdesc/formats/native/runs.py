@@ -206,7 +206,8 @@ class Run:
 
     def require_next(self, step: int) -> None:
         if step < max(self.metrics, default=0):
-            raise UsageError(f"step {step} comes before step {max(self.metrics)}, which is saved")
+            hint = "Count on from the step that resume() returns, across epochs, or use another folder."
+            raise UsageError(f"step {step} comes before step {max(self.metrics)}, which is saved", hint=hint)
 
     def save(self, step: int, metric: float | None, draft: Draft, *, interrupted: bool = False) -> None:
         """Returns once the draft's tensors may change. A step that is saved again keeps its metric."""

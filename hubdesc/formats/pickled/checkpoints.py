@@ -179,7 +179,10 @@ def _choose(entries: dict[Steps, Any], models: list[Steps], top: Steps) -> Steps
             hint=f"Choose one, as in key={_as_key(candidates[0])!r}.",
         )
     if not candidates and not is_array(below[top]):
-        raise DecodeError(f"the {'entry' if top else 'file'} holds no tensors")
+        raise DecodeError(
+            f"the {'entry' if top else 'file'} holds no tensors",
+            hint="Give the file with the model's weights.",
+        )
     return candidates[0] if candidates else top
 
 

@@ -176,7 +176,10 @@ def _view(storage: TensorLocation, start: Any, shape: Any, strides: Any) -> Tens
 def as_state_dicts(value: Any, path: str = "") -> Any:
     """Each whole module becomes its state dict, and optimizers go. A tensor that was not read is an error."""
     if not path and _holds_only_optimizers(value):
-        raise UnsupportedError("the file holds the state of one of PyTorch's optimizers, and no weights")
+        raise UnsupportedError(
+            "the file holds the state of one of PyTorch's optimizers, and no weights",
+            hint="Give the file with the model's state_dict().",
+        )
     if type(value) is ObjectSpec:
         if value.name.startswith((_REBUILD, "torch._tensor._rebuild_")):
             kind, hint = next(entry for word, entry in _NOT_READ.items() if word in value.name)

@@ -130,11 +130,12 @@ class TensorFiles(ForeignContents):
             raise IntegrityError(
                 f"{name} holds one rank's pieces, and {metadata}, which places them, is missing",
                 missing=[metadata],
+                hint="Gather all the files of the checkpoint in one folder.",
             )
         if parts.SHARD.search(name) and not self.tree.entry:
             index = parts.SHARD.sub("", path) + ".index.json"
             problem = f"{name} is one shard of a model, and {index}, which lists them all, is missing"
-            raise IntegrityError(problem, missing=[index])
+            raise IntegrityError(problem, missing=[index], hint="Put it beside the shards.")
         if parts.SHARD.search(name):
             self._note_a_part(f"{name} is one shard of a model")
         elif _rank_in(name) or parts.RANK_FILE.fullmatch(name):

@@ -125,7 +125,11 @@ def _check(clips: Mapping[str, Any]) -> None:
     for name in reversed(first_users.values()):
         clip = clips[name]
         if not internals.is_clip(clip):
-            raise UsageError(f"{type(clip).__name__} is not a gradient clip", path=name)
+            raise UsageError(
+                f"{type(clip).__name__} is not a gradient clip",
+                path=name,
+                hint="Use a clip such as ClipGradByNorm(1.0), or None.",
+            )
         if _is_global_norm(clip):
             fields = {"clip_norm": clip.clip_norm, "auto_skip_clip": clip.auto_skip_clip}
             specs[name] = ObjectSpec("ClipGradByGlobalNorm", {"group_name": clip.group_name, **fields})

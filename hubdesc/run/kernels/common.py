@@ -30,7 +30,9 @@ def dense(value: Tensor | Ragged) -> Tensor:
 
 def on_host(x: Tensor) -> Array:
     if not paddle.in_dynamic_mode():
-        raise UnsupportedError("it reads the values of a tensor in Python, so it cannot be exported")
+        raise UnsupportedError(
+            "the operator reads the values of a tensor in Python, so it cannot be exported"
+        )
     return np.asarray(x.numpy())
 
 
@@ -44,7 +46,7 @@ def constant(values: Any, like: Tensor | None = None) -> Tensor:
 def known_sizes(sizes: Sequence[int]) -> list[int]:
     if -1 in sizes:
         raise UnsupportedError(
-            "it cannot be exported with a dynamic size on this axis",
+            "the operator cannot be exported with a dynamic size on this axis",
             hint="Fix every size but the batch's in input_spec.",
         )
     return list(sizes)

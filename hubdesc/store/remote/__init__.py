@@ -22,7 +22,9 @@ def reader_for(url: str, options: Mapping[str, Any]) -> UrlReader:
 def store_for(url: str, options: Mapping[str, Any]) -> FsspecStore:
     """The client is chosen by the package that serves the URL's protocol. This connects to nothing."""
     if is_web(url):
-        raise UnsupportedError("a web server cannot be written to", hint="Save to the store behind it.")
+        raise UnsupportedError(
+            "a web server cannot be written to", hint="Save to the folder or bucket that it serves."
+        )
     try:
         import fsspec
 

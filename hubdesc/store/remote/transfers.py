@@ -152,7 +152,8 @@ class UrlReader(abc.ABC):
             return NotFoundError(f"not found: {said}" if explains else "not found")
         if isinstance(error, PermissionError) or _status(error) == 403:
             return Forbidden(f"access was refused: {said}", hint="Check the URL and the credentials.")
-        failure = StorageError(f"the transfer failed: {type(error).__name__}: {said}")
+        hint = "Check the URL and the connection, and try again."
+        failure = StorageError(f"the transfer failed: {type(error).__name__}: {said}", hint=hint)
         failure.errno = getattr(error, "errno", None)
         return failure
 

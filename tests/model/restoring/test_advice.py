@@ -56,10 +56,24 @@ def test_a_student_is_told_from_its_teacher_by_shapes_or_not_at_all(saved):
 
 def test_each_kind_of_misfit_gets_its_own_argument(saved, values_only):
     assert advice(saved(Net().to(dtype="float16")), Net())[0] == {"cast": True}
-    assert advice(saved(Net()), Net(classes=5))[0] == {"resize": "head"}
+    assert advice(saved(Net()), Net(classes=5))[0] == {"exclude": "head"}
     turned = {name: array.T.copy() for name, array in arrays(Net()).items()}
     assert advice(values_only(turned), Net())[0] == {"layout": "torch"}
     assert advice(saved(Net()), Net(), layout="torch")[0] == {"layout": "paddle"}
+
+
+def test_a_head_for_other_classes_is_excluded_and_resizing_is_the_second_choice(saved):
+    def build(words, classes):
+        return group(words=nn.Embedding(words, 3), body=blocks(), head=nn.Linear(3, classes))
+
+    module = saved(build(6, 10))
+    found, text = advice(module, build(6, 2))
+    assert found == {"exclude": "head"}
+    assert "only appended, use resize='head'" in text
+    found, text = advice(module, build(8, 12))
+    assert found == {"resize": "words", "exclude": "head"}
+    assert "only appended, use resize=['words', 'head']" in text
+    assert advice(saved(nn.Linear(3, 10)), nn.Linear(3, 12))[0] == {"resize": ["weight", "bias"]}
 
 
 def test_all_of_them_together(values_only):

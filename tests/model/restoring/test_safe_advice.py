@@ -171,7 +171,7 @@ def test_heads_that_are_new_or_gone(saved):
 
 def test_a_resnet_as_a_classifier_and_as_a_backbone(saved):
     module = saved(models.resnet18())
-    assert advice(module, models.resnet18(num_classes=3))[0] == {"resize": "fc"}
+    assert advice(module, models.resnet18(num_classes=3))[0] == {"exclude": "fc"}
     detector = group(backbone=models.resnet18(num_classes=0), neck=convolutions(4), boxes=nn.Conv2D(2, 6, 1))
     assert advice(module, detector)[0] == {"rename": {"": "backbone"}, "exclude": ["neck", "boxes", "fc"]}
     assert_only_described(refusal(module, models.resnet34()), "further blocks")

@@ -12,7 +12,7 @@ import hubdesc
 
 PAGE = Path(__file__).with_name("api.md")
 SECTIONS = {
-    "Modules": "load save Module Report",
+    "Modules": "load save export Module Report",
     "Training": "select Selection make_optimizer schedule_of Checkpoints ResumableLoader RandomState StateOf",
     "Pipelines": "pack verify Verdict sign testing.assert_same testing.assert_round_trip",
     "Publishing": "publish list_published",
@@ -27,8 +27,18 @@ OPENING = """# API reference
 `make docs` generates this page from the docstrings. These names and the [commands](command-line.md) are all
 that is public, with the [errors](errors.md) and the generated [messages](format.md) in `module_desc_pb2`.
 
-In the signatures, a `Location` is a path or a URL, and a `Source` is that or a binary stream. A `Model` is a
-Layer or a Program. A `Pattern` is a name, a glob, a compiled regex, or a list of these.
+A `Location` is a path or a URL, and a `Source` is a location or a binary stream. A `Model` is a Layer or a
+Program. A `Pattern` is a name, a glob, a compiled regex, or a list of these. [Terms](terms.md) explains the
+other words. These arguments mean the same wherever they appear:
+
+| Argument | Meaning |
+|---|---|
+| `assets` | The files that travel with the model, as a list of paths or a mapping from name to path |
+| `max_bytes` | The largest size of an encoded value or descriptor. Weights and assets do not count. |
+| `max_shard_size` | The number of bytes at which the weights are split into several files |
+| `overwrite` | Whether an earlier module or exported file at `path` may be replaced |
+| `registry` | The [registry](values.md) of your own classes. A `Module` defaults to that of `load`. |
+| `storage_options` | The settings for the fsspec file system of [a URL](storage.md), such as credentials |
 """
 _WIDTH = 110
 

@@ -41,27 +41,27 @@ class _Absent(NamedTuple):
 
 
 def rgetattr(obj: object, path: str, default: Any = _NO_DEFAULT) -> Any:
-    """The value at `path`. `default` covers a missing attribute, index or key at any step."""
+    """Return the value at `path` in `obj`. If any step is missing, return `default`, or raise without one."""
     return _get(obj, _parse(path), default)
 
 
 def rsetattr(obj: object, path: str, value: object) -> None:
-    """Assign to the last step of `path`. Every step before it must exist."""
+    """Assign `value` to the last step of `path` in `obj`. Every earlier step must exist."""
     _set(obj, _parse(path), value)
 
 
 def rhasattr(obj: object, path: str) -> bool:
-    """Whether every step of `path` exists."""
+    """Return whether every step of `path` exists in `obj`."""
     return not isinstance(_walk(obj, _parse(path)), _Absent)
 
 
 def igetattr(obj: object, name: str, default: Any = _NO_DEFAULT) -> Any:
-    """`rgetattr` for one name with its indexes, such as `weight[0][1]`."""
+    """Do as `rgetattr` does, for one `name` with indexes, such as `weight[0][1]`."""
     return _get(obj, _parse_one_name(name), default)
 
 
 def isetattr(obj: object, name: str, value: object) -> None:
-    """`rsetattr` for one name with its indexes."""
+    """Do as `rsetattr` does, for one `name` with indexes."""
     _set(obj, _parse_one_name(name), value)
 
 

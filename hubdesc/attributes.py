@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 
 def describe(model: Model, *, registry: Registry | None = None) -> ModuleDesc:
-    """The descriptor of a Layer or a Program."""
+    """Return the descriptor of a Layer or a Program: names, shapes, ties and training attributes."""
     from hubdesc.model.describing import describe_view
     from hubdesc.model.models import open_model
 
@@ -28,9 +28,10 @@ def describe(model: Model, *, registry: Registry | None = None) -> ModuleDesc:
 
 
 def apply(desc: ModuleDesc, model: Model, *, strict: bool = True, registry: Registry | None = None) -> Report:
-    """Set the descriptor's attributes on the model, all or none. `strict=False` skips what does not fit.
+    """Set the training attributes in `desc` on `model`, and return a `Report`. No weights change.
 
-    Attributes that the descriptor does not record are left as they are.
+    If the model does not fit, `apply` raises `MismatchError` and sets nothing, unless `strict=False` skips
+    what does not fit. Attributes that the descriptor does not record are left as they are.
     """
     from hubdesc.model.attributes import apply_to_view
     from hubdesc.model.models import open_model
@@ -41,9 +42,10 @@ def apply(desc: ModuleDesc, model: Model, *, strict: bool = True, registry: Regi
 
 
 def select(model: Model, *patterns: Pattern, exclude: Pattern | None = None) -> Selection:
-    """The parameters of a Layer or Program that match any pattern; with no pattern, all of them.
+    """Return the parameters of `model` that match any of the `patterns`, and do not match `exclude`.
 
-    A pattern is a parameter's or sublayer's name, a glob, a compiled regex, or a list of these.
+    A pattern is the name of a parameter or a sublayer, a glob, a compiled regex, or a list of these. Without
+    a pattern, every parameter matches.
     """
     from hubdesc.model.models import open_model
 
@@ -52,9 +54,9 @@ def select(model: Model, *patterns: Pattern, exclude: Pattern | None = None) -> 
 
 
 class Selection(Mapping[str, "Tensor"]):
-    """A mapping from name to parameter, made by `select`.
+    """A mapping from name to parameter, which `select` returns.
 
-    A tied parameter is listed once, under the first of its names, and can be looked up by any.
+    A tied parameter is listed once, under the first name, and can be looked up by any name.
     """
 
     # Without these, `selection.trainable = False` would pass and do nothing.
@@ -88,20 +90,20 @@ class Selection(Mapping[str, "Tensor"]):
         return len(other) == len(self) and all(other.get(name) is p for name, p in self._parameters.items())
 
     def setattr(self, name: str, value: object) -> None:
-        """Set one attribute on every selected parameter."""
+        """Set the attribute `name` to `value` on every selected parameter, as `set` does."""
         self._set({name: value})
 
     def set(self, **attributes: object) -> None:
-        """Set attributes on every selected parameter, or raise and set none.
+        """Set the attributes on every selected parameter. If one is refused, none is set.
 
-        They are trainable, learning_rate, regularizer, clip, need_clip, do_model_average, optimize_attr
-        and, for the norms whose statistics are selected, use_global_stats. Statistics are never made
-        trainable.
+        The attributes are trainable, learning_rate, regularizer, clip, need_clip, do_model_average and
+        optimize_attr. use_global_stats can be set for the norms whose statistics are selected. A norm's
+        statistics are never made trainable.
         """
         self._set(attributes)
 
     def freeze(self) -> None:
-        """Make the parameters untrainable, and their norms hold their statistics even in train mode."""
+        """Make the parameters untrainable, and make their norms hold their statistics in train mode too."""
         self._set(FREEZE)
 
     def unfreeze(self) -> None:

@@ -25,13 +25,15 @@ if TYPE_CHECKING:
 
 
 class Checkpoints:
-    """Saves and resumes a run, in a folder or at a URL. Each step is an ordinary module.
+    """Saves and resumes the training of `model`, in the folder or at the URL `path`.
 
-    `optimizer` and `state` are those of `save`, and the random state is added as "random". The last
-    `keep` steps stay, or all with None, and beside them the best: `best` says whether that has the
-    "min" or the "max" metric. With `base`, each step is an adapter, which leaves out what that model
-    holds. It holds the location until its `with` block, or the process, ends.
-    With a model that is wrapped for several ranks, or divided among them, every rank makes one.
+    Each saved step is an ordinary module. `optimizer` and `state` are as in `save`, and the random state is
+    added as "random". The last `keep` steps are kept, or all if `keep` is None. With `best="min"` or
+    `best="max"`, the step with the lowest or the highest metric is kept too. With `base`, each step is an
+    adapter, which leaves out the tensors that the base holds.
+
+    No other run can use `path` until the `with` block or the process ends. If the model is wrapped for
+    several ranks, or divided among them, every rank must make a `Checkpoints`.
     """
 
     def __init__(
@@ -74,9 +76,9 @@ class Checkpoints:
         self._mark(0)
 
     def resume(self, *, start: Module | None = None) -> int:
-        """Restore the last sound step, and return its number; 0 for a new run.
+        """Restore the last undamaged step, and return that step's number, or 0 for a new run.
 
-        A series that has no steps yet begins at `start`, a step of another series.
+        A run that has no steps yet begins at `start`, which is a step of another run.
         """
         from hubdesc.train.callback import ENTRY
 
@@ -100,10 +102,12 @@ class Checkpoints:
     def after_step(
         self, step: int, *, every: int | timedelta | None = None, metric: SupportsFloat | None = None
     ) -> None:
-        """Mark a moment at which the run is whole, and save it once in `every` steps, or in that time.
+        """Tell the run that training step number `step` is complete, and save the run if a save is due.
 
-        From the first call to the end of the block, a SIGTERM or a Ctrl-C waits for the next call. There the
-        run is saved and made durable, and the signal then takes its course. A second signal does not wait.
+        `every` is the number of steps, or the time, between saves. `metric` is stored with a step that is
+        saved. From the first call to the end of the `with` block, a SIGTERM or a Ctrl-C waits for the next
+        call. That call saves the run and waits for the write, and the signal then has the usual effect. A
+        second signal does not wait.
         """
         preemption = self._preemption
         if not preemption.is_holding:
@@ -142,10 +146,11 @@ class Checkpoints:
         self._handlers.note()
 
     def save(self, step: int, *, metric: SupportsFloat | None = None) -> None:
-        """Capture this moment, and write it in the background. Returns once the model may change again.
+        """Save the run as `step`, with `metric`, and return as soon as the model may change again.
 
-        Several ranks write it before they return. The first rank's `metric` counts. Called in the handler
-        of a signal or an exception, it never replaces a step, and refuses the middle of a step.
+        The files are written in the background. Several ranks write them before they return, and the first
+        rank's `metric` counts. In the handler of a signal or an exception, `save` never replaces a step, and
+        refuses to save in the middle of a training step.
         """
         if not self._handlers.is_one_running():
             self._save(step, metric)
@@ -203,25 +208,28 @@ class Checkpoints:
         self._run.require_next(step)
 
     def wait(self) -> None:
-        """Return once the last step is durable, or raise what kept it from that."""
+        """Wait until the last step is safely stored. If the write failed, raise that error."""
         self._run.wait()
 
     @property
     def steps(self) -> list[int]:
-        """The steps that are kept, in order, less those known to be damaged. Waits for a write."""
+        """The numbers of the kept steps in order, without those that are known to be damaged.
+
+        Reading this property waits for a write that is in progress.
+        """
         self.wait()
         self._run.forget_removed()
         return sorted(self._run.metrics)
 
     @property
     def best_step(self) -> int | None:
-        """The earliest step with the best metric; None before a metric, or if `best` was never given."""
+        """The earliest step with the best metric, or None if the run has no metric or no `best`."""
         self.wait()
         self._run.forget_removed()
         return self._run.best_step
 
     def load(self, step: int) -> Module:
-        """Open a step. Its `extra_info` has "step" and "metric"."""
+        """Open the saved `step` as a `Module`, whose `desc.extra_info` has "step" and "metric"."""
         if _whole_number("step", step) not in self.steps and step not in self._run.damaged:
             raise NotFoundError(
                 f"there is no step {step}; there are {self.steps}", file=self._run.place.label
@@ -229,10 +237,10 @@ class Checkpoints:
         return Module(self._run.read(step))
 
     def callback(self, *, every: int | timedelta | None = None, monitor: str = "loss") -> Callback:
-        """A callback that makes `paddle.Model.fit` resume this run, and save it after each epoch.
+        """Return a callback that makes `paddle.Model.fit` resume this run, and save after each epoch.
 
-        Between batches it calls `after_step` with `every`. An epoch's metric is the result named `monitor`
-        of the whole evaluation.
+        Between batches, the callback calls `after_step` with `every`. An epoch's metric is the evaluation's
+        result that `monitor` names.
         """
         from hubdesc.train.callback import FitCallback
 

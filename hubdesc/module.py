@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 
 
 class Module:
-    """What `load` returns. A file that changes afterwards is checked again before it is used."""
+    """A saved model, as `load` returns it. A file that changes later is checked again before use."""
 
     def __init__(self, contents: Contents | None = None, *_: object, **__: object) -> None:
         if not isinstance(contents, Contents):  # as in PaddleHub, whose Module took a name
@@ -45,27 +45,30 @@ class Module:
 
     @property
     def desc(self) -> ModuleDesc:
-        """All that is known of the model but its values."""
+        """The descriptor, which holds all that is known of the model except the values of its tensors."""
         return self._contents.desc
 
     @property
     def digest(self) -> str:
-        """The BLAKE3 digest that names the whole module, in hexadecimal. Other formats are read for it."""
+        """The BLAKE3 digest that identifies the whole module, in hexadecimal.
+
+        For a model in another format than hubdesc's, the files are read to compute the digest.
+        """
         return self._contents.digest
 
     @property
     def weights(self) -> Mapping[str, Array]:
-        """Each tensor by name, read on demand into an array of its own."""
+        """The tensors by name. Each look-up reads one tensor into a new NumPy array."""
         return self._weights
 
     @property
     def assets(self) -> Mapping[str, Path]:
-        """Each asset's file by name, checked when it is looked up."""
+        """The paths of the assets by name. Each look-up checks that asset's file."""
         return self._assets
 
     @functools.cached_property
     def cut_points(self) -> Mapping[str, TensorSpec]:
-        """The inner values that `to_layer(outputs=)` can return, in running order. Needs no Paddle."""
+        """The inner values at which `to_layer` can cut the graph, in running order. No Paddle is needed."""
         from hubdesc.graph.cutting import cut_points
         from hubdesc.graph.reading import read_graph
 
@@ -83,11 +86,12 @@ class Module:
         assets: Assets | None = None,
         storage_options: StorageOptions = None,
     ) -> None:
-        """Write the module in hubdesc's format, whole. Needs no Paddle.
+        """Write the whole module to `path` in hubdesc's format. This needs no Paddle.
 
-        `desc` replaces its attributes and metadata. `assets` adds a list of files, or maps names to files,
-        where None removes one. Of the files beside one of Paddle's own models, only the kinds that belong
-        to a model go along. An unchanged copy of a module in this format keeps its digest and its signature.
+        `desc` replaces the training attributes and the metadata. `assets` adds to the module's assets, and a
+        name that maps to None removes that asset. Of the files beside one of Paddle's own models, only the
+        kinds that belong to a model become assets. An unchanged copy of a hubdesc module keeps the digest and
+        the signature.
         """
         from hubdesc.formats.native.drafting import draft_of_module
 
@@ -102,11 +106,12 @@ class Module:
         assets: Assets | None = None,
         storage_options: StorageOptions = None,
     ) -> None:
-        """Write the model for other tools, in the format that the suffix names. Needs no Paddle.
+        """Write the module for other tools, in the format that `path` ends in. This needs no Paddle.
 
-        .pdmodel and .onnx hold the default signature's graph in eval mode, with the assets beside it, which
-        `assets` changes as in `save`. All the files appear, or none. .pdparams and .safetensors hold the
-        weights alone. It warns of what the format cannot hold, and refuses what it would misstate.
+        A .pdmodel or .onnx file holds the graph of the default entry point in eval mode. The assets are
+        written beside that file, and `assets` changes them as in `Module.save`. Either all the files appear,
+        or none. A .pdparams or .safetensors file holds the weights alone. `export` warns of what the format
+        cannot hold, and refuses to write a file that would be misread.
         """
         from hubdesc.formats.exporting import export
 
@@ -129,16 +134,21 @@ class Module:
         match: Match = "structured",
         attributes: bool = True,
     ) -> Report:
-        """Give your own model the weights, ties and attributes, and `optimizer` and `state` their state.
+        """Give `model` the stored weights, ties and training attributes, and return a `Report`.
 
-        Everything is checked before anything changes. `strict=False` skips what does not fit.
-        `convert` gets each stored name and its array once, and returns a mapping from the model's names to
-        arrays, which are taken as they are, or None to leave the tensor to `rename` and `layout`.
-        `rename` maps the leading parts of stored names to the model's, or is a function. What
-        `exclude` matches keeps its values, and what `resize` matches takes the block that overlaps.
-        `cast` converts between floating types, `layout="torch"` from PyTorch's conventions, and
-        `match="internal"` pairs by Paddle's internal names. `attributes=False` restores values only.
-        `layout="paddle"` takes weights as they are: PyTorch's, or fused ones of another parallel degree.
+        `optimizer` and `state` are as in `save`, and get their stored state. Everything is checked before
+        anything changes. A model that does not fit raises `MismatchError`, unless `strict=False` skips the
+        tensors that do not fit. `attributes=False` restores the values only.
+
+        `rename` maps the leading parts of stored names to the model's, or is a function of the stored name.
+        `convert` is called once with each stored name and array. That function returns a mapping from the
+        model's names to arrays, or None to leave the tensor to `rename` and `layout`. `match="internal"`
+        pairs the tensors by Paddle's internal names.
+
+        The tensors that `exclude` matches keep their values, as a new head should. Those that `resize`
+        matches may have another size, and take the block that overlaps. `cast=True` converts between floating
+        types. `layout="torch"` converts from PyTorch's conventions. `layout="paddle"` takes the weights as
+        they are, even PyTorch's, or fused ones of another tensor-parallel degree.
         """
         from hubdesc import restoring
         from hubdesc.model.naming import Adaptation
@@ -164,9 +174,9 @@ class Module:
         )
 
     def restore_optimizer(self, model: Layer, *, registry: Registry | None = None) -> Optimizers:
-        """Build the stored optimizer for a restored model: class, settings, clip, schedule and state.
+        """Build the stored optimizer for `model`, with the saved class, settings, clip, schedule and state.
 
-        Optimizers that were saved from a mapping come back as one.
+        Restore the model first. Optimizers that were saved from a mapping come back as a mapping.
         """
         from hubdesc.model.describing import warn_if_not_restored
         from hubdesc.train.building import build_optimizers
@@ -183,11 +193,12 @@ class Module:
         outputs: str | Sequence[str] | None = None,
         structured: bool = False,
     ) -> Layer:
-        """The stored graph as a `paddle.nn.Layer`, in eval mode. The model's class is not needed.
+        """Return the stored graph as a `paddle.nn.Layer` in eval mode, without the model's class.
 
-        With `outputs`, names from `cut_points`, it holds and computes only what those values need.
-        With `inputs`, it takes those cut points, and then any of the model's own inputs that it still needs.
-        `structured` returns dicts and lists as the model did, instead of a flat tuple.
+        With `outputs`, which are names from `cut_points`, the layer returns those values, and holds only what
+        they need. With `inputs`, the layer takes those cut points, and then any of the model's own inputs
+        that are still needed. With `structured=True`, the layer returns dicts and lists as the model did,
+        instead of a flat tuple.
         """
         from hubdesc.run.loading import to_layer
 
@@ -255,13 +266,16 @@ def load(
     store: Location | None = None,
     storage_options: StorageOptions = None,
 ) -> Module:
-    """Open a model of any format: a file, a folder, an archive, a URL or a binary stream. Needs no Paddle.
+    """Open a model of any format, and return a `Module`. Loading needs no Paddle.
 
-    `key` chooses one entry of a nested checkpoint, or one of several models. `base` is the
-    model that holds the tensors which an adapter borrows. `digest` pins the module, which then loads
-    offline once it is cached, and `public_key` demands its signature; either makes `verify` true.
-    With `store`, `path` is a published name, as in "lac>=1,<2", and gives the highest version that fits.
-    `storage_options` go to the URL's fsspec file system.
+    `path` is a file, a folder, an archive, a URL or a binary stream. With `store`, `path` is a published
+    name, as in "lac>=1,<2", and the highest version that fits is loaded. `key` chooses one entry of a nested
+    checkpoint, or one of several models. `base` is the model from which an adapter borrows its other tensors.
+    `cache_dir` is the folder for downloads, in place of the default cache.
+
+    `verify=False` checks only the sizes of the files, and not their digests. `digest` pins the module, which
+    then loads offline once it is cached. `public_key` demands a signature that fits this key. Either of the
+    two makes `verify` true.
     """
     digest = checked_pin(digest)
     verify = verify or digest is not None or public_key is not None

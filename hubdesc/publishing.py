@@ -23,11 +23,12 @@ def publish(
     base: str | None = None,
     storage_options: StorageOptions = None,
 ) -> Entry:
-    """Put a module into a store, under the name and version in its `info`. Needs no Paddle.
+    """Put `module` into `store`, under the name and version in its `info`. This needs no Paddle.
 
-    A published version never changes: the same module again is a success, and another one an error. Its
-    signature goes along. An adapter's base is looked up by its digest, unless `base` names it, as in
-    "llama==1.0". The result is the module's entry, as in `list_published`.
+    A published version never changes: publishing the same module again succeeds, and publishing another one
+    is an error. A signature is published with the module. An adapter's base is looked up in the store by
+    digest, unless `base` names one, as in "llama==1.0". The result is the module's entry, as in
+    `list_published`.
     """
     from hubdesc.catalog import adding, describing, finding
 
@@ -59,10 +60,10 @@ def _opened(source: Source, store: Place) -> Contents:
 def list_published(
     store: Location, name: str | None = None, *, storage_options: StorageOptions = None
 ) -> list[Entry]:
-    """What a store holds, by name and then by ascending version, pre-releases included. Needs no Paddle.
+    """Return the entries of `store`, by name and then by ascending version. This needs no Paddle.
 
-    `name` chooses one module, and may have versions, as in "lac>=1". Each entry has a `name`, a `version`,
-    a `digest`, a `summary`, a `size` in bytes, and for an adapter its `bases`.
+    `name` chooses one module, and may limit the versions, as in "lac>=1". Pre-releases are listed too. Each
+    entry has a `name`, a `version`, a `digest`, a `summary`, a `size` in bytes, and an adapter's `bases`.
     """
     from hubdesc.catalog.finding import Catalog
     from hubdesc.catalog.names import Requirement

@@ -14,7 +14,10 @@ from hubdesc.errors import UsageError
 
 @dataclass(frozen=True, eq=False, init=False)
 class Ragged:
-    """Sequences laid end to end along the first axis of `data`, a Tensor or an array (Paddle 1.x's LoD)."""
+    """A batch of sequences of different `lengths`, which Paddle 1.x calls a tensor with LoD.
+
+    `data` is a Tensor or an array, and holds the sequences end to end along the first axis.
+    """
 
     data: Any
     lengths: tuple[int, ...]

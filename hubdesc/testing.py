@@ -35,9 +35,9 @@ _Finding = tuple[Any, Any, str] | str
 def assert_same(a: object, b: object, *, registry: Registry | None = None) -> None:
     """Raise AssertionError, with the path of the first difference, unless `a` and `b` are the same.
 
-    Types, the bits of floats, the order of dicts and all attributes of an object must match, whatever
-    its own `==` says. Layers, Programs and Modules are compared by their descriptors and weights, so
-    a model can be compared with a module.
+    Types, the bits of floats, the order of dicts and all attributes of an object must match, whatever the
+    object's own `==` says. Layers, Programs and Modules are compared by their descriptors and weights, so a
+    model can be compared with a module.
     """
     __tracebackhide__ = True
     if difference := _first_difference(a, b, registry):
@@ -45,9 +45,9 @@ def assert_same(a: object, b: object, *, registry: Registry | None = None) -> No
 
 
 def assert_round_trip(value_or_model: object, *, registry: Registry | None = None) -> None:
-    """Store a value, a descriptor or a model, read it back, and assert that it is the same.
+    """Store a value, a descriptor, a model or a module, and assert that the same is read back.
 
-    What cannot be stored raises the EncodeError that says why.
+    Anything that cannot be stored raises an `EncodeError` that says why.
     """
     __tracebackhide__ = True
     given = value_or_model

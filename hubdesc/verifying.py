@@ -29,7 +29,12 @@ _NO_DIGESTS = "these files hold no digests: their structure was checked, but a c
 
 @dataclass(frozen=True, kw_only=True)
 class Verdict:
-    """What `verify` found. `extra` files and the `notes` on what it could not check are no faults."""
+    """What `verify` found about a module, with the module's `format` and `digest`.
+
+    The faults are files that are `missing` or `changed` (`reasons` says how), `malformed` training state,
+    `unknown_types`, `unsupported_operators`, and the tensors in `non_finite`. `extra` lists files that are
+    not part of the module, and `notes` says what could not be checked. Those two are not faults.
+    """
 
     format: str | None = None
     digest: str | None = None  # None where damage keeps it from being known
@@ -47,7 +52,7 @@ class Verdict:
 
     @property
     def ok(self) -> bool:
-        """Whether no fault was found. A verdict is true or false as this is."""
+        """True if no fault was found. `bool(verdict)` gives the same answer."""
         faults = self.missing, self.changed, self.malformed, self.unknown_types, self.unsupported_operators
         return not any(faults) and not self.non_finite
 
@@ -68,11 +73,12 @@ def verify(
     max_bytes: int = MAX_BYTES,
     storage_options: StorageOptions = None,
 ) -> Verdict:
-    """Check every file, and that this installation has the model's types and operators. Needs no Paddle.
+    """Check every file at `path`, and that hubdesc knows the model's types and operators.
 
-    Damage is reported, not raised. `allow_types` names the types that your own code registers.
-    `finite` reads every tensor, the optimizer's too, and makes NaN and infinity a fault. The other
-    arguments are those of `load`, and a `digest` that is not the module's is a fault.
+    Damage is reported in the `Verdict`, and is not raised. `allow_types` names the types that your own code
+    registers. `finite=True` reads every tensor, the optimizer's too, and counts NaN and infinity as faults.
+    The other arguments are those of `load`, and a `digest` that is not the module's is a fault. Verifying
+    needs no Paddle.
     """
     pin = checked_pin(digest)
     options = ReadOptions.checked(None, max_bytes, True, key, public_key)

@@ -46,7 +46,11 @@ _ROOMY.maxlist = _ROOMY.maxtuple = _ROOMY.maxdict = _ROOMY.maxset = 1000
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Difference:
-    """One change. `section` is a field of ModuleDesc, `name` an entry of it, `field` a part of that."""
+    """One change that `diff` found, from the value `old` to the value `new`.
+
+    `section` is a field of `ModuleDesc`, `name` is an entry of that field, and `field` is a part of the
+    entry.
+    """
 
     kind: Literal["added", "removed", "changed", "reordered"]
     section: str
@@ -74,7 +78,7 @@ def describe_change(change: Difference) -> str:
 
 
 def diff(a: ModuleDesc, b: ModuleDesc) -> list[Difference]:
-    """The changes from `a` to `b`. The list is empty exactly when `a == b`."""
+    """Return the changes from descriptor `a` to descriptor `b`. The list is empty exactly when `a == b`."""
     if not isinstance(a, ModuleDesc) or not isinstance(b, ModuleDesc):
         raise UsageError("diff takes two ModuleDescs", hint="Pass module.desc, or hubdesc.describe(model).")
     changes: list[Difference] = []

@@ -15,9 +15,11 @@ _MOST_LINES = 12
 
 @dataclass(frozen=True)
 class Report:
-    """Names that only the model has, that only the descriptor has, and that differ, with `reasons`.
+    """The result of `Module.restore` or `apply`. `report == Report()` means that everything fitted.
 
-    `loaded` has the model's names that `restore` filled. `report == Report()` means a clean fit.
+    `missing` has the names that only the model has, and `unexpected` those that only the module has.
+    `mismatched` has the names whose tensors differ, and `reasons` says how. `loaded` has the model's names
+    that `restore` filled.
     """
 
     missing: tuple[str, ...] = ()

@@ -57,9 +57,10 @@ class _Spec:
 class ParamSpec(_Spec):
     """A parameter's shape, dtype and training attributes.
 
-    `use_global_stats` is set on the statistics of a norm that was told whether to hold them.
-    `unrecorded` names the attributes that the source did not hold: they read as Paddle's defaults,
-    and `restore` and `apply` leave the model's alone.
+    `learning_rate` multiplies the optimizer's rate, and `optimize_attr` has the other entries of Paddle's
+    dict of that name. `use_global_stats` is set on a norm's statistics, and says whether the norm holds them
+    in train mode. `unrecorded` names the attributes that the source file did not hold. Those read as Paddle's
+    defaults, and `restore` and `apply` do not set them.
     """
 
     shape: tuple[int, ...] = ()
@@ -128,7 +129,7 @@ class ParamSpec(_Spec):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class VarSpec(_Spec):
-    """A buffer, or a variable of a graph. One whose values are stored has a shape and a dtype."""
+    """A buffer, or a variable of a graph. `shape` and `dtype` are set if the values are stored."""
 
     stop_gradient: bool = False
     block_id: int = 0
@@ -149,7 +150,10 @@ class VarSpec(_Spec):
 
 @dataclass(frozen=True)
 class TensorSpec:
-    """An input or output of a signature: the graph's name for it, and the caller's if there is one."""
+    """An input or an output of an entry point, or a cut point. In `shape`, -1 is a dynamic size.
+
+    `name` is the graph's name for the tensor, and `alias` is the name that a caller uses, if there is one.
+    """
 
     name: str
     alias: str = ""
@@ -163,7 +167,7 @@ class TensorSpec:
 
 @dataclass(frozen=True, kw_only=True)
 class Signature:
-    """One way to call a module's graph."""
+    """An entry point: one way to call a module's graph, with these `inputs` and `outputs`."""
 
     inputs: tuple[TensorSpec, ...] = ()
     outputs: tuple[TensorSpec, ...] = ()

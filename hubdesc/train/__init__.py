@@ -30,10 +30,11 @@ def make_optimizer(
     grad_clip: ClipGradBase | None = None,
     **settings: object,
 ) -> OptimizerT:
-    """Build `optimizer_class(**settings)` for a Layer, with every parameter's attributes in force.
+    """Build `optimizer_class(**settings)` for a Layer, so that each parameter's attributes take effect.
 
-    `grad_clip` covers the parameters that have no clip. `parameters` defaults to all of the model's. It
-    is a selection, patterns or parameters, or a list of Paddle's group dicts with these as "params".
+    `grad_clip` clips the parameters that have no clip of their own. `parameters` chooses what is trained, and
+    defaults to all of the model's parameters. Give a selection, patterns or parameters, or a list of Paddle's
+    group dicts that have one of these as "params".
     """
     from hubdesc.train.building import make
 
@@ -42,7 +43,7 @@ def make_optimizer(
 
 
 def schedule_of(optimizer: Optimizer) -> LRScheduler:
-    """The learning-rate schedule of an optimizer, such as one that `Module.restore_optimizer` built."""
+    """Return the learning-rate schedule of `optimizer`. A constant learning rate raises `UsageError`."""
     from hubdesc.train import held, internals, schedules
 
     optimizer = held.unwrapped(optimizer)
@@ -56,19 +57,19 @@ def schedule_of(optimizer: Optimizer) -> LRScheduler:
 
 
 class RandomState:
-    """The global generators of Python, NumPy and Paddle, on the CPU and on the current kind of device.
+    """An entry for `state=` that stands for the global random generators of Python, NumPy and Paddle.
 
-    It holds nothing itself, so any instance serves.
+    Paddle's are those of the CPU and of the current kind of device. All instances are equivalent.
     """
 
     def state_dict(self) -> dict[str, Any]:
-        """The generators as they are at this moment."""
+        """Return the state of the generators at this moment."""
         from hubdesc.train import generators
 
         return generators.global_state()
 
     def set_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Put the generators back. Warns if the state comes from other devices."""
+        """Set the generators to `state`, and warn if that state comes from other devices."""
         from hubdesc.train import generators
 
         generators.set_global_state(state)

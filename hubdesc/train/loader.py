@@ -29,10 +29,11 @@ class _Open:
 
 
 class ResumableLoader:
-    """Use it as you would the DataLoader, whose attributes it has, and pass it in `state=`.
+    """Wraps a DataLoader so that a run can resume in the middle of an epoch.
 
-    After a restore, the next iteration gives the rest of the saved epoch, or the next epoch if no batch
-    was left. A batch's random numbers depend only on the run, the epoch and the batch's position.
+    Use the wrapper in place of `loader`, whose attributes it has, and pass the wrapper in `state=`. After a
+    restore, the next iteration gives the rest of the saved epoch, or the next epoch if no batch was left. A
+    batch's random numbers depend only on the run, the epoch and the batch's position.
     """
 
     def __init__(self, loader: DataLoader) -> None:
@@ -93,13 +94,14 @@ class ResumableLoader:
 
     @property
     def position(self) -> tuple[int, int]:
-        """The epoch, and how many of its batches were handed out. After its loop, the next one and 0."""
+        """The epoch, and the number of batches that were handed out. After an epoch, the next epoch and 0."""
         return (self._open.number, self._open.epoch.done) if self._open else (self._begun, 0)
 
     def epochs(self, total: int) -> Iterator[int]:
-        """The numbers of the epochs that are left, out of `range(total)`, for the loop around this loader's.
+        """Yield the numbers in `range(total)` of the epochs that are left, for the outer loop of a training.
 
-        An epoch that was saved at its last batch comes again, empty, so that the code after its loop runs.
+        An epoch that was saved at the last batch comes again without batches, so that the code after the
+        inner loop runs.
         """
         from hubdesc.train import generators
 
@@ -114,7 +116,7 @@ class ResumableLoader:
             self._is_counted = False
 
     def state_dict(self) -> dict[str, Any]:
-        """The position, and what decides this epoch and the next. Raises if they cannot be drawn again."""
+        """Return the position and the random state. Raise if the batches could not be drawn again."""
         self._data.require_resumable()
         state = {"epochs": self._begun, "passes": self._passes, "seed": self._seed, "open": None}
         if (opened := self._open) and not self._is_given_up(opened):
@@ -122,7 +124,7 @@ class ResumableLoader:
         return {**state, "sources": self._data.sources()}
 
     def set_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Go to the saved position, and check that the epoch is the same. Sets the global generators too."""
+        """Go to the position in `state`, check that the epoch is the same, and set the global generators."""
         before = self._data.sources()
         try:
             opened = state["open"] and _Open(state["epochs"] - 1, self._data.reopen(state["open"]))

@@ -22,10 +22,11 @@ class _Absent:
 
 
 class StateOf:
-    """An entry for `state=` that holds the named attributes of any object. A name may have dots.
+    """An entry for `state=` that holds the attributes `names` of any object `owner`.
 
-    An attribute is a tensor, an array, a plain value, a random generator, an object with a state dict, or a
-    container of those. A generator of Python or NumPy may also be given by itself, without names.
+    A name may have dots. An attribute is a tensor, an array, a plain value, a random generator, an object
+    with a state dict, or a container of those. A generator of Python or NumPy may also be the `owner`,
+    without names.
     """
 
     def __init__(self, owner: object, /, *names: str) -> None:
@@ -37,7 +38,7 @@ class StateOf:
         self._owner, self._names = owner, names
 
     def state_dict(self) -> dict[str, Any]:
-        """The attributes as they are at this moment. Each must exist by now."""
+        """Return the attributes as they are at this moment. Each attribute must exist by now."""
         state = present_state(self)
         if absent := [name for name, value in state.items() if value is _Absent]:
             hint = "Correct the name in StateOf, or give the attribute a first value, such as None."
@@ -45,7 +46,7 @@ class StateOf:
         return state
 
     def set_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Set the attributes. A generator, a Layer, a parameter or a container stays the same object."""
+        """Set the attributes. A generator, a Layer, a parameter or a container is filled in place."""
         if set(state) != set(self._names):
             raise MismatchError(f"the attributes {sorted(state)} are stored, not {sorted(self._names)}")
         for name in self._names:

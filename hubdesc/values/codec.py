@@ -25,7 +25,7 @@ _VALUE = Envelope.VALUE_FIELD_NUMBER
 
 
 def dumps(obj: Any, *, registry: Registry | None = None, max_bytes: int = MAX_BYTES) -> bytes:
-    """The value's bytes, with a checksum. The same value always gives the same bytes."""
+    """Return `obj` as bytes with a checksum. The same value always gives the same bytes."""
     limit = byte_limit(max_bytes)
     encoder = Encoder(registry, limit, True)  # lends its arrays; a keyword would slow a small value
     if IS_COMPILED:
@@ -45,7 +45,7 @@ def dumps(obj: Any, *, registry: Registry | None = None, max_bytes: int = MAX_BY
 def loads(
     data: bytes, *, registry: Registry | None = None, build: bool = True, max_bytes: int = MAX_BYTES
 ) -> Any:
-    """The value that `dumps` stored. With `build=False`, objects stay ObjectSpecs."""
+    """Return the value that `dumps` stored in `data`. With `build=False`, objects stay `ObjectSpec`s."""
     limit = byte_limit(max_bytes)
     if type(data) is not bytes or len(data) > limit:
         data = envelope.as_bytes(data, limit)
@@ -63,7 +63,7 @@ def loads(
 
 
 def encode(obj: Any, *, registry: Registry | None = None, max_bytes: int = MAX_BYTES) -> FlexibleData:
-    """The value as a message in the packed layout, to embed in another message."""
+    """Return `obj` as a `FlexibleData` message in the packed layout, to embed in another message."""
     limit = byte_limit(max_bytes)
     message = FlexibleData(**Encoder(registry, limit).encode(obj))
     if message.ByteSize() > limit:
@@ -74,7 +74,7 @@ def encode(obj: Any, *, registry: Registry | None = None, max_bytes: int = MAX_B
 def decode(
     message: FlexibleData, *, registry: Registry | None = None, build: bool = True, max_bytes: int = MAX_BYTES
 ) -> Any:
-    """The value in a message of either layout."""
+    """Return the value in a `FlexibleData` message of either layout. `build` is as in `loads`."""
     check_message(message)
     # Reading comes first: it stops at the depth limit, where measuring would overflow the stack.
     value = Decoder().decode(message)

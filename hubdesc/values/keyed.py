@@ -42,7 +42,7 @@ def from_pyobj_to_flexible_data(
     obj_filter: Callable[[Any], bool] | None = None,
     registry: Registry | None = None,
 ) -> None:
-    """Write `obj` into `fd`. Where `obj_filter(x)` is true, x is stored as None."""
+    """Write `obj` into the message `fd`. Any part x for which `obj_filter(x)` is true is stored as None."""
     check_message(fd)
     simplifier = _Simplifier(obj_filter, registry)
     try:
@@ -79,12 +79,15 @@ def _entry_bytes(value: Any, known: dict[int, int]) -> int:
 
 
 def from_flexible_data_to_pyobj(fd: pb.FlexibleData, registry: Registry | None = None) -> Any:
-    """The value in `fd`. An object is built if its name is registered, and else is an ObjectSpec."""
+    """Return the value in `fd`. An object whose name is not registered stays an `ObjectSpec`."""
     return build_known(decode(fd, build=False), registry)
 
 
 def from_param_to_flexible_data(param: Any, fd: pb.FlexibleData, registry: Registry | None = None) -> None:
-    """Write a parameter's five attributes into `fd`."""
+    """Write the training attributes of the parameter `param` into the message `fd`.
+
+    The attributes are trainable, do_model_average, optimize_attr, regularizer and gradient_clip_attr.
+    """
     if not hasattr(param, "trainable") or not hasattr(param, "optimize_attr"):
         raise UsageError(f"expected a Paddle parameter, not {type(param).__name__}")
     attributes = {name: getattr(param, name, None) for name in _PARAM_DEFAULTS}
@@ -95,7 +98,7 @@ def from_param_to_flexible_data(param: Any, fd: pb.FlexibleData, registry: Regis
 
 
 def from_flexible_data_to_param(fd: pb.FlexibleData, registry: Registry | None = None) -> dict[str, Any]:
-    """A parameter's five attributes, with the regularizer and the clip built."""
+    """Return the five attributes in `fd` as a dict, with the regularizer and the clip built."""
     stored = decode(fd, build=False)
     if type(stored) is not dict or type(stored.get("trainable")) is not bool:
         raise DecodeError("this is not a parameter: it has no `trainable` flag")

@@ -19,7 +19,7 @@ from hubdesc.values.sameness import same
 
 @dataclass(frozen=True, eq=False)
 class ObjectSpec:
-    """A registry name and fields. Nothing is imported or called until a registry builds it."""
+    """An object as plain data: a `name` in a registry, and `fields`. Reading one runs no code."""
 
     name: str
     fields: Mapping[str, Any] = field(default_factory=FrozenMap)

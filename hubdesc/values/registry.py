@@ -28,7 +28,7 @@ BUILT_IN_NAMES = frozenset({*_PADDLE_ENTRIES, *python_types.ENTRIES, *paddle_typ
 
 
 class Registry:
-    """The classes that may be stored and rebuilt. It starts with the built-in ones."""
+    """The classes that may be stored and rebuilt. A new registry has the built-in classes."""
 
     def __init__(self) -> None:
         self._by_name: dict[str, Entry] = _PADDLE_ENTRIES | python_types.ENTRIES
@@ -43,12 +43,12 @@ class Registry:
         from_fields: Callable[[dict[str, Any]], Any] | None = None,
         fields: Mapping[str, Any] | None = None,
     ) -> None:
-        """Allow `cls` under `name`.
+        """Allow objects of the class `cls` to be stored and rebuilt, under `name`.
 
-        A dataclass, Enum, namedtuple, attrs class, pydantic model, or subclass of dict or list needs no
-        more. Any other class needs `to_fields(obj)`, which gives a dict of storable values, and
-        `from_fields(that_dict)`. `fields` maps their names to types, to have them checked before
-        `from_fields` runs.
+        A dataclass, an Enum, a namedtuple, an attrs class, a pydantic model, or a subclass of dict or list
+        needs no other argument. Any other class needs `to_fields(obj)`, which returns a dict of storable
+        values, and `from_fields(that_dict)`, which builds the object. `fields` maps the keys of that dict to
+        types, which are checked before `from_fields` runs.
         """
         if not isinstance(cls, type) or not is_text(name) or not name:
             raise UsageError(f"register takes a class and then a name, not {cls!r} and {name!r}")

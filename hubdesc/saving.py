@@ -45,13 +45,18 @@ def save(
     base: Source | Module | None = None,
     storage_options: StorageOptions = None,
 ) -> None:
-    """Store a Layer or a Program, with its training attributes, as a folder, an archive or at a URL.
+    """Store a Layer or a Program with its training attributes, as a folder, an archive or at a URL.
 
-    `optimizer` is one, or a mapping of several. `state` maps names to objects with a state dict.
-    With `input_spec` the graph is stored too, for `Module.to_layer`. With `base`, the tensors that
-    it holds are left out. A layer from `to_layer` keeps its graph, signatures and metadata; `info`
-    and `assets` add to its own, and `extra_info` replaces. Every rank calls it for a model that is wrapped
-    for several ranks, or divided among them.
+    `optimizer` is an optimizer, or a mapping from name to optimizer. `state` maps names to objects that have
+    a state dict. `input_spec` lists a `paddle.static.InputSpec` for each input of `forward`, or maps the
+    names of methods to such lists. The graph is then stored too, for `Module.to_layer`. With `base`, the
+    result is an adapter, which leaves out the tensors that the base holds.
+
+    `info` holds the name, version, type, summary, author, author_email and license, as text. `extra_info`
+    holds any other values. A layer from `to_layer` keeps its graph, entry points and metadata: `info` and
+    `assets` add to the layer's own, and `extra_info` replaces the layer's own.
+
+    If the model is wrapped for several ranks, or divided among them, every rank must call `save`.
     """
     from hubdesc.capturing import captured
     from hubdesc.formats.native.adapters import Lender
@@ -97,12 +102,13 @@ def export(
     overwrite: bool = False,
     storage_options: StorageOptions = None,
 ) -> None:
-    """Write a live model for other tools, as the suffix says. The model stays as it is, in its mode.
+    """Write a live model for other tools, in the format that `path` ends in. The model is not changed.
 
-    A .pdmodel or an .onnx file gets the graph in eval mode, with the assets beside it. It needs
-    `input_spec`, unless the model is a layer from `to_layer`, or a Sequential that starts with one.
-    A .pdparams or a .safetensors file gets the weights alone: those that `select` matches, after
-    `convert`, `rename` and `layout`, which work as in `Module.restore`, the other way.
+    A .pdmodel or .onnx file gets the graph in eval mode, and the `assets` are written beside that file. A
+    graph needs `input_spec`, as in `save`, unless the model is a layer from `to_layer`, or a Sequential that
+    starts with one. A .pdparams or .safetensors file gets the weights alone, or just those that the patterns
+    in `select` match. `convert`, `rename` and `layout` then work as in `Module.restore`, but from the model's
+    names and layout to the file's.
     """
     from hubdesc import outgoing
     from hubdesc.formats.exporting import writer_for, writes_a_graph
@@ -145,7 +151,10 @@ def pack(
     max_shard_size: int = MAX_SHARD_SIZE,
     storage_options: StorageOptions = None,
 ) -> None:
-    """Write a module from a descriptor and NumPy arrays, which must agree exactly. Needs no Paddle."""
+    """Write a module to `path` from a descriptor and NumPy arrays. This needs no Paddle.
+
+    `weights` maps names to arrays, whose names, shapes and dtypes must be exactly those in `desc`.
+    """
     from hubdesc.formats.native.drafting import draft_of_arrays
 
     place = Place.of(path, storage_options)
@@ -153,9 +162,10 @@ def pack(
 
 
 def sign(path: Location, private_key: PrivateKey, *, storage_options: StorageOptions = None) -> None:
-    """Check a module, and write its signature, hubdesc.sig. Needs the extra "sign", and no Paddle.
+    """Check the module at `path`, and write its signature, hubdesc.sig. This needs the extra "sign".
 
-    The key is on the curve P-256: a PEM file, its content, or a key of the package cryptography.
+    `private_key` is a key on the curve P-256: the path of a PEM file, that file's content, or a key object of
+    the package cryptography. Signing needs no Paddle.
     """
     from hubdesc.formats.native.drafting import place_to_change
     from hubdesc.formats.native.signatures import signer

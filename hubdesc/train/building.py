@@ -238,8 +238,7 @@ def _rebuild(stored: Stored, names: Names, registry: Registry | None) -> Any:
         raise
     except NotImplementedError as error:
         raise UnsupportedError(
-            f"Paddle cannot build the stored {stored.type_name} here: {error}",
-            hint="Use the Paddle release that saved it.",
+            f"Paddle cannot build the stored {stored.type_name} here: {error}", hint=_FILL_YOUR_OWN
         ) from error
     except Exception as error:
         raise DecodeError(

@@ -135,7 +135,7 @@ class TensorFiles(ForeignContents):
         if parts.SHARD.search(name) and not self.tree.entry:
             index = parts.SHARD.sub("", path) + ".index.json"
             problem = f"{name} is one shard of a model, and {index}, which lists them all, is missing"
-            raise IntegrityError(problem, missing=[index], hint="Put it beside the shards.")
+            raise IntegrityError(problem, missing=[index], hint="Put the index beside the shards.")
         if parts.SHARD.search(name):
             self._note_a_part(f"{name} is one shard of a model")
         elif _rank_in(name) or parts.RANK_FILE.fullmatch(name):

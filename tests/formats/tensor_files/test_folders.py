@@ -251,7 +251,7 @@ def test_a_file_of_another_kind_is_named(tmp_path, cause, content, in_folder):
     ("content", "cause"),
     [
         (b"", "empty"),
-        (b"\xff" * 99, "damaged$"),
+        (b"\xff" * 99, "damaged\nFetch or save the file again.*$"),
         (b'{"code":"NoSuchKey"}\n', "(?s)text.*NoSuchKey.*download"),
     ],
 )

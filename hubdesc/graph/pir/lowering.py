@@ -144,6 +144,8 @@ class _Lowering:
         self._aliases |= {result: self._root(written) for result, written in forms.writes(op)}
         has_own_count = operator in STRUCTURAL and operator != "array_to_tensor"
         results = op.results if has_own_count else op.results[: OPERATORS[operator].results]
+        if operator == "equal_all":  # Paddle declares its result with the dtype of its operands
+            results[0].dtype = "bool"
         steps.append(step := Step(operator, arguments, tuple(map(self._fill, results))))
         self._note_literal(step)
         if is_learning and operator not in STRUCTURAL and op.name != "pd_op.assign_out_":

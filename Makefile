@@ -4,6 +4,7 @@ BIN := $(VENV)/bin
 READY := $(VENV)/.installed
 S3 := build/s3
 OLDEST := build/oldest-clients
+LOWEST := build/lowest
 OCI := build/oci
 TOOLKITS := build/toolkits
 ENGINES := build/engines
@@ -12,7 +13,7 @@ TORCH := build/torch
 CLIENTS := aiobotocore|aiohttp|filelock|fsspec|huggingface_hub|s3fs|tenacity
 
 .PHONY: demo demo-export test test-published test-engines test-ranks test-s3 test-oldest-clients test-toolkits test-windows
-.PHONY: test-torch test-codec test-oci fuzz-codec lint bench docs proto
+.PHONY: test-lowest test-torch test-codec test-oci fuzz-codec lint bench docs proto
 
 demo: $(READY)
 	$(BIN)/python examples/transfer_learning.py $(ARGS)
@@ -43,6 +44,10 @@ test-oldest-clients: $(READY) $(S3)/.installed $(OLDEST)/.installed
 	PYTHONPATH=$(CURDIR)/$(OLDEST) MOTO_SERVER=$(CURDIR)/$(S3)/bin/moto_server $(BIN)/python -m pytest -n 2 --dist loadfile \
 		-p no:huggingface_hub tests/store/test_hub.py tests/store/test_locks.py tests/store/test_servers_with_files.py \
 		tests/store/test_web.py tests/slow/s3 --ignore tests/slow/s3/test_publishing.py $(ARGS)
+
+# Give it PYTHON=python3.10.
+test-lowest: $(LOWEST)/.installed
+	$(LOWEST)/bin/python -m pytest -n 2 --dist loadfile -p no:huggingface_hub $(ARGS)
 
 test-toolkits: $(READY) $(TOOLKITS)/.installed
 	TOOLKITS_PYTHON=$(CURDIR)/$(TOOLKITS)/bin/python $(BIN)/python -m pytest -n 2 tests/slow/toolkits $(ARGS)
@@ -111,6 +116,14 @@ $(OLDEST)/.installed: pyproject.toml | $(READY)
 	rm -rf $(OLDEST)
 	$(BIN)/python -m pip install --quiet --target $(OLDEST) \
 		$$(grep -oE '($(CLIENTS))[^">]*>=[0-9.]+' pyproject.toml | sed 's/>=/==/')
+	touch $@
+
+# All that a user's program depends on, at its lowest version. The pinned protoc needs a newer protobuf.
+$(LOWEST)/.installed: pyproject.toml
+	$(PYTHON) -m venv --clear $(LOWEST)
+	$(LOWEST)/bin/python -m pip install --quiet --editable . \
+		$$(sed -n '/^dependencies/,/^dev/p' pyproject.toml | grep -oE '[a-z][^" >]*>=[0-9.]+' | sed 's/>=/==/') \
+		attrs build hypothesis msgspec onnxruntime pydantic pytest pytest-xdist setuptools
 	touch $@
 
 # The toolkits have an environment of their own, because they need older versions of several packages.

@@ -26,8 +26,8 @@ _WIDTH = 240
 
 _BRANCH = (
     "Python needs the truth of a tensor or of a dynamic size",
-    "A graph holds only the `if` and `while` statements of functions in a source file, not those in a "
-    "lambda or a comprehension. Write one, use paddle.where, or fix that axis in input_spec.",
+    "A graph holds only the `if` and `while` statements of functions in a source file, and not the "
+    "filter of a comprehension. Write one, use paddle.where, or fix that axis in input_spec.",
 )
 _VALUES = (
     "Python or NumPy needs the values of a tensor, or a dynamic size",

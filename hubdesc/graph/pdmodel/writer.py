@@ -226,6 +226,8 @@ class Writer(Builder):
             given = self.concat([self.reshape(v, [1]) for v in values], 0) if whole else tuple(values)
         elif not given.is_float and name != "value":
             (given,) = self._integers([given], is_bound=name in ("starts", "ends"))
+            if attribute.is_list and given.type.shape == ():  # OpenVINO takes only a vector for a list
+                given = self.reshape(given, [1])
         if whole:
             op.inputs[whole] = [given]
             op.attrs[name] = () if attribute.is_list else attribute.default

@@ -53,6 +53,7 @@ def boxes(*shape, least):
 ODD = f32([0, -0.0, 0.5, -0.5, 1.5, -2.5, 1, -1, 1e-6, -1e-6, 30, -30, 200, -200, INF, -INF, NAN])
 TAME = ODD[:12]
 WIDE = i64([0, 1, -1, 7, -7, 2**31 + 5, -(2**31) - 5, 2**32 + 3, 2**53 + 1, -(2**62)])
+FACTORS = i64([[2**31 + 1, -3], [2**29 + 3, 5], [-1, 7]])
 SMALL = i32([0, 1, -1, 7, -7, 12])
 X, CUBE, SCALAR, EMPTY = drawn(3, 4), drawn(2, 3, 4), f32(1.5), drawn(0, 3)
 TIES = f32([[1, 3, 3, 0, 1], [2, 2, 2, 2, 2]])
@@ -149,6 +150,9 @@ CASES = [
     ("sum", (CUBE, SCALAR, EMPTY, SMALL, SMALL > 0, WIDE[:8]), ([], [-1], [0], i64([0])), (None, I64), BOTH),
     ("all any", EMPTY, [0], False),
     ("all any", (CUBE > 0, SCALAR > 0), ([], [-1]), BOTH),
+    ("sum", (WIDE, Sized(WIDE.reshape(2, 5))), ([], [0]), None, BOTH),
+    ("prod", (FACTORS, Sized(FACTORS), FACTORS[:0]), [0], BOTH, BOTH),
+    ("mean", EMPTY, ([], [0], [1]), BOTH),
     ("prod", (CUBE, SMALL[1:], EMPTY), [0], BOTH, BOTH),
     ("logsumexp", (CUBE, ODD[:14]), [-1], BOTH, False),
     ("p_norm", CUBE, (0.0, 1.0, 2.0, 2.5, INF, -INF), -2, 1e-12, BOTH, False),

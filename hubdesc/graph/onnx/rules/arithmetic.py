@@ -1,4 +1,4 @@
-"""Elementwise operators, products, reductions and sorting."""
+"""Elementwise operators, products, running totals and sorting."""
 
 from __future__ import annotations
 
@@ -218,29 +218,6 @@ def _inverse(w: Writer, s: Any) -> Any:
     return w.Slice(both, size, size * 2, [-1]).astype(s.x.dtype)
 
 
-def _reduced(w: Writer, operator: str, x: Wire, s: Any) -> Any:
-    axes: Any = None if getattr(s, "reduce_all", False) or s.axis == [] else w.vector(s.axis)
-    if axes and s.x.declared:  # onnxruntime misreads a negative axis of an empty tensor
-        is_fixed = isinstance(s.axis, list) and not any(isinstance(axis, Wire) for axis in s.axis)
-        axes = [axis % s.x.rank for axis in s.axis] if is_fixed else w.Mod(axes, s.x.rank)
-    return getattr(w, operator)(x, axes, keepdims=int(s.keepdim))
-
-
-def _sum(w: Writer, s: Any) -> Any:
-    return _reduced(w, "ReduceSum", s.x.astype(s.dtype or s.out.dtype or s.x.dtype), s)
-
-
-def _reduced_extreme(w: Writer, s: Any) -> Any:
-    found = _reduced(w, f"Reduce{s.operator.title()}", s.x, s)
-    return found + _reduced(w, "ReduceSum", w.Where(w.IsNaN(s.x), s.x, 0), s) if s.x.is_float else found
-
-
-def _any(w: Writer, s: Any) -> Any:
-    x = s.x.astype("bool")
-    found = _reduced(w, "ReduceSum", (x if s.operator == "any" else ~x).astype("float32"), s) > 0
-    return found if s.operator == "any" else ~found
-
-
 def _arg_extreme(w: Writer, s: Any) -> Any:
     x, axis = (w.Reshape(s.x, [-1]), 0) if s.flatten else (s.x, fixed(s.axis, "axis") % s.x.rank)
     found = getattr(w, f"Arg{s.operator[3:].title()}")(x, axis=axis, keepdims=int(s.keepdims))
@@ -315,7 +292,6 @@ RULES: dict[str, Rule] = {
     },
     **{f"bitwise_{name.lower()}": _bitwise(name) for name in ("And", "Or", "Xor")},
     "add": _add,
-    "all any": with_an_axis(_any),
     "argmax argmin": with_an_axis(_arg_extreme),
     "argsort topk": with_an_axis(_sorted),
     "bitwise_not": lambda w, s: ~s.x if s.x.dtype == "bool" else w.BitwiseNot(s.x),
@@ -350,13 +326,10 @@ RULES: dict[str, Rule] = {
     "logical_or": _binary("Or"),
     "logical_xor": _binary("Xor"),
     "matmul": _matmul,
-    "max min": with_an_axis(_reduced_extreme),
     "maximum minimum": lambda w, s: _extreme(w, s.operator[:3].title(), *_pair(s, s.out.dtype)),
-    "mean": with_an_axis(lambda w, s: _reduced(w, "ReduceMean", s.x, s)),
     "multiply": _multiply,
     "not_equal": lambda w, s: ~w.Equal(*_pair(s)),
     "pow": lambda w, s: _power(w, s.x, w.scalar(s.y, s.x.dtype)),
-    "prod": with_an_axis(lambda w, s: _reduced(w, "ReduceProd", s.x, s)),
     "relu": lambda w, s: w.Relu(s.x) if s.x.is_float else w.Where(s.x > 0, s.x, 0),
     "remainder": _modulo,
     "round": _round,
@@ -371,7 +344,6 @@ RULES: dict[str, Rule] = {
         lambda w, s: w.Where(s.x > s.threshold, s.x, w.Softplus(s.x)),
     ),
     "subtract": _binary("Sub"),
-    "sum": with_an_axis(_sum),
     "trunc": _trunc,
     "unique": _unique,
 }

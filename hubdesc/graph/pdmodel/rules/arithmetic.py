@@ -15,6 +15,7 @@ from hubdesc.graph.program import Type
 
 # With the default passes, Paddle 2 fails in these on a float32 without axes.
 _OF_ONEDNN = ("elementwise_add", "elementwise_sub", "elementwise_mul", "elementwise_div")
+_MOST_FUSED = 6  # operators: a product, its bias, its activation, a residual sum and dropouts
 _SPREAD = 2.0**127  # times this, no two float32 lie within the tolerance of Paddle 2's comparisons
 
 
@@ -99,13 +100,25 @@ def _trunc_divide(g: Writer, s: Any) -> Any:
     return _elementwise("elementwise_div")(g, s)
 
 
+def may_be_fused_layer(g: Writer, x: Value, depth: int = _MOST_FUSED) -> bool:
+    """The default passes merge a dense layer with its activation and a `scale`, and lose the factor."""
+    op = g.made_by.get(x.slot)
+    if not op or not depth or op.type == "transpose2":
+        return False
+    if op.type == "matmul_v2":
+        return op.inputs["Y"][0].slot in g.fixed
+    sources = [*op.inputs.get("X", ()), *op.inputs.get("Y", ())]
+    return any(may_be_fused_layer(g, source, depth - 1) for source in sources)
+
+
 def _scale(g: Writer, s: Any) -> Any:
     x = s.x
     if s.scale == 1 and not s.bias:
         return x
     if x.dtype == "float32" and not x.rank:
         return g.reshape(again(g, s, x=_with_an_axis(g, x)), ())
-    if fits_an_attribute(x, s.scale, s.bias):
+    is_lost = x.dtype == "float32" and not s.bias and may_be_fused_layer(g, x)
+    if fits_an_attribute(x, s.scale, s.bias) and not is_lost:
         return plain("scale")(g, s)
     factor, bias = (g.reshape(g.constant(number, x.dtype), ()) for number in (s.scale, s.bias))
     product = (x if s.bias_after_scale or not s.bias else x + bias) * factor

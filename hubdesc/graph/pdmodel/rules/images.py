@@ -9,18 +9,16 @@ from hubdesc.graph.conventions import at_pixel_centres
 from hubdesc.graph.pdmodel.rules.arithmetic import to_even
 from hubdesc.graph.pdmodel.rules.plain import again, plain, turned
 from hubdesc.graph.pdmodel.writer import Rule, Writer
+from hubdesc.graph.spellings.common import count_to
 
 _POOLING = "ksize strides paddings ceil_mode exclusive data_format pooling_type global_pooling adaptive"
 
 
-def _in_double(g: Writer, s: Any, *names: str) -> Any:
-    """Paddle 2's default passes give a float32 operator to oneDNN, and leave this one alone."""
-    return again(g, s, **{name: getattr(s, name).astype("float64") for name in names}).astype("float32")
-
-
 def _convolve(g: Writer, s: Any) -> Any:
-    if s.filter.dtype == "float32" and s.filter.slot not in g.fixed:  # oneDNN keeps the first that it sees
-        return _in_double(g, s, next(iter(vars(s))), "filter")
+    if s.filter.dtype == "float32" and s.filter.slot not in g.fixed:
+        # oneDNN keeps the first filter that it sees, and the default passes give it no float64.
+        doubles = {name: getattr(s, name).astype("float64") for name in (next(iter(vars(s))), "filter")}
+        return again(g, s, **doubles).astype("float32")
     if s.padding_algorithm == "SAME":
         s.dilations = (1,) * len(s.dilations)  # Paddle ignores them, and OpenVINO would not
     if "transpose" in s.operator:
@@ -32,25 +30,31 @@ def _convolve(g: Writer, s: Any) -> Any:
     return plain(s.operator)(g, s)
 
 
+def _same_padding(g: Writer, size: Value, window: Value, stride: int) -> tuple[Any, Any]:
+    """That before the items, and that on both sides together."""
+    rest = g.remainder(size - 1, g.constant(stride, "int64"))
+    total = g.maximum(window - rest - 1, g.constant(0, "int64"))
+    return g.floor_divide(total, g.constant(2, "int64")), total
+
+
 def _trimmed(g: Writer, s: Any) -> Any:
     """By the paddings that "SAME" would give a plain convolution. OpenVINO works out others."""
     result = again(g, s, padding_algorithm="VALID", paddings=(0,) * len(s.strides))
     for axis, stride in enumerate(s.strides, 2):
-        rest = g.remainder(g.size(s.x, axis) - 1, g.constant(stride, "int64"))
-        total = g.maximum(g.size(s.filter, axis) - rest - 1, g.constant(0, "int64"))
-        start = g.floor_divide(total, g.constant(2, "int64"))
+        start, total = _same_padding(g, g.size(s.x, axis), g.size(s.filter, axis), stride)
         result = g.slice(result, [axis], [start], [g.size(result, axis) - total + start], [-1], [])
     return result
 
 
+def _sides(s: Any) -> list[int]:
+    """The padding before and after each axis."""
+    times = 2 * len(s.strides) // len(s.paddings)
+    return [side * (s.padding_algorithm != "VALID") for side in s.paddings for _ in range(times)]
+
+
 def _widened(g: Writer, s: Any) -> Any:
     """OpenVINO ignores what a transposed convolution adds at the end, so here less is cut off there."""
-    rank = len(s.strides)
-    sides = [
-        side * (s.padding_algorithm != "VALID")
-        for side in s.paddings
-        for _ in range(2 * rank // len(s.paddings))
-    ]
+    rank, sides = len(s.strides), _sides(s)
     added = s.output_padding if not s.output_size else [stride - 1 for stride in s.strides]
     ends = [end - more for end, more in zip(sides[1::2], added, strict=True)]
     sides[1::2] = [max(end, 0) for end in ends]
@@ -61,13 +65,38 @@ def _widened(g: Writer, s: Any) -> Any:
     return g.slice(result, list(range(2, rank + 2)), [0] * rank, s.output_size, [1] * rank, [])
 
 
+def _padded_first(g: Writer, s: Any) -> Any:
+    """A mean counts as much padding after the items as before them. oneDNN and OpenVINO count all of it."""
+    pairs = list(zip(_sides(s)[::2], _sides(s)[1::2], strict=True))
+    require(
+        not s.ceil_mode or all(after >= before for before, after in pairs), "with less padding at the end"
+    )
+    counted = [side for pair in pairs for side in (pair[0], min(pair))]
+    rest = [side - part for side, part in zip(_sides(s), counted, strict=True)]
+    return again(g, s, x=g.pad(s.x, [0] * 4 + counted, 0.0), paddings=rest, exclusive=True)
+
+
+def _reweighted(g: Writer, s: Any) -> Any:
+    """The same mean for paddings that depend on the sizes, from the one that counts none."""
+    result = again(g, s, exclusive=True)
+    for axis, (window, stride) in enumerate(zip(s.kernel_size, s.strides, strict=True), 2):
+        size = g.size(s.x, axis)
+        before, _ = _same_padding(g, size, g.constant(window, "int64"), stride)
+        starts = count_to(g, g.size(result, axis)) * stride - before
+        items = g.minimum(starts + window, size) - g.maximum(starts, g.constant(0, "int64"))
+        counted = g.minimum(starts + window, size + before) - starts
+        result = result * g.along(items.astype(s.x.dtype) / counted.astype(s.x.dtype), axis, s.x.rank)
+    return result
+
+
 def _pool(g: Writer, s: Any) -> Any:
     if s.global_pooling:
         s.kernel_size, s.adaptive = (1,) * (s.x.rank - 2), False
-    elif (
-        s.x.dtype == "float32" and s.pooling_type == "avg" and s.ceil_mode and not (s.exclusive or s.adaptive)
-    ):
-        return _in_double(g, s, "x")  # oneDNN also counts what lies beyond the padding
+    elif s.pooling_type == "avg" and not (s.exclusive or s.adaptive):
+        if s.padding_algorithm == "SAME":
+            return _reweighted(g, s)
+        if s.ceil_mode or _sides(s)[::2] != _sides(s)[1::2]:
+            return _padded_first(g, s)
     is_one_row = (
         s.adaptive and isinstance(s.kernel_size, tuple) and s.kernel_size[0] == 1 != s.kernel_size[-1]
     )

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from hubdesc.graph.building import Value, require
+from hubdesc.graph.pdmodel.rules.arithmetic import may_be_fused_layer
 from hubdesc.graph.pdmodel.rules.plain import plain, turned
 from hubdesc.graph.pdmodel.writer import Rule, Writer
 from hubdesc.graph.program import Type
@@ -32,7 +33,9 @@ def _dropout(g: Writer, s: Any) -> Any:
     """It stays, so that the model trains as it did when it is read back. The engines' passes remove it."""
     require(s.is_test and not isinstance(s.p, Value), "with a computed rate")
     mode = s.mode if s.mode == "upscale_in_train" else "downgrade_in_infer"
-    result = g.old("dropout", s.x, dropout_prob=s.p, is_test=True, dropout_implementation=mode)
+    # The passes turn the second kind into a `scale`.
+    x = s.x * g.constant(1, s.x.dtype) if mode != "upscale_in_train" and may_be_fused_layer(g, s.x) else s.x
+    result = g.old("dropout", x, dropout_prob=s.p, is_test=True, dropout_implementation=mode)
     g.types[result.slot] = s.x.type
     return g.copy(result) if g.has_blocks else result  # a block would still read the name that they remove
 

@@ -91,6 +91,11 @@ def _range(g: Writer, s: Any) -> Any:
     return g.old("range", *(v.astype(s.dtype or s.start.dtype) for v in (s.start, s.end, s.step)))
 
 
+def _linspace(g: Writer, s: Any) -> Any:
+    require("float" in s.dtype, "of integers, which OpenVINO rounds otherwise")
+    return g.old("linspace", s.start, s.stop, s.number.astype("int32"), dtype=CODES[s.dtype])
+
+
 def _reshape(g: Writer, s: Any) -> Any:
     if (narrow := g.narrow(s.x)) is not s.x:
         return again(g, s, x=narrow).astype("int64")
@@ -166,15 +171,19 @@ def _pad(g: Writer, s: Any) -> Any:
 def _where(g: Writer, s: Any) -> Any:
     """Paddle 2's does not broadcast. A program's own says by its sizes whether it needs to."""
     operands: tuple[Value, ...] = s.condition, s.x, s.y
-    if len(shapes := {v.shape for v in operands}) > 1 or (g.current.operator != "where" and shapes != {()}):
+    if (shapes := {v.shape for v in operands}) == {()}:  # OpenVINO gives some of these an axis
+        item = g.old("where", *(g.reshape(value, [1]) for value in operands))
+        g.types[item.slot] = Type((1,), s.x.dtype)
+        return g.reshape(item, ())
+    if len(shapes) > 1 or g.current.operator != "where":
         rank = max(value.rank for value in operands)
         sizes = [
             g.concat([g.full([rank], 1, "int32"), g.shape(value)], 0) for value in operands if value.rank
         ]
         last = [g.slice(each, [0], [-rank], [2 * rank], [1], []) for each in sizes]
-        shape = functools.reduce(g.maximum, last) if rank else ()
+        shape = functools.reduce(g.maximum, last)
         operands = tuple(g.expand(value, shape) for value in operands)
-        g.types |= {value.slot: value.type._replace(shape=(-1,) * rank) for value in operands if rank}
+        g.types |= {value.slot: value.type._replace(shape=(-1,) * rank) for value in operands}
     return g.old("where", *operands)
 
 
@@ -191,9 +200,7 @@ RULES: dict[str, Rule] = {
     "flip": _flip,
     "full": _full,
     "full_like": _full_like,
-    "linspace": lambda g, s: g.old(
-        "linspace", s.start, s.stop, s.number.astype("int32"), dtype=CODES[s.dtype]
-    ),
+    "linspace": _linspace,
     "meshgrid": lambda g, s: g.old("meshgrid", s.inputs, count=len(s.inputs)),
     "numel": lambda g, s: g.prod(g.shape64(s.x), (), False, True) if s.x.rank else g.constant(1, "int64"),
     "pad": _pad,

@@ -14,6 +14,7 @@ from hubdesc.graph.program import Program, Step, all_steps, rewritten
 _Respelling = Callable[[Builder, Any], Value | None]
 
 _TOLERANCE = 1e-8
+_NO_LABEL = -100
 
 
 def as_computed_by(release: int, program: Program) -> Program:
@@ -131,9 +132,22 @@ def _to_one_item(g: Builder, step: Any) -> Value | None:
     return _again(g, step, x=x)
 
 
+def _weighted_loss(g: Builder, step: Any) -> Value | None:
+    """`pos_weight` scaled log(1 + exp(-|x|)), which it now does only for a logit that is not negative."""
+    if not step.pos_weight:
+        return None
+    x, label, ignored = step.x, step.label, g.constant(step.ignore_index, step.label.dtype)
+    mirrored = g.where(x < 0, label * -1 + 1, label)
+    mirrored = g.where(g.equal(label, ignored), g.full_like(label, _NO_LABEL, label.dtype), mirrored)
+    loss = _again(g, step, x=g.where(x < 0, x * -1, x), label=mirrored, ignore_index=_NO_LABEL)
+    # Paddle drops the loss by the label's whole part, and normalizes by the label itself.
+    return g.one("where", g.equal(g.trunc(label), ignored), g.full_like(loss, 0, x.dtype), loss)
+
+
 _LINEAR = ("linear_interp", "trilinear_interp")
 # The first release that computes as the graph's operators do, those operators, and what came before.
 _CHANGES: tuple[tuple[int, tuple[str, ...], _Respelling], ...] = (
+    (3_000_000, ("sigmoid_cross_entropy_with_logits",), _weighted_loss),
     (3_001_000, ("round",), _round),
     (3_001_000, ("equal", "equal_all", "not_equal"), _equal),
     (3_002_000, ("grid_sample",), _sample_nearest),

@@ -11,6 +11,7 @@ import paddle.nn.functional as F
 import pytest
 
 import hubdesc
+from hubdesc.wire import fluid_pb2
 from tests.run.pir.helpers import Bare
 
 pytestmark = pytest.mark.skipif(not paddle.__version__.startswith("3.3."), reason="it writes version 4")
@@ -59,3 +60,22 @@ def test_a_scaled_size(tmp_path, version, layout):
     x = np.arange(300, dtype="float32").reshape((1, 1, 10, 30) if layout == "NCHW" else (1, 10, 30, 1))
     found = as_version(version, lambda x: F.interpolate(x, scale_factor=0.7, data_format=layout), x, tmp_path)
     assert (found.squeeze().shape, found.sum()) == ((7, 21), 19047)
+
+
+def test_a_weighted_loss_of_paddle_2(tmp_path):
+    """The numbers are those of Paddle 2.6.2. Paddle 3.3 gives 2.85 and 2.92 for the first two."""
+
+    class Loss(paddle.nn.Layer):
+        def forward(self, x, label, weight):
+            return paddle._C_ops.sigmoid_cross_entropy_with_logits(x, label, None, False, -100), weight * 2
+
+    specs = [paddle.static.InputSpec([5], name=name) for name in ("x", "label", "weight")]
+    paddle.jit.save(Loss(), str(tmp_path / "new" / "m"), specs)
+    hubdesc.load(tmp_path / "new").export(path := tmp_path / "m.pdmodel")
+    program = fluid_pb2.ProgramDesc.FromString(path.read_bytes())
+    (op,) = (op for op in program.blocks[0].ops if op.type == "sigmoid_cross_entropy_with_logits")
+    op.inputs.add(parameter="pos_weight", arguments=["weight"])
+    path.write_bytes(program.SerializeToString())
+    inputs = np.float32([[-2, -0.5, 0.5, 2, -1], [0.3, 1, 0, 0.7, -100], [2, 3, 4, 5, 6]])
+    found, _ = hubdesc.load(path).to_layer()(*inputs)
+    np.testing.assert_allclose(found.numpy(), [0.8538561, 1.922231, 2.396308, 1.2346402, 0], rtol=1e-6)

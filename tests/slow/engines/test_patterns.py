@@ -31,7 +31,7 @@ def mean_with_padding(pool, _, x):
 
 
 def spaced(_, x):
-    ends = itertools.product([(0, 10), (-7, 20), (100, 3)], (4, 7, 12, 23))
+    ends = itertools.product([(-7, 20), (0, 30), (0, 49), (5, -100)], (1, 15, 22, 34))
     zero = (x[0, 0, 0, :1] * 0).astype("int32")
     return [paddle.linspace(*pair, count, "int32") + zero for pair, count in ends]
 

@@ -92,8 +92,16 @@ def _range(g: Writer, s: Any) -> Any:
 
 
 def _linspace(g: Writer, s: Any) -> Any:
-    require("float" in s.dtype, "of integers, which OpenVINO rounds otherwise")
-    return g.old("linspace", s.start, s.stop, s.number.astype("int32"), dtype=CODES[s.dtype])
+    """OpenVINO rounds integers otherwise, so they are listed here if they can be."""
+    if "float" in s.dtype:
+        return g.old("linspace", s.start, s.stop, s.number.astype("int32"), dtype=CODES[s.dtype])
+    known = [int(numbers[0]) for v in (s.start, s.stop, s.number) if (numbers := g.numbers_in(v))]
+    require(len(known) == 3, "of integers that are computed")
+    start, stop, count = known
+    step = (stop - start) / max(count - 1, 1)
+    early = [start + step * at for at in range(max(count // 2, 1))]
+    late = [stop - step * at for at in reversed(range(count - len(early)))]
+    return g.assign_value([count], s.dtype, list(map(int, early + late)))
 
 
 def _reshape(g: Writer, s: Any) -> Any:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,7 +12,7 @@ from hubdesc.descriptor.module_desc import ModuleDesc
 from hubdesc.descriptor.patterns import Pattern
 from hubdesc.descriptor.report import Report
 from hubdesc.descriptor.specs import TensorSpec
-from hubdesc.errors import UsageError, warn
+from hubdesc.errors import NotFoundError, UsageError, warn
 from hubdesc.formats.contents import Contents, ReadOptions
 from hubdesc.formats.opening import checked_pin, open_checked
 from hubdesc.formats.weights import Array
@@ -282,7 +283,12 @@ def load(
     options = ReadOptions.checked(registry, max_bytes, verify, key, public_key)
     if store is None:
         place = Place.to_read(path, storage_options)
-        contents = open_checked(place, options, digest, cache_dir)
+        try:
+            contents = open_checked(place, options, digest, cache_dir)
+        except NotFoundError as error:
+            if isinstance(path, str) and re.match(r"[\w.-]+ *([<>]|[=~!]=)", path):
+                error.hint = "To load a published module by name, pass the store's folder or URL as store=."
+            raise
         if place.path or (place.url and digest is None):  # a pinned one may be used offline
             contents.place = place
     else:

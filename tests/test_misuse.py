@@ -1,4 +1,5 @@
 import gc
+import subprocess
 import sys
 
 import pytest
@@ -35,3 +36,21 @@ def test_no_hint_for_a_wrong_key_writes_a_file(tmp_path):
         with pytest.raises(hubdesc.UsageError, match=cause) as caught:
             use(path, given)
         assert not any(part in str(caught.value) for part in ("-genkey", " -out ", ">"))
+
+
+@pytest.mark.parametrize(
+    ("path", "is_requirement"),
+    [("pets>=1,<2", True), ("pets == 1.0", True), ("pets", False), ("lr=1", False)],
+)
+def test_a_requirement_without_a_store_points_to_store(path, is_requirement, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(FileNotFoundError) as caught:
+        hubdesc.load(path)
+    assert ("store=" in str(caught.value)) == is_requirement
+
+
+def test_the_command_line_calls_the_store_by_its_option(tmp_path):
+    command = [sys.executable, "-m", "hubdesc", "export", "pets>=1", str(tmp_path / "m.onnx")]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=120, check=False)
+    assert done.returncode == 2
+    assert "as --store" in done.stderr

@@ -100,6 +100,6 @@ def main() -> None:
 
 def _with_flags(message: str) -> str:
     """The library's hints name its arguments."""
-    message = message.replace("overwrite=True", "--overwrite")
+    message = message.replace("overwrite=True", "--overwrite").replace(" as store=", " as --store")
     message = re.sub(r"\b(key|base)=(?=['\"])", lambda found: f"{_FLAGS[found[1]]} ", message)
     return re.sub(r"\b(key|base)=(?!\w)", lambda found: _FLAGS[found[1]], message)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import os
 from collections.abc import Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -271,5 +272,18 @@ def open_model(model: Any, *, added: bool = True) -> Any:
         return LayerView(model, added)
     if isinstance(model, (paddle.pir.Program, internals.OldProgram)):
         return ProgramView(model)
-    hint = "Pass its .network." if isinstance(model, paddle.Model) else None
-    raise UsageError(f"expected a paddle.nn.Layer or a Program, not {type(model).__name__}", hint=hint)
+    problem = f"expected a paddle.nn.Layer or a Program, not {type(model).__name__}"
+    raise UsageError(problem, hint=_way_to_a_model(model))
+
+
+def _way_to_a_model(given: object) -> str | None:
+    if isinstance(given, paddle.Model):
+        return "Pass its .network."
+    if isinstance(given, Mapping):
+        return "Pass the model itself, and not its state dict."
+    # A Module is known by its method, because this layer of the package may not import that class.
+    if isinstance(given, (str, os.PathLike)) or hasattr(given, "to_layer"):
+        return (
+            "For a saved model, use the methods of the Module from hubdesc.load, such as export or to_layer."
+        )
+    return None

@@ -129,10 +129,15 @@ def checked(state: Any) -> Mapping[str, Any]:
         if isinstance(entry, type):
             raise UsageError(f"{entry.__name__} is a class; pass an instance", path=_path(name))
         if not callable(getattr(entry, "state_dict", None)) or not callable(setter_of(entry)):
+            hint = "hubdesc.StateOf gives any object a state dict. Plain values go in extra_info=."
+            if isinstance(entry, paddle.io.DataLoader):
+                hint = (
+                    "Wrap the loader in hubdesc.ResumableLoader, pass the wrapper, and loop over the wrapper."
+                )
             raise UsageError(
                 f"{type(entry).__name__} needs state_dict(), and set_state_dict() or load_state_dict()",
                 path=_path(name),
-                hint="hubdesc.StateOf gives any object a state dict. Plain values go in extra_info=.",
+                hint=hint,
             )
     return state
 

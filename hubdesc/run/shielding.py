@@ -13,7 +13,7 @@ from typing import Any
 import paddle
 
 from hubdesc.run.internals import operator_function
-from hubdesc.run.kernels.common import Tensor
+from hubdesc.run.kernels.common import RELEASE, Tensor
 
 _Body = Callable[..., list[Any]]
 
@@ -27,6 +27,8 @@ _FUSED_WITH_THE_NEXT = frozenset(
 )
 # Fused, these pairs declare a shape that they do not have.
 _MISSHAPEN = frozenset({("squeeze", "transpose"), ("transpose", "reshape"), ("transpose", "unsqueeze")})
+# A dense layer that is fused with two of these keeps only one factor. A dropout becomes a scale, or nothing.
+_SCALING = frozenset({"dropout", "scale"})
 _OF_ONEDNN = (paddle.float32, paddle.int8, paddle.uint8)
 _WITH_SEVERAL_RESULTS = ("batch_norm_", "if", "layer_norm", "split", "while")
 _MOST_TILED_AXES = 6
@@ -76,7 +78,7 @@ def _is_fused_wrongly(op: Any, place: int) -> bool:
         return bool(op.operand_source(1 - place).ndim == 1)
     if name == "add" and maker == "matmul":  # it would not broadcast the product
         return bool(operand.shape != op.result(0).shape)
-    return (maker, name) in _MISSHAPEN
+    return (maker, name) in _MISSHAPEN or {maker, name} <= _SCALING
 
 
 def _is_tensor(value: Any) -> bool:
@@ -102,5 +104,7 @@ def _name(op: Any) -> str:
 
 def _copy(x: Tensor) -> Tensor:
     """The predictor would run `assign` in place too."""
+    if RELEASE < 3_003_000 and x.dtype in (paddle.int8, paddle.uint8):  # which its `tile` may lack
+        return x.astype("int32").astype(x.dtype)
     tile = operator_function("tile")
     return tile(x, [1] * x.ndim) if tile and x.ndim <= _MOST_TILED_AXES else paddle.maximum(x, x)

@@ -108,3 +108,23 @@ def test_codes_are_still_known_as_codes(tmp_path):
     assert_close(again.to_layer()(images), layer(images))
     with pytest.raises(hubdesc.UnsupportedError, match="quantized"):
         again.export(tmp_path / "weights.pdparams")
+
+
+def test_a_dense_layer_keeps_each_of_its_factors(tmp_path):
+    def dropped(h):
+        return functional.dropout(h, 0.25, training=False, mode="downscale_in_infer")
+
+    class Scaled(nn.Layer):
+        def __init__(self):
+            super().__init__()
+            self.dense = nn.LayerList(nn.Linear(4, 4) for _ in range(6))
+
+        def forward(self, x):
+            a, b, c, d, e, f = (dense(x) for dense in self.dense)
+            kept = functional.dropout(f * 3, training=False)
+            return [a * 3, b * 3 * 2, functional.relu(c) * 3 * 2, dropped(d) * 3, dropped(e * 3), kept * 2]
+
+    model, x, rows = Scaled(), random_tensor(5, 4), [InputSpec([None, 4], name="x")]
+    paddle.jit.save(reloaded(model, tmp_path / "module", rows), str(tmp_path / "served"), rows)
+    found = predictor_for(tmp_path / "served.json", optimized=True, onednn=True)({"x": x.numpy()})
+    assert_close(list(map(paddle.to_tensor, found)), model(x), atol=1e-5)

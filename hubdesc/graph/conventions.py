@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -11,22 +12,31 @@ from hubdesc.graph.modes import fresh_slots
 from hubdesc.graph.program import Program, Step, all_steps, rewritten
 
 # From a step's arguments to its result, or to None where the step is right as it is.
-_Respelling = Callable[[Builder, Any], Value | None]
+Respelling = Callable[[Builder, Any], Value | None]
+# The first release that computes as the graph's operators do, those operators, and their other spelling.
+Changes = tuple[tuple[int, tuple[str, ...], Respelling], ...]
 
+COMPARISONS = ("equal", "equal_all", "not_equal")
+LINEAR = ("linear_interp", "trilinear_interp")
+RESIZES = ("bicubic_interp", "bilinear_interp", "nearest_interp", *LINEAR)
 _TOLERANCE = 1e-8
 _NO_LABEL = -100
 
 
 def as_computed_by(release: int, program: Program) -> Program:
     """`release` is a version as Paddle stores it, such as 2_006_002."""
-    for changed_in, operators, respelling in _CHANGES:
+    return with_changes(_CHANGES, release, program)
+
+
+def with_changes(changes: Changes, release: int, program: Program) -> Program:
+    for changed_in, operators, respelling in changes:
         steps = all_steps(program.body)
         if release < changed_in and any(step.operator in operators for step in steps):
             program = _respelled(program, operators, respelling)
     return program
 
 
-def _respelled(program: Program, operators: tuple[str, ...], respelling: _Respelling) -> Program:
+def _respelled(program: Program, operators: tuple[str, ...], respelling: Respelling) -> Program:
     g = Builder(program.types, fresh_slots(program))
 
     def rewrite(step: Step) -> list[Step]:
@@ -65,27 +75,27 @@ def _round(g: Builder, step: Any) -> Value | None:
 
 
 def _is_near(g: Builder, x: Value, y: Value) -> Value:
+    """Floats were equal within a tolerance."""
     return g.one("logical_or", g.equal(x, y), g.abs(x - y).astype("float64") < _TOLERANCE)
 
 
-def _equal(g: Builder, step: Any) -> Value | None:
-    """Floats were equal within a tolerance."""
+def compared(is_equal: Callable[[Builder, Value, Value], Value], g: Builder, step: Any) -> Value | None:
     x, y = step.x, step.y
     if x.type.dtype not in ("float32", "float64"):
         return None
     if step.operator != "equal_all":
-        return _is_near(g, x, y) if step.operator == "equal" else g.one("logical_not", _is_near(g, x, y))
+        return is_equal(g, x, y) if step.operator == "equal" else g.one("logical_not", is_equal(g, x, y))
     if x.rank != y.rank:
         return None
     count = g.minimum(g.numel(x), g.numel(y))  # their sizes may differ
     items = (g.slice(g.flatten(each, 0, -1), [0], [0], [count], [1], []) for each in (x, y))
     same_sizes = [g.equal(g.shape64(x), g.shape64(y))] if x.rank else []
-    return g.one("all", g.concat([*same_sizes, _is_near(g, *items)], 0), (), False)
+    return g.one("all", g.concat([*same_sizes, is_equal(g, *items)], 0), (), False)
 
 
-def _sample_nearest(g: Builder, step: Any) -> Value | None:
+def sampled_nearest(rounded: Callable[[Builder, Value], Value], g: Builder, step: Any) -> Value | None:
     """A point between two pixels took the later one."""
-    return _again(g, step, **at_pixel_centres(g, step, _away_from_zero)) if step.mode == "nearest" else None
+    return _again(g, step, **at_pixel_centres(g, step, rounded)) if step.mode == "nearest" else None
 
 
 def at_pixel_centres(g: Builder, step: Any, rounded: Callable[[Builder, Value], Value]) -> dict[str, Any]:
@@ -108,25 +118,28 @@ def _spatial_axes(step: Any) -> range:
     return range(1 + is_first, step.x.rank - 1 + is_first)
 
 
-def _scaled_size(g: Builder, step: Any) -> Value | None:
+def scaled_size(dtype: str, g: Builder, step: Any) -> Value | None:
     """The size was worked out in float32, where 10 times 0.7 is 7. In double precision it is less."""
     is_exact = not step.scale_tensor and all((factor * 16).is_integer() for factor in map(float, step.scale))
     if step.out_size or step.size_tensor or is_exact:
         return None
-    factors = step.scale_tensor or g.assign_value([len(step.scale)], "float32", step.scale)
-    sizes = g.stack([g.size(step.x, axis) for axis in _spatial_axes(step)], 0).astype("float32")
-    return _again(g, step, out_size=(sizes * g.flatten(factors, 0, -1).astype("float32")).astype("int32"))
+    factors = step.scale_tensor or g.stack([g.constant(factor, dtype) for factor in step.scale], 0)
+    sizes = g.stack([g.size(step.x, axis) for axis in _spatial_axes(step)], 0).astype(dtype)
+    return _again(g, step, out_size=(sizes * g.flatten(factors, 0, -1).astype(dtype)).astype("int32"))
+
+
+def may_leave_one(step: Any) -> bool:
+    """An axis that shrinks to one item gave its first, and now gives its middle."""
+    wanted = step.scale or (step.out_d, step.out_h, step.out_w)[-len(_spatial_axes(step)) :]
+    is_given = not (step.out_size or step.size_tensor or step.scale_tensor)
+    return not (step.align_corners or step.align_mode or (is_given and min(wanted) >= 2))
 
 
 def _to_one_item(g: Builder, step: Any) -> Value | None:
-    """An axis that shrinks to one item gave its first, and now gives its middle."""
-    axes = _spatial_axes(step)
-    wanted = step.scale or (step.out_d, step.out_h, step.out_w)[-len(axes) :]
-    is_given = not (step.out_size or step.size_tensor or step.scale_tensor)
-    if step.align_corners or step.align_mode or (is_given and min(wanted) >= 2):
+    if not may_leave_one(step):
         return None
     x, resized = step.x, _again(g, step, x=g.detach(step.x))
-    for axis in axes:
+    for axis in _spatial_axes(step):
         places = g.arange(g.constant(0, "int64"), g.size(x, axis), g.constant(1, "int64"), "int64")
         x = g.index_select(x, places * (g.size(resized, axis) > 1).astype("int64"), axis)
     return _again(g, step, x=x)
@@ -144,13 +157,11 @@ def _weighted_loss(g: Builder, step: Any) -> Value | None:
     return g.one("where", g.equal(g.trunc(label), ignored), g.full_like(loss, 0, x.dtype), loss)
 
 
-_LINEAR = ("linear_interp", "trilinear_interp")
-# The first release that computes as the graph's operators do, those operators, and what came before.
-_CHANGES: tuple[tuple[int, tuple[str, ...], _Respelling], ...] = (
+_CHANGES: Changes = (
     (3_000_000, ("sigmoid_cross_entropy_with_logits",), _weighted_loss),
     (3_001_000, ("round",), _round),
-    (3_001_000, ("equal", "equal_all", "not_equal"), _equal),
-    (3_002_000, ("grid_sample",), _sample_nearest),
-    (3_003_000, ("bicubic_interp", "bilinear_interp", "nearest_interp", *_LINEAR), _scaled_size),
-    (3_003_000, _LINEAR, _to_one_item),
+    (3_001_000, COMPARISONS, functools.partial(compared, _is_near)),
+    (3_002_000, ("grid_sample",), functools.partial(sampled_nearest, _away_from_zero)),
+    (3_003_000, RESIZES, functools.partial(scaled_size, "float32")),
+    (3_003_000, LINEAR, _to_one_item),
 )

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import paddle
 
 from hubdesc.errors import HubDescError, UnsupportedError, UsageError
+from hubdesc.graph.older_kernels import for_kernels_of
 from hubdesc.graph.operators import OPERATORS, WITH_EFFECTS, Kind
 from hubdesc.graph.program import Block, Program, Slot, Step, Type, all_steps, slots_in, slots_read
 from hubdesc.graph.pruning import has_gradient, without_dead_steps
@@ -21,7 +22,7 @@ from hubdesc.model.internals import current_place
 from hubdesc.ragged import Ragged
 from hubdesc.run import control, shielding
 from hubdesc.run.internals import as_traced, operator_dtype
-from hubdesc.run.kernels.common import Kernel, dense, require
+from hubdesc.run.kernels.common import RELEASE, Kernel, dense, require
 from hubdesc.run.kernels.structure import Unset
 from hubdesc.run.kernels.table import kernel_for, plain_kernel
 
@@ -105,6 +106,7 @@ class Runner:
 
 def _body_of(program: Program, is_traced: bool) -> _Body:
     """It returns the outputs, and then the updates."""
+    program = for_kernels_of(RELEASE, program)
     block = replace(program.body, outputs=(*program.body.outputs, *program.updates.values()))
     return _Body(block, program.types, is_traced)
 

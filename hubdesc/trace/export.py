@@ -13,6 +13,7 @@ from hubdesc.descriptor.manifest import StoredGraph
 from hubdesc.descriptor.module_desc import ModuleDesc
 from hubdesc.descriptor.specs import Signature, TensorSpec, VarSpec
 from hubdesc.errors import EncodeError, UnsupportedError, UsageError, warn
+from hubdesc.graph.conventions import as_computed_by
 from hubdesc.graph.internal_names import renumbered
 from hubdesc.graph.program import MODES, Block, Graph, Program, Programs
 from hubdesc.graph.stored import read_stored, write_graph
@@ -21,6 +22,7 @@ from hubdesc.model.internals import is_from_jit_load
 from hubdesc.model.models import open_model
 from hubdesc.model.stored_layer import StoredLayer
 from hubdesc.model.tensors import dtype_name
+from hubdesc.run.kernels.common import RELEASE
 from hubdesc.trace.check import Checker
 from hubdesc.trace.interrupts import Interrupts
 from hubdesc.trace.methods import Entry, read_input_spec
@@ -164,6 +166,7 @@ class _Search:
     ) -> tuple[Program, tuple[TensorSpec, ...]]:
         self.interrupts.check()
         program, outputs = trace(self.traced, entry, mode, rewriter)
+        program = as_computed_by(RELEASE, program)
         self.interrupts.check()
         checker = Checker(self.traced, entry, mode)
         stored = write_graph(Graph({entry.method: dict.fromkeys(MODES, program)}))

@@ -53,6 +53,8 @@ def same(a: Any, b: Any) -> bool:
         return repr(a) == repr(b)
     if isinstance(a, decimal.Decimal):
         return bool(a.as_tuple() == b.as_tuple())
+    if type(a).__module__.startswith("paddle.") and type(a).__name__.endswith("Place"):
+        return repr(a) == repr(b)  # in Paddle 3.0 they have no ==
     mine, theirs = ingredients(a), ingredients(b)
     return bool(a == b) if mine is None or theirs is None else _same_parts(mine, theirs)
 

@@ -40,7 +40,9 @@ def test_a_cut_point_of_a_traced_graph(run, traced, tmp_path):
     run("edit", path, "--variable", "1", *STOP)
     module = hubdesc.load(path)
     assert learning(module.to_layer(), x) == learning(module.to_layer(outputs="2"), x) == head
-    assert learning(module.to_layer().train(), x) == head
+    training = module.to_layer()
+    training.train()
+    assert learning(training, x) == head
     module.restore(traced[0])
     module.restore(earlier)
     assert learning(earlier, x) == head

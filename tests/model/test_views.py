@@ -41,7 +41,8 @@ def test_the_copy_that_a_device_makes_has_only_the_view(view_and_values, is_stat
     finally:
         paddle.disable_static()
     np.testing.assert_array_equal(to_array(copy), values, strict=True)
-    assert view._holder_size() >= 2**20 > 2**13 > copy._holder_size()
+    if hasattr(view, "_holder_size"):  # Paddle 3.0 does not tell
+        assert view._holder_size() >= 2**20 > 2**13 > copy._holder_size()
     assert (view.data_ptr(), view.strides) == (address, strides)
 
 

@@ -32,6 +32,8 @@ def runs_here(block):
 def test_the_blocks_run_and_the_output_shown_is_real(page, tmp_path):
     if page.name == "pytorch.md" and not importlib.util.find_spec("torch"):
         pytest.skip("`make test-torch` runs this page")
+    if "grpc_tools" in page.read_text("utf-8"):
+        pytest.importorskip("grpc_tools", reason="the pinned protoc needs a newer protobuf")
     for samples in () if page.name in WITHOUT_SAMPLES else ("paddlehub", "exports"):
         shutil.copytree(ROOT / "tests/data" / samples, tmp_path / samples)
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"

@@ -5,6 +5,8 @@ import subprocess
 import sys
 import zipfile
 
+import pytest
+
 from tests.building import files_in
 from tests.examples import FORMAT_1, PADDLEHUB, ROOT
 
@@ -16,6 +18,7 @@ def call(*command, cwd, status=0):
 
 
 def test_the_generated_code_matches_the_schemas(tmp_path):
+    pytest.importorskip("grpc_tools", reason="the pinned protoc needs a newer protobuf")
     call(sys.executable, "setup.py", "generate_proto", "--out", tmp_path, cwd=ROOT)
     checked_in = {
         path.relative_to(ROOT).as_posix(): path.read_bytes()
@@ -71,6 +74,7 @@ print("paddle" in sys.modules)
 
 
 def test_the_wheel_runs_all_five_commands_on_both_formats_without_paddle(tmp_path, monkeypatch):
+    pytest.importorskip("setuptools", minversion="77")  # as the build requires
     monkeypatch.delenv("PYTHONPATH", raising=False)
     shutil.copytree(ROOT / "hubdesc", tmp_path / "source/hubdesc")
     for name in ("pyproject.toml", "setup.py", "README.md"):

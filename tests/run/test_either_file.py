@@ -18,6 +18,8 @@ def classifier(release):
 
 @each_release
 def test_it_takes_the_sizes_that_the_predictor_takes(release):
+    if release == "3.3" and paddle.__version__ < "3.3":
+        pytest.skip("an older predictor cannot read the file")
     images = np.random.default_rng(0).normal(size=(2, 3, 24, 20)).astype("float32")
     expected = predictor_for(EXPORTS / release / "classifier" / GRAPH[release])({"image": images})
     with pytest.warns(hubdesc.HubDescWarning, match=r"is declared as \[-1, 3, 16, 16\]"):

@@ -141,6 +141,8 @@ def test_no_reference_is_leaked_or_lost_on_any_path():
 
     keys = list(hubdesc.loads(written[1]))  # the reader keeps short keys, and gives the same objects
     watched = {id(part): part for part in (*parts_of([good, bad, inputs]), *keys, NotImplemented)}
+    for _ in range(2 if sys.version_info < (3, 11) else 0):  # it gives a function a cache at its 1024th call
+        growth(work, [])
     assert max(growth(work, list(watched.values()))) < 20
 
 

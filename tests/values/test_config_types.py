@@ -49,7 +49,7 @@ PADDLES = [
     paddle.static.WeightNormParamAttr(1),
     initializer.Dirac(2),
     InputSpec([None, 3], "int64", "words", True),
-    paddle.ones([2, 3]).shape,
+    *(shape for shape in [paddle.ones([2, 3]).shape] if type(shape) is not list),  # a list in Paddle 3.0
     paddle.ones([1]).place,
     paddle.CPUPlace(),
     paddle.base.core.VarDesc.VarType.FP16,

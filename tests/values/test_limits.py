@@ -177,6 +177,7 @@ def test_each_kind_names_its_own_reader():
 
 
 def test_protoc_decodes_it():
+    pytest.importorskip("grpc_tools", reason="the pinned protoc needs a newer protobuf")
     command = ["-m", "grpc_tools.protoc", "-Iproto", "--decode=hubdesc.wire.Envelope"]
     text = subprocess.run(
         [sys.executable, *command, "hubdesc/wire/envelope.proto"],

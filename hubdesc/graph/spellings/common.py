@@ -32,6 +32,22 @@ def count_to(g: Builder, end: Number) -> Value:
     return g.one("arange", *(g.constant(n, "int64") for n in (0, end, 1)), "int64")
 
 
+def to_even(g: Any, x: Value) -> Value:
+    """Rounded, without the operator `round`, whose halves go away from zero before Paddle 3.1."""
+    below = g.floor(x)
+    rest, is_odd = x - below, g.floor(below * 0.5) * 2 < below
+    is_up = g.logical_or(rest > 0.5, g.logical_and(g.greater_equal(rest, g.constant(0.5, x.dtype)), is_odd))
+    rounded: Value = below + is_up.astype(x.dtype)
+    return rounded
+
+
+def rounded_to_even(g: Builder, x: Value, decimals: int) -> Value:
+    unit: float = 10.0 ** abs(decimals)
+    if decimals < 0:
+        return to_even(g, x / unit) * unit
+    return to_even(g, x * unit) / unit if decimals else to_even(g, x)
+
+
 def affine(x: Value, scale: Value | None, bias: Value | None, axis: int) -> Value:
     x = x * x.g.along(scale.astype(x.dtype), axis, x.rank) if scale else x
     return x + x.g.along(bias.astype(x.dtype), axis, x.rank) if bias else x

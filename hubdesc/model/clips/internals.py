@@ -63,7 +63,9 @@ def wrap_steps(around: Around) -> None:
 
         @functools.wraps(method)
         def wrapper(self: Any, *arguments: Any, **keywords: Any) -> Any:
-            given = arguments[at] if at is not None and at < len(arguments) else keywords.get("params_grads")
+            # Paddle 3.0's to_static fails on `get` with a key that is missing.
+            named = keywords["params_grads"] if "params_grads" in keywords else None  # noqa: SIM401
+            given = arguments[at] if at is not None and at < len(arguments) else named
             return around(self, given, functools.partial(method, self, *arguments, **keywords))
 
         wrappers.add(wrapper)
@@ -245,7 +247,7 @@ def buffering_option(optimizer: Any, params: Sequence[Any]) -> str | None:
     """The setting under which the step is taken on buffers, in place of these parameters."""
     if any(hasattr(param, "_need_shard_auto") or hasattr(param, "_need_shard") for param in params):
         return "fully_shard"
-    if vars(optimizer).get("offload") and is_sharder(optimizer):
+    if is_sharder(optimizer) and vars(optimizer).get("offload"):
         return "offload"
     return flattening_option(optimizer, [optimizer] if is_sharder(optimizer) else [])
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
@@ -16,6 +18,10 @@ Tensor: TypeAlias = Any
 Array: TypeAlias = NDArray[Any]
 # It takes its arguments in the table's order. A tuple is several results; anything else is one.
 Kernel: TypeAlias = Callable[..., Any]
+
+_MAJOR, _MINOR = map(int, re.findall(r"\d+", paddle.__version__)[:2])
+# As Paddle stores it. A build from source has the version 0.0, and counts as the latest.
+RELEASE = _MAJOR * 1_000_000 + _MINOR * 1_000 or sys.maxsize
 
 
 def require(condition: object, problem: str) -> None:

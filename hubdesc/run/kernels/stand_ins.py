@@ -55,6 +55,15 @@ def _median(x: Any, axis: Any, keep: bool, mode: str) -> tuple[Any, Any]:
     return tuple(found) if isinstance(found, tuple | list) else (found, None)
 
 
+def _slogdet(x: Any) -> tuple[Any, ...]:
+    """A trace of Paddle 3.0 declares the pair with the shape of x. A reshape by a tensor forgets that."""
+    both = paddle.linalg.slogdet(x)
+    if not paddle.in_dynamic_mode():
+        sizes = paddle.shape(x)
+        both = both.reshape([sizes[0] * 0 + 2, *(sizes[at] for at in range(x.ndim - 2))])
+    return both[0], both[1]
+
+
 def _variance(x: Any, axis: Any, keep: bool, unbiased: bool, correction: float) -> Any:
     squares = (x - x.mean(_axes(axis), keepdim=True)).square().sum(_axes(axis), keepdim=keep)
     return squares / ((x.numel() // squares.numel()).astype(x.dtype) - correction)
@@ -132,7 +141,7 @@ STAND_INS: Mapping[str, Callable[..., Any]] = {
     "range_v2": _range,
     "rint": _rint,
     "rms_norm": _rms_norm,
-    "slogdet_v2": lambda x: tuple(paddle.linalg.slogdet(x).unbind()),
+    "slogdet_v2": _slogdet,
     "std": lambda *arguments: _variance(*arguments).sqrt(),
     "trunc_divide": _trunc_divide,
     "var": _variance,

@@ -6,7 +6,6 @@ Most are Paddle's own of the same name. When a release changes one, its differen
 from __future__ import annotations
 
 import functools
-import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -18,7 +17,7 @@ from hubdesc.model.internals import current_place
 from hubdesc.model.tensors import dtype_name
 from hubdesc.run.internals import operator_function
 from hubdesc.run.kernels import detection, recurrent, sequences, structure
-from hubdesc.run.kernels.common import Kernel, Tensor, constant
+from hubdesc.run.kernels.common import RELEASE, Kernel, Tensor, constant
 from hubdesc.run.kernels.gradients import with_safe_gradient
 from hubdesc.run.kernels.guards import GUARDS
 from hubdesc.run.kernels.stand_ins import STAND_INS
@@ -34,7 +33,6 @@ _ONLY_ON_A_GPU = frozenset(
     {"depthwise_conv2d_bias", "fused_softmax_mask_upper_triangle", "max_with_index", "min_with_index"}
     | {"rms_norm"}
 )
-_RELEASE = tuple(map(int, re.findall(r"\d+", paddle.__version__)[:2]))  # (0, 0) for a build from source
 
 
 def kernel_for(step: Step, types: Mapping[int, Type], is_traced: bool) -> Kernel:
@@ -69,7 +67,7 @@ def plain_kernel(operator: str) -> Kernel | None:
 def _has_kernel(operator: str) -> bool:
     """Whether Paddle's function of that name is this operator, and runs eagerly."""
     if operator == "rms_norm":  # an older one takes other arguments
-        return not (3, 0) <= _RELEASE < (3, 3)
+        return RELEASE >= 3_003_000
     return operator not in ("quantize_linear", "dequantize_linear")
 
 

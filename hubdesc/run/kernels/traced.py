@@ -59,7 +59,8 @@ def _dequantize(run: Kernel, x: Tensor, scale: Tensor, *rest: Any) -> Tensor:
     decode, only_observes = operator_function("fake_dequantize_max_abs"), rest[-1]
     if decode and not only_observes:
         x = x.astype(scale.dtype)
-        x = decode(x.detach(), paddle.ones([1], x.dtype), 1.0) + (x - x.detach())
+        codes = decode(x.detach(), paddle.ones([1], x.dtype), 1.0)
+        x = codes + (x - codes.detach())  # Paddle 3.0 overwrites x here, so the decoder must have run
     return run(x, scale, *rest)
 
 

@@ -39,6 +39,7 @@ def assert_same(found, expected, tolerance=1e-5, name=""):
     for got, wanted in zip(found, expected, strict=True):
         if wanted.dtype.kind == "f":
             limit = {2: 1e-2, 4: tolerance, 8: tolerance / 10}[wanted.itemsize]
-            np.testing.assert_allclose(got, wanted, rtol=limit, atol=limit, err_msg=name, strict=True)
+            assert (got.shape, got.dtype) == (wanted.shape, wanted.dtype), name
+            np.testing.assert_allclose(got, wanted, rtol=limit, atol=limit, err_msg=name)
         else:
             np.testing.assert_array_equal(got, wanted, err_msg=name, strict=True)

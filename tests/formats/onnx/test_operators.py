@@ -5,6 +5,7 @@ import json
 import re
 
 import numpy as np
+import paddle
 import pytest
 
 import hubdesc
@@ -25,7 +26,7 @@ from tests.formats.onnx.corners import (
     i64,
     variants,
 )
-from tests.formats.onnx.running import assert_same, run, translated
+from tests.formats.onnx.running import assert_same, onnxruntime, run, translated
 
 WRITTEN = {*RULES, *SPELLINGS}
 DRAWING = {"bernoulli", "dropout", "gaussian", "multinomial", "randint", "randperm", "uniform"}
@@ -39,6 +40,7 @@ PARTLY = {
     "trilinear_interp",
 }
 PARTLY |= {"fake_quantize_dequantize_moving_average_abs_max", "fake_quantize_moving_average_abs_max"}
+IS_OLD_RUNTIME = onnxruntime.__version__.startswith("1.23.")  # the last for Python 3.10
 MANY = 20_000
 
 
@@ -56,6 +58,8 @@ def test_an_operator_gives_its_stored_result_or_is_refused(folder):
     graph, desc, inputs = sample(folder)
     for name, rows in json.loads((folder / "results.json").read_text("utf-8")).items():
         operator = graph.programs[name]["eval"].body.steps[-1].operator
+        if IS_OLD_RUNTIME and operator == "deformable_conv":  # it lacks DeformConv
+            continue
         try:
             found = run(translated(graph, desc, name), inputs)
         except hubdesc.UnsupportedError as error:
@@ -72,7 +76,15 @@ def test_an_operator_gives_its_stored_result_or_is_refused(folder):
 @pytest.mark.parametrize("case", CASES, ids=case_name)
 def test_one_variant_of_each_corner(case):
     """tests/slow/engines has them all."""
-    assert_agrees(*list(variants(*case))[-1])
+    operator, *arguments = variant = list(variants(*case))[-1]
+    if paddle.__version__.startswith("3.0."):
+        if operator in ("mean", "prod") and not arguments[0].size:
+            pytest.skip("Paddle 3.0 refuses to reduce no items")
+        if operator == "argmin":
+            pytest.skip("Paddle 3.0 passes over a NaN")
+    if IS_OLD_RUNTIME and operator in ("deformable_conv", "layer_norm"):
+        pytest.skip("this onnxruntime lacks DeformConv, and loses digits in a variance")
+    assert_agrees(*variant)
 
 
 @pytest.mark.parametrize(

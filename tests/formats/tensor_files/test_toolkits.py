@@ -3,6 +3,7 @@
 import copy
 import functools
 import http.server
+import inspect
 import shutil
 import threading
 
@@ -15,6 +16,11 @@ from safetensors.numpy import save_file
 
 import hubdesc
 from tests.formats.tensor_files.helpers import assert_holds, dump, ones, write_index
+
+needs_safetensors = pytest.mark.skipif(
+    "safetensors" not in inspect.signature(paddle.distributed.save_state_dict).parameters,
+    reason="this Paddle's distributed checkpoints have no safetensors",
+)
 
 
 def build(kind=paddle.optimizer.Adam, width=4):
@@ -167,6 +173,7 @@ def test_a_trainers_scaler_is_no_model(tmp_path):
     assert_holds(hubdesc.load(tmp_path), {"w": ones(2)})
 
 
+@needs_safetensors
 @pytest.mark.parametrize("has_index", [False, True])
 def test_the_metadata_that_paddle_leaves_beside_safetensors(tmp_path, has_index):
     save_file({"w": ones(2, 3)}, tmp_path / "model.safetensors", {"format": "np"})
@@ -180,10 +187,10 @@ def test_the_metadata_that_paddle_leaves_beside_safetensors(tmp_path, has_index)
 
 
 @pytest.mark.parametrize("dtype", ["float8_e4m3fn", "float8_e5m2"])
-@pytest.mark.parametrize("safetensors", [False, True])
-def test_float8_in_a_distributed_checkpoint(tmp_path, dtype, safetensors):
+@pytest.mark.parametrize("options", [{}, pytest.param({"safetensors": True}, marks=needs_safetensors)])
+def test_float8_in_a_distributed_checkpoint(tmp_path, dtype, options):
     tensor = paddle.to_tensor([[1.5, -2.0]]).astype(dtype)
-    paddle.distributed.save_state_dict({"w": tensor}, str(tmp_path), safetensors=safetensors)
+    paddle.distributed.save_state_dict({"w": tensor}, str(tmp_path), **options)
     assert_holds(hubdesc.load(tmp_path), {"w": np.array([[1.5, -2]], getattr(ml_dtypes, dtype))})
 
 

@@ -128,6 +128,8 @@ def each(condition):
     cases = [case for case in RECORDINGS if is_dense(case) and condition(case)]
     # In a trace Paddle declares a rank as a float, and fails on whatever reads it.
     cases = [case for case in cases if "matrix_rank" not in case.operators]
+    if paddle.__version__.startswith("3.0."):
+        cases = [case for case in cases if "matrix_rank_atol_rtol" not in case.operators]
     return pytest.mark.parametrize("case", cases, ids=lambda case: case.id)
 
 

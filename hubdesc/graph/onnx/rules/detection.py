@@ -24,7 +24,8 @@ def _area(w: Writer, low: Wire, high: Wire, extra: float) -> Any:
 
 
 def _is_negative(w: Writer, low: Wire, high: Wire) -> Any:
-    return w.ReduceMin(high - low, [-1], keepdims=0) < 0
+    """Without a reduction, which gets a wrong shape for no boxes in onnxruntime 1.23."""
+    return (w.pick(high - low, 0, -1) < 0) | (w.pick(high - low, 1, -1) < 0)
 
 
 def _overlaps(w: Writer, first: Wire, second: Wire, extra: float) -> Any:

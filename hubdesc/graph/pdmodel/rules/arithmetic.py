@@ -12,6 +12,7 @@ from hubdesc.graph.building import Value, require
 from hubdesc.graph.pdmodel.rules.plain import again, fits_an_attribute, plain
 from hubdesc.graph.pdmodel.writer import CODES, Op, Rule, Writer
 from hubdesc.graph.program import Type
+from hubdesc.graph.spellings.common import rounded_to_even
 
 # With the default passes, Paddle 2 fails in these on a float32 without axes.
 _OF_ONEDNN = ("elementwise_add", "elementwise_sub", "elementwise_mul", "elementwise_div")
@@ -144,23 +145,9 @@ def _power(g: Writer, s: Any) -> Any:
     return g.elementwise_pow(s.x, g.reshape(g.constant(s.y, s.x.dtype), ()))
 
 
-def to_even(g: Any, x: Value) -> Value:
-    """Rounded, without the operator `round`, whose halves go away from zero in Paddle 2."""
-    below = g.floor(x)
-    rest, is_odd = x - below, g.floor(below * 0.5) * 2 < below
-    is_up = g.logical_or(rest > 0.5, g.logical_and(g.greater_equal(rest, g.constant(0.5, x.dtype)), is_odd))
-    rounded: Value = below + is_up.astype(x.dtype)
-    return rounded
-
-
 def _round(g: Writer, s: Any) -> Any:
     require(s.x.is_float or s.decimals >= 0, "of integers, to fewer digits")
-    if not s.x.is_float:
-        return s.x
-    unit = 10.0 ** abs(s.decimals)
-    if s.decimals < 0:
-        return to_even(g, s.x / unit) * unit
-    return to_even(g, s.x * unit) / unit if s.decimals else to_even(g, s.x)
+    return rounded_to_even(g, s.x, s.decimals) if s.x.is_float else s.x
 
 
 def _of_floats(rule: Rule) -> Rule:

@@ -6,10 +6,9 @@ from typing import Any
 
 from hubdesc.graph.building import Value, require
 from hubdesc.graph.conventions import at_pixel_centres
-from hubdesc.graph.pdmodel.rules.arithmetic import to_even
 from hubdesc.graph.pdmodel.rules.plain import again, plain, turned
 from hubdesc.graph.pdmodel.writer import Rule, Writer
-from hubdesc.graph.spellings.common import count_to
+from hubdesc.graph.spellings.common import count_to, to_even
 
 _POOLING = "ksize strides paddings ceil_mode exclusive data_format pooling_type global_pooling adaptive"
 

@@ -33,6 +33,11 @@ def _of_integers(g: Builder, step: Any) -> Value | None:
     return g.one("assign", step.x) if "int" in step.x.dtype else None
 
 
+def _rank(g: Builder, step: Any) -> Value:
+    """It was an int32."""
+    return g.one("cast", g.matrix_rank_atol_rtol(step.x, step.atol, step.rtol, step.hermitian), "int64")
+
+
 def _is_equal(g: Builder, x: Value, y: Value) -> Value:
     return g.one("logical_and", g.less_equal(x, y), g.greater_equal(x, y))
 
@@ -41,6 +46,7 @@ _CHANGES: conventions.Changes = tuple(
     (release, operators, functools.partial(_if_typed, respelling))
     for release, operators, respelling in (
         (3_001_000, ("round",), _round),
+        (3_001_000, ("matrix_rank_atol_rtol",), _rank),
         (3_001_000, conventions.COMPARISONS, functools.partial(conventions.compared, _is_equal)),
         (3_002_000, ("grid_sample",), functools.partial(conventions.sampled_nearest, to_even)),
         (3_003_000, ("ceil", "floor"), _of_integers),

@@ -52,7 +52,7 @@ NAMESAKES = {
     **_rules(
         """binomial bitwise_left_shift bitwise_right_shift copysign depthwise_conv2d_bias
         embedding_with_scaled_gradient gammaincc gammaln linear_v2 lp_pool2d lu_solve masked_fill
-        nansum reduce_as rint shape64 standard_gamma std swiglu trunc_divide var"""
+        matrix_rank_atol_rtol nansum reduce_as rint shape64 standard_gamma std swiglu trunc_divide var"""
     ),
     **_rules("fractional_max_pool2d fractional_max_pool3d", "out mask?"),
     **_rules("max_with_index min_with_index", "values indices"),
@@ -61,11 +61,5 @@ NAMESAKES = {
     **_rules("slogdet_v2", "sign logdet"),
     **_rules("svdvals", "s"),
     "baddbmm": Rule("Input X Y", to="baddbmm Beta Alpha", Beta=number(1.0), Alpha=number(1.0)),
-    "matrix_rank_atol_rtol": Rule(
-        "x atol rtol?",
-        "out",
-        to=lambda g, op, *given: g.cast(g.matrix_rank_atol_rtol(*given, op.hermitian), "int64"),
-        hermitian=flag(REQUIRED),
-    ),
     "range_v2": Rule("Start End Step", to=lambda g, op, *given: g.range_v2(*given, given[0].dtype)),
 }

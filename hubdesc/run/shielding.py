@@ -89,6 +89,8 @@ def _may_be_of_onednn(value: Any) -> bool:
     op, maker = value.get_defining_op(), _maker(value)
     if op is not None and op.num_results() > 1 and maker not in _WITH_SEVERAL_RESULTS:
         return False  # a copy could fail, since Paddle declares a wrong dtype for some of these
+    if maker.startswith("matrix_rank"):  # an integer that is declared as a float
+        return False
     return maker in ("cast", "shape") or (value.dtype in _OF_ONEDNN and maker not in ("data", "parameter"))
 
 

@@ -13,7 +13,7 @@ TORCH := build/torch
 CLIENTS := aiobotocore|aiohttp|filelock|fsspec|huggingface_hub|s3fs|tenacity
 
 .PHONY: demo demo-export test test-published test-engines test-ranks test-s3 test-oldest-clients test-toolkits test-windows
-.PHONY: test-lowest test-torch test-codec test-oci fuzz-codec lint bench docs proto
+.PHONY: test-installed test-lowest test-torch test-codec test-oci fuzz-codec lint bench docs proto
 
 demo: $(READY)
 	$(BIN)/python examples/transfer_learning.py $(ARGS)
@@ -23,6 +23,9 @@ demo-export: $(READY)
 
 test: $(READY)
 	$(BIN)/python -m pytest -n 2 --dist loadfile $(ARGS)
+
+test-installed: $(READY)
+	$(BIN)/python -m pytest -n 2 --dist loadfile tests/slow/installed $(ARGS)
 
 test-published: $(READY)
 	$(BIN)/python -m pytest tests/slow/published $(ARGS)

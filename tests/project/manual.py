@@ -8,6 +8,7 @@ runs it: `<!-- from FILE -->` for an excerpt of that file, and `<!-- run by FILE
 import contextlib
 import io
 import re
+import signal
 import subprocess
 import sys
 import types
@@ -56,4 +57,5 @@ def run(page):
 
 if __name__ == "__main__":
     _runner = sys.modules["__main__"]  # kept alive while the page takes its name
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a job in the background starts without it
     run(Path(sys.argv[1]))

@@ -6,7 +6,7 @@ from paddle.static import InputSpec
 
 import hubdesc
 
-ROWS = [InputSpec([None, 4])]
+ROWS = [InputSpec([None, 4])]  # give jit.save a copy, because that names the spec
 SEQUENCES = [InputSpec([None, None, 4])]
 
 

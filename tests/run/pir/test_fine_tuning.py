@@ -34,7 +34,7 @@ def module(request, tmp_path_factory):
     if request.param == "traced":
         hubdesc.save(model, folder / "m", input_spec=ROWS)
     else:
-        paddle.jit.save(model, str(folder / "m" / "net"), input_spec=ROWS)
+        paddle.jit.save(model, str(folder / "m" / "net"), input_spec=copy.deepcopy(ROWS))
     return hubdesc.load(folder / "m")
 
 

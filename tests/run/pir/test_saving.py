@@ -121,7 +121,7 @@ def test_saving_between_forward_and_backward(tmp_path):
 
 def save_seeded(path):
     paddle.seed(0)
-    hubdesc.save(Busy(), path, input_spec=[InputSpec([None, 4])])  # jit.save elsewhere gives ROWS a name
+    hubdesc.save(Busy(), path, input_spec=[InputSpec([None, 4])])
 
 
 def test_the_same_model_gives_the_same_module_anywhere(tmp_path):

@@ -1,5 +1,7 @@
 """A loaded layer goes through `paddle.jit.save` to `paddle.inference`."""
 
+import copy
+
 import numpy as np
 import paddle
 import pytest
@@ -71,7 +73,7 @@ def test_branches_and_loops_are_served_and_saved_under_a_new_head(tmp_path, func
     model = nn.Sequential(reloaded(Function(function), tmp_path / "m"), nn.Linear(4, 2))
     model.eval()
     again = reloaded(model, tmp_path / "tuned")
-    paddle.jit.save(model, str(tmp_path / "served"), input_spec=ROWS)
+    paddle.jit.save(model, str(tmp_path / "served"), input_spec=copy.deepcopy(ROWS))
     for x in (random_tensor(3, 4), -random_tensor(3, 4), random_tensor(1, 4) * 99):
         np.testing.assert_allclose(served(tmp_path / "served", [x]), model(x).numpy(), rtol=1e-5, atol=1e-5)
         assert_close(again(x), model(x))
@@ -87,4 +89,4 @@ def row_by_row(x):
 def test_a_list_of_varying_length_is_refused(tmp_path):
     layer = reloaded(Function(row_by_row), tmp_path / "m")
     with pytest.raises(Exception, match="cannot be traced again"):
-        paddle.jit.save(layer, str(tmp_path / "served"), input_spec=ROWS)
+        paddle.jit.save(layer, str(tmp_path / "served"), input_spec=copy.deepcopy(ROWS))

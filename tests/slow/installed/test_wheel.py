@@ -3,6 +3,8 @@ import shutil
 import sys
 import zipfile
 
+import pytest
+
 from tests.examples import FORMAT_1, PADDLEHUB, ROOT
 from tests.project.test_packaging import call
 

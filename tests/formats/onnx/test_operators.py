@@ -58,8 +58,7 @@ def test_an_operator_gives_its_stored_result_or_is_refused(folder):
     graph, desc, inputs = sample(folder)
     for name, rows in json.loads((folder / "results.json").read_text("utf-8")).items():
         operator = graph.programs[name]["eval"].body.steps[-1].operator
-        # It lacks DeformConv, and miscounts a mean's padding where that differs between the axes.
-        if IS_OLD_RUNTIME and (operator == "deformable_conv" or name == "pool2d"):
+        if IS_OLD_RUNTIME and operator == "deformable_conv":
             continue
         try:
             found = run(translated(graph, desc, name), inputs)

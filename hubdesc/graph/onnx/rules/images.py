@@ -86,11 +86,12 @@ def _pool(w: Writer, s: Any) -> Any:
         pads = [*before.tolist(), *after.tolist()]
         if is_max:
             return w.MaxPool(x, pads=pads, **window)
-        if s.exclusive or np.all(after <= before):
+        if s.exclusive or len(set(pads)) == 1:  # onnxruntime 1.23 miscounts any other padding
             return w.AveragePool(x, pads=pads, count_include_pad=int(not s.exclusive), **window)
     if is_max:
         return w.MaxPool(_padded(w, x, before, after, _LOWEST), **window)
-    total = w.AveragePool(_padded(w, x, before, after), **window) * math.prod(s.kernel_size)
+    # With the product in between, onnxruntime does not move the padding back into the pool.
+    total = w.AveragePool(_padded(w, x, before, after) * math.prod(s.kernel_size), **window)
     for at, axis in enumerate(axes):  # Paddle counts as much padding after the items as there is before them
         pad, size = w.pick(w.wire(before, "int64"), at), w.size(x, axis)
         starts = w.count_to(w.size(total, axis)) * s.strides[at] - pad

@@ -24,7 +24,6 @@ USUAL = (
     "fluid",
     "exports",
     "training_step",
-    "pdmodel",
     "serving",
 )
 

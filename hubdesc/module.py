@@ -282,10 +282,10 @@ def load(
     verify = verify or digest is not None or public_key is not None
     options = ReadOptions.checked(registry, max_bytes, verify, key, public_key)
     if store is None:
-        place = Place.to_read(path, storage_options)
         try:
+            place = Place.to_read(path, storage_options)
             contents = open_checked(place, options, digest, cache_dir)
-        except NotFoundError as error:
+        except (NotFoundError, UsageError) as error:  # to Windows, a name with ">" is no path at all
             if isinstance(path, str) and re.match(r"[\w.-]+ *([<>]|[=~!]=)", path):
                 error.hint = "To load a published module by name, pass the store's folder or URL as store=."
             raise

@@ -1,4 +1,3 @@
-import asyncio
 import contextlib
 import os
 import subprocess
@@ -13,9 +12,6 @@ settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
-
-if sys.platform == "win32":  # under wine, the usual loop can miss a call from another thread, and never wake
-    asyncio.set_event_loop_policy(asyncio.WindowsSelectorEventLoopPolicy())
 
 
 @pytest.fixture(autouse=True)

@@ -44,7 +44,8 @@ def test_no_hint_for_a_wrong_key_writes_a_file(tmp_path):
 )
 def test_a_requirement_without_a_store_points_to_store(path, is_requirement, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    with pytest.raises(FileNotFoundError) as caught:
+    is_no_path = sys.platform == "win32" and ">" in path
+    with pytest.raises(hubdesc.UsageError if is_no_path else FileNotFoundError) as caught:
         hubdesc.load(path)
     assert ("store=" in str(caught.value)) == is_requirement
 

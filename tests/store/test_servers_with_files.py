@@ -103,7 +103,8 @@ class Objects(AsyncFileSystemWrapper):
 
 
 @pytest.mark.filterwarnings("ignore:waiting for another")
-@pytest.mark.parametrize("kind", [Server, Objects])
+# `Objects` hops between threads at each call, and under wine asyncio then misses a wake-up and hangs.
+@pytest.mark.parametrize("kind", [Server] if sys.platform == "win32" else [Server, Objects])
 @pytest.mark.parametrize("is_edit", [False, True])
 @PLACES
 def test_a_late_commit_does_not_replace_a_newer_module(serve, monkeypatch, kind, name, is_edit):

@@ -3,19 +3,15 @@
 import importlib
 import json
 import os
-import socket
 import subprocess
 import sys
 import traceback
 import warnings
 from pathlib import Path
 
+from tests.loopback import free_port
+
 ROOT = Path(__file__).parents[2]
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
 
 
 def run_ranks(count, arguments, logs, timeout=400):

@@ -2,37 +2,26 @@
 
 import json
 import re
-import socket
 import subprocess
-import time
 
 import pytest
 
 import hubdesc
 from tests.examples import ROOT
+from tests.loopback import free_port, running_server
 from tests.store.releases import KEY, release, shell_environment, write_keys
 
 
 @pytest.fixture
 def registry_port(tmp_path):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    port = free_port()
     storage = {"filesystem": {"rootdirectory": str(tmp_path / "registry")}}
     settings = tmp_path / "registry.yml"
     settings.write_text(
         json.dumps({"version": "0.1", "storage": storage, "http": {"addr": f"127.0.0.1:{port}"}})
     )
-    server, deadline = subprocess.Popen(["docker-registry", "serve", settings]), time.monotonic() + 60
-    try:
-        while server.poll() is None and time.monotonic() < deadline:
-            with socket.socket() as probe:
-                if probe.connect_ex(("127.0.0.1", port)) == 0:
-                    break
-            time.sleep(0.05)
+    with running_server(["docker-registry", "serve", settings], port):
         yield port
-    finally:
-        server.kill()
-        server.wait(60)
 
 
 def test_a_module_comes_back_with_its_digest_and_signature(tmp_path, registry_port):

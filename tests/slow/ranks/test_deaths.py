@@ -3,8 +3,8 @@
 import pytest
 
 import hubdesc
+from tests.loopback import free_port
 from tests.ranks import layouts
-from tests.ranks.launching import free_port
 
 RANK = """
 import os, signal, sys, paddle, hubdesc

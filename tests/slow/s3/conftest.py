@@ -4,21 +4,19 @@ import http.client
 import os
 import re
 import shutil
-import socket
 import subprocess
-import time
 import uuid
 from types import SimpleNamespace
 
 import pytest
 
+from tests.loopback import free_port, running_server
 from tests.store.servers import Handler, only_loopback, serving
 
 
 @pytest.fixture(scope="session")
 def moto_port():
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    port = free_port()
     command = [
         os.environ.get("MOTO_SERVER") or shutil.which("moto_server"),
         "-H",
@@ -28,17 +26,8 @@ def moto_port():
     ]
     assert command[0], "install moto[server], or name its moto_server in MOTO_SERVER"
     environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
-    server = subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-    try:
-        while server.poll() is None:
-            with socket.socket() as probe:
-                if probe.connect_ex(("127.0.0.1", port)) == 0:
-                    break
-            time.sleep(0.1)
+    with running_server(command, port, env=environment, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL):
         yield port
-    finally:
-        server.kill()
-        server.wait()
 
 
 def send(port, method, path, body=b"", headers=None):

@@ -12,6 +12,8 @@ import numpy as np
 from hubdesc.errors import UnsupportedError
 from hubdesc.values.arrays import EXTENDED, named_dtype
 
+Shape = tuple[int, ...]
+
 # A descriptor's name for each, and safetensors'.
 SAFETENSORS_CODES = {
     "bool": "BOOL",

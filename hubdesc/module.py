@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import functools
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from hubdesc.catalog import open_source
 from hubdesc.descriptor.module_desc import ModuleDesc
 from hubdesc.descriptor.patterns import Pattern
 from hubdesc.descriptor.report import Report
 from hubdesc.descriptor.specs import TensorSpec
-from hubdesc.errors import NotFoundError, UsageError, warn
+from hubdesc.errors import UsageError, warn
 from hubdesc.formats.contents import Contents, ReadOptions
-from hubdesc.formats.opening import checked_pin, open_checked
+from hubdesc.formats.opening import checked_pin
 from hubdesc.formats.weights import Array
 from hubdesc.frozen import FrozenMap
 from hubdesc.store.files import naming
@@ -281,22 +281,16 @@ def load(
     digest = checked_pin(digest)
     verify = verify or digest is not None or public_key is not None
     options = ReadOptions.checked(registry, max_bytes, verify, key, public_key)
-    if store is None:
-        try:
-            place = Place.to_read(path, storage_options)
-            contents = open_checked(place, options, digest, cache_dir)
-        except (NotFoundError, UsageError) as error:  # to Windows, a name with ">" is no path at all
-            if isinstance(path, str) and re.match(r"[\w.-]+ *([<>]|[=~!]=)", path):
-                error.hint = "To load a published module by name, pass the store's folder or URL as store=."
-            raise
-        if place.path or (place.url and digest is None):  # a pinned one may be used offline
-            contents.place = place
-    else:
-        from hubdesc.catalog.finding import Catalog
-
-        catalog = Catalog(Place.of(store, storage_options), cache_dir)
-        entry = catalog.find(path, digest)
-        contents = catalog.open(entry, options, entry.bases if base is None else ())
+    contents = open_source(
+        path,
+        store,
+        options,
+        to_use=True,
+        digest=digest,
+        cache_dir=cache_dir,
+        with_base=base is None,
+        storage_options=storage_options,
+    )
     if base is not None:
         from hubdesc.formats.native.adapters import attach_base
 

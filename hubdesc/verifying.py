@@ -83,7 +83,9 @@ def verify(
     pin = checked_pin(digest)
     options = ReadOptions.checked(None, max_bytes, True, key, public_key)
     try:
-        contents = open_source(path, store, options, with_base=base is None, storage_options=storage_options)
+        contents = open_source(
+            path, store, options, digest=pin, with_base=base is None, storage_options=storage_options
+        )
     except IntegrityError as error:  # in a file that lists the others
         if isinstance(error, NotFoundError) or not (error.missing or error.changed):
             raise

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import re
+
+from hubdesc.errors import NotFoundError, UsageError
 from hubdesc.formats.contents import Contents, ReadOptions
-from hubdesc.formats.opening import open_unchecked
+from hubdesc.formats.opening import open_checked, open_unchecked
 from hubdesc.store.locations import Location, Place, Source, StorageOptions
 
 
@@ -12,19 +15,42 @@ def open_source(
     store: Location | None,
     options: ReadOptions,
     *,
+    to_use: bool = False,
+    digest: str | None = None,
+    cache_dir: Location | None = None,
     lazily: bool = False,
     with_base: bool = False,
     storage_options: StorageOptions = None,
 ) -> Contents:
-    """`open_unchecked` for a location or, with a store, for a requirement.
+    """The module at a location or, with a store, the one that a requirement means.
 
-    `with_base` gives an adapter the base that the store names.
+    A module `to_use` is checked, also against `digest`, and a download goes into the cache. Any other comes
+    as it is now, for the caller to judge. `with_base` gives an adapter the base that the store names.
     """
+
+    def open_at(place: Place, pin: str | None) -> Contents:
+        if to_use:
+            return open_checked(place, options, pin, cache_dir)
+        return open_unchecked(place, options, lazily=lazily)
+
     if store is None:
-        return open_unchecked(Place.to_read(source, storage_options), options, lazily=lazily)
+        try:
+            contents = open_at(place := Place.to_read(source, storage_options), digest)
+        except (NotFoundError, UsageError) as error:  # to Windows, a name with ">" is no path at all
+            if isinstance(source, str) and re.match(r"[\w.-]+ *([<>]|[=~!]=)", source):
+                error.hint = "To load a published module by name, pass the store's folder or URL as store=."
+            raise
+        if to_use and (place.path or (place.url and digest is None)):  # a pinned one may be used offline
+            contents.place = place
+        return contents
     from hubdesc.catalog.finding import Catalog
 
-    catalog = Catalog(Place.of(store, storage_options))
-    entry = catalog.find(source)
-    contents = open_unchecked(catalog.place_of(entry), options, lazily=lazily)
-    return catalog.confirmed(contents, entry, entry.bases if with_base else ())
+    catalog = Catalog(Place.of(store, storage_options), cache_dir)
+    entry = catalog.find(source, digest if to_use else None)
+    if digest is None:
+        catalog.refuse_if_replaced(entry)
+    contents = open_at(catalog.place_of(entry), entry.digest)
+    catalog.confirm(contents, entry, entry.bases if with_base else ())
+    if digest in (None, entry.digest):
+        catalog.remember(entry)
+    return contents

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 from packaging.version import Version
 
@@ -113,8 +114,6 @@ class Catalog:
         if digest and entry.digest != digest:
             problem = f"{entry} has the digest {entry.digest}, not the pinned {digest}"
             raise IntegrityError(problem, file=self.place.label, hint="Name the version that you pinned.")
-        if self.place.url:
-            self._remember(entry)
         return entry
 
     def _highest(self, wanted: Requirement) -> Entry:
@@ -144,28 +143,44 @@ class Catalog:
         mark = digest or names.version_folder(version or "")
         return self.place.child(f"{names.name_folder(name)}/{mark}").label
 
-    def _remember(self, entry: Entry) -> None:
-        cache = Cache(self._cache_dir)
-        keys = self._key(entry.name, entry.version, None), self._key(entry.name, None, entry.digest)
-        if (before := cache.last_seen_at(keys[0]).get("digest", entry.digest)) != entry.digest:
-            warn(f"{entry} in {self.place.label!r} has been replaced: its digest used to be {before}")
+    def _note(self, name: str, version: str | None, digest: str | None) -> dict[str, Any]:
+        """What the cache knows of a digest or else of a version. Only a store at a URL has notes."""
+        return Cache(self._cache_dir).last_seen_at(self._key(name, version, digest)) if self.place.url else {}
+
+    def _write_note(self, key: str, note: Mapping[str, Any]) -> None:
         with contextlib.suppress(OSError):  # a cache that cannot be written still serves
-            for key in keys:
-                cache.note_seen_at(key, entry.digest, entry=dataclasses.asdict(entry))
+            Cache(self._cache_dir).note_seen_at(key, **note)
+
+    def refuse_if_replaced(self, entry: Entry) -> None:
+        note = self._note(entry.name, entry.version, None)
+        if note and note["digest"] != entry.digest:
+            self._write_note(self._key(entry.name, entry.version, None), {**note, "refused": entry.digest})
+            raise IntegrityError(
+                f"{entry} has been replaced: its digest is {entry.digest}, and used to be {note['digest']}",
+                file=self.place_of(entry).label,
+                hint="A published version never changes, so ask the store's owner. To accept the new module "
+                "from now on, load it once with the new digest as digest=, or run "
+                f"`hubdesc verify {entry} --store {self.place.label} --digest {entry.digest}`.",
+            )
+
+    def remember(self, entry: Entry) -> None:
+        """An old pin, which the cache answers, does not bring its digest back unless the store has."""
+        note = self._note(entry.name, entry.version, None)
+        is_known = note and _entry_in(self._note(entry.name, None, entry.digest)) == entry
+        if self.place.url and (not is_known or note.get("refused") == entry.digest):
+            for key in self._key(entry.name, entry.version, None), self._key(entry.name, None, entry.digest):
+                self._write_note(key, {"digest": entry.digest, "entry": dataclasses.asdict(entry)})
 
     def _remembered(self, wanted: Requirement, digest: str | None) -> Entry | None:
-        if self.place.url and (digest or wanted.exact):
-            note = Cache(self._cache_dir).last_seen_at(self._key(wanted.name, wanted.exact, digest))
-            with contextlib.suppress(DecodeError):
-                entry = indexes.read_entry(note.get("entry"))
-                return entry if wanted.accepts(entry.version) else None
-        return None
+        entry = _entry_in(self._note(wanted.name, wanted.exact, digest)) if digest or wanted.exact else None
+        return entry if entry and wanted.accepts(entry.version) else None
 
     def open(self, release: Release, options: ReadOptions, bases: Sequence[Release]) -> Contents:
         contents = open_checked(self.place_of(release), options, release.digest, self._cache_dir)
-        return self.confirmed(contents, release, bases)
+        self.confirm(contents, release, bases)
+        return contents
 
-    def confirmed(self, contents: Contents, release: Release, bases: Sequence[Release]) -> Contents:
+    def confirm(self, contents: Contents, release: Release, bases: Sequence[Release]) -> None:
         """No signature covers an index, so the module itself must say that it is the one asked for."""
         name, version = (contents.desc.info.get(field, "") for field in ("name", "version"))
         found = Release(name, version, contents.digest)
@@ -177,6 +192,12 @@ class Catalog:
             if contents.base and bases:  # it needs no signature: the adapter's covers what is borrowed
                 options = dataclasses.replace(contents.options, key=None, public_key=None)
                 attach_base(contents, self.open(bases[0], options, bases[1:]))
-            return contents
+            return
         hint = "The store has been altered. Tell its owner."
         raise IntegrityError(problem, file=contents.label, changed=[DESCRIPTOR], hint=hint)
+
+
+def _entry_in(note: Mapping[str, Any]) -> Entry | None:
+    with contextlib.suppress(DecodeError):
+        return indexes.read_entry(note.get("entry"))
+    return None

@@ -1,3 +1,4 @@
+import re
 import shutil
 
 import pytest
@@ -5,6 +6,7 @@ import pytest
 import hubdesc
 from tests.building import files_in, flip
 from tests.store.releases import KEY, alter_index, release, write_keys
+from tests.store.servers import serving_files
 
 
 @pytest.fixture
@@ -62,3 +64,38 @@ def test_verify_reports_a_store_that_was_altered(run, store):
     alter_index(store, "lac", digest=old.digest)
     assert "version '1.9'" in run("verify", "lac", "--store", store, status=1).out
     assert "version '1.9'" in run("inspect", "lac", "--store", store, status=2).err
+
+
+READERS = {
+    "inspect": (),
+    "verify": (),
+    "diff": ("./old",),
+    "convert": ("copy", "--overwrite"),
+    "export": ("copy.safetensors", "--overwrite"),
+}
+
+
+@pytest.mark.parametrize("command", READERS)
+def test_a_name_without_a_store_points_to_the_option(run, command):
+    assert "as --store" in run(command, "lac>=1", *READERS[command], status=2).err
+
+
+@pytest.mark.parametrize("command", READERS)
+def test_each_command_refuses_a_replaced_version_and_shows_a_way_that_works(
+    run, tmp_path, monkeypatch, store, command
+):
+    monkeypatch.chdir(tmp_path)
+    with serving_files(store) as server:
+        arguments = command, "lac==1.9", *READERS[command], "--store", server.url
+        old = hubdesc.load("lac==1.9", store=server.url).digest
+        shutil.rmtree(store)
+        new = hubdesc.publish(release(tmp_path / "old", "lac", "1.9", 7), store).digest
+        said = run(*arguments, status=2).err
+        assert old in said and new in said and not list(tmp_path.glob("copy*"))
+        run("inspect", re.match(r"error: (\S+): ", said)[1])
+        if command in ("inspect", "diff"):
+            run(*re.search("`hubdesc (.*)`", said)[1].split())
+        else:
+            run(*arguments, "--digest", new)
+        run(*arguments)
+        assert hubdesc.load("lac==1.9", store=server.url).digest == new

@@ -322,8 +322,47 @@ def test_the_cache_does_not_outvote_a_store_that_answers(publish, store, web):
     with pytest.raises(FileNotFoundError, match="no module is named 'lac'"):
         hubdesc.load("lac==1.0", store=url)
     publish(value=2)
-    with pytest.warns(hubdesc.HubDescWarning, match="has been replaced"):
-        assert value_of("lac==1.0", url) == 2
+    with pytest.raises(hubdesc.IntegrityError, match="has been replaced"):
+        hubdesc.load("lac==1.0", store=url)
+
+
+def test_a_replaced_version_is_refused_until_its_digest_is_given(publish, store, web):
+    url, old = f"{web.url}/store", publish()
+    assert value_of("lac", url) == 1
+    shutil.rmtree(store)
+    new = publish("LAC", "1.0.0", 2)
+    assert not hubdesc.verify("lac", store=url, digest=old.digest)
+    assert not hubdesc.verify("lac", store=url, digest="0" * 64)
+    for requirement in ("lac", "lac==1.0", "lac>=1"):
+        with pytest.raises(hubdesc.IntegrityError, match=f"(?s){new.digest}.*{old.digest}.*digest="):
+            hubdesc.load(requirement, store=url)
+        assert value_of(requirement, url, digest=old.digest) == 1
+    assert value_of("lac", url, digest=new.digest) == 2
+    assert value_of("lac", url, digest=old.digest) == 1  # another program's pin takes nothing back
+    assert value_of("lac", url) == value_of("lac==1.0", url) == 2
+
+
+def test_a_version_that_is_put_back_is_refused_and_accepted_in_the_same_way(publish, store, web):
+    url = f"{web.url}/store"
+    publish()
+    assert value_of("lac", url) == 1
+    for value in (2, 1, 2):
+        shutil.rmtree(store)
+        entry = publish(value=value)
+        with pytest.raises(hubdesc.IntegrityError, match="has been replaced"):
+            hubdesc.load("lac", store=url)
+        assert value_of("lac", url, digest=entry.digest) == value
+        assert value_of("lac", url) == value
+
+
+def test_a_module_that_did_not_load_is_not_remembered(publish, store, web):
+    url = f"{web.url}/store"
+    publish(key=OTHER_KEY)
+    with pytest.raises(hubdesc.IntegrityError, match="another key"):
+        hubdesc.load("lac", store=url, public_key=KEY.public_key())
+    shutil.rmtree(store)
+    publish(value=2, key=KEY)
+    assert value_of("lac", url, public_key=KEY.public_key()) == 2
 
 
 def test_secrets_reach_no_file_and_no_message(tmp_path, publish, store, web):

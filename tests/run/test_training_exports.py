@@ -62,6 +62,37 @@ def test_parameters_behind_a_stop_are_frozen_and_learn_once_unfrozen(tmp_path, s
     assert_close(found, expected)
 
 
+def stopped(x):
+    x = x.clone()
+    x.stop_gradient = True
+    return x
+
+
+class Branching(nn.Layer):
+    def __init__(self, stop):
+        super().__init__()
+        self.backbone, self.norm, self.head = nn.Linear(4, 4), nn.BatchNorm1D(4), nn.Linear(4, 2)
+        self.norm.weight.trainable = self.norm.bias.trainable = False
+        self.stop = stopped if stop == "flag" else lambda x: x.detach()
+
+    def forward(self, x):
+        if x.abs().sum() > 0:
+            x = self.norm(self.stop(self.backbone(x)) + x)
+        return self.head(x)
+
+
+@pytest.mark.parametrize("stop", ["flag", "detach"])
+def test_a_stop_and_a_frozen_norm_hold_inside_a_branch(tmp_path, stop):
+    model = Branching(stop)
+    module = exported(model, tmp_path)
+    specs = module.desc.params.values()
+    assert sorted(spec.shape for spec in specs if spec.trainable) == [(2,), (4, 2)]
+    assert sum(spec.use_global_stats is True for spec in specs) == 2
+    layer = module.to_layer()
+    layer.train()
+    assert_close(gradients(layer), gradients(model))
+
+
 def test_only_a_norm_that_the_export_froze_holds_its_statistics(tmp_path):
     model = nn.Sequential(nn.BatchNorm1D(4), nn.BatchNorm1D(4, momentum=0.5))
     model[0].weight.trainable = model[0].bias.trainable = False

@@ -12,7 +12,7 @@ from hubdesc.graph.modes import both_modes
 from hubdesc.graph.operators import OPERATORS, STRUCTURAL
 from hubdesc.graph.pir import forms
 from hubdesc.graph.pir.lowering import is_float, lower
-from hubdesc.graph.pir.source import POINT, Operation, Region, Value
+from hubdesc.graph.pir.source import POINT, Operation, Region, Value, all_operations
 from hubdesc.graph.program import Argument, Graph, Step, with_arguments
 from hubdesc.graph.stops import CALIBRATING
 from hubdesc.graph.stored import write_graph
@@ -44,7 +44,7 @@ def lower_export(
 
 def norms_of(region: Region, stored: Mapping[str, Value]) -> list[list[str]]:
     names = {value: name for name, value in stored.items()}
-    norms = (op for op in region.operations if op.name.endswith(("batch_norm", "batch_norm_")))
+    norms = (op for op in all_operations([region]) if op.name.endswith(("batch_norm", "batch_norm_")))
     found = ([names.get(value, "") for value in op.operands[1:5] if value] for op in norms)
     return [each for each in found if len(each) > 2]
 
@@ -58,7 +58,7 @@ def may_stop_gradients(region: Region) -> bool:
             and any(is_float(result) and result.stop_gradient for result in op.results[:1])
             and any(operand and not operand.stop_gradient for operand in op.operands)
         )
-        for op in region.operations
+        for op in all_operations([region])
     )
 
 

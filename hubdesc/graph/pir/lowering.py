@@ -11,7 +11,7 @@ from typing import Any
 from hubdesc.errors import DecodeError
 from hubdesc.graph.operators import DTYPES, OF_PADDLE_1, OPERATORS, STRUCTURAL, Kind, is_of_kind
 from hubdesc.graph.pir import forms
-from hubdesc.graph.pir.source import POINT, Operation, Region, Value
+from hubdesc.graph.pir.source import POINT, Operation, Region, Value, all_operations
 from hubdesc.graph.program import Argument, Block, Point, Program, Slot, Step, Type
 from hubdesc.graph.pruning import without_dead_steps
 
@@ -125,7 +125,8 @@ class _Lowering:
         return Block(input_slots, tuple(steps), outputs)
 
     def _written_inside(self, op: Operation) -> list[Value]:
-        return [root for root in dict.fromkeys(map(self._root, _written_values(op))) if root in self.slots]
+        written = (value for inner in all_operations(op.regions) for _, value in forms.writes(inner))
+        return [root for root in dict.fromkeys(map(self._root, written)) if root in self.slots]
 
     def _operator(self, op: Operation) -> list[Step]:
         operator = forms.stored_name(op)
@@ -155,7 +156,8 @@ class _Lowering:
 
     def _refuse(self, op: Operation, name: str) -> Step:
         self.refused.setdefault(name, op)
-        read = (self._root(value) for inner in _with_nested(op) for value in self._tensors_read(inner))
+        readers = (op, *all_operations(op.regions))
+        read = (self._root(value) for reader in readers for value in self._tensors_read(reader))
         operands = tuple(Slot(self.slots[value]) for value in read if value in self.slots)
         written = [*(operand for _, operand in forms.writes(op)), *self._written_inside(op)]
         results = tuple(map(self._fill, (*op.results, *written)))
@@ -207,15 +209,3 @@ def is_float(value: Value) -> bool:
 
 def _listed(operator: str) -> str:
     return f"({', '.join(OPERATORS[operator].arguments)})"
-
-
-def _with_nested(op: Operation) -> Iterator[Operation]:
-    yield op
-    for region in op.regions:
-        for inner in region.operations:
-            yield from _with_nested(inner)
-
-
-def _written_values(op: Operation) -> Iterator[Value]:
-    for inner in itertools.islice(_with_nested(op), 1, None):
-        yield from (written for _, written in forms.writes(inner))

@@ -5,12 +5,12 @@ from __future__ import annotations
 import json
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from hubdesc.errors import ChecksumError, DecodeError, VersionError
-from hubdesc.graph.pir.source import Operation, Region, Value
+from hubdesc.graph.pir.source import Operation, Region, Value, all_operations
 from hubdesc.graph.program import MAX_BLOCK_DEPTH
 from hubdesc.values.object_spec import is_text
 
@@ -62,7 +62,7 @@ class JsonGraph:
 
     @property
     def is_training_program(self) -> bool:
-        return any(op.name.rstrip("_").endswith("_grad") for op in _operations(self.region))
+        return any(op.name.rstrip("_").endswith("_grad") for op in all_operations([self.region]))
 
 
 def is_paddle_json(start: bytes) -> bool:
@@ -97,7 +97,8 @@ def parse_json(data: bytes) -> JsonGraph:
 
 
 def _statistics(region: Region, stored: Mapping[str, Value]) -> dict[str, bool]:
-    moving = {value for op in _operations(region) if "batch_norm" in op.name for value in op.operands[1:3]}
+    norms = (op for op in all_operations([region]) if "batch_norm" in op.name)
+    moving = {value for op in norms for value in op.operands[1:3]}
     return {name: False for name, value in stored.items() if value in moving}
 
 
@@ -181,13 +182,6 @@ class _Parser:
         if number and number not in self._values:
             raise _malformed(f"{reader:.80} reads the value {number}, which does not exist at that point")
         return self._values.get(number)
-
-
-def _operations(region: Region) -> Iterator[Operation]:
-    for operation in region.operations:
-        yield operation
-        for inner in operation.regions:
-            yield from _operations(inner)
 
 
 def _add(named: dict[str, Value], name: str, value: Value, depth: int) -> None:

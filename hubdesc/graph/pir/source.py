@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -33,3 +33,12 @@ class Operation:
 class Region:
     arguments: Sequence[Value] = ()
     operations: Sequence[Operation] = ()
+
+
+def all_operations(regions: Iterable[Region]) -> Iterator[Operation]:
+    """Those of the regions, and of the branches and loops inside them."""
+    for region in regions:
+        for operation in region.operations:
+            yield operation
+            if operation.regions:
+                yield from all_operations(operation.regions)

@@ -9,6 +9,8 @@ from typing import Any
 import paddle
 from paddle.nn import functional
 
+from hubdesc.run.internals import operator_dtype
+
 _FLOAT8_LIMITS = (448, 57344)
 
 
@@ -53,6 +55,10 @@ def _median(x: Any, axis: Any, keep: bool, mode: str) -> tuple[Any, Any]:
     (along,) = axis or [None]
     found = paddle.median(x, along, keep, mode)
     return tuple(found) if isinstance(found, tuple | list) else (found, None)
+
+
+def _nansum(x: Any, axis: Any, dtype: Any, keep: bool) -> Any:
+    return paddle.nansum(x, _axes(axis), None if dtype == operator_dtype(None) else dtype, keep)
 
 
 def _slogdet(x: Any) -> tuple[Any, ...]:
@@ -136,7 +142,7 @@ STAND_INS: Mapping[str, Callable[..., Any]] = {
     "max_with_index": functools.partial(_with_index, paddle.argmax),
     "median": _median,
     "min_with_index": functools.partial(_with_index, paddle.argmin),
-    "nansum": lambda x, axis, dtype, keep: paddle.nansum(x, _axes(axis), keepdim=keep),
+    "nansum": _nansum,
     "quantize_linear": _quantize,
     "range_v2": _range,
     "rint": _rint,

@@ -11,6 +11,7 @@ import hubdesc
 from hubdesc.graph.operators import OPERATORS
 from hubdesc.graph.program import all_steps
 from hubdesc.graph.stored import read_stored
+from hubdesc.run.internals import operator_dtype
 from hubdesc.run.kernels import table
 from hubdesc.run.kernels.stand_ins import STAND_INS
 from tests.examples import FORMAT_1
@@ -111,3 +112,9 @@ def test_the_stand_ins_for_an_older_paddle_give_the_same_results(monkeypatch):
         layer = hubdesc.load(folder / "module").to_layer()
         for name in STAND_INS.keys() & RESULTS[number].keys():
             assert_gives_its_result(layer, number, name)
+
+
+@pytest.mark.parametrize("dtype", [None, "float64"])
+def test_the_stand_in_for_nansum_gives_the_dtype_that_is_asked_for(dtype):
+    total = STAND_INS["nansum"](paddle.to_tensor([1.0, float("nan"), 3.0]), [], operator_dtype(dtype), False)
+    assert (total.item(), total.numpy().dtype) == (4, dtype or "float32")

@@ -7,9 +7,8 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 
+from hubdesc.descriptor.dtypes import Shape
 from hubdesc.errors import DecodeError
-
-Shape = tuple[int, ...]
 
 _MOST_CUT_AXES = 6
 _NOT_ONCE = "the pieces of a tensor leave a gap or overlap"

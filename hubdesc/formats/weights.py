@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hubdesc.descriptor.dtypes import byte_size, item_size
+from hubdesc.descriptor.dtypes import Shape, byte_size, item_size
 from hubdesc.errors import ChecksumError, DecodeError
 from hubdesc.formats.tiling import check_tiling
 from hubdesc.frozen import FrozenMap
@@ -25,7 +25,6 @@ from hubdesc.store.system import read_at
 from hubdesc.values.arrays import named_dtype
 
 Array = np.ndarray[Any, Any]
-Shape = tuple[int, ...]
 Files = Mapping[str, BufferedReader]
 # Checks the files at these paths, and opens them.
 Opener = Callable[[Collection[str]], contextlib.AbstractContextManager[Files]]

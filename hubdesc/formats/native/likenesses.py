@@ -12,11 +12,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hubdesc.descriptor.dtypes import is_floating, numpy_dtype
+from hubdesc.descriptor.dtypes import Shape, is_floating, numpy_dtype
 from hubdesc.descriptor.manifest import Change
 from hubdesc.errors import DecodeError
 from hubdesc.formats.shards import tensor_digest
-from hubdesc.formats.weights import Array, Shape, TensorLocation, TensorSource
+from hubdesc.formats.weights import Array, TensorLocation, TensorSource
 
 _BLOCKS = (1, 3)  # whole, or as query, key and value
 _CHANGES = [

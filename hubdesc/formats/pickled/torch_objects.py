@@ -9,12 +9,12 @@ from typing import IO, Any, NamedTuple
 
 import numpy as np
 
-from hubdesc.descriptor.dtypes import SAFETENSORS_CODES
+from hubdesc.descriptor.dtypes import SAFETENSORS_CODES, Shape
 from hubdesc.errors import DecodeError, UnsupportedError
 from hubdesc.formats.pickled.arrays import StoredArray, checked_shape
 from hubdesc.formats.pickled.objects import Builder
 from hubdesc.formats.pickled.opcodes import PERSISTENT_ID, Call, Global, Machine, Span, damaged
-from hubdesc.formats.weights import Array, Shape, TensorLocation
+from hubdesc.formats.weights import Array, TensorLocation
 from hubdesc.values.object_spec import ObjectSpec
 
 IN_THE_PICKLE = ""  # the path of a NumPy array, whose offset counts from the pickle's start

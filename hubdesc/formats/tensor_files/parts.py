@@ -11,6 +11,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import IO, Any
 
+from hubdesc.descriptor.dtypes import Shape
 from hubdesc.errors import DecodeError, IntegrityError, bullets
 from hubdesc.formats.foreign import ForeignContents
 from hubdesc.formats.pickled.arrays import StoredArray, checked_shape
@@ -32,8 +33,6 @@ _CLASSES = [
 ]
 
 _FLOAT8 = ("float8_e4m3fn", "float8_e5m2")
-
-Shape = tuple[int, ...]
 
 
 def weight_map(file: IO[bytes], max_bytes: int = MAX_BYTES) -> dict[str, str]:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from hubdesc.catalog import open_source
 from hubdesc.descriptor.manifest import TENSOR_ROLES, WEIGHTS
 from hubdesc.descriptor.module_desc import ModuleDesc
-from hubdesc.errors import DecodeError, IntegrityError, NotFoundError, VersionError
+from hubdesc.errors import ChecksumError, DecodeError, IntegrityError, NotFoundError, VersionError
 from hubdesc.formats.contents import Contents, ReadOptions
 from hubdesc.formats.measuring import non_finite_in
 from hubdesc.formats.opening import check_pin, checked_pin
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from hubdesc.formats.native.signatures import PublicKey
 
 _NO_DIGESTS = "these files hold no digests: their structure was checked, but a changed value would not show"
+_ONLY_CHECKSUMS = "these files hold no digests: their structure and their CRC-32 checksums were checked"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -91,9 +92,7 @@ def verify(
             raise
         reasons = dict.fromkeys(error.changed, error.problem)
         return Verdict(missing=list(error.missing), changed=list(reasons), reasons=reasons)
-    notes = [
-        note for note in (None if contents.has_digests else _NO_DIGESTS, contents.caveats.partial) if note
-    ]
+    notes = [contents.caveats.partial] if contents.caveats.partial else []
     of_the_base = {}
     if base is not None or contents.base_contents:
         from hubdesc.formats.native.adapters import attach_base
@@ -103,6 +102,7 @@ def verify(
                 attach_base(contents, given_base(base, storage_options))
             if contents.base_contents:
                 contents.base_contents.require_intact()
+                contents.base_contents.require_checksums()
         except IntegrityError as error:
             if isinstance(error, NotFoundError):
                 raise
@@ -159,8 +159,15 @@ def _verdict(contents: Contents, allowed: set[str], notes: list[str], of_the_bas
     from hubdesc.graph.reading import unsupported_features
 
     files = contents.check(contents.listed)
-    is_whole = not files.missing and not files.changed
-    reasons = {**contents.caveats.damaged, **files.changed, **of_the_base}
+    changed, checksums = files.changed, {}
+    if contents.listed and not files.missing and not changed:
+        checksums = contents.check_checksums()
+        changed = {path: problem for path, problem in checksums.items() if problem} or _undecodable(contents)
+    is_whole = not files.missing and not changed
+    if not contents.has_digests:
+        is_covered = checksums and all(at.path in checksums for at in contents.weights.locations.values())
+        notes.insert(0, _ONLY_CHECKSUMS if is_covered else _NO_DIGESTS)
+    reasons = {**contents.caveats.damaged, **changed, **of_the_base}
     if pickled := contents.caveats.pickled_names - allowed:
         notes.append(
             "hubdesc runs nothing that a pickle names, "
@@ -188,10 +195,20 @@ def _verdict(contents: Contents, allowed: set[str], notes: list[str], of_the_bas
     )
 
 
+def _undecodable(contents: Contents) -> dict[str, str]:
+    """The file, if any, with an array that is stored compressed or as text, and does not decode."""
+    try:
+        contents.check_tensors()
+    except ChecksumError as error:
+        if not error.changed:
+            raise
+        return dict.fromkeys(error.changed, error.problem)
+    return {}
+
+
 def _malformed(contents: Contents) -> list[str]:
     from hubdesc.optimizers.stored import check_training_state
 
-    contents.check_tensors()
     if contents.base_contents:
         contents.weights  # noqa: B018  # checks the base's tensors against the descriptor
     tensors: Any = contents.optimizer_state.locations, contents.state_tensors.locations

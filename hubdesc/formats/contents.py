@@ -155,10 +155,29 @@ class Contents(abc.ABC):
         return None
 
     def insist_on_digests(self) -> None:
-        """For what is written anew: its digests must not vouch for damaged bytes."""
+        """Even if it was loaded with `verify=False`."""
         self.options = dataclasses.replace(self.options, verify=True)
         if self.base_contents:
             self.base_contents.insist_on_digests()
+
+    def check_checksums(self) -> dict[str, str | None]:
+        """Each file that holds checksums of its values, and what is wrong with it, if anything.
+
+        This reads those files whole, so loading leaves it to verifying and to writing anew.
+        """
+        return {}
+
+    def require_checksums(self) -> None:
+        failed = {path: problem for path, problem in self.check_checksums().items() if problem}
+        self._require_faultless(FileReport(changed=failed))
+        if self.base_contents:
+            self.base_contents.require_checksums()
+
+    def require_undamaged(self) -> None:
+        """For what is written anew: damage that got into the new files would never show again."""
+        self.insist_on_digests()
+        self.require_intact()
+        self.require_checksums()
 
     def forget_tensors(self) -> None:
         """Cached Weights refer back to this object, and would keep an archive's scratch space till a GC."""
@@ -202,7 +221,9 @@ class Contents(abc.ABC):
             )
 
     def require_intact(self, paths: Collection[str] | None = None) -> None:
-        report = self.check(self.listed if paths is None else paths)
+        self._require_faultless(self.check(self.listed if paths is None else paths))
+
+    def _require_faultless(self, report: FileReport) -> None:
         problems = (
             dict.fromkeys(report.missing, "the file is missing" + self.tree.not_found_note) | report.changed
         )

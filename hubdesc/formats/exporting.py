@@ -36,9 +36,7 @@ Writer = Callable[[Draft, Place, bool], None]
 def export(contents: Contents, place: Place, overwrite: bool, assets: Assets | None = None) -> None:
     write = writer_for(place)
     contents.require_whole()
-    # These formats have no digests, so damage that got into one would never show again.
-    contents.insist_on_digests()
-    contents.require_intact()
+    contents.require_undamaged()
     if writes_a_graph(place):
         files = assets_along(contents, contents.carried(), place.parent(), assets)
     else:

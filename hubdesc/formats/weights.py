@@ -296,16 +296,8 @@ class Reader:
                     list(pool.map(functools.partial(_read_all, files), shares))
 
     def _blocks(self, at: TensorLocation) -> Iterator[Array]:
-        """The bytes as they are stored, but not compressed."""
-        size = at.size if at.text_size is None else at.text_size
         with self._opened([at.path]) as files:
-            if at.deflated_at:
-                yield from _inflated(files[at.path], at, at.deflated_at, size)
-                return
-            for start in range(0, size, _SMALL_BLOCK):
-                block = np.empty(min(_SMALL_BLOCK, size - start), np.uint8)
-                _read_all(files, [(at.path, at.offset + start, block.data)])
-                yield block
+            yield from stored_blocks(files[at.path], at)
 
     def _decode_text(self, at: TensorLocation, memory: memoryview) -> None:
         """In NumPy, as Python's decoder stumbles at each change between one byte and two."""
@@ -329,6 +321,18 @@ def _read_all(files: Files, requests: list[_Request]) -> None:
             for _, offset, memory in own:
                 if read_at(files[path], memory, offset) != len(memory):
                     raise ChecksumError("the file was cut while it was being read")
+
+
+def stored_blocks(file: BufferedReader, at: TensorLocation) -> Iterator[Array]:
+    """The bytes as they are stored, but not compressed."""
+    size = at.size if at.text_size is None else at.text_size
+    if at.deflated_at:
+        yield from _inflated(file, at, at.deflated_at, size)
+        return
+    for start in range(0, size, _SMALL_BLOCK):
+        block = np.empty(min(_SMALL_BLOCK, size - start), np.uint8)
+        _read_all({at.path: file}, [(at.path, at.offset + start, block.data)])
+        yield block
 
 
 def _inflated(file: BufferedReader, at: TensorLocation, position: int, size: int) -> Iterator[Array]:

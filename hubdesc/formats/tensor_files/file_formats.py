@@ -9,7 +9,8 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Callable, Collection, Mapping
-from typing import Any, BinaryIO, NamedTuple
+from io import BufferedReader
+from typing import Any, NamedTuple
 
 from hubdesc.descriptor.dtypes import SAFETENSORS_CODES
 from hubdesc.errors import ChecksumError, DecodeError, UnsupportedError
@@ -37,13 +38,13 @@ class Parsed(NamedTuple):
 
 class FileFormat(NamedTuple):
     name: str  # as `inspect` shows it. It goes into the digest
-    read: Callable[[Tree, str, BinaryIO, int], Parsed]  # a file's tree and path, the file, and `max_bytes`
+    read: Callable[[Tree, str, BufferedReader, int], Parsed]  # the last argument is `max_bytes`
     is_nested: bool = False  # it may hold several models, optimizers and plain values, or no model at all
     # In a folder it counts only if no other model is found, so that a new format makes no folder ambiguous.
     is_last_resort: bool = False
 
 
-def _read_pickle(tree: Tree, path: str, file: BinaryIO, max_bytes: int) -> Parsed:
+def _read_pickle(tree: Tree, path: str, file: BufferedReader, max_bytes: int) -> Parsed:
     names: set[str] = set()
     value = parse(file, path, max_bytes, unknown=names)
     end = file.tell()
@@ -52,11 +53,11 @@ def _read_pickle(tree: Tree, path: str, file: BinaryIO, max_bytes: int) -> Parse
     return Parsed(value, pickled_names=names, damage=damage)
 
 
-def _read_record(tree: Tree, path: str, file: BinaryIO, max_bytes: int) -> Parsed:
+def _read_record(tree: Tree, path: str, file: BufferedReader, max_bytes: int) -> Parsed:
     return Parsed({path: StoredArray(TensorLocation(path, *weight_files.read_header(file)), path)})
 
 
-def _read_safetensors(tree: Tree, path: str, file: BinaryIO, max_bytes: int) -> Parsed:
+def _read_safetensors(tree: Tree, path: str, file: BufferedReader, max_bytes: int) -> Parsed:
     """The library checks the file, but would not say that it is cut."""
     length, size = int.from_bytes(file.read(8), "little"), os.fstat(file.fileno()).st_size
     _require(8 + length, size)
@@ -78,7 +79,7 @@ def _read_safetensors(tree: Tree, path: str, file: BinaryIO, max_bytes: int) -> 
     return Parsed({name: StoredArray(at) for name, at in index.items()}, metadata, is_torch=writer == TORCH)
 
 
-def _read_torch(tree: Tree, path: str, file: BinaryIO, max_bytes: int) -> Parsed:
+def _read_torch(tree: Tree, path: str, file: BufferedReader, max_bytes: int) -> Parsed:
     value, names = read_torch(path, file, max_bytes)
     return Parsed(value, is_torch=True, pickled_names=names)
 

@@ -7,6 +7,7 @@ import math
 import posixpath
 import re
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
+from io import BufferedReader
 from typing import Any, BinaryIO, TypeVar
 
 from hubdesc.descriptor.dtypes import SAFETENSORS_CODES
@@ -25,11 +26,13 @@ from hubdesc.formats.contents import ReadOptions
 from hubdesc.formats.foreign import ForeignContents
 from hubdesc.formats.pickled.arrays import StoredArray, with_arrays
 from hubdesc.formats.pickled.checkpoints import Checkpoint, is_array, take_apart
-from hubdesc.formats.tensor_files import finding, parts
+from hubdesc.formats.tensor_files import finding, parts, torch_files
 from hubdesc.formats.tensor_files.file_formats import FORMATS, FileFormat
 from hubdesc.formats.tensor_files.finding import find
 from hubdesc.formats.weights import Array, Opener, Reader, TensorLocation, Weights
 from hubdesc.optimizers.pdopt import own_optimizers, read_optimizers
+from hubdesc.store import progress
+from hubdesc.store.files import naming
 from hubdesc.store.layout import is_clutter
 from hubdesc.store.trees import Tree
 
@@ -66,6 +69,7 @@ class TensorFiles(ForeignContents):
         self._is_torch = False
         self._beside: dict[Any, Any] = {}  # plain values from the files, but for the checkpoint's own
         self._unused: set[str] = set()
+        self._torch_files: list[str] = []
         checkpoint = self._read_model(path) if path else self._read_records()
         tensors = checkpoint.tensors
         params = _params_of(tensors)
@@ -100,6 +104,25 @@ class TensorFiles(ForeignContents):
         for weights in (self.weights, self.optimizer_state) if self.options.verify else ():
             with weights.reader(weights):
                 pass
+
+    def check_checksums(self) -> dict[str, str | None]:
+        found: dict[str, str | None] = {}
+        for path in self._torch_files:
+            with self.opened([path]) as files, naming(self.name_of(path)):
+                try:
+                    if members := torch_files.checksummed_members(path, files[path]):
+                        self._check_members(members, files[path])
+                        found[path] = None
+                except ChecksumError as error:
+                    found[path] = error.problem
+        return found
+
+    def _check_members(self, members: list[torch_files.Member], file: BufferedReader) -> None:
+        self._check_sizes(member.location for member in members)
+        progress.begin("Verifying", sum(member.location.size for member in members))
+        for member in members:
+            for block in member.blocks(file):
+                progress.advance(len(block))
 
     def _read_model(self, path: str) -> Checkpoint:
         kind, name = finding.kind_of(self.tree, path), posixpath.basename(path)
@@ -159,6 +182,8 @@ class TensorFiles(ForeignContents):
             parsed = file_format.read(self.tree, path, file, self.options.max_bytes)
         if not expected:
             self.format = file_format.name
+        if file_format.name == _PYTORCH:
+            self._torch_files.append(path)
         self._beside |= parsed.metadata
         self._is_torch |= parsed.is_torch
         self.caveats.pickled_names.update(parsed.pickled_names)

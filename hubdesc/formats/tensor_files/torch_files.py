@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import contextlib
 import io
 import os
 import struct
 import zipfile
-from collections.abc import Callable, Mapping
-from typing import Any, BinaryIO
+import zlib
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, BinaryIO, NamedTuple
 
 from hubdesc.errors import ChecksumError, DecodeError, UnsupportedError
 from hubdesc.formats.pickled.arrays import StoredArray, with_arrays
@@ -20,7 +20,7 @@ from hubdesc.formats.pickled.torch_objects import (
     TorchBuilder,
     as_state_dicts,
 )
-from hubdesc.formats.weights import TensorLocation, Weights
+from hubdesc.formats.weights import TensorLocation, stored_blocks
 from hubdesc.store import archives
 from hubdesc.values.limits import RAISE_THE_LIMIT, too_large
 
@@ -30,14 +30,44 @@ _ENCRYPTED = 1
 _AGAIN = "Fetch or save it again."
 
 
-def read_torch(path: str, file: BinaryIO, max_bytes: int) -> tuple[Any, set[str]]:
+class Member(NamedTuple):
+    """A file in the zip archive."""
+
+    name: str
+    location: TensorLocation
+    crc: int  # 0 where `torch.save` was told to compute none
+
+    def blocks(self, file: io.BufferedReader) -> Iterator[memoryview]:
+        """Its bytes, which are checked after the last of them."""
+        crc = 0
+        for block in stored_blocks(file, self.location):
+            crc = zlib.crc32(block.data, crc)
+            yield block.data
+        if self.crc not in (0, crc):
+            problem = f"the file is damaged: its part {self.name!r} does not match its CRC-32"
+            raise ChecksumError(problem, hint=_AGAIN)
+
+
+def checksummed_members(path: str, file: io.BufferedReader) -> list[Member]:
+    """Those that have a CRC-32, whether or not they hold weights. The older format has none."""
+    if not _is_zip(file):
+        return []
+    members = _Members(path, file)
+    return [members.find(name) for name, entry in members.entries.items() if entry.CRC]
+
+
+def read_torch(path: str, file: io.BufferedReader, max_bytes: int) -> tuple[Any, set[str]]:
     """The file's value, and the classes and functions that `torch.load` would run for it."""
-    is_zip = file.read(2) == b"PK"
-    value, names = (_read_zip if is_zip else _read_pickles)(path, file, max_bytes)
+    value, names = (_read_zip if _is_zip(file) else _read_pickles)(path, file, max_bytes)
     return as_state_dicts(value), names - KNOWN_NAMES
 
 
-def _read_zip(path: str, file: BinaryIO, max_bytes: int) -> tuple[Any, set[str]]:
+def _is_zip(file: BinaryIO) -> bool:
+    file.seek(0)
+    return file.read(2) == b"PK"
+
+
+def _read_zip(path: str, file: io.BufferedReader, max_bytes: int) -> tuple[Any, set[str]]:
     members = _Members(path, file)
     if "constants.pkl" in members.entries:
         raise UnsupportedError(
@@ -50,12 +80,12 @@ def _read_zip(path: str, file: BinaryIO, max_bytes: int) -> tuple[Any, set[str]]
         raise DecodeError("the file names no known byte order")
 
     def locate(storage: Storage) -> TensorLocation:
-        at = members.locate(f"data/{storage.key}")
+        at = members.find(f"data/{storage.key}").location
         if at.size < storage.size:
             raise DecodeError(f"the storage {storage.key!r} has {at.size:,} bytes, not {storage.size:,}")
         return at._replace(shape=(storage.length,), dtype=storage.dtype, is_big_endian=order == b"big")
 
-    pickle, home = io.BytesIO(members.read("data.pkl", max_bytes)), members.locate("data.pkl")
+    pickle, home = io.BytesIO(members.read("data.pkl", max_bytes)), members.find("data.pkl").location
     machine = Machine(pickle, max_bytes, has_persistent_ids=True)
     root = machine.run()
     value, names = TorchBuilder(pickle, machine, locate).build(root)
@@ -80,7 +110,7 @@ def _of_numpy(pickle: TensorLocation) -> Callable[[StoredArray], StoredArray]:
 class _Members:
     """The files of the archive, by their names below its one folder."""
 
-    def __init__(self, path: str, file: BinaryIO) -> None:
+    def __init__(self, path: str, file: io.BufferedReader) -> None:
         self._path, self._file, self._size = path, file, file.seek(0, os.SEEK_END)
         listed = archives.zip_directory(file)
         top = archives.torch_folder(listed or [])
@@ -91,7 +121,7 @@ class _Members:
         if len(self.entries) < len(own):
             raise DecodeError("the file holds a part twice")
 
-    def locate(self, name: str) -> TensorLocation:
+    def find(self, name: str) -> Member:
         if (entry := self.entries.get(name)) is None:
             raise ChecksumError(f"the file lacks its part {name!r}", hint=_AGAIN)
         is_stored = entry.compress_type == zipfile.ZIP_STORED
@@ -108,14 +138,13 @@ class _Members:
         if mark != b"PK\3\4" or not is_whole or start + entry.compress_size > self._size:
             raise ChecksumError(f"the file is cut or damaged at its part {name!r}", hint=_AGAIN)
         at = TensorLocation(self._path, start, (entry.file_size,), "uint8")
-        return at if is_stored else at._replace(offset=0, deflated_at=start)
+        return Member(name, at if is_stored else at._replace(offset=0, deflated_at=start), entry.CRC)
 
     def read(self, name: str, max_bytes: int) -> bytes:
-        at = self.locate(name)
-        if at.size > max_bytes:
+        member = self.find(name)
+        if member.location.size > max_bytes:
             raise DecodeError(too_large(max_bytes), hint=RAISE_THE_LIMIT)
-        files: Any = {self._path: self._file}
-        return Weights({name: at}, lambda _: contextlib.nullcontext(files))[name].tobytes()
+        return b"".join(member.blocks(self._file))
 
 
 def _read_pickles(path: str, file: BinaryIO, max_bytes: int) -> tuple[Any, set[str]]:

@@ -66,6 +66,9 @@ def record(folder):
     torch.save(views(), folder / "views_old.pt", _use_new_zipfile_serialization=False)
     with mock.patch("torch.serialization.location_tag", lambda _: "cuda:1"):
         torch.save(views(), folder / "views_gpu.pt")
+    torch.serialization.set_crc32_options(False)
+    torch.save(views(), folder / "views_no_crc.pt")
+    torch.serialization.set_crc32_options(True)
     swapped = views()
     del swapped["negative"]
     for name in ("grid", "parameter", "bfloat16", "float16", "int64", "conjugate"):

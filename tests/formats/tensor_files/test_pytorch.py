@@ -10,7 +10,10 @@ import pytest
 from safetensors.numpy import save_file
 
 import hubdesc
+from hubdesc.formats.native.adapters import Lender
+from hubdesc.formats.native.drafting import draft_of_arrays
 from hubdesc.formats.weights import Reader
+from hubdesc.store.locations import Place
 from tests.examples import ROOT
 
 DATA = ROOT / "tests/data/pytorch"
@@ -65,7 +68,9 @@ def repacked(source, target, change=lambda name, data: data, **options):
     return target
 
 
-@pytest.mark.parametrize(("name", "count"), [("", 18), ("_old", 16), ("_gpu", 16), ("_big_endian", 15)])
+@pytest.mark.parametrize(
+    ("name", "count"), [("", 18), ("_old", 16), ("_gpu", 16), ("_no_crc", 16), ("_big_endian", 15)]
+)
 def test_views_and_dtypes(name, count, tmp_path):
     assert_has_views(module := hubdesc.load(DATA / f"views{name}.pt"), count)
     assert hubdesc.verify(DATA / f"views{name}.pt")
@@ -87,6 +92,71 @@ def test_damage_in_a_compressed_storage_is_found_by_load(tmp_path):
     path.write_bytes(data)
     with pytest.raises(hubdesc.IntegrityError, match="damaged"):
         hubdesc.load(path)
+    assert hubdesc.verify(path).changed == ["a.pt"]
+
+
+def flip_a_bit(path, part):
+    """In the first byte of a part that is not compressed."""
+    data = bytearray(path.read_bytes())
+    with zipfile.ZipFile(path) as archive:
+        (entry,) = (entry for entry in archive.infolist() if entry.filename.endswith(f"/{part}"))
+        data[data.index(archive.read(entry), entry.header_offset + 30 + len(entry.filename))] ^= 1
+    path.write_bytes(data)
+
+
+@pytest.mark.parametrize("options", [{}, {"compression": zipfile.ZIP_DEFLATED, "compresslevel": 0}])
+def test_a_flipped_bit_is_found_by_verify_and_is_never_written_out(tmp_path, options):
+    path = repacked(DATA / "views.pt", tmp_path / "a.pt", **options)
+    assert (verdict := hubdesc.verify(path)) and "CRC-32" in verdict.notes[0]
+    flip_a_bit(path, "data/0")
+    verdict = hubdesc.verify(path, finite=True)
+    assert verdict.changed == ["a.pt"] and "'data/0' does not match its CRC-32" in verdict.reasons["a.pt"]
+    module = hubdesc.load(path)  # which reads no tensor
+    assert module.weights["grid"][0, 0] != 0
+    for write, name in ((module.save, "m"), (module.export, "m.safetensors")):
+        with pytest.raises(hubdesc.IntegrityError, match=r"a\.pt.*CRC-32"):
+            write(tmp_path / name)
+    assert list(tmp_path.iterdir()) == [path]
+
+
+def test_every_part_of_every_shard_is_checked(tmp_path):
+    shards = sorted(shutil.copytree(DATA / "shards", tmp_path / "m").glob("pytorch_model-*"))
+    flip_a_bit(shards[0], "version")
+    flip_a_bit(shards[1], "data/0")
+    assert sorted(hubdesc.verify(tmp_path / "m").changed) == [shard.name for shard in shards]
+
+
+def test_a_changed_pickle_is_found_by_load(tmp_path):
+    (path := tmp_path / "a.pt").write_bytes((DATA / "views.pt").read_bytes().replace(b"rows", b"rowr"))
+    with pytest.raises(hubdesc.IntegrityError, match=r"'data\.pkl' does not match"):
+        hubdesc.load(path)
+    assert hubdesc.verify(path).changed == ["a.pt"]
+
+
+def test_a_flipped_bit_in_an_adapters_base_is_found(tmp_path):
+    base = shutil.copy(DATA / "views.pt", tmp_path / "a.pt")
+    flip_a_bit(base, "data/0")
+    weights, place = {"w": hubdesc.load(base).weights["float16"]}, Place.of(tmp_path / "adapter")
+    desc = hubdesc.ModuleDesc(params={"w": hubdesc.ParamSpec(shape=(4, 6), dtype="float16")})
+    Lender(Place.of(base)).adapter(draft_of_arrays(desc, weights, None, None, 99), place).write(place, False)
+    assert "CRC-32" in hubdesc.verify(tmp_path / "adapter", base=base).reasons["the base"]
+    with pytest.raises(hubdesc.IntegrityError, match="CRC-32"):
+        hubdesc.load(tmp_path / "adapter", base=base).save(tmp_path / "merged")
+
+
+@pytest.mark.parametrize("name", ["views_no_crc.pt", "views_old.pt"])
+def test_a_file_without_checksums_is_sound(name):
+    assert (verdict := hubdesc.verify(DATA / name)) and "would not show" in verdict.notes[0]
+
+
+def test_checking_unpacks_no_more_than_loading_would(tmp_path):
+    def padded(name, data):
+        return bytes(2**22) if name == "version" else data
+
+    path = repacked(DATA / "views.pt", tmp_path / "a.pt", padded, compression=zipfile.ZIP_DEFLATED)
+    assert hubdesc.verify(path)
+    with pytest.raises(hubdesc.DecodeError, match="max_bytes"):
+        hubdesc.verify(path, max_bytes=2**20)
 
 
 @pytest.mark.parametrize("name", ["views.pt", "views_old.pt", "lightning.ckpt", "shards"])

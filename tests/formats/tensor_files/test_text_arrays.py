@@ -29,3 +29,4 @@ def test_text_that_stands_for_other_bytes_is_refused(tmp_path, bad):
     path = written(tmp_path, array, lambda data: data.replace(b"\x01\xc3\xbf\x02", b"\x01" + bad + b"\x02"))
     with pytest.raises(hubdesc.IntegrityError, match="damaged"):
         hubdesc.load(path).weights["w"]
+    assert hubdesc.verify(path).changed == hubdesc.verify(path, finite=True).changed == [path.name]

@@ -183,3 +183,8 @@ def test_windows_download_marks_are_no_assets(tmp_path):
     )
     assert (module.digest, dict(module.assets)) == (digest, {})
     assert left_by(lambda: module.save(tmp_path / "public")) == []
+
+
+def test_a_url_is_not_taken_for_the_working_directory(tmp_path, monkeypatch):
+    monkeypatch.chdir(folder := fill(export(tmp_path / "m"), ["notes.txt"]))
+    assert left_by(lambda: hubdesc.load(folder).save(f"memory://{tmp_path.name}/m")) == ["notes.txt"]

@@ -176,9 +176,9 @@ def _left(contents: Contents, carried: Nearby) -> list[str]:
 
 
 def is_in_place(contents: Contents, place: Place) -> bool:
-    return place.label == contents.label or system.resolved(place.path or Path()) == system.resolved(
-        contents.tree.root
-    )
+    if place.label == contents.label:
+        return True
+    return place.path is not None and system.resolved(place.path) == system.resolved(contents.tree.root)
 
 
 def _fitting(desc: ModuleDesc, stored: ModuleDesc) -> ModuleDesc:

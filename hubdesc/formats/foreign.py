@@ -153,10 +153,10 @@ class ForeignContents(Contents):
 
         Hidden files, subfolders and other models' files are none.
         """
-        tree, prefix = self.tree, folder and f"{folder.rstrip('/')}/"
+        tree, prefix = self.tree, folder and f"{folder}/"
         paths = [
             path
-            for name in (tree.below(prefix[:-1]) if prefix else tree).names()
+            for name in (tree.below(folder) if folder else tree).names()
             if not name.startswith(".") and not name.lower().endswith(_NO_ASSETS)
             if is_inner_path(path := prefix + name) and path not in self._parsed and path not in skipped
         ]

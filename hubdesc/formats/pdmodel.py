@@ -6,8 +6,6 @@ import struct
 from collections.abc import Iterable
 from pathlib import Path
 
-import numpy as np
-
 from hubdesc.descriptor.module_desc import ModuleDesc
 from hubdesc.formats.exported_files import INFO, PARAMS, prefix_of
 from hubdesc.formats.native.writing import Draft
@@ -16,11 +14,8 @@ from hubdesc.formats.served import Served, served, write_served
 from hubdesc.formats.weights import TensorSource
 from hubdesc.graph.pdmodel import write_program
 from hubdesc.graph.pdmodel.writer import CODES
-from hubdesc.store import progress
 from hubdesc.store.locations import Place
 from hubdesc.wire.fluid_pb2 import TensorDesc
-
-_BLOCK = 16 * 2**20
 
 
 def write_pdmodel(draft: Draft, place: Place, overwrite: bool) -> None:
@@ -68,7 +63,4 @@ def _write_records(path: Path, tensors: Iterable[TensorSource]) -> None:
         for tensor in tensors:
             header = TensorDesc(data_type=CODES[tensor.dtype], dims=tensor.shape).SerializeToString()
             file.write(struct.pack("<IQII", 0, 0, 0, len(header)) + header)  # a version, no LoD, a version
-            values = tensor.read().reshape(-1).view(np.uint8)
-            for start in range(0, len(values), _BLOCK):
-                progress.advance(file.write(values[start : start + _BLOCK].data))
-            del values
+            tensor.write_to(file)

@@ -9,13 +9,12 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import TypeVar
 
-import numpy as np
 import safetensors
 from blake3 import blake3
 
 from hubdesc.descriptor.dtypes import SAFETENSORS_CODES, byte_size, is_array_shape, item_size
 from hubdesc.errors import DecodeError
-from hubdesc.formats.weights import Array, TensorLocation, TensorSource
+from hubdesc.formats.weights import Array, TensorLocation, TensorSource, bytes_of
 from hubdesc.store import progress, system
 from hubdesc.store.files import THREADS, digest_of
 
@@ -32,7 +31,7 @@ _CACHE_LINE = 64  # data that starts on one is read a tenth faster
 
 def tensor_digest(array: Array) -> bytes:
     """Of a C-ordered array's bytes. Starting threads pays only for a large one."""
-    memory = array.reshape(-1).view(np.uint8).data
+    memory = bytes_of(array)
     return blake3(memory, max_threads=THREADS if len(memory) > _PIECE else 1).digest()
 
 
@@ -71,16 +70,17 @@ def write_shard(
         file.write(_header(ordered, metadata))
         flushes: list[Future[None]] = []
         unflushed = 0
+
+        def after_block(written: int) -> None:
+            nonlocal unflushed
+            progress.advance(written)
+            unflushed += written
+            if unflushed >= _PIECE and (not flushes or flushes[-1].done()):
+                flushes.append(disk.submit(system.flush_descriptor, file.fileno()))
+                unflushed = 0
+
         for _, tensor in ordered:
-            values = tensor.read().reshape(-1).view(np.uint8)
-            for start in range(0, len(values), _PIECE):
-                written = file.write(values[start : start + _PIECE].data)
-                progress.advance(written)
-                unflushed += written
-                if unflushed >= _PIECE and (not flushes or flushes[-1].done()):
-                    flushes.append(disk.submit(system.flush_descriptor, file.fileno()))
-                    unflushed = 0
-            del values
+            tensor.write_to(file, after_block)
         file.flush()
         flushes.append(disk.submit(system.flush_descriptor, file.fileno()))
         digest = hash_file(path)

@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from io import BufferedReader
 from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 
@@ -20,6 +20,7 @@ from hubdesc.descriptor.dtypes import Shape, byte_size, item_size
 from hubdesc.errors import ChecksumError, DecodeError
 from hubdesc.formats.tiling import check_tiling
 from hubdesc.frozen import FrozenMap
+from hubdesc.store import progress
 from hubdesc.store.files import THREADS, naming
 from hubdesc.store.system import read_at
 from hubdesc.values.arrays import named_dtype
@@ -33,6 +34,7 @@ _Request = tuple[str, int, memoryview]
 
 _BLOCK = 4 * 2**20
 _SMALL_BLOCK = 2**18  # it fits in the processor's cache
+_WRITTEN_BLOCK = 16 * 2**20
 _MOST_OPEN = 64  # a process may have as few as 256 files open
 
 
@@ -110,6 +112,12 @@ class TensorSource:
     @property
     def size(self) -> int:
         return byte_size(self.shape, self.dtype)
+
+    def write_to(self, file: IO[bytes], after_block: Callable[[int], None] = progress.advance) -> None:
+        """The raw values. `after_block` gets the size of each block that has been written."""
+        values = bytes_of(self.read())
+        for start in range(0, len(values), _WRITTEN_BLOCK):
+            after_block(file.write(values[start : start + _WRITTEN_BLOCK]))
 
 
 class Weights(Mapping[str, Array]):
@@ -249,7 +257,7 @@ class Reader:
                 np.copyto(array, values, casting="unsafe")
             return []
         stored = np.empty([at.shape[n] for n in np.argsort(at.axes)], array.dtype) if at.axes else array
-        memory, requests = stored.reshape(-1).view(np.uint8).data, []
+        memory, requests = bytes_of(stored), []
         if at.text_size is not None:
             self._decode_text(at, memory)
         elif at.deflated_at:
@@ -309,6 +317,16 @@ class Reader:
             carried = raised[-1]
             places = ends.nonzero()[0]
             block.take(places, out=values[start : start + len(places)], mode="clip")
+
+
+def bytes_of(array: Array) -> memoryview:
+    """The memory of a C-ordered array, whatever its dtype."""
+    return array.reshape(-1).view(np.uint8).data
+
+
+def cut_short(size: int, needed: int) -> ChecksumError:
+    problem = f"the file is cut: it has {size:,} bytes, and needs at least {needed:,}"
+    return ChecksumError(problem, hint="Fetch or save it again.")
 
 
 def _batches(paths: list[str]) -> list[list[str]]:

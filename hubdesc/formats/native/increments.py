@@ -21,7 +21,7 @@ from hubdesc.errors import HubDescError, StorageError
 from hubdesc.formats import shards
 from hubdesc.formats.contents import Contents
 from hubdesc.formats.native.writing import Draft, NewShard, ReusedShard, Shard, Tensors
-from hubdesc.formats.weights import Array, TensorSource, Weights
+from hubdesc.formats.weights import Array, TensorSource, Weights, bytes_of
 from hubdesc.store.files import THREADS
 
 Key = tuple[Role, str]
@@ -49,7 +49,7 @@ class _Mark:
 def content_hash(array: Array) -> bytes:
     """Training waits for this, and BLAKE3 is too slow. It is never stored, and guards against no attacker."""
     hasher = xxh3_128()
-    hasher.update(array.reshape(-1).view(np.uint8).data)
+    hasher.update(bytes_of(array))
     return hasher.digest()
 
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import IO, Any
 
 from hubdesc.errors import ChecksumError, DecodeError
+from hubdesc.formats.weights import cut_short
 
 PROTOCOLS = range(2, 6)
 PERSISTENT_ID = "persistent id"  # as a call's function, for what lies outside the pickle. A global has a dot
@@ -96,10 +97,7 @@ class Machine:
     def _advance(self, count: int) -> None:
         self.position += count
         if self.position > self.size:
-            raise ChecksumError(
-                f"the file is cut: it has {self.size:,} bytes, and needs at least {self.position:,}",
-                hint="Fetch or save it again.",
-            )
+            raise cut_short(self.size, self.position)
 
     def _read(self, count: int) -> bytes:
         self._advance(count)

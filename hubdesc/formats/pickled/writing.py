@@ -12,14 +12,12 @@ from hubdesc.errors import EncodeError
 from hubdesc.formats.pickled.arrays import NAME_TABLE
 from hubdesc.formats.weights import TensorSource
 from hubdesc.frozen import FrozenMap
-from hubdesc.store import progress
 
 _PROTOCOL_4, _STOP = b"\x80\x04", b"."
 _EMPTY_DICT, _SETITEM, _REDUCE, _BUILD = b"}", b"s", b"R", b"b"
 _MARK, _TUPLE, _NONE, _TRUE, _FALSE = b"(", b"t", b"N", b"\x88", b"\x89"
 _BYTES = b"\x8e"  # with a length of 8 bytes
 _LONG, _FLOAT, _EMPTY_LIST, _APPENDS = b"\x8b", b"G", b"]", b"e"
-_BLOCK = 16 * 2**20
 
 
 def write_state_dict(
@@ -32,10 +30,7 @@ def write_state_dict(
     file.write(_PROTOCOL_4 + _EMPTY_DICT)
     for key, tensor in tensors.items():
         file.write(_text(key) + _opening(tensor))
-        values = tensor.read().reshape(-1).view(np.uint8)
-        for start in range(0, len(values), _BLOCK):
-            progress.advance(file.write(values[start : start + _BLOCK].data))
-        del values
+        tensor.write_to(file)
         file.write(_TUPLE + _BUILD + _SETITEM)
     for key, value in plain.items():
         file.write(_text(key) + _value(value) + _SETITEM)

@@ -13,12 +13,12 @@ from io import BufferedReader
 from typing import Any, NamedTuple
 
 from hubdesc.descriptor.dtypes import SAFETENSORS_CODES
-from hubdesc.errors import ChecksumError, DecodeError, UnsupportedError
+from hubdesc.errors import DecodeError, UnsupportedError
 from hubdesc.formats import kinds, shards, weight_files
 from hubdesc.formats.pickled.arrays import StoredArray
 from hubdesc.formats.pickled.objects import parse
 from hubdesc.formats.tensor_files.torch_files import read_torch
-from hubdesc.formats.weights import TensorLocation
+from hubdesc.formats.weights import TensorLocation, cut_short
 from hubdesc.frozen import FrozenMap
 from hubdesc.store.trees import Tree
 from hubdesc.values.limits import too_large
@@ -60,7 +60,8 @@ def _read_record(tree: Tree, path: str, file: BufferedReader, max_bytes: int) ->
 def _read_safetensors(tree: Tree, path: str, file: BufferedReader, max_bytes: int) -> Parsed:
     """The library checks the file, but would not say that it is cut."""
     length, size = int.from_bytes(file.read(8), "little"), os.fstat(file.fileno()).st_size
-    _require(8 + length, size)
+    if size < 8 + length:
+        raise cut_short(size, 8 + length)
     if length > max_bytes:
         raise DecodeError(too_large(max_bytes))
     header = read_json(file.read(length), "the header")
@@ -70,8 +71,8 @@ def _read_safetensors(tree: Tree, path: str, file: BufferedReader, max_bytes: in
             case {"dtype": str(code)} if code not in SAFETENSORS_CODES.values():
                 problem = f"hubdesc reads no tensors of dtype {code[:20]}"
                 raise UnsupportedError(problem, path=name, features=[code])
-            case {"data_offsets": [_, int(end)]}:
-                _require(8 + length + end, size)
+            case {"data_offsets": [_, int(end)]} if size < 8 + length + end:
+                raise cut_short(size, 8 + length + end)
     index = shards.read_index(tree.root, path)
     writer = metadata.pop(FORMAT, None)
     if writer in _PADDLES:
@@ -101,11 +102,3 @@ def read_json(data: bytes, what: str) -> dict[str, Any]:
     if not isinstance(value, dict):
         raise DecodeError(f"{what} is no JSON object")
     return value
-
-
-def _require(needed: int, size: int) -> None:
-    if size < needed:
-        raise ChecksumError(
-            f"the file is cut: it has {size:,} bytes, and needs at least {needed:,}",
-            hint="Fetch or save it again.",
-        )

@@ -20,7 +20,7 @@ from hubdesc.formats.pickled.torch_objects import (
     TorchBuilder,
     as_state_dicts,
 )
-from hubdesc.formats.weights import TensorLocation, stored_blocks
+from hubdesc.formats.weights import TensorLocation, cut_short, stored_blocks
 from hubdesc.store import archives
 from hubdesc.values.limits import RAISE_THE_LIMIT, too_large
 
@@ -185,8 +185,7 @@ def _places(
         places[storage.key] = position + _COUNT, storage.size
         position += _COUNT + storage.size
         if position > machine.size:
-            problem = f"the file is cut: it has {machine.size:,} bytes, and needs at least {position:,}"
-            raise ChecksumError(problem, hint=_AGAIN)
+            raise cut_short(machine.size, position)
         if int.from_bytes(file.read(_COUNT), "little") != storage.length:
             raise ChecksumError(f"the file is damaged at the storage {storage.key!r}", hint=_AGAIN)
     return places

@@ -125,7 +125,8 @@ def edit(
             before, manifest = manifest, with_assets(contents, manifest, assets, supply)
             changes.extend(diff_tables("assets", _assets_in(before), _assets_in(manifest)))
         lines[:] = lines_of(changes, {}, names_in(old, new))
-        return wire_form.write(new, manifest, None, MAX_BYTES)
+        # An older format's descriptor would come out with other bytes, and so with another digest.
+        return wire_form.write(new, manifest, None, MAX_BYTES) if changes else stored
 
     place = Place.of(path)
     with output.progress_bar(), naming(place.label), Scratch() as supply:

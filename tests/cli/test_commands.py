@@ -48,6 +48,16 @@ def test_all_five_commands_on_every_kind_of_place(run, tmp_path, place):
     assert run("verify", new, "--json").json["extra"] == []
 
 
+def test_an_edit_without_changes_leaves_an_older_module_and_its_signature_alone(run, tmp_path):
+    module = shutil.copytree(ROOT / "tests" / "data" / "format-2" / "export-2.6", tmp_path / "m")
+    (module / "hubdesc.sig").write_bytes(b"signed")
+    before = files_in(module)
+    assert run("edit", module, "--select", "stem.weight", "--set", "trainable=false").lines == [
+        "0 changes; nothing was written."
+    ]
+    assert files_in(module) == before
+
+
 @pytest.mark.parametrize("remote", [False, True])
 def test_verify_reports_missing_changed_and_extra_apart(run, tmp_path, remote):
     def place():

@@ -70,12 +70,7 @@ class Module:
     @functools.cached_property
     def cut_points(self) -> Mapping[str, TensorSpec]:
         """The inner values at which `to_layer` can cut the graph, in running order. No Paddle is needed."""
-        from hubdesc.graph.cutting import cut_points
-        from hubdesc.graph.reading import read_graph
-
-        graph = self._contents.graph()
-        with naming(self._contents.label):
-            return FrozenMap(cut_points(read_graph(graph, self.desc), self.desc) if graph else {})
+        return FrozenMap(cut_points_of(self._contents) or {})
 
     def save(
         self,
@@ -303,3 +298,13 @@ def load(
 def given_base(base: Source | Module, storage_options: StorageOptions) -> Contents | Place:
     """What a caller passed as `base=`."""
     return base._contents if isinstance(base, Module) else Place.to_read(base, storage_options)
+
+
+def cut_points_of(contents: Contents) -> Mapping[str, TensorSpec] | None:
+    """None if there is no graph."""
+    from hubdesc.graph.cutting import cut_points
+    from hubdesc.graph.reading import read_graph
+
+    graph = contents.graph()
+    with naming(contents.label):
+        return cut_points(read_graph(graph, contents.desc), contents.desc) if graph else None

@@ -22,7 +22,7 @@ from hubdesc.formats.contents import Contents, ReadOptions
 from hubdesc.formats.native.drafting import place_to_change, with_assets
 from hubdesc.formats.native.layout import LAYOUT
 from hubdesc.formats.opening import open_unchecked
-from hubdesc.module import Module, load
+from hubdesc.module import Module, cut_points_of, load
 from hubdesc.store.files import Scratch, naming
 from hubdesc.store.locations import Place, label_of
 from hubdesc.values.limits import MAX_BYTES
@@ -30,14 +30,9 @@ from hubdesc.verifying import outside_the_digest
 
 Repeated = list[str] | None
 OwnModule = Annotated[
-    str,
-    typer.Argument(
-        metavar="PATH",
-        help="A module in hubdesc's format: a folder, an archive or a URL.",
-        show_default=False,
-    ),
+    str, typer.Argument(metavar="PATH", help="A module in hubdesc's format: a folder, an archive or a URL.")
 ]
-Destination = Annotated[str, typer.Argument(metavar="DST", help="Where to write.", show_default=False)]
+Destination = Annotated[str, typer.Argument(metavar="DST", help="Where to write.")]
 
 
 def edit(
@@ -170,12 +165,9 @@ def _check_variables(
 
 def _of_the_graph(contents: Contents) -> list[str]:
     """The names of its inputs and cut points."""
-    from hubdesc.graph.cutting import cut_points
-    from hubdesc.graph.reading import read_graph
-
-    graph, desc = contents.graph(), contents.desc
-    inputs = [spec.name for signature in desc.signatures.values() for spec in signature.inputs]
-    return list(dict.fromkeys([*inputs, *cut_points(read_graph(graph, desc), desc)])) if graph else []
+    points = cut_points_of(contents)
+    inputs = [spec.name for signature in contents.desc.signatures.values() for spec in signature.inputs]
+    return [] if points is None else list(dict.fromkeys([*inputs, *points]))
 
 
 def convert(
@@ -200,19 +192,21 @@ def convert(
     """
     assets = parse_assets(asset or ())
     with output.progress_bar():
-        module = load(source, digest=digest, public_key=key, key=entry, base=base, store=store)
-        if digest is not None:
-            _warn_of_the_unpinned(module)
+        module = _load(source, digest, key, entry, base, store)
         module.save(destination, overwrite=overwrite, max_shard_size=max_shard_size, assets=assets)
     output.say(f"Wrote {label_of(destination)}")
 
 
-def _warn_of_the_unpinned(module: Module) -> None:
-    if files := outside_the_digest(module._contents):
+def _load(
+    source: str, digest: str | None, key: str | None, entry: str | None, base: str | None, store: str | None
+) -> Module:
+    module = load(source, digest=digest, public_key=key, key=entry, base=base, store=store)
+    if digest is not None and (files := outside_the_digest(module._contents)):
         warn(
             "the digest does not cover these files beside the model, which go along unchecked:"
             + bullets(files)
         )
+    return module
 
 
 def export(
@@ -235,21 +229,14 @@ def export(
     """
     assets = parse_assets(asset or ())
     with output.progress_bar():
-        module = load(source, digest=digest, public_key=key, key=entry, base=base, store=store)
-        if digest is not None:
-            _warn_of_the_unpinned(module)
+        module = _load(source, digest, key, entry, base, store)
         module.export(destination, overwrite=overwrite, assets=assets or None)
     output.say(f"Wrote {label_of(destination)}")
 
 
 def sign(
     path: OwnModule,
-    key: Annotated[
-        str,
-        typer.Option(
-            metavar="PEM", help="Sign with this private key, on the curve P-256.", show_default=False
-        ),
-    ],
+    key: Annotated[str, typer.Option(metavar="PEM", help="Sign with this private key, on the curve P-256.")],
 ) -> None:
     """Check a module, and write its signature.
 

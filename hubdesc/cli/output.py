@@ -25,8 +25,8 @@ _MOST_ITEMS = 2**16  # of an array that is printed whole
 _A_MODEL = "A module, an export or a weight file, as a file, a folder, an archive or a URL."
 
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print JSON and nothing else.")]
-PathArgument = Annotated[str, typer.Argument(metavar="PATH", help=_A_MODEL, show_default=False)]
-SourceArgument = Annotated[str, typer.Argument(metavar="SRC", help=_A_MODEL, show_default=False)]
+PathArgument = Annotated[str, typer.Argument(metavar="PATH", help=_A_MODEL)]
+SourceArgument = Annotated[str, typer.Argument(metavar="SRC", help=_A_MODEL)]
 EntryOption = Annotated[
     str | None,
     typer.Option(

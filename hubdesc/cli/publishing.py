@@ -10,7 +10,7 @@ from hubdesc import publishing
 from hubdesc.cli import output
 from hubdesc.store.locations import Place, label_of
 
-Store = Annotated[str, typer.Option(metavar="URL", help="A folder or a URL.", show_default=False)]
+Store = Annotated[str, typer.Option(metavar="URL", help="A folder or a URL.")]
 
 
 def publish(
@@ -33,8 +33,7 @@ def publish(
 def list_published(
     store: Store,
     name: Annotated[
-        str | None,
-        typer.Argument(metavar="NAME", help='Only these, as in lac or "lac>=1".', show_default=False),
+        str | None, typer.Argument(metavar="NAME", help='Only these, as in lac or "lac>=1".')
     ] = None,
     json: output.JsonFlag = False,
 ) -> None:

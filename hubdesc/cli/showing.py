@@ -20,6 +20,7 @@ from hubdesc.errors import UnsupportedError, UsageError, printable, warn
 from hubdesc.formats.contents import Contents, ReadOptions
 from hubdesc.formats.measuring import Statistics, spell_non_finite, statistics_of
 from hubdesc.formats.native.adapters import attach_base
+from hubdesc.module import cut_points_of
 from hubdesc.overview import COLUMNS, FIGURES, Outline, Overview, figures_of, overview_of
 from hubdesc.overview.outline import spell_layout
 from hubdesc.store.files import naming, write_flushed
@@ -66,7 +67,10 @@ def inspect(
         others = () if select else stored_tensors(desc)
         buffers = [name for name in others if name not in desc.params and name not in desc.ties]
         with naming(contents.label):
-            points = _cut_points(contents) if graph else None
+            points = cut_points_of(contents) if graph else None
+            if graph and points is None:
+                hint = "Leave out --graph, or save the model again with input_spec=."
+                raise UnsupportedError("there is no graph here, only weights", hint=hint)
             figures = _measured(contents, [*names, *buffers], bool(page)) if stats else None
     if page:
         from hubdesc.overview.page import page_html
@@ -107,17 +111,6 @@ def _measured(contents: Contents, names: list[str], with_histograms: bool) -> di
         warn("this is an adapter, so only its own tensors were measured. For the others, give --base.")
     weights = contents.own_weights if lacks_base else contents.weights
     return statistics_of(weights, [name for name in names if name in weights], with_histograms)
-
-
-def _cut_points(contents: Contents) -> Mapping[str, TensorSpec]:
-    from hubdesc.graph.cutting import cut_points
-    from hubdesc.graph.reading import read_graph
-
-    graph = contents.graph()
-    if graph is None:
-        hint = "Leave out --graph, or save the model again with input_spec=."
-        raise UnsupportedError("there is no graph here, only weights", hint=hint)
-    return cut_points(read_graph(graph, contents.desc), contents.desc)
 
 
 def _as_data(contents: Contents, names: list[str], narrowed: bool) -> dict[str, Any]:
@@ -264,10 +257,8 @@ def verify(
 
 
 def diff(
-    a: Annotated[str, typer.Argument(metavar="A", help="The model before.", show_default=False)],
-    b: Annotated[
-        str, typer.Argument(metavar="B", help="The model after, in any format.", show_default=False)
-    ],
+    a: Annotated[str, typer.Argument(metavar="A", help="The model before.")],
+    b: Annotated[str, typer.Argument(metavar="B", help="The model after, in any format.")],
     weights: Annotated[
         bool, typer.Option("--weights", help="Read and compare every tensor, whatever the digests say.")
     ] = False,

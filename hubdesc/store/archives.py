@@ -108,7 +108,7 @@ class ArchiveTree(FilledTree):
         self._unpacker = _Unpacker(file, self.top, label)
         if not lazily:
             self._unpacker.unpack_all()
-        first = next((name for name in self._unpacker.find_first(1) if not is_clutter(name)), "/")
+        first = next((name for name in self._unpacker.found_so_far() if not is_clutter(name)), "/")
         if "/" in first and len(tops := self.names()) == 1 and tops[0].endswith("/"):
             self.root, self._prefix = self.top / tops[0], tops[0]
 
@@ -189,8 +189,9 @@ class _Unpacker:
             return misread if misread in self.sizes else None
         return None
 
-    def find_first(self, count: int) -> list[str]:
-        while len(self.sizes) < count and self._advance():
+    def found_so_far(self) -> list[str]:
+        """At least one file's name, if the archive has any."""
+        while not self.sizes and self._advance():
             pass
         return list(self.sizes)
 

@@ -19,6 +19,7 @@ from hubdesc.store.files import naming, open_replaceable
 from hubdesc.store.folders import Folder
 from hubdesc.store.layout import RESERVED, RUN_LOCK, Change, Layout, Stage
 from hubdesc.store.stores import Store
+from hubdesc.store.transactions import Transaction
 from hubdesc.store.trees import FilledTree, Landing, Tree
 from hubdesc.store.writes import CheckReplaced, Sign
 
@@ -146,34 +147,36 @@ class Place:
 
     def write_file(self, fill: Callable[[Path], None], overwrite: bool) -> None:
         """Store the one file that `fill` makes at the path that it is given."""
-        _check_flag(overwrite)
-        with naming(self.label):
-            if self._is_folder():
-                raise ExistsError("a folder is here", hint="Give the name of a file.")
-            writes.write_file(self._around(), self.name(), fill, overwrite)
+        with self._replacing(overwrite) as transaction:
+            fill(transaction.new)
 
     def write_files(
         self, stage: Callable[[Path], None], beside: Sequence[str], check: CheckReplaced, overwrite: bool
     ) -> None:
         """Store this file and the paths `beside` it, all or none, as `stage` leaves them in a folder."""
+        with self._replacing(overwrite) as transaction:
+            writes.write_files(transaction, beside, stage, check, overwrite)
+
+    @contextlib.contextmanager
+    def _replacing(self, overwrite: bool) -> Iterator[Transaction]:
         _check_flag(overwrite)
         with naming(self.label):
             if self._is_folder():
                 raise ExistsError("a folder is here", hint="Give the name of a file.")
-            writes.write_files(self._around(), self.name(), beside, stage, check, overwrite)
+            with writes.replacing(self._around(), self.name(), overwrite) as transaction:
+                yield transaction
 
-    def edit(self, layout: Layout, change: Change, *, supply: Path | None = None) -> None:
+    def sign(self, layout: Layout, make: Sign) -> None:
+        """Store the signature that `make` gives for the index's bytes."""
+        self.edit(layout, lambda index: index, sign=make)
+
+    def edit(
+        self, layout: Layout, change: Change, *, sign: Sign | None = None, supply: Path | None = None
+    ) -> None:
         """Replace the index, with no other writer between reading it and writing it.
 
         `supply` is a folder in which `change` lays out the files that only the new index lists.
         """
-        self._edit(layout, change, None, supply)
-
-    def sign(self, layout: Layout, make: Sign) -> None:
-        """Store the signature that `make` gives for the index's bytes."""
-        self._edit(layout, lambda index: index, make, None)
-
-    def _edit(self, layout: Layout, change: Change, sign: Sign | None, supply: Path | None) -> None:
         with naming(self.label):
             if not self._is_file():
                 writes.edit_folder(self._store(), layout, change, sign, supply)

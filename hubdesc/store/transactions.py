@@ -64,14 +64,14 @@ class Transaction:
     """`new` is where the file's successor is made, in the workspace `work`."""
 
     def __init__(self, store: Store, name: str, lock: Lock, new: Path) -> None:
-        self.store, self._name, self._lock, self.new, self.work = store, name, lock, new, new.parent
+        self.store, self.name, self._lock, self.new, self.work = store, name, lock, new, new.parent
         store.discard_unfinished([name])
         self._guard = Guard(lock, store.version(name))
         self.exists = self._guard.version is not None
 
     def replace(self) -> None:
         with self._unless_sent_twice():
-            self.store.put(self.new, self._name, guard=self._guard)
+            self.store.put(self.new, self.name, guard=self._guard)
 
     def holds(self, path: str, file: Path) -> bool:
         """Whether the store has these bytes at the path, or like `file` nothing."""
@@ -91,7 +91,7 @@ class Transaction:
                 self.store.commit(made, set(paths) - set(made))
             return
         if len(paths) > 1:
-            paths = [*(path for path in paths if path != self._name), self._name]
+            paths = [*(path for path in paths if path != self.name), self.name]
         old = self.work / "old"
         for path in paths:
             if (folder / path).exists():
@@ -110,9 +110,9 @@ class Transaction:
     def _put_in_order(self, folder: Path, paths: Sequence[str]) -> None:
         self._lock.confirm()
         if len(paths) > 1:
-            self.store.remove(self._name)
+            self.store.remove(self.name)
         for path in paths:
-            if path == self._name:
+            if path == self.name:
                 self.store.flush()
             self._lock.confirm()
             if (folder / path).exists():
@@ -127,9 +127,7 @@ class Transaction:
         try:
             yield
         except Overtaken:
-            if not (
-                self.new.exists() and self._has(self._name, self.new.stat().st_size, digest_of(self.new))
-            ):
+            if not (self.new.exists() and self.holds(self.name, self.new)):
                 raise
 
     def _has(self, path: str, size: int, digest: bytes) -> bool:

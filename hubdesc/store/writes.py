@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import shutil
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
 
 from hubdesc.descriptor.manifest import FileEntry
@@ -13,6 +13,7 @@ from hubdesc.store import archives, packing, system, transactions
 from hubdesc.store.files import digest_of, link_or_copy, write_flushed
 from hubdesc.store.layout import Change, Layout, Stage, is_clutter
 from hubdesc.store.stores import Store
+from hubdesc.store.transactions import Transaction
 from hubdesc.store.trees import Landing
 
 Sign = Callable[[bytes], bytes]
@@ -91,45 +92,41 @@ def _check_unprotected(layout: Layout, names: Collection[str]) -> None:
             raise ExistsError(reason, hint="Convert it to another path.")
 
 
-def write_file(store: Store, name: str, fill: Callable[[Path], None], overwrite: bool) -> None:
+@contextlib.contextmanager
+def replacing(store: Store, name: str, overwrite: bool, what: str = "it") -> Iterator[Transaction]:
     with transactions.on_file(store, name) as transaction:
         if transaction.exists and not overwrite:
-            raise ExistsError("a file is already here", hint="Pass overwrite=True to replace it.")
-        fill(transaction.new)
+            raise ExistsError("a file is already here", hint=f"Pass overwrite=True to replace {what}.")
+        yield transaction
 
 
 def write_files(
-    store: Store,
-    name: str,
+    transaction: Transaction,
     beside: Sequence[str],
     stage: Callable[[Path], None],
     check: CheckReplaced,
     overwrite: bool,
 ) -> None:
-    """A file beside `name` that already has the right bytes is in nobody's way."""
-    with transactions.on_file(store, name) as transaction:
-        if transaction.exists and not overwrite:
-            raise ExistsError("a file is already here", hint="Pass overwrite=True to replace it.")
-        names = store.names()
-        for path in beside:
-            top, slash, _ = path.partition("/")
-            if (top if slash else f"{top}/") in names:
-                raise ExistsError(f"{top} is in the way of the file {path}", hint="Move it away.")
-        (folder := transaction.work / "staged").mkdir()
-        stage(folder)
-        changed = [path for path in (*beside, name) if not transaction.holds(path, folder / path)]
-        replaced = [path for path in changed if store.size_of(path) is not None]
-        check(replaced, names)
-        if replaced and not overwrite:
-            problem = "other files of these names are already here:" + bullets(replaced)
-            raise ExistsError(problem, hint="Pass overwrite=True to replace them.")
-        transaction.replace_together(folder, changed)
+    """A file beside the transaction's own that already has the right bytes is in nobody's way."""
+    store, name = transaction.store, transaction.name
+    names = store.names()
+    for path in beside:
+        top, slash, _ = path.partition("/")
+        if (top if slash else f"{top}/") in names:
+            raise ExistsError(f"{top} is in the way of the file {path}", hint="Move it away.")
+    (folder := transaction.work / "staged").mkdir()
+    stage(folder)
+    changed = [path for path in (*beside, name) if not transaction.holds(path, folder / path)]
+    replaced = [path for path in changed if store.size_of(path) is not None]
+    check(replaced, names)
+    if replaced and not overwrite:
+        problem = "other files of these names are already here:" + bullets(replaced)
+        raise ExistsError(problem, hint="Pass overwrite=True to replace them.")
+    transaction.replace_together(folder, changed)
 
 
 def write_archive(store: Store, name: str, layout: Layout, stage: Stage, overwrite: bool) -> None:
-    with transactions.on_file(store, name) as transaction:
-        if transaction.exists and not overwrite:
-            raise ExistsError("a file is already here", hint="Pass overwrite=True to replace a module.")
+    with replacing(store, name, overwrite, "a module") as transaction:
         old, added = _look_into(store, name, layout, transaction.work) if transaction.exists else (None, {})
         signature = added.pop(layout.signature, None)
         (folder := transaction.work / "module").mkdir()

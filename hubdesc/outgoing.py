@@ -11,10 +11,8 @@ import paddle
 from paddle.static import InputSpec
 
 from hubdesc.capturing import captured
-from hubdesc.descriptor.manifest import WEIGHTS
-from hubdesc.descriptor.module_desc import ModuleDesc
 from hubdesc.descriptor.patterns import Pattern
-from hubdesc.descriptor.specs import ParamSpec, Signature, stored_tensors
+from hubdesc.descriptor.specs import Signature
 from hubdesc.errors import UnsupportedError, UsageError, bullets
 from hubdesc.formats.native.assets import Assets
 from hubdesc.formats.native.writing import Draft
@@ -92,24 +90,12 @@ def weights_alone(model: Any, team: Team | None, **changes: Any) -> Iterator[Dra
     """What `state_dict()` holds. The rest was not asked for, so no writer is to warn of it."""
     select: Pattern | None = changes.pop("select")
     view, adaptation = open_model(model, added=False), Adaptation(**changes)
-    if select is None:
+    if select is None:  # on every rank, as the first does not have the layers of the other stages
         _refuse_codes(view, view.names_with_values())
     with captured(model, team, purpose="weights") as draft, contextlib.ExitStack() as stack:
         if draft:
-            desc = draft.desc
-            bare = ModuleDesc(
-                params={name: ParamSpec(shape=p.shape, dtype=p.dtype) for name, p in desc.params.items()},
-                variables={n: v for n, v in desc.variables.items() if v.persistable and v.shape is not None},
-                ties=desc.ties,
-                plain_state=desc.plain_state,
-                internal_names=desc.internal_names,
-            )
-            sources = draft.tensors[WEIGHTS]
-            tensors = {name: sources[desc.ties.get(name, name)] for name in stored_tensors(bare)}
-            draft = dataclasses.replace(draft, desc=bare, tensors={WEIGHTS: tensors}, graph=None)
-            if select is not None or adaptation != Adaptation():
-                _refuse_codes(view, names := selected(view, draft, select))
-                draft = adapted(view, draft, names, adaptation, stack)
+            _refuse_codes(view, names := selected(view, draft, select))
+            draft = adapted(view, draft, names, adaptation, stack)
         yield draft
 
 

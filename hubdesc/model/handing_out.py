@@ -14,7 +14,7 @@ from hubdesc.descriptor.manifest import WEIGHTS
 from hubdesc.descriptor.merged import MERGED, merge_flags
 from hubdesc.descriptor.module_desc import ModuleDesc
 from hubdesc.descriptor.patterns import Pattern, matching
-from hubdesc.descriptor.specs import ParamSpec
+from hubdesc.descriptor.specs import ParamSpec, stored_tensors
 from hubdesc.errors import UnsupportedError, UsageError, bullets
 from hubdesc.formats.native.writing import Draft
 from hubdesc.formats.weights import TensorSource
@@ -28,17 +28,19 @@ _Entry = tuple[str, str, TensorSource]  # the name in the file, the name in the 
 
 
 def selected(view: ModelView, draft: Draft, select: Pattern | None) -> list[str]:
-    """The tensors and the plain values, among which is a LoRA layer's flag only where it matters.
+    """The tensors and plain values of `state_dict()`, among which is a LoRA layer's flag only where it matters.
 
     A merged weight without its adapter is a plain one, and an adapter alone is the same either way.
     """
-    everything = [*draft.tensors[WEIGHTS], *draft.desc.plain_state]
+    desc = draft.desc
+    kept = [name for name in stored_tensors(desc) if name in desc.params or desc.variables[name].persistable]
+    everything = [*kept, *desc.plain_state]
     if select is None:
         return everything
     if not (names := matching(everything, select)):
         raise UsageError("an empty list of patterns matches nothing", hint="Leave out select= to export all.")
     layers = lora.merging_layers(view)
-    for prefix in merge_flags(draft.desc):
+    for prefix in merge_flags(desc):
         names.discard(prefix + MERGED)
         parts = lora.tensors_of(prefix, layers[prefix].layer) if prefix in layers else ()
         if not any(names.isdisjoint(part) for part in parts):
@@ -49,9 +51,9 @@ def selected(view: ModelView, draft: Draft, select: Pattern | None) -> list[str]
 def adapted(
     view: ModelView, draft: Draft, names: list[str], adaptation: Adaptation, stack: contextlib.ExitStack
 ) -> Draft:
-    """The draft has each tied name. The result has those of `names`, and lasts as long as `stack`."""
-    whole, converted = draft.tensors[WEIGHTS], Converted()
-    tensors = {name: whole[name] for name in names if name in whole}
+    """A draft of just these names, tied ones included, which lasts as long as `stack`."""
+    whole, ties, converted = draft.tensors[WEIGHTS], draft.desc.ties, Converted()
+    tensors = {name: whole[first] for name in names if (first := ties.get(name, name)) in whole}
     if adaptation.convert:  # a tensor's array may be the model's own memory
         converted = run_convert(adaptation.convert, tensors, lambda n: tensors[n].read().copy(), {}, stack)
     fused = set(stored_fused(draft.desc, draft.division)).intersection(tensors) - converted.taken
@@ -92,7 +94,7 @@ def _redrafted(draft: Draft, entries: Sequence[_Entry], names: Mapping[str, str]
         internal_names={new: desc.internal_names[new] for new in tensors if new in desc.internal_names},
         layout=layout,
     )
-    return dataclasses.replace(draft, desc=changed, tensors={WEIGHTS: tensors}, division=None)
+    return dataclasses.replace(draft, desc=changed, tensors={WEIGHTS: tensors}, graph=None, division=None)
 
 
 def _to_torch(view: ModelView, entries: Sequence[_Entry]) -> list[_Entry]:

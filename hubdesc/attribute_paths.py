@@ -129,10 +129,7 @@ def _attribute(obj: Any, step: _Step) -> Any:
 
 
 def _item(obj: Any, step: _Step) -> Any:
-    if not hasattr(type(obj), "__getitem__"):
-        return _absent(_no_item(obj, step), None)
-    key = _counted_from_start(obj, step.key)
-    if key is None:
+    if not hasattr(type(obj), "__getitem__") or (key := _counted_from_start(obj, step.key)) is None:
         return _absent(_no_item(obj, step), None)
     try:
         return obj[key]

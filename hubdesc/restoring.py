@@ -43,14 +43,15 @@ def restore(
         held = [param for each in each_optimizer(optimizer) for param in parameters_of(each)]
         view = open_model(model)
         plan = Plan(contents, view, adaptation, strict=strict, registry=registry, held=held, files=stack)
+        pairing = plan.pairing()
         elsewhere = held_elsewhere(view, optimizer, team) if team else {}
-        set_optimizers = plan_optimizers(contents, model, optimizer, registry, plan.pairing(), elsewhere)
+        set_optimizers = plan_optimizers(contents, model, optimizer, registry, pairing, elsewhere)
         world = paddle.distributed.get_rank(), paddle.distributed.get_world_size()
         rank, size = (team.rank, team.size) if team else world
         seat = Seat(rank, size, plan.is_cut_alike)
         set_state = plan_state(contents, state, registry, seat)
         is_a_run = optimizer is not None or state is not None
-        set_gradients = plan_gradients(contents, model, plan.pairing(), seat) if is_a_run else lambda: None
+        set_gradients = plan_gradients(contents, model, pairing, seat) if is_a_run else lambda: None
         plan.warn_of_surprises()
 
         agree: Callable[[], object] = team.exchange if team else lambda: None

@@ -65,16 +65,14 @@ class Difference:
 
 
 def spell_change(change: Difference) -> str:
-    return f"{change.field} {describe_change(change)}" if change.field else describe_change(change)
-
-
-def describe_change(change: Difference) -> str:
     if change.kind == "changed":
         old, new = spell(change.old), spell(change.new)
-        return f"{old} -> {new}" if old != new else f"changed within {new}"
-    if change.kind == "reordered":
-        return "the order changed"
-    return f"{change.kind} {spell(change.new if change.kind == 'added' else change.old)}"
+        words = f"{old} -> {new}" if old != new else f"changed within {new}"
+    elif change.kind == "reordered":
+        words = "the order changed"
+    else:
+        words = f"{change.kind} {spell(change.new if change.kind == 'added' else change.old)}"
+    return f"{change.field} {words}" if change.field else words
 
 
 def diff(a: ModuleDesc, b: ModuleDesc) -> list[Difference]:

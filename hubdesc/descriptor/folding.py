@@ -6,7 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 
-from hubdesc.descriptor.patterns import owners
+from hubdesc.descriptor.patterns import layer_of, owners
 
 _NUMBER = re.compile(r"(?<![0-9])(0|[1-9][0-9]{0,17})(?![0-9])")  # "07" is not folded with "7"
 _LONGEST_LAYER = 200
@@ -35,9 +35,7 @@ class NameFolder:
         return self._fold(names, by_layer=True)
 
     def _fold(self, names: Collection[str], by_layer: bool) -> dict[str, list[str]]:
-        patterns = {
-            name: [f"{name.rpartition('.')[0]}.*"] if by_layer else [*_patterns(name)] for name in names
-        }
+        patterns = {name: [f"{layer_of(name)}.*"] if by_layer else [*_patterns(name)] for name in names}
         sizes = Counter(pattern for each in patterns.values() for pattern in each)
         groups: dict[str, list[str]] = {}
         for name in names:

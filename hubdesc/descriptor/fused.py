@@ -10,6 +10,7 @@ import re
 from collections.abc import Mapping
 
 from hubdesc.descriptor.manifest import Cut, Division
+from hubdesc.descriptor.patterns import layer_of
 from hubdesc.descriptor.specs import Description, stored_tensors
 
 _FUSED = re.compile(
@@ -28,8 +29,8 @@ def fused_names(cuts: Mapping[str, Cut], shapes: Mapping[str, tuple[int, ...]]) 
         if len(grid) == len(shapes[name]) == 2 and grid[0] > 1:
             row = name
         elif row and len(grid) == len(shapes[name]) == 2 and _is_split_before(name, row, shapes):
-            layers.add(_owner(name))
-    return [name for name in sliced if _owner(name) in layers or _is_named_so(name)]
+            layers.add(layer_of(name))
+    return [name for name in sliced if layer_of(name) in layers or _is_named_so(name)]
 
 
 def stored_fused(desc: Description, division: Division | None) -> list[str]:
@@ -45,13 +46,9 @@ def _is_a_slice(cut: Cut) -> bool:
 
 def _is_split_before(column: str, row: str, shapes: Mapping[str, tuple[int, ...]]) -> bool:
     """A column-parallel layer feeds a row-parallel one. If it gives more than that takes, it is split."""
-    are_a_pair = _owner(_owner(column)) == _owner(_owner(row)) or shapes[column][0] == shapes[row][1]
+    are_a_pair = layer_of(layer_of(column)) == layer_of(layer_of(row)) or shapes[column][0] == shapes[row][1]
     return are_a_pair and shapes[column][1] > shapes[row][0]
 
 
 def _is_named_so(name: str) -> bool:
     return any(map(_FUSED.search, name.split(".")[-2:]))
-
-
-def _owner(name: str) -> str:
-    return name.rpartition(".")[0]

@@ -131,10 +131,16 @@ def owners(name: str, longest: int) -> Iterator[str]:
     yield name
 
 
+def layer_of(name: str) -> str:
+    """`a.b` for `a.b.c`."""
+    return name.rpartition(".")[0]
+
+
 def _glob(pattern: str) -> Callable[[str], bool]:
     """A test for names that match, or lie under a sublayer that matches.
 
     Taking the leftmost place for each piece between stars is enough, so nothing is tried twice.
+    For a pattern such as `*norm*`, fnmatch takes twice as long.
     """
     sources = [".".join(map(re.escape, piece.split("?"))) for piece in pattern.split("*")]
     sources[-1] += r"(?=\.|\Z)"

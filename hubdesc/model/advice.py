@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from hubdesc.descriptor.dtypes import is_floating
-from hubdesc.descriptor.patterns import matching, owners
+from hubdesc.descriptor.patterns import layer_of, matching, owners
 from hubdesc.descriptor.report import Report
 from hubdesc.descriptor.specs import stored_tensors
 from hubdesc.errors import HubDescError, bullets
@@ -137,7 +137,7 @@ def _moves_a_block(fit: Fit, rule: _Rule, pairs: Sequence[_Pair]) -> bool:
 
 
 def _spans_layers(pairs: Sequence[_Pair]) -> bool:
-    return len({pair.stored.rpartition(".")[0] for pair in pairs if pair.has_shape}) > 2
+    return len({layer_of(pair.stored) for pair in pairs if pair.has_shape}) > 2
 
 
 def _prefix_votes(fit: Fit, report: Report) -> dict[_Rule, list[_Pair]]:

@@ -7,10 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import paddle
-from paddle.nn.clip import (
-    ClipGradBase,
-    ErrorClipByValue,
-)
+from paddle.nn.clip import ClipGradBase, ErrorClipByValue
 from paddle.regularizer import WeightDecayRegularizer
 
 from hubdesc.descriptor.editing import check_attribute_names, check_multiplier
@@ -154,12 +151,6 @@ def _plan_freezing_again(view: ModelView) -> Callable[[], None]:
     return freeze_again
 
 
-def _is_stored_frozen(fit: Fit, name: str) -> bool:
-    """A graph has two flags on a parameter, and either freezes a Layer's."""
-    variable = fit.naming.variables.get(name)
-    return not fit.params[name].trainable or (variable is not None and variable.stop_gradient)
-
-
 def _live_values(params: Mapping[str, ParamSpec], registry: Registry | None) -> dict[int, dict[str, Any]]:
     """The recorded attributes of each distinct spec, by its id."""
     users = dict(zip(map(id, params.values()), params, strict=True))
@@ -215,9 +206,8 @@ def _set_all(fit: Fit, live_values: Mapping[int, dict[str, Any]]) -> None:
         else:
             internals.set_all_attributes(param, values)
         if name in flags and "trainable" in values:
-            param.stop_gradient = (
-                flags[name].stop_gradient if view.is_program else _is_stored_frozen(fit, name)
-            )
+            # A graph has two flags on a parameter, and either freezes a Layer's.
+            param.stop_gradient = flags[name].stop_gradient or not (view.is_program or spec.trainable)
         if spec.use_global_stats is not None:
             holds[id(param)] = spec.use_global_stats
     for name, variable in fit.variables.items():

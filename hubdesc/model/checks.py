@@ -22,10 +22,8 @@ from hubdesc.model.internals import Layer, is_from_jit_load
 from hubdesc.model.models import ModelView
 from hubdesc.model.naming import Adaptation
 from hubdesc.model.stored_layer import StoredLayer
-from hubdesc.model.tensors import Array, Shape
+from hubdesc.model.tensors import Array, Shape, in_runs
 from hubdesc.values.sameness import same
-
-_CHUNK = 2**16
 
 
 def require_known_layout(contents: Contents, adaptation: Adaptation) -> None:
@@ -69,9 +67,8 @@ def _overflow(dtype: np.dtype[Any], values: Array) -> Any:
 
 def _first(target: Target, reader: Reader, are_wrong: Callable[[Array], Any]) -> float | None:
     """The first stored value that is wrong. They are judged in small runs, which takes no further memory."""
-    flags: Any = ["external_loop", "buffered", "zerosize_ok"]
     with np.errstate(all="ignore"):
-        for chunk in map(np.asarray, np.nditer(read_block(target, reader), flags, buffersize=_CHUNK)):
+        for chunk in in_runs(read_block(target, reader), "K"):
             if (wrong := are_wrong(chunk)).any():
                 return float(chunk[wrong][0])
     return None
@@ -119,16 +116,13 @@ def _undecoded(fit: Fit, coded: set[str]) -> list[str]:
 
 def codes_by_layer(view: ModelView) -> Iterator[tuple[str, set[str]]]:
     """The prefix of each layer that is known to hold codes, and their names in the model."""
-    kinds = {c for c in set(map(type, view.layers)) if issubclass(c, StoredLayer | ConvertibleQuantedLayer)}
-    for prefix, layer in view.named_layers() if kinds else ():
+    for prefix, layer in view.layers_of(StoredLayer, ConvertibleQuantedLayer):
         if isinstance(layer, StoredLayer):
             keys = coded_weights(layer.current_graph(), layer.origin)
-        elif type(layer) in kinds:  # `convert` takes the quantizer away once it has applied it
+        else:  # `convert` takes the quantizer away once it has applied it
             quanters = {key: getattr(layer, name, None) for key, name in layer.weights_to_quanters()}
             decoders = {key: each for key, each in quanters.items() if _holds(each, LinearDequanter)}
             keys = {key for key, each in decoders.items() if not _holds(each, LinearQuanter)}
-        else:
-            continue
         yield prefix, view.with_tied(prefix + key for key in keys)
 
 

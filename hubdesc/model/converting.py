@@ -6,6 +6,7 @@ So every result is known before anything changes, and a function may keep state,
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from io import BufferedReader
@@ -19,22 +20,18 @@ from hubdesc.descriptor.dtypes import SAFETENSORS_CODES
 from hubdesc.descriptor.manifest import Change
 from hubdesc.errors import UsageError
 from hubdesc.formats.weights import TensorLocation, Weights
-from hubdesc.model.tensors import Array, Shape
+from hubdesc.model.tensors import Array, Shape, in_runs
 from hubdesc.store.files import Scratch, naming
 from hubdesc.values.object_spec import is_text
 
 Convert: TypeAlias = Callable[[str, Array], Mapping[str, Array] | None]
-
-_RUN = 2**16  # items at a time, so that a transposed result is never copied whole
 
 
 class Derived(NamedTuple):
     """A tensor that is made from the one named `source`."""
 
     source: str
-    key: (
-        str  # of its values. Tied sources that are changed alike share it, and an unchanged one keeps its own
-    )
+    key: str  # of its values: shared by tied sources that are changed alike, and kept by an unchanged one
     shape: Shape
     dtype: str
     change: Change | None = None  # None for a result of `convert`
@@ -60,8 +57,8 @@ def run_convert(
 ) -> Converted:
     """`read` gives an array that `convert` may change. The results last as long as `stack`."""
     with naming("the temporary folder"):
-        spill = _Spill(stack.enter_context(Scratch()) / "converted")
-    converted = Converted()
+        path = stack.enter_context(Scratch()) / "converted"
+    converted, locations = Converted(), dict[str, TensorLocation]()
 
     def take(name: str, array: Array) -> None:
         first, before = ties.get(name, name), _mark(array)
@@ -74,13 +71,13 @@ def run_convert(
                     f"convert gave {new!r} for both {converted.results[new].source!r} and {name!r}"
                 )
             key = first if (mark := _mark(values)) == before else f"\0{first}\0{index}\0{mark}"
-            if key != first:
-                spill.put(key, values)
+            if key != first and key not in locations:
+                locations[key] = _append(path, values)
             converted.results[new] = Derived(name, key, values.shape, values.dtype.name)
 
     for name in names:
         take(name, read(name))
-    converted.weights = Weights(spill.locations, spill.opened)
+    converted.weights = Weights(locations, functools.partial(_opened, path))
     return converted
 
 
@@ -101,9 +98,8 @@ def _checked(results: Any, name: str) -> Iterator[tuple[str, Array]]:
 
 def _runs(array: Array) -> Iterator[memoryview]:
     """The values' bytes in C order, as this machine has them."""
-    flags: Any = ["external_loop", "buffered", "zerosize_ok"]
     dtype = array.dtype if array.dtype.isnative else array.dtype.newbyteorder()
-    for run in np.nditer(array, flags, order="C", buffersize=_RUN):
+    for run in in_runs(array, "C"):
         yield np.ascontiguousarray(run, dtype).view(np.uint8).data
 
 
@@ -114,20 +110,16 @@ def _mark(array: Array) -> str:
     return f"{array.dtype.name} {array.shape} {hasher.hexdigest()}"
 
 
-class _Spill:
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        self.locations: dict[str, TensorLocation] = {}
+def _append(path: Path, array: Array) -> TensorLocation:
+    with naming(path), path.open("ab") as file:
+        location = TensorLocation("", file.tell(), array.shape, array.dtype.name)
+        file.writelines(_runs(array))
+    return location
 
-    def put(self, key: str, array: Array) -> None:
-        if key not in self.locations:
-            with naming(self._path), self._path.open("ab") as file:
-                self.locations[key] = TensorLocation("", file.tell(), array.shape, array.dtype.name)
-                file.writelines(_runs(array))
 
-    @contextlib.contextmanager
-    def opened(self, paths: Collection[str]) -> Iterator[dict[str, BufferedReader]]:
-        with contextlib.ExitStack() as stack:
-            with naming(self._path):
-                files = {path: stack.enter_context(self._path.open("rb")) for path in paths}
-            yield files
+@contextlib.contextmanager
+def _opened(path: Path, names: Collection[str]) -> Iterator[dict[str, BufferedReader]]:
+    with contextlib.ExitStack() as stack:
+        with naming(path):
+            files = {name: stack.enter_context(path.open("rb")) for name in names}
+        yield files

@@ -14,7 +14,7 @@ from hubdesc.formats.weights import Reader
 from hubdesc.model import internals
 from hubdesc.model.internals import Tensor
 from hubdesc.model.parts import Part
-from hubdesc.model.tensors import Array, Shape, dtype_name, memory_of, to_array, to_tensor
+from hubdesc.model.tensors import Array, Shape, dtype_name, memory_of, scope_array, to_array, to_tensor
 
 
 class Conversion(NamedTuple):
@@ -141,17 +141,11 @@ def _overlapping(memory: dict[str, Array]) -> set[str]:
     return shared
 
 
-def scope_values(name: str) -> Tensor | None:
-    """A Program's values live in the global scope, once its startup program has run."""
-    variable = paddle.static.global_scope().find_var(name)
-    return variable.get_tensor() if variable and internals.scope_has_values(variable.get_tensor()) else None
-
-
 def fill_scope(targets: Sequence[Target], reader: Reader) -> None:
     for target in targets:
         present = None
         if target.conversion.shape is not None:
-            present = np.array(scope_values(target.name)).view(numpy_dtype(dtype_name(target.tensor.dtype)))
+            present = scope_array(internals.scope_values(target.name), dtype_name(target.tensor.dtype))
         with internals.dynamic_mode():
             values = to_tensor(_whole(target, reader, present))
         internals.adopt(paddle.static.global_scope().var(target.name), values)

@@ -12,7 +12,8 @@ from hubdesc.descriptor.report import Report, grouped
 from hubdesc.descriptor.specs import ParamSpec, VarSpec
 from hubdesc.errors import MismatchError, bullets
 from hubdesc.model.converting import Converted
-from hubdesc.model.filling import AS_STORED, Conversion, scope_values
+from hubdesc.model.filling import AS_STORED, Conversion
+from hubdesc.model.internals import scope_values
 from hubdesc.model.models import ModelView
 from hubdesc.model.naming import Adaptation, Naming
 from hubdesc.model.tensors import Shape, dtype_name

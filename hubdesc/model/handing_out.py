@@ -28,7 +28,7 @@ _Entry = tuple[str, str, TensorSource]  # the name in the file, the name in the 
 
 
 def selected(view: ModelView, draft: Draft, select: Pattern | None) -> list[str]:
-    """The tensors and plain values of `state_dict()`, among which is a LoRA layer's flag only where it matters.
+    """The tensors and plain values of `state_dict()`, with a LoRA layer's flag only where it matters.
 
     A merged weight without its adapter is a plain one, and an adapter alone is the same either way.
     """

@@ -179,8 +179,10 @@ def initialize(tensor: Tensor) -> None:
         initializer(tensor, None)
 
 
-def scope_has_values(scope_tensor: Any) -> bool:
-    return bool(scope_tensor._is_initialized())
+def scope_values(name: str) -> Any:
+    """A Program's values live in the global scope. None until its startup program has run."""
+    variable = paddle.static.global_scope().find_var(name)
+    return variable.get_tensor() if variable and variable.get_tensor()._is_initialized() else None
 
 
 def scope_dtype(scope_tensor: Any) -> Any:

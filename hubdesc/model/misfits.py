@@ -10,7 +10,7 @@ from collections.abc import Collection
 from paddle import nn
 
 from hubdesc.descriptor.dtypes import is_floating
-from hubdesc.descriptor.patterns import owners
+from hubdesc.descriptor.patterns import layer_of, owners
 from hubdesc.descriptor.specs import stored_tensors
 from hubdesc.model.fitting import Fit
 from hubdesc.model.tensors import Shape
@@ -36,10 +36,6 @@ def indexes(name: str) -> tuple[str, ...]:
     return tuple(_INDEX.findall(name))
 
 
-def _layer(name: str) -> str:
-    return name.rpartition(".")[0]
-
-
 def _unnumbered(name: str) -> str:
     return _INDEX.sub("#", name)
 
@@ -61,7 +57,7 @@ class Misfits:
         }
         self._filled = {owner for name in fit.values for owner in owners(name, LONGEST_PREFIX)}
         self._blocks = {(_unnumbered(n), self._own[n]) for n in fit.values if len(self._own[n]) > 1}
-        self._repeats = Counter(map(_unnumbered, {_layer(name) for name in self._own}))
+        self._repeats = Counter(map(_unnumbered, {layer_of(name) for name in self._own}))
         self._last_index: dict[str, int] = {}  # of each list of blocks, the last that is filled
         for owner in self._filled:
             parent, _, key = owner.rpartition(".")
@@ -76,15 +72,15 @@ class Misfits:
         if self._narrowed:
             return []
         heads = {name for name in self._shapes if self._has_other_outputs(name) and self._is_head(name)}
-        others = set(map(_layer, self._shapes.keys() - self._tables - heads))
-        return [name for name in self._shapes if _layer(name) not in others]
+        others = set(map(layer_of, self._shapes.keys() - self._tables - heads))
+        return [name for name in self._shapes if layer_of(name) not in others]
 
     def new_heads(self) -> list[str]:
         """Those of `resizable` that are no table, and have no output for each row of one."""
         rows = self._table_rows()
         names = [name for name in self.resizable() if name not in self._tables]
-        follow = {_layer(name) for name in names if rows & {*zip(*self._shapes[name], strict=False)}}
-        return [name for name in names if _layer(name) not in follow]
+        follow = {layer_of(name) for name in names if rows & {*zip(*self._shapes[name], strict=False)}}
+        return [name for name in names if layer_of(name) not in follow]
 
     def renamed_blocks(self) -> tuple[str, str] | None:
         """A stored matrix and one of the model's, which have the same sizes and no partner."""
@@ -132,28 +128,29 @@ class Misfits:
     def _find_tail(self) -> set[str]:
         """The layers after the last one that fits, unless they are most of the network."""
         fit, tail = self._fit, set[str]()
-        broken = set(map(_layer, (*self._missing, *self._report.mismatched)))
+        broken = set(map(layer_of, (*self._missing, *self._report.mismatched)))
         for name in reversed(fit.view.parameters):
-            if name in fit.values and _layer(name) not in broken:
+            if name in fit.values and layer_of(name) not in broken:
                 break
-            tail.add(_layer(name))
-        sizes = {n: math.prod(self._own[n]) for n in fit.view.parameters if _layer(n) in tail}
+            tail.add(layer_of(name))
+        sizes = {n: math.prod(self._own[n]) for n in fit.view.parameters if layer_of(n) in tail}
         filled = sum(math.prod(self._own[name]) for name in fit.values)
         is_short = sum(len(self._own[name]) > 1 for name in sizes) <= _MOST_HEAD_LAYERS
         return tail if is_short or sum(sizes.values()) < filled else set()
 
     def _is_named_head(self, name: str) -> bool:
-        layer = _layer(name)
+        layer = layer_of(name)
         return bool(
             _HEAD.search(name) or (_LAST_LAYER.search(layer) and self._repeats[_unnumbered(layer)] < 2)
         )
 
     def _is_head(self, name: str) -> bool:
-        is_in_a_block = _INDEX.search(_layer(_layer(name))) and self._repeats[_unnumbered(_layer(name))] > 1
-        return self._is_named_head(name) or (_layer(name) in self._tail and not is_in_a_block)
+        layer = layer_of(name)
+        is_in_a_block = _INDEX.search(layer_of(layer)) and self._repeats[_unnumbered(layer)] > 1
+        return self._is_named_head(name) or (layer in self._tail and not is_in_a_block)
 
     def _is_table(self, name: str) -> bool:
-        layer = self._layers.get(_layer(name))
+        layer = self._layers.get(layer_of(name))
         if len(self._own[name]) != 2 or isinstance(layer, nn.Linear):
             return False
         return isinstance(layer, nn.Embedding) or "emb" in f"{type(layer).__name__} {name}".lower()
@@ -163,7 +160,7 @@ class Misfits:
         return [i for i, size in enumerate(own) if size != stored[i]] if len(own) == len(stored) else []
 
     def _has_other_outputs(self, name: str) -> bool:
-        (own, stored), layer = self._shapes[name], self._layers.get(_layer(name))
+        (own, stored), layer = self._shapes[name], self._layers.get(layer_of(name))
         axes = self._changed_axes(name)
         if axes == [0] and (own[0], stored[0]) in self._table_rows():  # a row for each word
             return not isinstance(layer, nn.Linear) or len(own) == 1
@@ -178,7 +175,7 @@ class Misfits:
         names = [
             name for name in self._shapes if name not in skipped and {0, 1} & {*self._changed_axes(name)}
         ]
-        if len(set(map(_layer, names))) < 2 or all(map(self._has_other_outputs, names)):
+        if len(set(map(layer_of, names))) < 2 or all(map(self._has_other_outputs, names)):
             return []
         return [] if all(_HEAD.search(name) for name in names) else names
 

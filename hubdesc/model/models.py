@@ -87,9 +87,13 @@ class ModelView:
         """Each layer after the prefix of its tensors' names."""
         return zip(self._prefixes, self.layers, strict=True)
 
-    def graph_layers(self) -> list[tuple[str, GraphFlags]]:
-        classes = {cls for cls in set(map(type, self.layers)) if issubclass(cls, GraphFlags)}
+    def layers_of(self, *bases: type) -> list[tuple[str, Layer]]:
+        """Those of `named_layers` that are of these classes. Each class is tested once."""
+        classes = {cls for cls in set(map(type, self.layers)) if issubclass(cls, bases)}
         return [named for named in self.named_layers() if type(named[1]) in classes] if classes else []
+
+    def graph_layers(self) -> list[tuple[str, GraphFlags]]:
+        return self.layers_of(GraphFlags)
 
     def names_with_values(self) -> list[str]:
         buffers = (name for name in self.variables if name in self.stored and name not in self.parameters)

@@ -151,11 +151,12 @@ class Naming:
             return True
         return self._variables[stored].persistable and self._variables[stored].shape is not None
 
-    def key_of(self, name: str) -> str:
-        """Under which name the values lie, among the stored and the derived ones."""
-        if name in self.derived:
-            return self.derived[name].key
-        return self._desc.ties.get(self.sources[name], self.sources[name])
+    @functools.cached_property
+    def keys(self) -> dict[str, str]:
+        """Under which name each one's values lie, among the stored and the derived ones."""
+        ties = dict(self._desc.ties.items())
+        firsts = {name: ties.get(old, old) for name, old in self.sources.items()} if ties else self.sources
+        return firsts | {name: each.key for name, each in self.derived.items()}
 
     def _derived_from(self, stored: Container[str]) -> set[str]:
         return {name for name, each in self.derived.items() if each.source in stored}

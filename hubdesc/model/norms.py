@@ -8,6 +8,7 @@ from typing import Any
 import paddle
 
 from hubdesc.descriptor import patterns
+from hubdesc.descriptor.patterns import layer_of
 from hubdesc.model import internals
 from hubdesc.model.internals import Layer
 from hubdesc.model.models import GraphFlags, ModelView
@@ -74,21 +75,17 @@ def _recording(layer: Layer) -> list[Any]:
 
 def _recording_in_graph(layer: GraphFlags) -> list[str]:
     parameters = internals.slots(layer)[0]
-    owners = {_owner(key) for key in layer.statistic_names if key not in parameters}
-    return [key for key in parameters if key in layer.statistic_names or _owner(key) in owners]
+    owners = {layer_of(key) for key in layer.statistic_names if key not in parameters}
+    return [key for key in parameters if key in layer.statistic_names or layer_of(key) in owners]
 
 
 def _set_graph_holds(layer: GraphFlags, keys: Iterable[str], holds: Mapping[int, bool]) -> None:
     parameters, buffers, _, _ = internals.slots(layer)
     flags = {key: holds[id(parameters[key])] for key in keys if id(parameters[key]) in holds}
-    by_owner = {_owner(key): held for key, held in flags.items()}
-    flags |= {key: by_owner[_owner(key)] for key in buffers if _owner(key) in by_owner}
+    by_owner = {layer_of(key): held for key, held in flags.items()}
+    flags |= {key: by_owner[layer_of(key)] for key in buffers if layer_of(key) in by_owner}
     if flags:
         layer.use_global_stats = {**layer.use_global_stats, **flags}
-
-
-def _owner(name: str) -> str:
-    return name.rpartition(".")[0]
 
 
 def _layer_statistics(layer: Layer) -> list[Any]:

@@ -185,13 +185,12 @@ def _with_derived(stored: Weights, fit: Fit) -> Weights:
 
 def _targets(fit: Fit, weights: Weights) -> dict[str, Target]:
     """A PaddleHub descriptor also lists parameters that were pruned, and have no values."""
-    ties, sources, stored = dict(fit.desc.ties), fit.naming.sources, weights.locations.keys()
-    sources = sources | {name: each.key for name, each in fit.naming.derived.items()}
+    keys, stored = fit.naming.keys, weights.locations.keys()
     tensors = fit.view.variables | fit.view.parameters
     return {
         name: Target(name, tensors[name], source, conversion)
         for name, conversion in fit.values.items()
-        if (source := ties.get(sources[name], sources[name])) in stored
+        if (source := keys[name]) in stored
     }
 
 
@@ -228,9 +227,8 @@ def _groups_to_tie(fit: Fit) -> list[list[str]]:
     if fit.adaptation.attributes and fit.desc.has_attributes:
         for index, group in enumerate(fit.tied_groups(fit.naming.ties)):
             for name in group:
-                groups[index, fit.naming.key_of(name), fit.values[name], name in fit.view.parameters].append(
-                    name
-                )
+                is_param = name in fit.view.parameters
+                groups[index, fit.naming.keys[name], fit.values[name], is_param].append(name)
     return list(groups.values())
 
 

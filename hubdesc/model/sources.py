@@ -5,12 +5,12 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import numpy as np
 import paddle
 
-from hubdesc.descriptor.dtypes import SAFETENSORS_CODES, numpy_dtype
+from hubdesc.descriptor.dtypes import SAFETENSORS_CODES
 from hubdesc.descriptor.module_desc import ModuleDesc
 from hubdesc.descriptor.specs import stored_tensors
 from hubdesc.errors import EncodeError, bullets
@@ -19,7 +19,7 @@ from hubdesc.model import internals
 from hubdesc.model.internals import Tensor
 from hubdesc.model.models import ModelView
 from hubdesc.model.parts import Part, placed_part, state_part
-from hubdesc.model.tensors import Array, dtype_name, to_array
+from hubdesc.model.tensors import Array, dtype_name, scope_array, to_array
 
 
 @dataclass(frozen=True)
@@ -91,21 +91,14 @@ def _why_unreadable(tensor: Tensor) -> str | None:
 
 
 def _scope_sources(layouts: Mapping[str, tuple[tuple[int, ...], str]]) -> dict[str, TensorSource]:
-    """A Program's values live in the global scope."""
     sources, problems = {}, {}
     for name, (shape, dtype) in layouts.items():
-        variable = paddle.static.global_scope().find_var(name)
-        values = variable.get_tensor() if variable else None
-        if values is None or not internals.scope_has_values(values):
+        if (values := internals.scope_values(name)) is None:
             problems[name] = "it has no values in the scope"
         elif (tuple(values.shape()), dtype_name(internals.scope_dtype(values))) != (shape, dtype):
             problems[name] = f"the scope's tensor is not the declared {dtype} {list(shape)}"
-        sources[name] = TensorSource(shape, dtype, functools.partial(_scope_array, values, dtype))
+        sources[name] = TensorSource(shape, dtype, functools.partial(scope_array, values, dtype))
     if problems:
         hint = "Run the startup program first, and save under the same scope."
         raise EncodeError("these variables cannot be stored:" + bullets(problems), hint=hint)
     return sources
-
-
-def _scope_array(values: Any, dtype: str) -> Array:
-    return np.array(values, order="C").view(numpy_dtype(dtype))

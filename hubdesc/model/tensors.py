@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import ctypes
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, Literal
 
 import numpy as np
 import paddle
 
+from hubdesc.descriptor.dtypes import Shape as Shape
 from hubdesc.descriptor.dtypes import byte_size, item_size, numpy_dtype
 from hubdesc.model import internals
 from hubdesc.model.internals import Tensor
 
 Array = np.ndarray[Any, Any]
-Shape = tuple[int, ...]
 
 # Paddle has two dtype enums, and the older spells floats its own way.
 _OLD_SPELLINGS = {
@@ -79,6 +80,17 @@ def to_array(tensor: Tensor | Array) -> Array:
     if internals.has_values(tensor) and tensor.is_dense() and not tensor.is_dist():
         return to_array(internals.copy_to_host(tensor))  # numpy() would fetch all the buffer of a view
     return np.asarray(tensor.numpy(), order="C").view(dtype)
+
+
+def scope_array(values: Any, dtype: str) -> Array:
+    """A copy of a Program's values."""
+    return np.array(values, order="C").view(numpy_dtype(dtype))
+
+
+def in_runs(array: Array, order: Literal["C", "K"]) -> Iterator[Array]:
+    """A few values at a time, so that a transposed array is never copied whole. "K" is the fastest order."""
+    flags: Any = ["external_loop", "buffered", "zerosize_ok"]
+    return map(np.asarray, np.nditer(array, flags, order=order, buffersize=2**16))
 
 
 def to_tensor(array: Array, place: Any = None) -> Tensor:

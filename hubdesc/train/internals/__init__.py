@@ -40,6 +40,8 @@ MULTI_TENSOR_CACHES = (
     *("_beta1_pow_acc_dict", "_beta2_pow_acc_dict", "_master_weight_dict"),
     *("_regularization_method_dict", "_regularization_coeff_dict"),
 )
+# The optimizers' settings whose attribute is neither `name` nor `_name`.
+_ATTRIBUTES = {"batch_num": "_n", "learning_rate": "_initial_learning_rate"}
 # OneCycleLR keeps no constructor argument, only what it derives from them.
 _ONE_CYCLE_PHASES = {
     "phase_ends": "_step_config",
@@ -74,12 +76,10 @@ def argument_of(optimizer: Any, name: str) -> Any:
         return _weight_decay_of(optimizer, {})
     if name in ("learning_rate_range", "etas"):  # a list of one pair, and a tensor after the first step
         return state[f"_{name}"][0]
-    if name == "learning_rate":
-        return state.get("_initial_learning_rate", state.get(name))
     # A step leaves the last group's settings on the optimizer itself.
     if groups_of(optimizer) and name in optimizer._default_dict:
         return optimizer._default_dict[name]
-    return state.get("_n" if name == "batch_num" else f"_{name}", state.get(name))
+    return state.get(_ATTRIBUTES.get(name, f"_{name}"), state.get(name))
 
 
 def group_arguments(optimizer: Any, group: Mapping[str, Any]) -> dict[str, Any]:

@@ -7,7 +7,8 @@ import inspect
 import math
 import sys
 import warnings
-from collections.abc import Callable, Mapping
+from collections import OrderedDict
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from paddle.optimizer import lr
@@ -35,6 +36,7 @@ from hubdesc.values.registry import Registry
 _WARMED_UP = "LinearWarmup_LR"  # where a LinearWarmup's state dict has that of the schedule inside it
 _CLASSES = Classes(lr, SCHEDULES, BASE_SCHEDULE)
 _MOST_STEPS = 10**7  # a file must not keep a process counting for ever
+_DEEPEST = 4  # the lists and dicts through which one schedule may hold another
 _POSITION_KEYS = frozenset({"last_epoch", "last_lr", _WARMED_UP})
 
 Step = Callable[[], None]
@@ -73,8 +75,9 @@ def describe_schedule(schedule: Any, writer: Writer) -> ObjectSpec:
 def _describe(value: Any, writer: Writer, expected: Type = ANYTHING) -> Any:
     if is_schedule(value):
         return describe_schedule(value, writer)
-    if type(value) in (list, tuple) and any(map(is_schedule, value)):
-        return [_describe(item, writer) for item in value]
+    if _holds_schedule(value):
+        described = {key: _describe(item, writer) for key, item in _items(value)}
+        return described if isinstance(value, dict) else list(described.values())
     return writer.setting(value, expected)
 
 
@@ -309,13 +312,25 @@ def _family(schedule: Any) -> list[Any]:
     return [*(member for each in inner for member in _family(each)), schedule]
 
 
-def _slots(attributes: Mapping[str, Any]) -> dict[str, Any]:
-    """Where one schedule may hold another: in an attribute, or in a list that is one."""
-    slots = dict(attributes)
-    for name, value in attributes.items():
-        if type(value) in (list, tuple):
-            slots |= {f"{name}[{at}]": item for at, item in enumerate(value)}
-    return slots
+def _slots(attributes: Mapping[str, Any], depth: int = _DEEPEST) -> dict[str, Any]:
+    """Where one schedule may hold another: in an attribute, or in the lists and dicts that are in one."""
+    if not attributes or not depth:
+        return dict(attributes)
+    inner = {f"{name}[{key!r}]": item for name, value in attributes.items() for key, item in _items(value)}
+    return {**attributes, **_slots(inner, depth - 1)}
+
+
+def _holds_schedule(value: Any, depth: int = _DEEPEST) -> bool:
+    if not depth or (type(value) in (list, tuple) and {*map(type, value)} <= {int, float}):
+        return False  # a table of rates may be long
+    return any(is_schedule(item) or _holds_schedule(item, depth - 1) for _, item in _items(value))
+
+
+def _items(value: Any) -> Iterable[tuple[Any, Any]]:
+    """Of the containers that `_trial_copy` copies."""
+    if type(value) in (dict, OrderedDict):
+        return [(key, item) for key, item in value.items() if type(key) in (str, int, float)]
+    return enumerate(value) if type(value) in (list, tuple) else ()
 
 
 def _trial_copy(value: Any) -> Any:

@@ -33,6 +33,18 @@ class Phases(lr.LRScheduler):
         return phase()
 
 
+class Table(lr.LRScheduler):
+    def __init__(self, first, second):
+        self.phases = {"by start": [(0, first), (3, second)]}
+        super().__init__(first.base_lr)
+
+    def get_lr(self):
+        start, phase = self.phases["by start"][self.last_epoch >= 3]
+        if self.last_epoch != start:
+            phase.step()
+        return phase()
+
+
 class Told(lr.LRScheduler):
     scale = 1.0
 
@@ -73,6 +85,7 @@ PLAIN = {
     "own-recursive": lambda rate, n: Shrinking(rate / n),
     "own-closure": lambda rate, n: with_hidden_peak(rate / n),
     "own-nested": lambda rate, n: Phases([lr.LinearLR(rate, 3), lr.CosineAnnealingDecay(rate, n)], 3),
+    "own-table": lambda rate, n: Table(lr.LinearLR(rate, 3), lr.CosineAnnealingDecay(rate, n)),
 }
 SCHEDULES = PLAIN | {
     f"warm-{name}": lambda rate, n, inner=inner: lr.LinearWarmup(inner(rate, n), n // 3, 0.0, rate)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, OrderedDict, defaultdict, deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -14,8 +14,10 @@ from hubdesc.errors import EncodeError
 from hubdesc.train import generators
 from hubdesc.train.reach import attributes_of, held_generators, is_generator, items_of
 from hubdesc.values.codec import dumps, loads
+from hubdesc.values.python_types import entry_of
 
 _CONTAINERS = (list, tuple, deque, np.ndarray)
+_TABLES = (dict, OrderedDict, Counter, defaultdict)
 _SCALARS = (int, float, bool, str, bytes, type(None))
 _MAX_BYTES, _CONTAINER_BYTES = 64 * 2**20, 256
 
@@ -25,6 +27,7 @@ class _Copy(NamedTuple):
 
     kind: Any
     parts: Any
+    setting: Any = None  # a deque's maxlen, or a defaultdict's factory
 
 
 class Attributes:
@@ -51,15 +54,20 @@ class Attributes:
 
     def set_state(self, state: Mapping[str, Any], *, is_built_alike: bool = True) -> None:
         """In an object that is built otherwise, lists keep their items, and take only the saved order."""
-        changed = state["changed"]
-        for path, owner, name, copy in list(self._found()):
+        changed, found = state["changed"], list(self._found())
+        # Two attributes may start as one list and part later. Filling that list would give both one value.
+        wanted = defaultdict(set)
+        for path, owner, name, _ in found:
+            wanted[id(attributes_of(owner)[name])].add(changed.get(path))
+        parted = {key for key, values in wanted.items() if len(values) > 1}
+        for path, owner, name, copy in found:
             if path in changed or copy is None or copy == self._first.get(path):
                 continue
             if path not in self._first:
                 delattr(owner, name)
             elif first := self._first[path]:
-                _assign(owner, name, _thawed(first))
-        owners = dict(self._owners(self._root, "", set()))
+                _assign(owner, name, _thawed(first), parted)
+        owners = dict(self._owners())
         for path, encoded in changed.items():
             place, _, name = path.rpartition(".")
             if place not in owners or name.startswith("__"):
@@ -72,36 +80,50 @@ class Attributes:
             else:
                 fits = is_built_alike or path not in self._drawn
             if fits:
-                _assign(owners[place], name, value)
+                _assign(owners[place], name, value, parted)
         generators.set_states(held_generators(self._root), state["generators"])
 
     def generators(self) -> set[str]:
         """The attributes that are generators at this moment."""
         return {
             f"{path}.{name}"
-            for path, owner in self._owners(self._root, "", set())
+            for path, owner in self._owners()
             for name, value in attributes_of(owner).items()
             if is_generator(value)
         }
 
     def _found(self) -> Iterator[tuple[str, Any, str, _Copy | None]]:
-        for path, owner in self._owners(self._root, "", set()):
+        for path, owner in self._owners():
             for name, value in attributes_of(owner).items():
                 place = f"{path}.{name}"
                 is_apart = value is not None and value is self._apart_from
                 is_skipped = is_apart or self._first.get(place, ()) is None
                 yield place, owner, name, None if is_skipped else _copy_of(value)
 
-    def _owners(self, value: Any, path: str, seen: set[int]) -> Iterator[tuple[str, Any]]:
-        if type(value) in _SCALARS or id(value) in seen or value is self._apart_from or is_generator(value):
+    def _owners(self) -> Iterator[tuple[str, Any]]:
+        found = held_by(self._root, self._apart_from)
+        return ((path, each) for path, each in found if not path or _has_state(each, self._root))
+
+
+def held_by(root: Any, apart_from: Any = None) -> Iterator[tuple[str, Any]]:
+    """A sampler or a stream, the objects in it, and those in its parts and containers, each by its path."""
+    seen = {id(apart_from)}
+
+    def walk(value: Any, path: str) -> Iterator[tuple[str, Any]]:
+        if type(value) in _SCALARS or id(value) in seen or is_generator(value):
             return
         seen.add(id(value))
-        own = attributes_of(value) if _is_part(value, self._root) else {}
-        if own or value is self._root:
-            yield path, value
+        yield path, value
+        own = attributes_of(value) if _is_part(value, root) else {}
         for name, part in [*items_of(value), *own.items()]:
             if type(name) in (str, int):
-                yield from self._owners(part, f"{path}.{name}", seen)
+                yield from walk(part, f"{path}.{name}")
+
+    return walk(root, "")
+
+
+def _has_state(value: Any, root: Any) -> bool:
+    return _is_part(value, root) and bool(attributes_of(value))
 
 
 def _is_part(value: Any, root: Any) -> bool:
@@ -136,14 +158,17 @@ def _frozen(value: Any, spend: Callable[[int], None]) -> _Copy:
     if cls is np.ndarray and not value.dtype.hasobject:
         spend(value.nbytes)
         return _Copy(cls, (value.tobytes(), value.dtype, value.shape))
-    if cls in (dict, OrderedDict, defaultdict, Counter):
-        return _Copy(dict, (tuple(value), _frozen([*value.values()], spend)))
+    if cls in _TABLES:
+        parts = tuple(value), _frozen([*value.values()], spend)
+        factory = getattr(value, "default_factory", None)
+        # A factory such as a lambda cannot be stored. The table that is filled in place keeps it.
+        return _Copy(cls, parts, factory) if factory is None or entry_of(factory) else _Copy(dict, parts)
     if cls not in (list, tuple, deque, set):
         raise TypeError
     spend(8 * len(value))
     is_flat = all(map(_is_scalar, {*map(type, value)}))
-    parts = value if is_flat else (_frozen(item, spend) for item in value)
-    return _Copy(list if cls is deque else cls, tuple(parts))
+    items = value if is_flat else (_frozen(item, spend) for item in value)
+    return _Copy(cls, tuple(items), getattr(value, "maxlen", None))
 
 
 def _is_scalar(cls: type) -> bool:
@@ -153,18 +178,23 @@ def _is_scalar(cls: type) -> bool:
 def _thawed(copy: Any) -> Any:
     if type(copy) is not _Copy:
         return copy
-    kind, parts = copy
+    kind, parts, setting = copy
     if kind is np.ndarray:
         return np.frombuffer(parts[0], parts[1]).reshape(parts[2]).copy()
-    if kind is dict:
-        return dict(zip(parts[0], _thawed(parts[1]), strict=True))
+    if kind in _TABLES:
+        table = dict(zip(parts[0], _thawed(parts[1]), strict=True))
+        return defaultdict(setting, table) if kind is defaultdict else kind(table)
+    if kind is deque:
+        return deque(map(_thawed, parts), setting)
     return parts if kind is object else kind(map(_thawed, parts))
 
 
-def _assign(owner: Any, name: str, value: Any) -> None:
-    """In place where it can be, since others may hold the same list."""
+def _assign(owner: Any, name: str, value: Any, parted: Collection[int]) -> None:
+    """In place where it can be, since others may hold the same list. Not if its id is in `parted`."""
     present = attributes_of(owner).get(name)
-    if isinstance(present, list | deque) and isinstance(value, list | deque):
+    if id(present) in parted:
+        object.__setattr__(owner, name, value)
+    elif isinstance(present, list | deque) and isinstance(value, list | deque):
         present.clear()
         present.extend(value)
     elif isinstance(present, dict) and isinstance(value, dict):

@@ -15,7 +15,7 @@ from hubdesc.formats.contents import Contents
 from hubdesc.model import lora
 from hubdesc.model.clips.internals import inner_optimizer
 from hubdesc.model.models import open_model
-from hubdesc.model.tensors import dtype_name
+from hubdesc.model.tensors import dtype_name, to_array
 from hubdesc.optimizers.differences import misfit, require_same_names, type_name
 from hubdesc.optimizers.fields import is_reference
 from hubdesc.optimizers.stored import check_entries, check_schedule, key_prefix
@@ -164,6 +164,13 @@ def copied(state: Any) -> Any:
     return with_leaves(
         state, lambda x: x.detach().clone() if isinstance(x, paddle.Tensor) else copy.deepcopy(x)
     )
+
+
+def is_same_state(first: Any, second: Any) -> bool:
+    def as_array(leaf: Any) -> Any:
+        return to_array(leaf) if isinstance(leaf, paddle.Tensor) else leaf
+
+    return same(with_leaves(first, as_array), with_leaves(second, as_array))
 
 
 def _require_same_layers(stored: Any, own: Any, path: str, is_layer: bool = False) -> None:

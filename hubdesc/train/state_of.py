@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 import random
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Mapping
 from typing import Any
 
@@ -49,10 +50,11 @@ class StateOf:
         """Set the attributes. A generator, a Layer, a parameter or a container is filled in place."""
         if set(state) != set(self._names):
             raise MismatchError(f"the attributes {sorted(state)} are stored, not {sorted(self._names)}")
+        filled: dict[int, Any] = {}
         for name in self._names:
             present = rgetattr(self._owner, name) if rhasattr(self._owner, name) else _Absent
             if state[name] is not _Absent:
-                if (value := _restored(name, present, state[name])) is not present:
+                if (value := _restored(name, present, state[name], filled)) is not present:
                     rsetattr(self._owner, name, value)
             elif present is not _Absent:
                 path, _, last = name.rpartition(".")
@@ -91,11 +93,13 @@ def _stored(name: str, value: Any) -> Any:
         return {kind: entries.state_of(entries.checked({name: value})[name], name)}
     if isinstance(value, dict):
         return {key: _stored(name, item) for key, item in value.items()}
+    if type(value) is tuple:
+        return tuple(_stored(name, item) for item in value)
     return [_stored(name, item) for item in value] if isinstance(value, list | deque) else value
 
 
-def _restored(name: str, present: Any, stored: Any) -> Any:
-    """`present`, filled, or else what takes its place."""
+def _restored(name: str, present: Any, stored: Any, filled: dict[int, Any]) -> Any:
+    """`present`, filled, or else what takes its place. `filled` has what each container has got, by id."""
     from hubdesc.train import entries, generators
 
     kind = next((key for key in _KINDS if key in stored), None) if type(stored) is dict else None
@@ -109,17 +113,32 @@ def _restored(name: str, present: Any, stored: Any) -> Any:
     elif kind == _PARAMETER:
         present.set_value(stored[kind])
     elif type(stored) is dict:
-        present = present if isinstance(present, dict) else {}
-        table = {key: _restored(name, present.get(key), item) for key, item in stored.items()}
+        present = _unshared(present, stored, filled) if isinstance(present, dict) else {}
+        table = {key: _restored(name, _item(present, key), item, filled) for key, item in stored.items()}
         present.clear()
         for key, item in table.items():
             present[key] = item
-    elif type(stored) is list:
-        present = present if isinstance(present, list | deque) else []
-        old = dict(enumerate(present))
-        items = [_restored(name, old.get(at), item) for at, item in enumerate(stored)]
+    elif type(stored) in (list, tuple):
+        old = dict(enumerate(present)) if isinstance(present, list | tuple | deque) else {}
+        items = type(stored)(_restored(name, old.get(at), item, filled) for at, item in enumerate(stored))
+        if type(items) is tuple or not isinstance(present, list | deque):
+            return items
+        present = _unshared(present, stored, filled)
         present.clear()
         present.extend(items)
     else:
         return stored
     return present
+
+
+def _item(table: dict[Any, Any], key: Any) -> Any:
+    """A defaultdict makes it, so that a deque there has its class and its maxlen."""
+    return table[key] if isinstance(table, defaultdict) and table.default_factory else table.get(key)
+
+
+def _unshared(container: Any, stored: Any, filled: dict[int, Any]) -> Any:
+    """Two attributes may start as one list and part later. The second then gets a list of its own."""
+    from hubdesc.train.entries import is_same_state
+
+    first = filled.setdefault(id(container), (container, stored))[1]
+    return container if first is stored or is_same_state(first, stored) else copy.copy(container)

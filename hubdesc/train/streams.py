@@ -17,14 +17,14 @@ import paddle
 
 from hubdesc.errors import MismatchError, UsageError
 from hubdesc.train import generators
-from hubdesc.train.attributes import Attributes
+from hubdesc.train.attributes import Attributes, held_by
 from hubdesc.train.entries import copied, setter_of
 from hubdesc.train.epochs import has_state_dict
 from hubdesc.train.internals import loader as loader_internals
 from hubdesc.train.loading import Seeder, Workplace, checksum_of
-from hubdesc.train.reach import attributes_of, held_generators
+from hubdesc.train.reach import held_generators
 
-_USED_UP = (Iterator, io.IOBase, queue.Queue, queue.SimpleQueue, multiprocessing.queues.Queue, socket.socket)
+_USED_UP = (Iterator, queue.Queue, queue.SimpleQueue, multiprocessing.queues.Queue, socket.socket)
 
 
 @dataclass(frozen=True)
@@ -207,9 +207,10 @@ def _read(loader: Any, state: _DatasetState, cursor: Cursor, key: str, checks: b
 
 def _holds_one_shot(dataset: Any) -> bool:
     """Reading such a source to check it would take samples from it. A file can be rewound."""
-    parts = attributes_of(dataset).values()
-    return any(isinstance(part, _USED_UP) and not _can_seek(part) for part in parts)
+    return any(_is_used_up(part) for _, part in held_by(dataset) if not isinstance(part, paddle.io.Dataset))
 
 
-def _can_seek(source: Any) -> bool:
-    return isinstance(source, io.IOBase) and (source.closed or source.seekable())
+def _is_used_up(source: Any) -> bool:
+    if isinstance(source, io.IOBase):
+        return not source.closed and source.readable() and not source.seekable()
+    return isinstance(source, _USED_UP)

@@ -2,7 +2,7 @@ import itertools
 import json
 import random
 import shutil
-from collections import defaultdict
+from collections import Counter, defaultdict, deque
 
 import numpy as np
 import pytest
@@ -79,6 +79,33 @@ class Wrapping(OwnList):
         return iter(self.inner)
 
 
+class Queues(OwnList):
+    def __init__(self):
+        super().__init__()
+        self.by_label = {label: deque(range(label, 12, 3)) for label in range(3)}
+        self.history = {"recent": deque(maxlen=2), "seen": Counter(), "by_turn": defaultdict(list)}
+
+    def __iter__(self):
+        for turn, queue in self.by_label.items():
+            queue.rotate()
+            self.history["recent"].append(queue[0])
+            self.history["seen"][queue[0]] += 1
+            self.history["by_turn"][turn].append(queue[0])
+            yield [*self.history["recent"], *self.history["by_turn"][turn], len(self.history["seen"])]
+
+
+class Remaining(OwnList):
+    def __init__(self):
+        super().__init__()
+        self.left = self.order
+
+    def __iter__(self):
+        for _ in range(3):
+            left = self.left or self.order
+            batch, self.left = left[:3], left[3:]
+            yield batch
+
+
 class Unseeded(OwnList):
     def shuffle(self):
         random.Random().shuffle(self.order)
@@ -109,7 +136,9 @@ def plain():
     return io.DataLoader(ROWS, batch_size=4, shuffle=True)
 
 
-@pytest.mark.parametrize("sampler", [OwnList, OwnArray, ByLabel, DrawnAtFirst, OwnBatches, Wrapping])
+@pytest.mark.parametrize(
+    "sampler", [OwnList, OwnArray, ByLabel, DrawnAtFirst, OwnBatches, Wrapping, Queues, Remaining]
+)
 def test_a_sampler_with_a_memory_goes_on(sampler):
     batches = assert_resumes(sampled(sampler), [1, 3, 4, 6, 8])
     assert len(batches) == 9

@@ -125,8 +125,20 @@ class Once(io.IterableDataset):
         return self.rows
 
 
+def wrapped_once():
+    return io.ChainDataset([Once()])
+
+
+class Weighted(io.IterableDataset):
+    def __init__(self):
+        self.sources = [(iter(np.ones((4, 1))), 2.0)]
+
+    def __iter__(self):
+        return (row * weight for rows, weight in self.sources for row in rows)
+
+
 @pytest.mark.parametrize("workers", WORKERS)
-@pytest.mark.parametrize("dataset", [Unseeded, Once])
+@pytest.mark.parametrize("dataset", [Unseeded, Once, wrapped_once, Weighted])
 def test_a_stream_that_does_not_repeat_is_refused_at_the_save(dataset, workers):
     batches = started(streaming(dataset, num_workers=workers))
     assert len(list(batches)) == 2 * max(1, workers)

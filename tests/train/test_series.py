@@ -126,6 +126,28 @@ def test_state_of_restores_attributes_and_keeps_the_objects(tmp_path):
     assert [name for name, value in kept.items() if getattr(new, name) is not value] == ["step"]
 
 
+def test_state_of_fills_containers_at_any_depth_and_parts_those_that_had_parted(tmp_path):
+    def made(model):
+        weights, log = {"w": paddle.zeros([1])}, []
+        windows = collections.defaultdict(lambda: collections.deque(maxlen=2))
+        pair = (model.head.bias, random.Random())
+        return types.SimpleNamespace(
+            last=weights, best=weights, log=log, alias=log, windows=windows, pair=pair
+        )
+
+    model, other = make_model(), make_model()
+    saved, new = made(model), made(other)
+    saved.best = {"w": paddle.ones([1])}
+    saved.log.append(paddle.ones([1]))
+    saved.windows["loss"].extend([1, 2])
+    hubdesc.save(model, tmp_path, state={"it": hubdesc.StateOf(saved, *vars(saved))})
+    hubdesc.load(tmp_path).restore(other, state={"it": hubdesc.StateOf(new, *vars(new))})
+    assert (new.last["w"].tolist(), new.best["w"].tolist()) == ([0], [1])
+    assert new.alias is new.log and len(new.log) == 1
+    assert (list(new.windows["loss"]), new.windows["loss"].maxlen) == ([1, 2], 2)
+    assert new.pair[0] is other.head.bias and new.pair[1].random() == saved.pair[1].random()
+
+
 def test_state_of_refuses_what_does_not_fit_and_changes_nothing(tmp_path):
     model, saved = make_model(), types.SimpleNamespace(step=1, late=2, noise=random.Random())
     with pytest.raises(hubdesc.UsageError, match="names"):

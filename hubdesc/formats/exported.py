@@ -327,6 +327,7 @@ def _describe(
     graph: ExportedGraph, locations: Mapping[str, TensorLocation], info: Mapping[str, Info]
 ) -> ModuleDesc:
     params, variables, internal_names = {}, {}, {}
+    param_spec = functools.cache(ParamSpec)  # a model has few distinct ones, and each takes time to check
     for internal in graph.tensors:
         at, known = locations[internal], info.get(internal)
         name = known.name if known and known.name else internal
@@ -343,7 +344,7 @@ def _describe(
             variables[name] = VarSpec(stop_gradient=True, persistable=True, shape=at.shape, dtype=at.dtype)
         else:
             unrecorded = ATTRIBUTES if trainable is None else ATTRIBUTES - {"trainable"}
-            params[name] = ParamSpec(
+            params[name] = param_spec(
                 shape=at.shape,
                 dtype=at.dtype,
                 trainable=is_float and trainable is not False,

@@ -11,7 +11,7 @@ from hubdesc.descriptor.manifest import StoredGraph
 from hubdesc.descriptor.module_desc import ModuleDesc
 from hubdesc.descriptor.specs import TensorSpec, stored_tensors
 from hubdesc.errors import DecodeError, bullets
-from hubdesc.graph.building import Value
+from hubdesc.graph.building import MALFORMED, Value
 from hubdesc.graph.conventions import as_computed_by
 from hubdesc.graph.fluid.rules import RULES
 from hubdesc.graph.fluid.schema import Attribute, Rule, Settings, Slot
@@ -188,7 +188,7 @@ class _Lowering:
             settings.declared_dtype = self.variables.type_of(names[0][0]).dtype if names[0] else None
             returned = rule.spell(g, settings, inputs)
             pairs = self._paired(rule, names, returned if len(names) > 1 else [returned])
-        except (ValueError, LookupError, TypeError, ArithmeticError) as error:  # the graph is malformed here
+        except MALFORMED as error:
             reads, writes = self.variables.used_by(place)
             failed = g.step("fail", [str(error), list(map(self._read, reads))], len(writes))
             pairs, first = list(zip(writes, failed, strict=True)), None

@@ -168,6 +168,8 @@ class Rule:
         self.to = to
         self.conflict = conflict
         self.attributes = {**(shared or {}), **attributes}
+        feeding = (slot for attribute in self.attributes.values() for slot in attribute.slots or ())
+        self._all_inputs = (*self.inputs, *(replace(slot, optional=True) for slot in feeding))
 
     def spell(self, g: Builder, op: Settings, inputs: list[Any]) -> Any:
         if callable(self.to):
@@ -187,8 +189,7 @@ class Rule:
 
     def objections(self, op: Operator) -> Iterator[str]:
         """What `op` has or lacks that the rule cannot honour."""
-        feeding = [slot for attribute in self.attributes.values() for slot in attribute.slots or ()]
-        inputs = [*self.inputs, *(replace(slot, optional=True) for slot in feeding)]
+        inputs = self._all_inputs
         for slots, given, kind in ((inputs, op.inputs, "input"), (self.outputs, op.outputs, "output")):
             for slot in slots:
                 if not slot.takes(count := len(given.get(slot.name, ()))):

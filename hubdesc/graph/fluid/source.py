@@ -1,13 +1,17 @@
-"""A Fluid graph (`__model__` or .pdmodel) as inert data."""
+"""A Fluid graph (`__model__` or .pdmodel) as inert data.
+
+Protobuf ends each iteration of a repeated field with an exception, so the short and many are read by `[:]`.
+"""
 
 from __future__ import annotations
 
+import functools
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from itertools import chain
 from types import MappingProxyType
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from google.protobuf import message
 
@@ -36,6 +40,7 @@ STORED_DTYPES: Mapping[int, str] = MappingProxyType(
 )
 
 _UNKNOWN_RELEASE = 2_005_000  # development builds of any age write no version
+_CALL_STACK = "op_callstack"
 _TENSOR, _TENSOR_LIST = 7, 13
 _SCALAR_FIELDS = {0: "i", 1: "f", 2: "s", 6: "b", 8: "block_idx", 9: "l", 15: "float64"}
 _LIST_FIELDS = {
@@ -54,8 +59,7 @@ _T = TypeVar("_T")
 _Message = TypeVar("_Message", bound=message.Message)
 
 
-@dataclass(frozen=True)
-class Variable:
+class Variable(NamedTuple):
     """`dtype` is None for what is not a tensor, and -1 in `shape` is a dynamic axis."""
 
     shape: tuple[int, ...] = ()
@@ -72,8 +76,7 @@ class Computed:
     names: tuple[str, ...]
 
 
-@dataclass(frozen=True)
-class Operator:
+class Operator(NamedTuple):
     """Slots map to variable names. An attribute of an unknown type is None.
 
     `release` is the version of Paddle whose conventions it follows, and 0 for those of 1.x.
@@ -87,7 +90,7 @@ class Operator:
 
     @property
     def reads(self) -> list[str]:
-        computed = (value.names for value in self.attrs.values() if type(value) is Computed)
+        computed = [value.names for value in self.attrs.values() if type(value) is Computed]
         return list(chain(*self.inputs.values(), *computed))
 
 
@@ -147,32 +150,31 @@ def strip_prefix(data: bytes, prefix: str) -> bytes:
 
 
 def rename(program: fluid_pb2.ProgramDesc, new_name: Callable[[str], str]) -> None:
-    def renamed(names: Iterable[str]) -> list[str]:
-        return [new_name(_text(name)) for name in names]
+    def rename_all(names: Any) -> None:
+        old = names[:]
+        if (new := [new_name(_text(name)) for name in old]) != old:
+            names[:] = new
 
     for block in program.blocks:
-        names = renamed(variable.name for variable in block.vars)
-        _unique([(name, None) for name in names], "variable")
-        for variable, name in zip(block.vars, names, strict=True):
+        variables = _unique([(new_name(_text(each.name)), each) for each in block.vars], "variable")
+        for name, variable in variables.items():
             variable.name = name
         for op in block.ops:
-            for slot in (*op.inputs, *op.outputs):
-                slot.arguments[:] = renamed(slot.arguments)
-            for attr in op.attrs:
-                if attr.type == _VARIABLE:
-                    (attr.var_name,) = renamed([attr.var_name])
-                elif attr.type == _VARIABLES:
-                    attr.vars_name[:] = renamed(attr.vars_name)
+            for slot in op.inputs[:] + op.outputs[:]:
+                rename_all(slot.arguments)
+            for attr in op.attrs[:]:
+                if (kind := attr.type) == _VARIABLE:
+                    attr.var_name = new_name(_text(attr.var_name))
+                elif kind == _VARIABLES:
+                    rename_all(attr.vars_name)
 
 
 def drop_call_stacks(program: fluid_pb2.ProgramDesc) -> None:
-    def is_dropped(attr: fluid_pb2.OpDesc.Attr) -> bool:
-        return attr.name == "op_callstack"
-
     for op in (op for block in program.blocks for op in block.ops):
-        # A sort, because deleting one by one takes quadratic time.
-        op.attrs.sort(key=is_dropped)
-        del op.attrs[len(op.attrs) - sum(map(is_dropped, op.attrs)) :]
+        if count := [attr.name for attr in op.attrs[:]].count(_CALL_STACK):
+            # A sort, because deleting one by one takes quadratic time.
+            op.attrs.sort(key=lambda attr: attr.name == _CALL_STACK)
+            del op.attrs[-count:]
 
 
 def parse_writer(data: bytes) -> fluid_pb2.Writer:
@@ -211,52 +213,51 @@ def _unique(pairs: list[tuple[str, _T]], kind: str) -> Mapping[str, _T]:
 def _block(index: int, block: fluid_pb2.BlockDesc, release: int) -> Block:
     if block.idx != index or (index and not 0 <= block.parent_idx < index):
         raise DecodeError(f"block {index} of the Fluid graph has a wrong number or parent")
+    # A graph repeats few types many times, and their bytes are quicker to get than their fields.
+    variable = functools.cache(_variable)
+    declared = [(each.name, variable(each.type.SerializeToString(), each.persistable)) for each in block.vars]
     return Block(
         parent=block.parent_idx if index else -1,
-        variables=_unique([(variable.name, _variable(variable)) for variable in block.vars], "variable"),
+        variables=_unique(declared, "variable"),
         ops=tuple(_operator(op, release) for op in block.ops),
     )
 
 
-def _variable(variable: fluid_pb2.VarDesc) -> Variable:
-    if variable.type.type != _TENSOR:
-        return Variable(persistable=variable.persistable, is_list=variable.type.type == _TENSOR_LIST)
-    declared = variable.type.lod_tensor
+def _variable(serialized: bytes, persistable: bool) -> Variable:
+    declared = fluid_pb2.VarType.FromString(serialized)
+    if declared.type != _TENSOR:
+        return Variable(persistable=persistable, is_list=declared.type == _TENSOR_LIST)
     return Variable(
         # Fluid's shape inference can multiply a -1, so any negative size is dynamic.
-        shape=tuple(max(size, -1) for size in declared.tensor.dims),
-        dtype=STORED_DTYPES.get(declared.tensor.data_type),
-        lod_level=max(declared.lod_level, 0),
-        persistable=variable.persistable,
+        shape=tuple(max(size, -1) for size in declared.lod_tensor.tensor.dims),
+        dtype=STORED_DTYPES.get(declared.lod_tensor.tensor.data_type),
+        lod_level=max(declared.lod_tensor.lod_level, 0),
+        persistable=persistable,
     )
 
 
 def _operator(op: fluid_pb2.OpDesc, release: int) -> Operator:
-    return Operator(
-        type=_text(op.type),
-        inputs=_slots(op.inputs),
-        outputs=_slots(op.outputs),
-        attrs=_unique([(attr.name, _attribute(attr)) for attr in op.attrs], "attribute"),
-        release=release,
-    )
+    attrs = _unique([(attr.name, _attribute(attr)) for attr in op.attrs[:]], "attribute")
+    return Operator(_text(op.type), _slots(op.inputs[:]), _slots(op.outputs[:]), attrs, release)
 
 
 def _slots(slots: Iterable[fluid_pb2.OpDesc.Slot]) -> Mapping[str, tuple[str, ...]]:
-    return _unique([(slot.parameter, tuple(map(_text, slot.arguments))) for slot in slots], "slot")
+    return _unique([(slot.parameter, tuple(map(_text, slot.arguments[:]))) for slot in slots], "slot")
 
 
 def _attribute(attr: fluid_pb2.OpDesc.Attr) -> Any:
-    if attr.type in _LIST_FIELDS:
-        return tuple(map(_text, getattr(attr, _LIST_FIELDS[attr.type])))
-    if attr.type in _SCALAR_FIELDS:
-        return _text(getattr(attr, _SCALAR_FIELDS[attr.type]))
-    if attr.type == _VARIABLE:
+    kind = attr.type
+    if kind in _SCALAR_FIELDS:
+        return _text(getattr(attr, _SCALAR_FIELDS[kind]))
+    if kind in _LIST_FIELDS:
+        return tuple(map(_text, getattr(attr, _LIST_FIELDS[kind])[:]))
+    if kind == _VARIABLE:
         return Computed((_text(attr.var_name),))
-    if attr.type == _VARIABLES:
+    if kind == _VARIABLES:
         return Computed(tuple(map(_text, attr.vars_name)))
-    if attr.type == _NUMBER:
+    if kind == _NUMBER:
         return _number(attr.scalar)
-    return tuple(map(_number, attr.scalars)) if attr.type == _NUMBERS else None
+    return tuple(map(_number, attr.scalars)) if kind == _NUMBERS else None
 
 
 def _number(scalar: fluid_pb2.OpDesc.Scalar) -> Any:

@@ -36,7 +36,8 @@ class Variables:
 
     def keys(self, names: Iterable[str], block: int) -> Keys:
         """Of the variables that these names mean in a block."""
-        return tuple(self._key(name, block) for name in names)
+        own = self._keys[block]
+        return tuple([own.get(name) or self._key(name, block) for name in names])
 
     def _key(self, name: str, block: int) -> str:
         while block >= 0 and name not in self._keys[block]:

@@ -145,6 +145,7 @@ class Rule:
     `to` spells it: a function, or the name of its counterpart if that is not its own. The inputs fill
     the counterpart's tensors in order, and the attributes its other arguments of their names. Where
     the names differ, the attributes follow in the counterpart's order: "leaky_relu alpha".
+    A dtype's code becomes its name.
 
     With `passes_lod`, an output that has the rows of the first input has its LoD too. `conflict` names
     attributes that cannot go together.
@@ -224,10 +225,15 @@ def counterpart(text: str) -> Spelling:
     operator, *listed = text.split()
     kinds = OPERATORS[operator].arguments
     names = listed or [name for name, kind in kinds.items() if kind not in _TENSOR_KINDS]
+    dtypes = [at for at, kind in enumerate(kinds.values()) if kind is Kind.DTYPE]
 
     def spell(g: Builder, op: Settings, *inputs: Any) -> Any:
         tensors, settings = iter(inputs), (getattr(op, name) for name in names)
-        given = [next(tensors, None) if kind in _TENSOR_KINDS else next(settings) for kind in kinds.values()]
+        given: list[Any] = [
+            next(tensors, None) if kind in _TENSOR_KINDS else next(settings) for kind in kinds.values()
+        ]
+        for at in dtypes:
+            given[at] = DTYPES.get(given[at])
         return g.call(operator, *given)
 
     return spell

@@ -125,17 +125,27 @@ def _limits_conflict(op: Settings) -> str | bool:
     return not is_usual and f"qmin={op.qmin} and qmax={op.qmax}"
 
 
+def _by_scale(
+    g: Builder, operator: str, op: Settings, x: Value, scale: Value, axis: int, zero: Value | None = None
+) -> Any:
+    """`quantize_linear` or `dequantize_linear`, with a scale that never moves."""
+    levels = op.bit_length, -_most(op) - 1, _most(op)
+    return g.call(operator, x, scale, zero, None, None, axis, *levels, op.round_type, True, False)
+
+
 def _linear(g: Builder, op: Settings, x: Value, scale: Value, zero_point: Value, *_: Value) -> Any:
     scale = g.flatten(scale, 0, -1) if scale.rank > 1 else scale  # a calibration may store it as one row
-    settings = op.quant_axis, op.bit_length, -_most(op) - 1, _most(op), op.round_type, True, False
-    return x if op.only_observer else g.call(op.type, x, scale, zero_point, None, None, *settings)
+    return x if op.only_observer else _by_scale(g, op.type, op, x, scale, op.quant_axis, zero_point)
 
 
-def _with_stored_scale(g: Builder, op: Settings, x: Value, scale: Value, *_: Value) -> Any:
-    settings = -1, op.bit_length, -_most(op) - 1, _most(op), op.round_type, True, False
-    return g.dequantize_linear(
-        g.quantize_linear(x, scale, *[None] * 3, *settings), scale, *[None] * 3, *settings
-    )
+def _there_and_back(g: Builder, op: Settings, x: Value, scale: Value, *_: Value) -> Any:
+    codes = _by_scale(g, "quantize_linear", op, x, scale, -1)
+    return _by_scale(g, "dequantize_linear", op, codes, scale, -1)
+
+
+def _to_codes(g: Builder, op: Settings, x: Value, scale: Value, *_: Value) -> Value:
+    settings = 0.9, op.bit_length, True, op.round_type
+    return g.one("fake_quantize_moving_average_abs_max", x, scale, None, None, *settings)
 
 
 class _StoredScales(Attribute):
@@ -148,8 +158,7 @@ class _StoredScales(Attribute):
 def _by_channel(g: Builder, op: Settings, x: Value) -> Any:
     if not op.scales:
         return g.call(op.type, x, op.bit_length, op.round_type, op.quant_axis, False)
-    settings = op.quant_axis, op.bit_length, -_most(op) - 1, _most(op), op.round_type, True, False
-    return g.quantize_linear(x, op.scales, *[None] * 3, *settings), op.scales
+    return _by_scale(g, "quantize_linear", op, x, op.scales, op.quant_axis), op.scales
 
 
 # The stored scales hold in both modes, so whatever steers their moving average has no effect.
@@ -173,23 +182,7 @@ QUANTIZATION = {
     ),
     **each(
         "fake_quantize_moving_average_abs_max fake_quantize_range_abs_max",
-        Rule(
-            "X InScale InAccum? InState? Iter?",
-            "Out",
-            _ROUNDING,
-            to=lambda g, op, x, scale, *_: g.one(
-                "fake_quantize_moving_average_abs_max",
-                x,
-                scale,
-                None,
-                None,
-                0.9,
-                op.bit_length,
-                True,
-                op.round_type,
-            ),
-            window_size=IGNORED,
-        ),
+        Rule("X InScale InAccum? InState? Iter?", "Out", _ROUNDING, to=_to_codes, window_size=IGNORED),
     ),
     "fake_channel_wise_dequantize_max_abs": Rule(
         "X Scales*",
@@ -210,7 +203,7 @@ QUANTIZATION = {
     "fake_channel_wise_quantize_dequantize_abs_max": Rule("X", "Out", _ROUNDING, quant_axis=one_of(0, 1)),
     "fake_quantize_dequantize_abs_max": Rule("X", "Out", _ROUNDING),
     "fake_quantize_dequantize_moving_average_abs_max": Rule(
-        "X InScale InAccum? InState?", "Out", _ROUNDING, to=_with_stored_scale
+        "X InScale InAccum? InState?", "Out", _ROUNDING, to=_there_and_back
     ),
     "moving_average_abs_max_scale": Rule(
         "X InAccum? InState?", "Out?", to=lambda g, op, x, *_: x, moving_rate=IGNORED

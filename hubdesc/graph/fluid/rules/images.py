@@ -196,13 +196,17 @@ def _resized_rank(op: Settings, x: Value) -> int:
     return x.rank - 2
 
 
+def _given_sizes(g: Builder, op: Settings, rank: int) -> list[Any]:
+    sizes = g.items(op.sizes or (op.out_d, op.out_h, op.out_w)[-rank:], rank)
+    require(len(sizes) == rank, "it needs one size for each axis")
+    require(all(size > 0 for size in sizes if type(size) is int), "the output size is not positive")
+    return sizes
+
+
 def _resize_v2(g: Builder, op: Settings, x: Value) -> Any:
     rank = _resized_rank(op, x)
     if op.sizes or not op.scale:
-        sizes = g.items(op.sizes or (op.out_d, op.out_h, op.out_w)[-rank:], rank)
-        require(len(sizes) == rank, "it needs one size for each axis")
-        require(all(size > 0 for size in sizes if type(size) is int), "a size is not positive")
-        return _interpolated(g, op, x, sizes)
+        return _interpolated(g, op, x, _given_sizes(g, op, rank))
     if isinstance(op.scale, Value):
         factors = g.expand(g.flatten(op.scale, 0, -1), [rank])
         settings = (), op.interp_method, op.align_corners, op.align_mode
@@ -214,14 +218,10 @@ def _resize_v2(g: Builder, op: Settings, x: Value) -> Any:
 
 def _resize_v1(g: Builder, op: Settings, x: Value) -> Any:
     rank = _resized_rank(op, x)
-    is_scaled = not op.sizes and (isinstance(op.scale, Value) or op.scale > 0)
-    if is_scaled:
+    if not op.sizes and (isinstance(op.scale, Value) or op.scale > 0):
         sizes = [_scaled(g, x, axis, op.scale) for axis in range(2, x.rank)]
     else:
-        sizes = g.items(op.sizes or (op.out_d, op.out_h, op.out_w)[-rank:], rank)
-    require(
-        len(sizes) == rank and all(n > 0 for n in sizes if type(n) is int), "the output size is not positive"
-    )
+        sizes = _given_sizes(g, op, rank)
     if op.interp_method == "bicubic":
         return _interpolated(g, op, x, sizes)
     # Paddle 3 treats a single pixel differently, and its predictor can fail on computed sizes.

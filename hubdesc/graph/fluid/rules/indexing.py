@@ -6,17 +6,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from hubdesc.graph.building import Builder, Value, require
-from hubdesc.graph.fluid.rules.tensors import VALUES, listed, source
-from hubdesc.graph.fluid.schema import (
-    IGNORED,
-    Rule,
-    Settings,
-    each,
-    flag,
-    integer,
-    integers,
-    one_of,
-)
+from hubdesc.graph.fluid.rules.tensors import VALUES, listed
+from hubdesc.graph.fluid.schema import IGNORED, Rule, Settings, each, flag, integer, integers, one_of
 
 _SLICES_AS_PYTHON = 3_000_000  # before this release, an end of -1 with a negative step is no end
 _LAST = 2**31 - 1  # an index beyond the end of any axis
@@ -108,23 +99,24 @@ _LOOKUP = {
 
 INDEXING = {
     **each("lookup_table lookup_table_v2", Rule("Ids W", "Out", _LOOKUP, to=_look_up)),
-    "crop": source("X Y?", _crop, {}, offsets=integers((), 0).fed("Offsets"), shape=integers((), -1)),
-    "crop_tensor": source(
-        "X",
-        _crop,
-        {},
+    "crop": Rule(
+        "X Y?", to=_crop, passes_lod=False, offsets=integers((), 0).fed("Offsets"), shape=integers((), -1)
+    ),
+    "crop_tensor": Rule(
+        to=_crop,
+        passes_lod=False,
         offsets=integers((), -1).fed("OffsetsTensor* Offsets"),
         shape=integers((), -1).fed("ShapeTensor* Shape"),
     ),
-    "gather": source("X Index", _gather, {}, axis=integer(0).fed("Axis"), overwrite=IGNORED),
-    "gather_nd": source("X Index", "", {}),
+    "gather": Rule("X Index", to=_gather, passes_lod=False, axis=integer(0).fed("Axis"), overwrite=IGNORED),
+    "gather_nd": Rule("X Index", passes_lod=False),
     "index_add": Rule("X Index AddValue", axis=integer(0)),
     "index_put": Rule("x indices* value", "out", accumulate=flag(False)),
     "index_sample": Rule("X Index"),
-    "index_select": source(
+    "index_select": Rule(
         "X Index",
-        lambda g, op, x, index: g.index_select(x, g.flatten(index, 0, -1), op.dim),
-        {},
+        to=lambda g, op, x, index: g.index_select(x, g.flatten(index, 0, -1), op.dim),
+        passes_lod=False,
         dim=integer(0),
     ),
     "masked_select": Rule("X Mask", "Y", passes_lod=False),

@@ -2,22 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
-
-from hubdesc.graph.building import Builder, Value
-from hubdesc.graph.fluid.schema import (
-    REQUIRED,
-    Attribute,
-    Rule,
-    Settings,
-    counterpart,
-    dtype,
-    flag,
-    integer,
-    integers,
-    number,
-)
-from hubdesc.graph.fluid.source import DTYPES
+from hubdesc.graph.fluid.schema import REQUIRED, Attribute, Rule, dtype, flag, integer, integers, number
 from hubdesc.graph.operators import OPERATORS, Kind
 
 _SLOTS = {Kind.TENSOR: "", Kind.OPTIONAL_TENSOR: "?"}
@@ -33,18 +18,13 @@ _ATTRIBUTES = {
 }
 
 
-def _spell(g: Builder, op: Settings, *inputs: Value) -> Any:
-    op.dtype = DTYPES.get(vars(op).get("dtype", -1))
-    return counterpart(op.type)(g, op, *inputs)
-
-
 def _rules(operators: str, outputs: str = "out") -> dict[str, Rule]:
     rules = {}
     for operator in operators.split():
         kinds = OPERATORS[operator].arguments.items()
         inputs = " ".join(name + _SLOTS[kind] for name, kind in kinds if kind in _SLOTS)
         attributes = {name: _ATTRIBUTES[kind] for name, kind in kinds if kind not in _SLOTS}
-        rules[operator] = Rule(inputs, outputs, attributes, to=_spell)
+        rules[operator] = Rule(inputs, outputs, attributes)
     return rules
 
 

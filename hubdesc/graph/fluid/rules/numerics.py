@@ -8,7 +8,6 @@ from typing import Any
 from hubdesc.graph.building import Builder, Value
 from hubdesc.graph.fluid.schema import (
     IGNORED,
-    REQUIRED,
     Attribute,
     Rule,
     Settings,
@@ -91,23 +90,9 @@ LINEAR_ALGEBRA = {
     "svd": Rule("X", "U S VH", full_matrices=flag(False)),
     "trace": Rule("Input", offset=integer(0), axis1=integer(0), axis2=integer(1)),
     "tril_indices": Rule(
-        "",
-        "out",
-        to=lambda g, op: g.tril_indices(op.rows, op.cols, op.offset, DTYPES[op.dtype]),
-        rows=integer(0, 0),
-        cols=integer(0, 0),
-        offset=integer(0),
-        dtype=dtype(3),
+        "", "out", rows=integer(0, 0), cols=integer(0, 0), offset=integer(0), dtype=dtype(3)
     ),
-    "triu_indices": Rule(
-        "",
-        "out",
-        to=lambda g, op: g.triu_indices(op.row, op.col, op.offset, DTYPES[op.dtype]),
-        row=integer(0, 0),
-        col=integer(0, 0),
-        offset=integer(0),
-        dtype=dtype(3),
-    ),
+    "triu_indices": Rule("", "out", row=integer(0, 0), col=integer(0, 0), offset=integer(0), dtype=dtype(3)),
     "triangular_solve": Rule("X Y", upper=flag(True), transpose=flag(False), unitriangular=flag(False)),
 }
 
@@ -204,16 +189,7 @@ _TOLERANCES = {
 
 STATISTICS = {
     **each("allclose isclose", Rule("Input Other", "Out", _TOLERANCES, to=_close, equal_nan=flag(False))),
-    **each(
-        "cummax cummin",
-        Rule(
-            "x",
-            "out indices",
-            to=lambda g, op, x: g.call(op.type, x, op.axis, DTYPES[op.dtype]),
-            axis=integer(-1),
-            dtype=one_of(3, 2),
-        ),
-    ),
+    **each("cummax cummin", Rule("x", "out indices", axis=integer(-1), dtype=one_of(3, 2))),
     **each("digamma erfinv l1_norm lgamma squared_l2_norm", Rule()),
     **each("isinf isnan", Rule(to=lambda g, op, x: g.any(g.call(op.type, x), (), False), passes_lod=False)),
     **each("i0 i0e i1 i1e", Rule("x", "out")),
@@ -227,9 +203,7 @@ STATISTICS = {
     ),
     "graph_send_uv": Rule("x y src_index dst_index", "out", to="send_uv", message_op=_JOINING),
     "histogram": Rule(bins=integer(100, 1), min=number(0), max=number(0), density=flag(False)),
-    "logspace": Rule(
-        "Start Stop Num Base", to=lambda g, op, *given: g.logspace(*given, DTYPES[op.dtype]), dtype=dtype()
-    ),
+    "logspace": Rule("Start Stop Num Base", dtype=dtype()),
     "kthvalue": Rule("X", "Out Indices", k=integer(1, 1), axis=integer(-1), keepdim=flag(False)),
     "logcumsumexp": Rule(axis=integer(-1), flatten=flag(False), exclusive=flag(False), reverse=flag(False)),
     "mode": Rule("X", "Out Indices", axis=integer(-1), keepdim=flag(False)),
@@ -288,14 +262,7 @@ RANDOM = {
     ),
     "gumbel_softmax": Rule(temperature=number(1.0), hard=flag(False), axis=integer(-1)),
     "multinomial": Rule(num_samples=integer(1, 1).fed(), replacement=flag(False)),
-    "randperm": Rule(
-        "",
-        to=lambda g, op: g.randperm(op.n, DTYPES[op.dtype]),
-        passes_lod=False,
-        n=integer(REQUIRED, 1),
-        dtype=dtype(3),
-        seed=IGNORED,
-    ),
+    "randperm": Rule("", n=integer(least=1), dtype=dtype(3), seed=IGNORED),
     "truncated_gaussian_random": Rule(
         "",
         "Out",

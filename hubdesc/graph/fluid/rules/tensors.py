@@ -17,7 +17,6 @@ from hubdesc.graph.fluid.schema import (
     Attribute,
     Rule,
     Settings,
-    Spelling,
     dtype,
     each,
     flag,
@@ -106,32 +105,25 @@ def _eye(g: Builder, op: Settings) -> Any:
     return g.eye(op.num_rows, op.num_rows if is_square else op.num_columns, DTYPES[op.dtype])
 
 
-def source(inputs: str, to: str | Spelling, shared: dict[str, Attribute], **attributes: Attribute) -> Rule:
-    """An operator whose result has no LoD."""
-    return Rule(inputs, "Out", {**shared, **attributes}, to=to, passes_lod=False)
-
-
 CREATION = {
-    "assign_value": source(
+    "assign_value": Rule(
         "",
-        lambda g, op: listed(g, op, op.shape, DTYPES[op.dtype]),
+        "Out",
         VALUES,
+        to=lambda g, op: listed(g, op, op.shape, DTYPES[op.dtype]),
         shape=integers(least=0),
         dtype=dtype(),
     ),
-    "empty": source("", lambda g, op: g.filled(op.shape, 0, DTYPES[op.dtype]), _SHAPE, dtype=dtype(5)),
-    "eye": source(
-        "", _eye, {}, num_rows=integer(least=0).fed(), num_columns=integer(-1, -1).fed(), dtype=dtype(5)
+    "empty": Rule(
+        "", "Out", _SHAPE, to=lambda g, op: g.filled(op.shape, 0, DTYPES[op.dtype]), dtype=dtype(5)
+    ),
+    "eye": Rule(
+        "", to=_eye, num_rows=integer(least=0).fed(), num_columns=integer(-1, -1).fed(), dtype=dtype(5)
     ),
     "fill_any": Rule(to="fill", value=Attribute(0.0, _is_value)),
     "fill_any_like": Rule(to=_fill_like, value=Attribute(0.0, _is_value).fed(), dtype=dtype(-1)),
     "fill_constant": Rule(
-        "",
-        "Out",
-        {**_FILLING, **_SHAPE},
-        to=lambda g, op: _fill(g, op, op.shape),
-        passes_lod=False,
-        conflict=_unread_text,
+        "", "Out", _FILLING | _SHAPE, to=lambda g, op: _fill(g, op, op.shape), conflict=_unread_text
     ),
     "fill_constant_batch_size_like": Rule(
         "Input~",
@@ -147,19 +139,20 @@ CREATION = {
         output_dim_idx=integer(0, 0),
     ),
     "fill_zeros_like": Rule(to=lambda g, op, x: g.full_like(x, 0, x.dtype)),
-    "gaussian_random": source(
+    "gaussian_random": Rule(
         "",
-        lambda g, op: g.gaussian(op.shape, op.mean, op.std, 0, DTYPES[op.dtype]),
+        "Out",
         _RANDOM,
+        to=lambda g, op: g.gaussian(op.shape, op.mean, op.std, 0, DTYPES[op.dtype]),
         mean=number(0.0),
         std=number(1.0),
         dtype=dtype(5),
     ),
-    "is_empty": source("X", "", {}),
-    "linspace": source(
+    "is_empty": Rule(passes_lod=False),
+    "linspace": Rule(
         "Start Stop Num",
-        lambda g, op, *given: g.linspace(*map(g.detach, given), DTYPES[op.dtype]),
-        {},
+        to=lambda g, op, *given: g.linspace(*map(g.detach, given), DTYPES[op.dtype]),
+        passes_lod=False,
         dtype=dtype(),
     ),
     "meshgrid": Rule("X*", "Out*", to=_meshgrid, passes_lod=False),
@@ -169,26 +162,22 @@ CREATION = {
         dtype=dtype(5),
         allow_out_of_range=one_of(False),
     ),
-    "randint": source(
-        "",
-        lambda g, op: g.randint(op.low, op.high, op.shape, DTYPES[op.dtype]),
-        _RANDOM,
-        low=integer(),
-        high=integer(),
-        dtype=dtype(3),
-    ),
-    "range": source(
-        "Start End Step", lambda g, op, *given: g.arange(*map(g.detach, given), given[0].dtype), {}
+    "randint": Rule("", "Out", _RANDOM, low=integer(), high=integer(), dtype=dtype(3)),
+    "range": Rule(
+        "Start End Step",
+        to=lambda g, op, *given: g.arange(*map(g.detach, given), given[0].dtype),
+        passes_lod=False,
     ),
     "sequence_mask": Rule(
         "X", "Y", to=_sequence_mask, maxlen=integer(-1).fed("MaxLenTensor"), out_dtype=dtype()
     ),
-    "shape": source("Input", "", {}),
-    "size": source("Input", "numel", {}),
-    "uniform_random": source(
+    "shape": Rule("Input", passes_lod=False),
+    "size": Rule("Input", to="numel", passes_lod=False),
+    "uniform_random": Rule(
         "",
-        lambda g, op: g.uniform(op.shape, DTYPES[op.dtype], op.min, op.max, 0),
+        "Out",
         _RANDOM,
+        to=lambda g, op: g.uniform(op.shape, DTYPES[op.dtype], op.min, op.max, 0),
         min=number(-1.0).fed(),
         max=number(1.0).fed(),
         dtype=dtype(5),
@@ -270,7 +259,7 @@ TENSORS = {
     "cast": Rule(to=lambda g, op, x: g.cast(x, DTYPES[op.out_dtype]), in_dtype=IGNORED, out_dtype=dtype()),
     "concat": Rule("X*~", to=_concat, axis=integer(0).fed("AxisTensor")),
     "diag_v2": Rule(to="diag", passes_lod=False, offset=integer(0), padding_value=number(0.0)),
-    "diagonal": source("Input", "", {}, offset=integer(0), axis1=integer(0), axis2=integer(1)),
+    "diagonal": Rule("Input", passes_lod=False, offset=integer(0), axis1=integer(0), axis2=integer(1)),
     "expand": Rule(
         to="tile expand_times", expand_times=integers((), -1).fed("ExpandTimes expand_times_tensor*")
     ),

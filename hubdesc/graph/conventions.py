@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from hubdesc.graph.building import Builder, Value
+from hubdesc.graph.building import MALFORMED, Builder, Value
 from hubdesc.graph.modes import fresh_slots
 from hubdesc.graph.program import Program, Step, all_steps, rewritten
 
@@ -30,13 +30,15 @@ def as_computed_by(release: int, program: Program) -> Program:
 
 def with_changes(changes: Changes, release: int, program: Program) -> Program:
     for changed_in, operators, respelling in changes:
-        steps = all_steps(program.body)
-        if release < changed_in and any(step.operator in operators for step in steps):
-            program = _respelled(program, operators, respelling)
+        if release < changed_in:
+            program = respelled(program, operators, respelling)
     return program
 
 
-def _respelled(program: Program, operators: tuple[str, ...], respelling: Respelling) -> Program:
+def respelled(program: Program, operators: tuple[str, ...], respelling: Respelling) -> Program:
+    """With other steps for these operators. The last of them fills the old step's slots."""
+    if not any(step.operator in operators for step in all_steps(program.body)):
+        return program
     g = Builder(program.types, fresh_slots(program))
 
     def rewrite(step: Step) -> list[Step]:
@@ -46,7 +48,7 @@ def _respelled(program: Program, operators: tuple[str, ...], respelling: Respell
         with g.inner_steps() as steps:
             try:
                 result = respelling(g, g.arguments_of(step))
-            except (ValueError, LookupError, TypeError) as error:  # the graph is malformed here
+            except MALFORMED as error:
                 result = g.one("fail", str(error), ())
         return [*steps[:-1], replace(steps[-1], results=step.results)] if result else [step]
 

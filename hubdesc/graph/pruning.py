@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from itertools import compress
 from typing import Any
@@ -63,10 +63,7 @@ def ending_at(program: Program, outputs: Iterable[int]) -> tuple[Program, set[in
     for step in body.steps:  # the results of a step share one iterator, so that it is followed once
         sources |= dict.fromkeys(step.results, slots_read(step))
     sources |= {program.tensors[name]: [slot] for name, slot in program.updates.items()}
-    used, pending = set(), list(outputs)
-    while pending:
-        used.add(slot := pending.pop())
-        pending += sources.pop(slot, ())
+    used = reached(outputs, sources)
     tensors = {name: slot for name, slot in program.tensors.items() if slot in used}
     cut = replace(
         program,
@@ -81,14 +78,26 @@ def ending_at(program: Program, outputs: Iterable[int]) -> tuple[Program, set[in
     return cut, used
 
 
+def reached(
+    start: Iterable[int], neighbours: Mapping[int, Iterable[int]], known: set[int] | None = None
+) -> set[int]:
+    """The slots that these lead to. Adds to `known`, if that is given."""
+    found, pending = set() if known is None else known, list(start)
+    while pending:
+        if (slot := pending.pop()) not in found:
+            found.add(slot)
+            pending += neighbours.get(slot, ())
+    return found
+
+
 def has_gradient(program: Program) -> bool:
     """Whether a path without a discrete choice, such as a decoding, leads to an input or a weight."""
-    reached = set(program.body.outputs)
+    learning = set(program.body.outputs)
     for step in reversed(program.body.steps):
-        if not reached.isdisjoint(step.results):
+        if not learning.isdisjoint(step.results):
             if step.blocks:
                 return True
-            reached.difference_update(step.results)
+            learning.difference_update(step.results)
             if step.operator not in WITHOUT_GRADIENT:
-                reached.update(slots_in(item for name, item in step.arguments.items() if name != "like"))
-    return bool(reached)
+                learning.update(slots_in(item for name, item in step.arguments.items() if name != "like"))
+    return bool(learning)

@@ -5,11 +5,12 @@ A `detach` is a stop whoever wrote it: the author, or the rule of an operator wi
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
 from hubdesc.graph.operators import WITHOUT_GRADIENT
 from hubdesc.graph.program import Program, Step, all_steps, rewritten, slots_in
+from hubdesc.graph.pruning import reached
 
 _SEE_ONLY_SIZES = frozenset({"empty_like", "full_batch_size_like", "full_like", "numel", "shape", "shape64"})
 # A model that was calibrated computes with integer codes, through which nothing can learn.
@@ -26,7 +27,7 @@ def stopped_tensors(program: Program) -> set[str]:
         return set()
     sources = _sources(steps)
     unstopped = {slot: each for slot, each in sources.items() if slot not in stops}
-    behind = _reached(program.body.outputs, sources) - _reached(program.body.outputs, unstopped)
+    behind = reached(program.body.outputs, sources) - reached(program.body.outputs, unstopped)
     return {name for name, slot in program.tensors.items() if slot in behind}
 
 
@@ -39,13 +40,13 @@ def with_gradients_let_through(program: Program, tensors: Collection[str]) -> Pr
     for result, each in sources.items():
         for source in each:
             readers.setdefault(source, []).append(result)
-    after = _reached((slot for name, slot in program.tensors.items() if name in tensors), readers)
+    after = reached((slot for name, slot in program.tensors.items() if name in tensors), readers)
     unstopped = {slot: each for slot, each in sources.items() if slot not in stops}
-    learning = _reached(program.body.outputs, unstopped)
+    learning = reached(program.body.outputs, unstopped)
     for stop in reversed(stops):
         if stop in after and stop in learning and learning.isdisjoint(sources[stop][:1]):
             opened.add(stop)
-            _reached(sources[stop], unstopped, learning)
+            reached(sources[stop], unstopped, learning)
 
     def open_(step: Step) -> list[Step]:
         is_opened = step.operator == "detach" and step.results[0] in opened
@@ -75,15 +76,3 @@ def _sources(steps: Iterable[Step]) -> dict[int, list[int]]:
             read = [*slots_in(step.arguments.values()), *inner]
             sources |= dict.fromkeys(filled, read)
     return sources
-
-
-def _reached(
-    start: Iterable[int], neighbours: Mapping[int, list[int]], known: set[int] | None = None
-) -> set[int]:
-    """Adds to `known`, if that is given."""
-    found, pending = set() if known is None else known, list(start)
-    while pending:
-        if (slot := pending.pop()) not in found:
-            found.add(slot)
-            pending += neighbours.get(slot, ())
-    return found

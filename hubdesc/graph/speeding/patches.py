@@ -6,14 +6,14 @@ does the like for enlarging a map.
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Container
-from dataclasses import replace
 from typing import Any
 
 from hubdesc.graph.building import Builder, Value
-from hubdesc.graph.modes import fresh_slots
-from hubdesc.graph.program import Block, Program, Step, rewritten
+from hubdesc.graph.conventions import respelled
+from hubdesc.graph.program import Block, Program
 from hubdesc.graph.speeding.numbers import has_four_float_axes
 
 _LEAST_NARROWING = 2  # input channels to one output channel
@@ -24,19 +24,8 @@ _LEAST_FILTER_ROWS, _MOST_MAP_ROWS, _LEAST_COLUMNS = 5, 16, 16
 
 def with_fewer_patches(program: Program, unsure: Container[int]) -> Program:
     """A filter in one of the `unsure` slots may have other sizes than its type."""
-    g = Builder(program.types, fresh_slots(program))
-
-    def rewrite(step: Step) -> list[Step]:
-        if step.operator not in ("conv2d", "depthwise_conv2d", "nearest_interp"):
-            return [step]
-        g.source, given = step.source, g.arguments_of(step)
-        with g.inner_steps() as steps:
-            result = (
-                _repeated(g, given) if step.operator == "nearest_interp" else _convolved(g, given, unsure)
-            )
-        return [*steps[:-1], replace(steps[-1], results=step.results)] if result else [step]
-
-    return replace(program, body=rewritten(program.body, rewrite), types=g.types)
+    program = respelled(program, ("conv2d", "depthwise_conv2d"), functools.partial(_convolved, unsure))
+    return respelled(program, ("nearest_interp",), _repeated)
 
 
 def _repeated(g: Builder, resize: Any) -> Value | None:
@@ -51,7 +40,7 @@ def _repeated(g: Builder, resize: Any) -> Value | None:
     return x
 
 
-def _convolved(g: Builder, conv: Any, unsure: Container[int]) -> Value | None:
+def _convolved(unsure: Container[int], g: Builder, conv: Any) -> Value | None:
     if conv.filter.slot in unsure or not _is_plain(conv):
         return None
     return _depthwise(g, conv) if conv.groups > 1 and conv.filter.shape[1] == 1 else _transposed(g, conv)

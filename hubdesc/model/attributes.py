@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import paddle
@@ -75,6 +76,23 @@ def _set_attributes(param: Tensor, values: Mapping[str, Any]) -> None:
         param.gradient_clip_attr = values["clip"]
 
 
+@contextlib.contextmanager
+def recompiling(view: ModelView) -> Iterator[None]:
+    """A compiled `forward` keeps the tensors, what was frozen, and which norms held, at its first call."""
+
+    def built_in() -> object:
+        tensors = (*view.parameters.values(), *view.variables.values())
+        stops = [dict(layer.stop_gradients) for _, layer in view.graph_layers()]
+        return [(id(tensor), tensor.stop_gradient) for tensor in tensors], stops, norms.read_holds(view)
+
+    forwards = internals.compiled_forwards(view.layers)
+    before = built_in() if forwards else None
+    yield
+    if forwards and built_in() != before:
+        for forward in forwards:
+            internals.compile_anew(forward)
+
+
 def set_selected(view: ModelView, params: Sequence[Tensor], attributes: Mapping[str, object]) -> None:
     values = _check_attributes(attributes)
     if values.get("clip") is not None and not view.holds_clips:
@@ -92,7 +110,7 @@ def set_selected(view: ModelView, params: Sequence[Tensor], attributes: Mapping[
     if held is None and chosen and chosen <= spared:
         warn("only batch-norm statistics are selected, and these are never made trainable")
     for_statistics = {name: value for name, value in values.items() if name != "trainable"}
-    with uninterrupted():
+    with uninterrupted(), recompiling(view):
         for param in params:
             _set_attributes(param, for_statistics if id(param) in spared else values)
         if held is not None:
@@ -114,7 +132,7 @@ def apply_to_view(desc: ModuleDesc, view: ModelView, strict: bool, registry: Reg
     if strict and report != Report():
         raise mismatch(report, "Pass strict=False to skip these and apply the rest.")
     set_all = plan_attributes(fit, registry)
-    with uninterrupted():
+    with uninterrupted(), recompiling(view):
         set_all()
     return report
 

@@ -193,13 +193,21 @@ def current_place() -> Any:
     return paddle.framework._current_expected_place()
 
 
-def compile_anew(layer: Layer) -> None:
-    """A compiled `forward` keeps what was frozen, and which norms held, at its first call."""
-    is_compiled = isinstance(inspect.getattr_static(layer, "forward"), StaticFunction)
-    if is_compiled and len((forward := layer.forward)._program_cache):
-        # A pending backward pass needs the old programs, and Paddle finds executors by a program's id.
-        vars(forward).setdefault("_retired_caches", []).append(forward._program_cache)
-        forward._program_cache = ProgramCache()
+def compiled_forwards(layers: Collection[Layer]) -> list[Any]:
+    """The `forward` methods of which `to_static` has made programs."""
+    classes = {
+        cls
+        for cls in set(map(type, layers))
+        if isinstance(inspect.getattr_static(cls, "forward"), StaticFunction)
+    }
+    forwards = [layer.forward for layer in layers if "forward" in layer.__dict__ or type(layer) in classes]
+    return [each for each in forwards if isinstance(each, StaticFunction) and len(each._program_cache)]
+
+
+def compile_anew(forward: Any) -> None:
+    # A pending backward pass needs the old programs, and Paddle finds executors by a program's id.
+    vars(forward).setdefault("_retired_caches", []).append(forward._program_cache)
+    forward._program_cache = ProgramCache()
 
 
 def is_from_jit_load(layer: Layer) -> bool:

@@ -41,8 +41,6 @@ def set_holds(view: ModelView, holds: Mapping[int, bool], *, selected: bool = Fa
     `selected` parameters, unlike a descriptor's, may be any, and leave no mark on a norm that never held.
     """
     for layer in view.layers:
-        if holds:
-            internals.compile_anew(layer)
         if isinstance(layer, GraphFlags):
             keys = _recording_in_graph(layer) if selected else internals.slots(layer)[0]
             _set_graph_holds(layer, keys, holds)

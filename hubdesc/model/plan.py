@@ -16,7 +16,7 @@ from hubdesc.formats.contents import Contents
 from hubdesc.formats.weights import Weights
 from hubdesc.model import checks, filling, internals
 from hubdesc.model.advice import advise
-from hubdesc.model.attributes import plan_attributes
+from hubdesc.model.attributes import plan_attributes, recompiling
 from hubdesc.model.converting import Converted, run_convert
 from hubdesc.model.filling import AS_STORED, Target
 from hubdesc.model.fitting import Fit, Pairing
@@ -127,12 +127,13 @@ class Plan:
     def carry_out(self, set_optimizers: Callable[[], object]) -> list[str]:
         """The rest. Returns the tensors that stopped sharing their memory, as the stored values disagree."""
         parted = []
-        if isinstance(self.view, LayerView):
-            with self._lora.around_filling():
-                parted = self._fill_layer(self.view)
-        else:
-            filling.fill_scope(list(self._targets), self._reader)
-        self._set_attributes()
+        with recompiling(self.view):
+            if isinstance(self.view, LayerView):
+                with self._lora.around_filling():
+                    parted = self._fill_layer(self.view)
+            else:
+                filling.fill_scope(list(self._targets), self._reader)
+            self._set_attributes()
         self._derive_again()
         set_optimizers()
         self._lora.switch_back()

@@ -1,4 +1,4 @@
-"""The plain model's descriptor, from those of the ranks."""
+"""The plain model's descriptor and the entries of `state=`, from those of the ranks."""
 
 from __future__ import annotations
 
@@ -8,9 +8,13 @@ from typing import Any
 
 from hubdesc.descriptor.module_desc import ModuleDesc
 from hubdesc.errors import UsageError
+from hubdesc.optimizers.fields import is_reference
 from hubdesc.optimizers.kinds import PER_PARAMETER
 from hubdesc.optimizers.stored import key_prefix
+from hubdesc.train.entries import BY_RANK
+from hubdesc.train.inert import with_leaves
 from hubdesc.values.object_spec import ObjectSpec
+from hubdesc.values.sameness import same
 
 Ordered = Callable[[Iterable[str]], list[str]]
 
@@ -39,6 +43,34 @@ def merge(descs: Sequence[ModuleDesc], pipelined: Sequence[str], state_keys: Col
         optimizer=optimizers.pop(None, None),
         optimizers=optimizers,
     )
+
+
+def merge_states(
+    states: Sequence[Mapping[str, Any]], digests: Sequence[Mapping[str, str]]
+) -> tuple[dict[str, Any], list[dict[str, str]]]:
+    """The state to store, and for each rank the stored key of each of its tensors.
+
+    `digests` are those of each rank's tensors. What is alike on all is stored once.
+    """
+    keys = [
+        {key: key if digest == digests[0].get(key) else f"{key}@{rank}" for key, digest in table.items()}
+        for rank, table in enumerate(digests)
+    ]
+    entries = {}
+    for name in dict.fromkeys(name for state in states for name in state):
+        values = [_with_keys(state.get(name), table) for state, table in zip(states, keys, strict=True)]
+        entries[name] = values[0] if all(same(value, values[0]) for value in values) else {BY_RANK: values}
+    return entries, keys
+
+
+def _with_keys(value: Any, keys: Mapping[str, str]) -> Any:
+    def change(leaf: Any) -> Any:
+        if is_reference(leaf):
+            return ObjectSpec(leaf.name, {"key": keys[leaf.fields["key"]]})
+        is_spec = type(leaf) is ObjectSpec
+        return ObjectSpec(leaf.name, _with_keys(dict(leaf.fields), keys)) if is_spec else leaf
+
+    return with_leaves(value, change)
 
 
 def _union(tables: Iterable[Mapping[Any, Any]]) -> dict[Any, Any]:

@@ -35,12 +35,11 @@ from hubdesc.model.clips.internals import parameters_of
 from hubdesc.model.models import ModelView
 from hubdesc.model.parts import Part, Share
 from hubdesc.model.sources import PartSource
-from hubdesc.ranks.merging import merge
+from hubdesc.ranks.merging import merge, merge_states
 from hubdesc.ranks.relay import Spread, relay, spreads_of
 from hubdesc.ranks.team import Team, held_elsewhere
 from hubdesc.store.files import digest_of
 from hubdesc.store.locations import Place
-from hubdesc.train import entries
 from hubdesc.train.held import by_name
 from hubdesc.values.limits import PROTOBUF_MAX_BYTES
 
@@ -99,7 +98,7 @@ class _Joint:
         offers = team.exchange(_offer(own))
         self._descs = [offer["desc"] for offer in offers]
         states = [_read_desc(offer["state"]).state for offer in offers]
-        self._state, keys = entries.joined(states, [offer["digests"] for offer in offers])
+        self._state, keys = merge_states(states, [offer["digests"] for offer in offers])
         self._tensors: dict[Role, dict[str, Spread]] = {}
         for role in TENSOR_ROLES:
             tables = [offer[role.stem + " parts"] for offer in offers]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import functools
 from collections import OrderedDict
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple
 
 import paddle
@@ -75,10 +75,8 @@ def plan_state(
     require_same_names("state", {name: stored[name] for name in stored if name != GRADIENTS}, entries)
     check_entries(stored, arrays)
     changes, moves = [], []
-    # hubdesc's own entries set the random generators. They come last, as another setter may draw.
-    values = _own_values(stored, entries, seat)
-    for name in sorted(values, key=lambda name: type(entries[name]).__module__.startswith("hubdesc.")):
-        entry, value, path = entries[name], values[name], _path(name)
+    for name, value in _own_values(stored, entries, seat).items():
+        entry, path = entries[name], _path(name)
         if (type(value) is ObjectSpec) != schedules.is_schedule(entry):
             problem = f"the stored entry is a {type_name(value)}, but this is a {type(entry).__name__}"
             raise misfit(problem, path)
@@ -226,39 +224,10 @@ def _undo(changes: list[_Change]) -> None:
         warn("these entries refuse their own earlier state too, and may be half changed:" + bullets(failures))
 
 
-def joined(
-    states: Sequence[Mapping[str, Any]], digests: Sequence[Mapping[str, str]]
-) -> tuple[dict[str, Any], list[dict[str, str]]]:
-    """The state to store, and for each rank the stored key of each of its tensors.
-
-    `digests` are those of each rank's tensors. What is alike on all is stored once.
-    """
-    keys = [
-        {key: key if digest == digests[0].get(key) else f"{key}@{rank}" for key, digest in table.items()}
-        for rank, table in enumerate(digests)
-    ]
-    entries = {}
-    for name in dict.fromkeys(name for state in states for name in state):
-        values = [_with_keys(state.get(name), table) for state, table in zip(states, keys, strict=True)]
-        entries[name] = values[0] if all(same(value, values[0]) for value in values) else {BY_RANK: values}
-    return entries, keys
-
-
-def _with_keys(value: Any, keys: Mapping[str, str]) -> Any:
-    def change(leaf: Any) -> Any:
-        if is_reference(leaf):
-            return ObjectSpec(leaf.name, {"key": keys[leaf.fields["key"]]})
-        is_spec = type(leaf) is ObjectSpec
-        return ObjectSpec(leaf.name, _with_keys(dict(leaf.fields), keys)) if is_spec else leaf
-
-    return with_leaves(value, change)
-
-
 def _own_values(stored: Mapping[str, Any], entries: Mapping[str, Any], seat: Seat) -> dict[str, Any]:
     """What this rank takes for each entry, in the order to set them. One that it did not save stays."""
     own, notes = {}, {}
-    # The generators come last: a loader's setter sets them too, to those of the rank that saved it.
-    for name in sorted(entries, key=lambda name: isinstance(entries[name], RandomState)):
+    for name in sorted(entries, key=lambda name: _turn(entries[name])):
         values = by_rank(stored[name], _path(name))
         if values is None:
             own[name] = stored[name]
@@ -283,6 +252,14 @@ def _own_values(stored: Mapping[str, Any], entries: Mapping[str, Any], seat: Sea
             "cannot go on exactly:" + bullets(notes)
         )
     return {name: value for name, value in own.items() if value is not None}
+
+
+def _turn(entry: Any) -> tuple[bool, bool]:
+    """hubdesc's own entries set the random generators, so they come after any setter that may draw.
+
+    RandomState is the last, because a loader sets them to those of the rank that saved it.
+    """
+    return isinstance(entry, RandomState), type(entry).__module__.startswith("hubdesc.")
 
 
 def by_rank(value: Any, path: str) -> list[Any] | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -160,7 +161,9 @@ def _own_attributes(optimizer: Any, kind: OptimizerKind, writer: Writer) -> dict
 def _holds_state(value: Any, parameters: set[int], depth: int = 4) -> bool:
     if isinstance(value, paddle.Tensor | paddle.optimizer.Optimizer):
         return id(value) not in parameters
-    items = value.values() if isinstance(value, Mapping) else value if isinstance(value, list | tuple) else ()
+    items = list(value.values()) if isinstance(value, Mapping) else value
+    if not isinstance(items, list | tuple | deque | set):
+        return False
     return depth > 0 and any(_holds_state(item, parameters, depth - 1) for item in items)
 
 

@@ -1,5 +1,7 @@
 """Optimizers with parts that are not Paddle's own."""
 
+from collections import deque
+
 import paddle
 import pytest
 from paddle import optimizer as optim
@@ -121,3 +123,7 @@ def test_state_outside_the_accumulators_is_refused(tmp_path):
     wrapper = paddle.incubate.LookAhead(optim.Adam(parameters=model.parameters()))
     with pytest.raises(hubdesc.EncodeError, match="inner_optimizer"):
         hubdesc.save(model, tmp_path / "m", optimizer=wrapper)
+    own = SignedAdam(parameters=model.parameters())
+    own.recent = deque([paddle.ones([1])], maxlen=3)
+    with pytest.raises(hubdesc.EncodeError, match="recent"):
+        hubdesc.save(model, tmp_path / "m", optimizer=own)

@@ -133,9 +133,12 @@ def _settings(loader: Any) -> list[Any]:
 
 
 def _glance(value: Any) -> Any:
-    if type(value) is np.ndarray:
-        return value.flat[:100].tobytes()
-    return repr(value) if type(value) in (int, float, bool, str) else type(value)
+    cls = type(value)
+    if cls is np.ndarray:  # many begin alike, as images with a border do
+        return id(value), value.flat[:100].tobytes()
+    if issubclass(cls, str | bytes):
+        return hash(value)
+    return repr(value) if issubclass(cls, int | float | np.generic) else cls
 
 
 @contextmanager

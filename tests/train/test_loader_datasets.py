@@ -134,3 +134,30 @@ def test_a_dataset_that_the_loop_shuffles_resumes(is_before, options):
         resumed = started(loader(sample, **options), seed=1)
         resumed.set_state_dict(states[stop - 1])
         assert list(run(resumed, [])) == whole[stop:]
+
+
+class Keyed(io.Dataset):
+    def __len__(self):
+        return 1
+
+    def __getitem__(self, index):
+        return np.array([self.read(self.key)])
+
+
+@needs_workers
+@pytest.mark.parametrize(
+    ("make", "read"),
+    [
+        (np.int64, int),
+        (np.str_, int),
+        (lambda number: b"%d" % number, int),
+        (lambda number: np.array([0] * 200 + [number]), np.sum),
+    ],
+)
+def test_persistent_workers_see_a_new_value_of_any_type(make, read):
+    dataset = Keyed()
+    dataset.read = read
+    batches = hubdesc.ResumableLoader(io.DataLoader(dataset, num_workers=1, persistent_workers=True))
+    for number in range(2):
+        dataset.key = make(number)
+        assert [batch.item() for batch in batches] == [number]

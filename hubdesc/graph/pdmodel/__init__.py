@@ -33,7 +33,7 @@ def write_program(
     fetches = []
     for column, (value, spec) in enumerate(zip(g.block(program.body), signature.outputs, strict=True)):
         if not isinstance(value, Value) or value.slot in g.arrays:
-            g.refusals.note(f"the output {spec.name!r}, which is a list")
+            g.refusals.add(f"the output {spec.name!r}, which is a list")
             continue
         if names.get(value.slot, spec.name) != spec.name:
             value = next((Value(g, n) for n, name in names.items() if name == spec.name), None) or g.copy(
@@ -43,8 +43,8 @@ def write_program(
             g.types[value.slot] = value.type._replace(shape=spec.shape)
         names[value.slot] = spec.name
         fetches.append(Op("fetch", {"X": [value]}, {}, {"col": column}))
-    g.refusals.raise_any(".pdmodel")
+    g.raise_refusals()
     encoder = Encoder(g, names, taken)
     data = encoder.encoded(g.ops + fetches)
-    g.refusals.raise_any(".pdmodel")
+    g.raise_refusals()
     return data, [names[slot] for slot in encoder.weights()]

@@ -109,7 +109,7 @@ class Encoder:
                 field, value = self._field(op.type, name, value)
                 written.attrs.add(name=name, type=_TYPES.index(field), **{field: value})
             except ValueError:
-                self._g.refusals.note(f"{op.type}: its {name} is out of range")
+                self._g.refusals.add(f"{op.type}: its {name} is out of range")
 
     def _field(self, operator: str, name: str, value: Any) -> tuple[str, Any]:
         field = _FIELDS[type(value)]
@@ -137,7 +137,7 @@ class Encoder:
             self._names[slot] = self._new_name(operator)
         # The format cannot say that it does not know, and a reader would believe what it says instead.
         if slot in self._needed and slot not in g.arrays and (shape is None or dtype not in CODES):
-            g.refusals.note(f"{operator}: the rank or the dtype of its result is not known to Paddle 2")
+            g.refusals.add(f"{operator}: the rank or the dtype of its result is not known to Paddle 2")
         declared = block.vars.add(name=self._names[slot], persistable=slot in g.stored).type
         declared.type = _ARRAY if slot in g.arrays else _TENSOR
         tensor = declared.tensor_array if slot in g.arrays else declared.lod_tensor

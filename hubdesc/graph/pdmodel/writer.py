@@ -1,23 +1,18 @@
-"""The graph's steps as the operators of Paddle 2, each by its rule or else by its spelling."""
+"""The graph's steps as the operators of Paddle 2."""
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from itertools import chain
+from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from hubdesc.graph.building import MALFORMED, Builder, Value, require
+from hubdesc.graph.building import Value, require
 from hubdesc.graph.fluid.rules import RULES
 from hubdesc.graph.fluid.schema import Attribute
 from hubdesc.graph.fluid.source import DTYPES, Computed, Operator
-from hubdesc.graph.modes import fresh_slots
-from hubdesc.graph.operators import OPERATORS, Kind
-from hubdesc.graph.program import Block, Program, Step, Type, all_steps, slots_in, slots_read
-from hubdesc.graph.simplifying import Refusals
-from hubdesc.graph.spellings import SPELLINGS
+from hubdesc.graph.program import Block, Program, Step, Type, slots_read
+from hubdesc.graph.translating import Translator, first_slot
 
 # From a step's arguments to its results, as a spelling. It may call the graph's operators and `old`.
 Rule: TypeAlias = Callable[["Writer", Any], Any]
@@ -71,13 +66,14 @@ class Op:
         return [value for values in self.outputs.values() for value in values]
 
 
-class Writer(Builder):
-    """A Builder that turns each step into operators at once. Each of its Values is a variable."""
+class Writer(Translator):
+    """Each of its Values is a variable."""
+
+    suffix, without_a_rule = ".pdmodel", "Paddle 2 has no such operator"
 
     def __init__(self, program: Program, rules: Mapping[str, Rule]) -> None:
-        super().__init__(program.types, fresh_slots(program))
+        super().__init__(program, rules)
         self.ops: list[Op] = []
-        self.refusals = Refusals()
         self.made_by: dict[int, Op] = {}
         self.stored = set(program.tensors.values())
         self.fixed = set(self.stored)  # and what is computed from nothing else
@@ -88,16 +84,7 @@ class Writer(Builder):
         self.ragged = {slot for slot, is_sure in program.ragged.items() if is_sure}
         self.current = Step("", {}, ())  # the program's step that is being written
         self.may_overwrite = False  # whether that is the last to read its first argument, and owns it
-        self.reads = Counter(chain(program.body.outputs, *map(slots_read, program.body.steps)))
         self.has_blocks = any(step.blocks for step in program.body.steps)
-        self._rules = rules
-        self.held_in: dict[int, Any] = {}  # the Value, or the list of them, in each of the program's slots
-        self._refused: set[int] = set()
-        unpacks = (step for step in all_steps(program.body) if step.operator == "unpack")
-        self.lengths = {slot: len(step.results) for step in unpacks for slot in slots_read(step)}  # of lists
-
-    def held(self, slot: int) -> Any:
-        return self.held_in.get(slot) or Value(self, slot)
 
     def block(self, block: Block) -> list[Any]:
         """Writes its steps, and gives its outputs."""
@@ -107,69 +94,10 @@ class Writer(Builder):
         own -= {slot for step in block.steps if step.operator == "alias" for slot in slots_read(step)}
         own -= set(block.outputs)
         for step in block.steps:
-            first = next(slots_in(step.arguments.values()), -1)
+            first = first_slot(step)
             self.current, self.may_overwrite = step, first in own and last[first] is step
-            # Taking apart a list that was refused fails too, which is no news.
-            is_moot = step.operator in ("slice_array_dense", "unpack") and first in self._refused
-            self._refused.update(step.results)
-            with (Refusals() if is_moot else self.refusals).at(step):
-                results = self._write(step)
-                require(
-                    self.reads.keys().isdisjoint(step.results[len(results) :]), "a later result is in use"
-                )
-                self.held_in |= zip(step.results, results, strict=False)
-                self._refused.difference_update(() if is_moot else step.results)
+            self.translate(step)
         return [self.without_lod(self.held(slot)) for slot in block.outputs]
-
-    def step(
-        self, operator: str, arguments: Sequence[Any], count: int, blocks: tuple[Block, ...] = ()
-    ) -> tuple[Value, ...]:
-        super().step(operator, arguments, count, blocks)
-        return self._write(self.steps.pop())
-
-    def _write(self, step: Step) -> tuple[Any, ...]:
-        given, start = self.arguments_of(step), self.value(Type()).slot
-        for name, kind in OPERATORS[step.operator].arguments.items():
-            setattr(given, name, self._resolved(getattr(given, name), kind))
-        returned = self._by_rule_or_spelling(given)
-        results = returned if isinstance(returned, tuple) else (returned,)
-        for slot, result in zip(step.results, results, strict=False):
-            for value in result if isinstance(result, list) else [result]:
-                self._refine(value, self.types.get(slot, Type()), value.slot > start)
-        if step.operator in ("assign_value", "full"):
-            self.note_numbers(replace(step, results=(results[0].slot,)))
-        return results
-
-    def _by_rule_or_spelling(self, given: Any) -> Any:
-        """If both fail, the rule's reason is the one that says what Paddle 2 lacks."""
-        reasons: list[Exception] = []
-        for write in filter(None, (self._rules.get(given.operator), SPELLINGS.get(given.operator))):
-            try:
-                return write(self, given)
-            except MALFORMED as error:
-                reasons.append(error)
-        raise reasons[0] if reasons else ValueError("Paddle 2 has no such operator")
-
-    def _resolved(self, item: Any, kind: Kind) -> Any:
-        """With numbers in the place of constants, since the engines' passes know only those."""
-        if isinstance(item, tuple):
-            is_sizes = kind is Kind.INTS_OR_TENSORS
-            return tuple(self._resolved(each, Kind.NUMBER_OR_TENSOR if is_sizes else kind) for each in item)
-        if not isinstance(item, Value):
-            return item
-        if isinstance(item := self.held(item.slot), list):
-            return tuple(item)
-        numbers = self.numbers_in(item) or ()
-        numbers = tuple(map(int, numbers)) if "int" in (item.type.dtype or "") else numbers
-        if kind is Kind.NUMBER_OR_TENSOR and len(numbers) == 1:
-            return numbers[0]
-        return numbers if kind is Kind.INTS_OR_TENSORS and numbers else item
-
-    def _refine(self, value: Value, declared: Type, is_new: bool) -> None:
-        shape, dtype = value.type
-        if shape is None or (is_new and declared.shape is not None and len(declared.shape) == len(shape)):
-            shape = declared.shape
-        self.types[value.slot] = Type(shape, dtype or declared.dtype)
 
     def is_unset(self, value: Any) -> bool:
         return isinstance(value, Value) and value.slot in self.unset

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 from hubdesc.graph.building import Builder, Number, Value
+from hubdesc.graph.program import Type
 
 # It returns a Value, a list of them for a list, or a tuple for several results.
 Spelling: TypeAlias = Callable[[Builder, Any], Any]
@@ -53,13 +54,17 @@ def affine(x: Value, scale: Value | None, bias: Value | None, axis: int) -> Valu
     return x + x.g.along(bias.astype(x.dtype), axis, x.rank) if bias else x
 
 
-def channels_first(spelling: Spelling) -> Spelling:
-    """For an operator with an `x` and a `data_format`."""
+def channels_first(spelling: Callable[[Any, Any], Any]) -> Spelling:
+    """Between two transpositions, if the `data_format` has the channels of the first argument last."""
 
     def spell(g: Builder, s: Any) -> Any:
-        if not s.data_format.endswith("C") or s.x.rank < 3:
+        name, x = next(iter(vars(s).items()))
+        if not s.data_format.endswith("C") or x.rank < 3:
             return spelling(g, s)
-        s.x = g.moved(s.x, -1, 1)
-        return g.moved(spelling(g, s), 1, -1)
+        vars(s).update({name: g.moved(x, -1, 1), "data_format": f"NC{s.data_format[1:-1]}"})
+        result = spelling(g, s)
+        # A back end's rule gives its result no type.
+        g.types[result.slot] = Type((-1,) * x.rank, result.type.dtype or x.type.dtype)
+        return g.moved(result, 1, -1)
 
     return spell

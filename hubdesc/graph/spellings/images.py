@@ -74,6 +74,7 @@ def _adaptive_pool(g: Builder, s: Any) -> Any:
     """Axis by axis. A shorter window repeats its last item, which a mean leaves out."""
     x, is_max = s.x, s.operator.startswith("max")
     require(s.adaptive and (is_max or s.pooling_type == "avg"), "it is no adaptive mean")
+    require(not s.global_pooling, "it is global")
     for axis, wanted in enumerate(g.items(s.kernel_size, x.rank - 2), 2):
         size, count = g.size(x, axis), g.constant(wanted, "int64")
         edges = g.unsqueeze(count_to(g, count), [1]) * size

@@ -207,6 +207,8 @@ EDGES = {
     ),
     "outer-quotient": (lambda g, x, y: [x / y, y / x], X[:, :1], X[:1]),
     "steep-relu": (lambda g, x: g.leaky_relu(x, 2.0), X),
+    "shrunk-at-the-threshold": (lambda g, x: g.hardshrink(x, 0.5), HALVES),
+    "slope-for-each-item": (lambda g, x, a: g.prelu(x, a, "NHWC", "element"), IMAGE, Stored(IMAGE[1:])),
     "booleans": (
         lambda g, x, at: [g.gather(x, at, 0), g.where(x, x, g.logical_not(x)), g.roll(x, [1], [0])],
         MASK,

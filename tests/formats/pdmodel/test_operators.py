@@ -44,6 +44,15 @@ def test_the_predictor_and_the_reader_agree_with_the_graph(tmp_path, name):
     assert_gives(predict(case.inputs), case)  # nothing stays from the call before
 
 
+def test_a_computed_index_may_follow_a_fixed_range(tmp_path):
+    def indexed(g, x, at):
+        return g.slice(x, [0, 2], [1, at], [2, at + 1], [1, 1], [2])
+
+    case = cases.built("", indexed, IMAGE, np.array([3]))
+    case.write(path := tmp_path / "m.pdmodel")
+    assert_gives(cases.predictor_for(path)(case.inputs), case)
+
+
 def test_sequences_keep_their_lengths(tmp_path):
     ragged = {case.name.rpartition("-")[0]: case for case in cases.of_recordings(only_ragged=True)}
     assert {"crf_decoding", "gru", "lstm", "roi_align", "sequence_pool"} <= ragged.keys()

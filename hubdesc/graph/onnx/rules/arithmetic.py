@@ -8,8 +8,12 @@ from dataclasses import replace
 from typing import Any
 
 from hubdesc.graph.building import require
-from hubdesc.graph.onnx.rules.common import Partly, Rule, fixed, from_codes, with_an_axis
+from hubdesc.graph.onnx.rules.common import Rule, fixed, from_codes, with_an_axis
 from hubdesc.graph.onnx.writer import Wire, Writer
+
+# They take one tensor, and have the graph's names but for the capitals.
+_NAMESAKES = """Abs Acos Acosh Asin Asinh Atan Atanh Cos Cosh Det Erf Exp HardSwish Log Reciprocal Sigmoid Sin
+    Sinh Softsign Sqrt Tan Tanh"""
 
 
 def _unary(operator: str, **attributes: str) -> Rule:
@@ -17,10 +21,6 @@ def _unary(operator: str, **attributes: str) -> Rule:
     return lambda w, s: getattr(w, operator)(
         s.x.astype(s.out.dtype or s.x.dtype), **{name: getattr(s, of) for name, of in attributes.items()}
     )
-
-
-def _unless_double(rule: Rule) -> Rule:
-    return Partly(lambda s: s.x.dtype != "float64", rule)
 
 
 def _pair(s: Any, dtype: str | None = None) -> tuple[Wire, Wire]:
@@ -163,6 +163,11 @@ def _gelu(w: Writer, s: Any) -> Any:
     return x * (w.Erf(x / math.sqrt(2)) + 1) * 0.5
 
 
+def _softplus(w: Writer, s: Any) -> Any:
+    require(s.beta == 1, "it has a beta")
+    return w.Where(s.x > s.threshold, s.x, w.Softplus(s.x))
+
+
 def _log_softmax(w: Writer, s: Any) -> Any:
     """Paddle's kernel for the CPU takes no item for more than 64 below the largest."""
     return w.LogSoftmax(w.Max(s.x - w.ReduceMax(s.x, [s.axis % s.x.rank]), -64), axis=s.axis)
@@ -267,29 +272,7 @@ def _unique(w: Writer, s: Any) -> Any:
 
 
 RULES: dict[str, Rule] = {
-    **{
-        name.lower(): _unary(name)
-        for name in [
-            "Abs",
-            "Acos",
-            "Asin",
-            "Atan",
-            "Cos",
-            "Det",
-            "Erf",
-            "Exp",
-            "Log",
-            "Reciprocal",
-            "Sigmoid",
-            "Sin",
-            "Sqrt",
-            "Tanh",
-        ]
-    },
-    **{
-        name.lower(): _unless_double(_unary(name))
-        for name in ["Acosh", "Asinh", "Atanh", "Cosh", "HardSwish", "Sinh", "Softsign", "Tan"]
-    },
+    **{name.lower(): _unary(name) for name in _NAMESAKES.split()},
     **{f"bitwise_{name.lower()}": _bitwise(name) for name in ("And", "Or", "Xor")},
     "add": _add,
     "argmax argmin": with_an_axis(_arg_extreme),
@@ -302,7 +285,7 @@ RULES: dict[str, Rule] = {
     "divide": _binary("Div"),
     "einsum": lambda w, s: w.Einsum(*s.x, equation=s.equation.replace(" ", "")),
     "elementwise_pow": lambda w, s: _power(w, *_pair(s, s.out.dtype)),
-    "elu": _unless_double(_unary("Elu", alpha="alpha")),
+    "elu": _unary("Elu", alpha="alpha"),
     "equal": _comparing("Equal"),
     "equal_all": _equal_all,
     "expm1": _expm1,
@@ -311,12 +294,12 @@ RULES: dict[str, Rule] = {
     "gelu": _gelu,
     "greater_equal": _comparing("GreaterOrEqual"),
     "greater_than": _comparing("Greater"),
-    "hardsigmoid": _unless_double(_unary("HardSigmoid", alpha="slope", beta="offset")),
+    "hardsigmoid": _unary("HardSigmoid", alpha="slope", beta="offset"),
     "inverse": _inverse,
     "isfinite": lambda w, s: ~(_is("IsInf")(w, s) | _is("IsNaN")(w, s)),
     "isinf": _is("IsInf"),
     "isnan": _is("IsNaN"),
-    "leaky_relu": _unless_double(_unary("LeakyRelu", alpha="negative_slope")),
+    "leaky_relu": _unary("LeakyRelu", alpha="negative_slope"),
     "less_equal": _comparing("LessOrEqual"),
     "less_than": _comparing("Less"),
     "log1p": _log1p,
@@ -334,15 +317,12 @@ RULES: dict[str, Rule] = {
     "remainder": _modulo,
     "round": _round,
     "scale": _scale,
-    "selu": _unless_double(_unary("Selu", alpha="alpha", gamma="scale")),
+    "selu": _unary("Selu", alpha="alpha", gamma="scale"),
     "sign": lambda w, s: (
         w.Sign(s.x) if s.x.is_float else (s.x > 0).astype(s.x.dtype) - (s.x < 0).astype(s.x.dtype)
     ),
     "softmax": with_an_axis(_unary("Softmax", axis="axis")),
-    "softplus": Partly(
-        lambda s: s.x.dtype != "float64" and s.beta == 1,
-        lambda w, s: w.Where(s.x > s.threshold, s.x, w.Softplus(s.x)),
-    ),
+    "softplus": _softplus,
     "subtract": _binary("Sub"),
     "trunc": _trunc,
     "unique": _unique,

@@ -7,13 +7,13 @@ A rule takes the Writer and `s`, which has the step's arguments by name, and:
 - a `Body` for each of its `blocks`.
 
 It returns a Wire, a list of them for a list, or a tuple for several results. For what ONNX cannot express,
-it raises a ValueError.
+it raises a ValueError, and then the operator's spelling is tried.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, NamedTuple, TypeAlias
 
 from hubdesc.graph.building import require
@@ -27,17 +27,6 @@ class Body(NamedTuple):
     block: Block
     types: Mapping[int, Type]
     write: Callable[..., list[Any]]  # from the block's inputs to its outputs
-
-
-@dataclass(frozen=True)
-class Partly:
-    """A rule for the steps that it `fits`, which sees a Type for each tensor. The others are spelled."""
-
-    fits: Callable[[Any], object]
-    rule: Rule
-
-    def __call__(self, w: Writer, s: Any) -> Any:
-        return self.rule(w, s)
 
 
 def fixed(given: Any, what: str) -> Any:
@@ -65,17 +54,5 @@ def with_an_axis(rule: Rule) -> Rule:
         parts = found if isinstance(found, tuple) else (found,)
         pairs = zip(parts, s.types, strict=False)
         return tuple(w.Reshape(part, [1] * len(of.shape or ())) for part, of in pairs)
-
-    return write
-
-
-def channels_first(rule: Rule, name: str = "x") -> Rule:
-    def write(w: Writer, s: Any) -> Any:
-        x = getattr(s, name)
-        if not s.data_format.endswith("C") or x.rank < 3:
-            return rule(w, s)
-        moved = w.Transpose(x, perm=[0, x.rank - 1, *range(1, x.rank - 1)])
-        setattr(s, name, replace(moved, declared=(-1,) * x.rank))
-        return w.Transpose(rule(w, s), perm=[0, *range(2, x.rank), 1])
 
     return write

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from hubdesc.graph.building import require
-from hubdesc.graph.onnx.rules.common import Partly, Rule, channels_first, fixed, from_codes
+from hubdesc.graph.onnx.rules.common import Rule, fixed, from_codes
 from hubdesc.graph.onnx.writer import Wire, Writer
 from hubdesc.graph.spellings.images import INTERPOLATIONS
 
@@ -79,6 +79,7 @@ def _pool(w: Writer, s: Any) -> Any:
         if is_max or x.dtype == "float64":
             return (w.ReduceMax if is_max else w.ReduceMean)(x, axes)
         return w.GlobalAveragePool(x)
+    require(not s.adaptive, "it is adaptive")
     window = {"kernel_shape": fixed(s.kernel_size, "window"), "strides": s.strides}
     before, after = _sides(w, s, x, s.kernel_size)
     after = after + (np.array(s.strides) - 1) if s.ceil_mode else after
@@ -103,7 +104,7 @@ def _pool(w: Writer, s: Any) -> Any:
 
 def _pool_with_index(w: Writer, s: Any) -> Any:
     x, window = s.x, fixed(s.kernel_size, "window")
-    require(not s.global_pooling, "it is global")
+    require(not (s.global_pooling or s.adaptive), "it is global or adaptive")
     after = np.array(s.paddings) + (np.array(fixed(s.strides, "stride")) - 1) * s.ceil_mode
     require(np.all(after < window), "a window may lie in the padding")
     pads = [*s.paddings, *after.tolist()]
@@ -115,12 +116,7 @@ def _pool_with_index(w: Writer, s: Any) -> Any:
 def _fits_resize(s: Any) -> bool:
     """Elsewhere Resize rounds places or sizes in its own way."""
     is_by_size = s.out_size or s.size_tensor
-    if (
-        s.x.dtype != "float32"
-        or s.data_format not in ("NCHW", "NHWC")
-        or s.scale_tensor
-        or (s.scale and is_by_size)
-    ):
+    if s.x.dtype != "float32" or s.scale_tensor or (s.scale and is_by_size):
         return False
     if s.interp_method == "nearest":
         return bool(s.scale) and not s.align_corners and set(s.scale) <= {1, 2, 4, 8, 16, 32}
@@ -130,6 +126,8 @@ def _fits_resize(s: Any) -> bool:
 
 
 def _resize(w: Writer, s: Any) -> Any:
+    require(s.data_format == "NCHW", f"its layout is {s.data_format}")
+    require(_fits_resize(s), "Resize would place the pixels otherwise")
     count, mode = s.x.rank - 2, {"nearest": "nearest", "bicubic": "cubic"}.get(s.interp_method, "linear")
     is_centred = mode == "cubic" or (mode == "linear" and not s.align_mode)
     places = "align_corners" if s.align_corners else "half_pixel" if is_centred else "asymmetric"
@@ -170,13 +168,13 @@ def _unpool(w: Writer, s: Any) -> Any:
 
 
 RULES: dict[str, Rule] = {
-    INTERPOLATIONS: Partly(_fits_resize, channels_first(_resize)),
-    "conv2d conv3d depthwise_conv2d": channels_first(_convolve, "input"),
-    "conv2d_transpose conv3d_transpose depthwise_conv2d_transpose": channels_first(_transposed),
+    INTERPOLATIONS: _resize,
+    "conv2d conv3d depthwise_conv2d": _convolve,
+    "conv2d_transpose conv3d_transpose depthwise_conv2d_transpose": _transposed,
     "deformable_conv": _deformable,
     "fold": _fold,
     "grid_sample": _grid_sample,
-    "max_pool2d_with_index max_pool3d_with_index": Partly(lambda s: not s.adaptive, _pool_with_index),
-    "pool2d pool3d": Partly(lambda s: _is_global(s) or not s.adaptive, channels_first(_pool)),
+    "max_pool2d_with_index max_pool3d_with_index": _pool_with_index,
+    "pool2d pool3d": _pool,
     "unpool unpool3d": _unpool,
 }

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from hubdesc.graph.building import require
-from hubdesc.graph.onnx.rules.common import Partly, Rule, channels_first
+from hubdesc.graph.onnx.rules.common import Rule
 from hubdesc.graph.onnx.writer import Wire, Writer
 from hubdesc.graph.spellings.layers import uses_running_statistics
 
@@ -24,7 +24,14 @@ def _affine(w: Writer, s: Any, shape: Wire) -> list[Wire]:
 
 
 def _batch_norm(w: Writer, s: Any) -> Any:
+    require(uses_running_statistics(s), "it uses the batch's statistics")
+    require(s.x.dtype == s.mean.dtype, "its operands have two dtypes")
     return w.BatchNormalization(s.x, *_affine(w, s, w.Shape(s.mean)), s.mean, s.variance, epsilon=s.epsilon)
+
+
+def _instance_norm(w: Writer, s: Any) -> Any:
+    require(s.x.dtype == "float32" and s.x.rank > 2, "it is no map of float32")
+    return w.InstanceNormalization(s.x, *_affine(w, s, w.size(s.x, 1)), epsilon=s.epsilon)
 
 
 def _layer_norm(w: Writer, s: Any) -> Any:
@@ -77,10 +84,11 @@ def _rnn(w: Writer, s: Any) -> Any:
     )
 
 
-def _is_int8(s: Any) -> bool:
+def _require_int8(s: Any) -> None:
     """Paddle's kernels ignore the zero point."""
-    is_plain = s.is_test and not s.only_observer and s.scale and s.scale.dtype == "float32"
-    return bool(is_plain and (s.qmax, s.round_type) == (127, 0))
+    require(s.is_test and s.scale, "its scale is not fixed")
+    is_int8 = (s.scale.dtype, s.qmax, s.round_type) == ("float32", 127, 0)
+    require(is_int8 and not s.only_observer, "its levels are not those of int8")
 
 
 def _coded(w: Writer, s: Any, operator: str, x: Wire, scale: Wire) -> Any:
@@ -92,12 +100,15 @@ def _coded(w: Writer, s: Any, operator: str, x: Wire, scale: Wire) -> Any:
 
 
 def _quantize(w: Writer, s: Any) -> Any:
+    _require_int8(s)
+    require(s.x.dtype == "float32", "it is not of float32")
     codes = _coded(w, s, "QuantizeLinear", s.x, w.Where(s.scale > 1e-30, s.scale, s.scale + 1e-6))
     return replace(codes.astype("float32") - _ZERO, origin={"codes": codes})
 
 
 def _dequantize(w: Writer, s: Any) -> Any:
     """Only a product takes the DequantizeLinear. Around other operators, onnxruntime would round anew."""
+    _require_int8(s)
     scale = w.Reshape(s.scale, [] if s.quant_axis < 0 else [-1] + [1] * (s.x.rank - 1 - s.quant_axis))
     plain = s.x.astype("float32") * scale / s.qmax
     codes = (s.x.astype("int32") + _ZERO).astype("uint8") if s.x.dtype == "int8" else s.x.origin.get("codes")
@@ -107,16 +118,11 @@ def _dequantize(w: Writer, s: Any) -> Any:
 
 
 RULES: dict[str, Rule] = {
-    "batch_norm": Partly(
-        lambda s: uses_running_statistics(s) and s.x.dtype == s.mean.dtype, channels_first(_batch_norm)
-    ),
-    "dequantize_linear": Partly(_is_int8, _dequantize),
-    "instance_norm": Partly(
-        lambda s: s.x.dtype == "float32" and len(s.x.shape or ()) > 2,
-        lambda w, s: w.InstanceNormalization(s.x, *_affine(w, s, w.size(s.x, 1)), epsilon=s.epsilon),
-    ),
+    "batch_norm": _batch_norm,
+    "dequantize_linear": _dequantize,
+    "instance_norm": _instance_norm,
     "layer_norm": _layer_norm,
-    "prelu": Partly(lambda s: s.x.dtype != "float64", _prelu),
-    "quantize_linear": Partly(lambda s: _is_int8(s) and s.x.dtype == "float32", _quantize),
+    "prelu": _prelu,
+    "quantize_linear": _quantize,
     "rnn": _rnn,
 }

@@ -117,10 +117,6 @@ def _joined(g: Writer, s: Any) -> Any:
     return both[s.operator == "array_sizes"]
 
 
-def _same(g: Writer, s: Any) -> Any:
-    return list(s.x) if isinstance(s.x, tuple) else s.x
-
-
 def _unpack(g: Writer, s: Any) -> Any:
     return (
         s.x if isinstance(s.x, tuple) else tuple(_item(g, s.x, (at,)) for at in range(len(g.current.results)))
@@ -128,7 +124,7 @@ def _unpack(g: Writer, s: Any) -> Any:
 
 
 RULES: dict[str, Rule] = {
-    **dict.fromkeys(("alias", "assign", "detach"), _same),
+    **dict.fromkeys(("alias", "assign", "detach"), lambda g, s: list(s.x) if isinstance(s.x, tuple) else s.x),
     **dict.fromkeys(("array_sizes", "array_to_tensor"), _joined),
     "array_length": lambda g, s: g.old("lod_array_length", _as_array(g, s.x)),
     "array_read": lambda g, s: _item(g, s.array, s.i),

@@ -6,9 +6,10 @@ from typing import Any
 
 from hubdesc.graph.building import Value, require
 from hubdesc.graph.conventions import at_pixel_centres
-from hubdesc.graph.pdmodel.rules.plain import again, plain, turned
+from hubdesc.graph.pdmodel.rules.plain import again, plain
 from hubdesc.graph.pdmodel.writer import Rule, Writer
 from hubdesc.graph.spellings.common import count_to, to_even
+from hubdesc.graph.spellings.images import INTERPOLATIONS
 
 _POOLING = "ksize strides paddings ceil_mode exclusive data_format pooling_type global_pooling adaptive"
 
@@ -126,8 +127,6 @@ def _grid_sample(g: Writer, s: Any) -> Any:
 
 def _resize(g: Writer, s: Any) -> Any:
     """What Paddle 2 computes otherwise is left to the spelling, which gathers the pixels."""
-    if s.data_format == "NHWC":
-        return g.moved(again(g, s, x=g.moved(s.x, -1, 1), data_format="NCHW"), 1, -1)
     require(s.data_format == "NCHW", f"in the layout {s.data_format}")
     sizes, factors = _wanted(g, s)
     # Paddle 2 works a size out in float32, and has no place for both a size and a factor.
@@ -165,12 +164,10 @@ def _wanted(g: Writer, s: Any) -> tuple[list[Any], tuple[float, ...]]:
 
 
 RULES: dict[str, Rule] = {
-    **{f"{method}_interp": _resize for method in ("bicubic", "bilinear", "linear", "nearest", "trilinear")},
-    **dict.fromkeys(("conv2d", "conv3d", "depthwise_conv2d"), turned(_convolve)),
-    **dict.fromkeys(
-        ("conv2d_transpose", "conv3d_transpose", "depthwise_conv2d_transpose"), turned(_convolve)
-    ),
-    **dict.fromkeys(("pool2d", "pool3d"), turned(_pool)),
+    **dict.fromkeys(INTERPOLATIONS.split(), _resize),
+    **dict.fromkeys(("conv2d", "conv3d", "depthwise_conv2d"), _convolve),
+    **dict.fromkeys(("conv2d_transpose", "conv3d_transpose", "depthwise_conv2d_transpose"), _convolve),
+    **dict.fromkeys(("pool2d", "pool3d"), _pool),
     **dict.fromkeys(("unpool", "unpool3d"), _unpool),
     "deformable_conv": _deformable_conv,
     "grid_sample": _grid_sample,

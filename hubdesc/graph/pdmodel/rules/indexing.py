@@ -15,16 +15,8 @@ _DEEPEST = 12  # that an index is followed back
 _GIVING_PLACES = ("arg_max", "arg_min", "nms", "relu", "shape", "size", "where_index")
 # Their results are not negative if their tensors are not.
 _KEEPING_SIGNS = frozenset(
-    {
-        "cast",
-        "concat",
-        "elementwise_add",
-        "elementwise_mul",
-        "expand_v2",
-        "flatten_contiguous_range",
-        "gather",
-    }
-    | {"range", "reshape2", "slice", "split", "squeeze2", "stack", "tile", "transpose2", "unsqueeze2"}
+    """cast concat elementwise_add elementwise_mul expand_v2 flatten_contiguous_range gather range reshape2
+    slice split squeeze2 stack tile transpose2 unsqueeze2""".split()  # noqa: SIM905
 )
 
 
@@ -116,7 +108,8 @@ def _slice(g: Writer, s: Any) -> Any:
     if (narrow := g.narrow(s.input)) is not s.input:
         return again(g, s, input=narrow).astype("int64")
     axes, starts, ends, _ = _bounds(g, s, s.input, (1,) * len(s.axes), s.decrease_axis)
-    flags = [-1 if Value in map(type, pair) else 1 for pair in zip(starts, ends, strict=True)]
+    # All or none, because for an axis that it drops, Paddle 2 may look at the flag of another.
+    flags = [-1 if Value in map(type, starts + ends) else 1] * len(axes)
     settings = {"infer_flags": flags, "decrease_axis": [axis % s.input.rank for axis in s.decrease_axis]}
     return g.old("slice", s.input, axes=axes, starts=starts, ends=ends, **settings) if axes else s.input
 

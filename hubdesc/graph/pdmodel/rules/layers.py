@@ -6,9 +6,10 @@ from typing import Any
 
 from hubdesc.graph.building import Value, require
 from hubdesc.graph.pdmodel.rules.arithmetic import may_be_fused_layer
-from hubdesc.graph.pdmodel.rules.plain import plain, turned
+from hubdesc.graph.pdmodel.rules.plain import plain
 from hubdesc.graph.pdmodel.writer import Rule, Writer
 from hubdesc.graph.program import Type
+from hubdesc.graph.spellings.common import channels_first
 
 
 def _batch_norm(g: Writer, s: Any) -> Any:
@@ -27,6 +28,12 @@ def _layer_norm(g: Writer, s: Any) -> Any:
         s.scale, s.bias = s.scale or g.full_like(s.bias, 1, None), s.bias or g.full_like(s.scale, 0, None)
     s.begin_norm_axis %= s.x.rank
     return plain("layer_norm")(g, s)
+
+
+def _prelu(g: Writer, s: Any) -> Any:
+    """Slopes for each item lie as the items do, so there the channels must stay where they are."""
+    require(s.mode != "element" or s.data_format.startswith("NC"), "for each item, with the channels last")
+    return channels_first(plain("prelu"))(g, s)
 
 
 def _dropout(g: Writer, s: Any) -> Any:
@@ -75,14 +82,15 @@ def _moving_quantizer(g: Writer, s: Any) -> Any:
 
 
 RULES: dict[str, Rule] = {
-    "batch_norm": turned(_batch_norm),
+    "batch_norm": _batch_norm,
     "dequantize_linear": _linear_quantizer,
     "dropout": _dropout,
     "fake_quantize_dequantize_moving_average_abs_max": _moving_quantizer,
     "fake_quantize_moving_average_abs_max": _moving_quantizer,
-    "group_norm": turned(plain("group_norm epsilon groups data_layout")),
+    "group_norm": plain("group_norm epsilon groups data_layout"),
     "layer_norm": _layer_norm,
     "lstm": _lstm,
+    "prelu": _prelu,
     "quantize_linear": _linear_quantizer,
     "rnn": _rnn,
     "rnn_scratch": lambda g, s: g.value(Type()),

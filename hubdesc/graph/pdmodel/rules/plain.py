@@ -23,8 +23,9 @@ _LATER = {
     "sigmoid_cross_entropy_with_logits": ["pos_weight"],
     "thresholded_relu": ["value"],
 }
-# Paddle 2.6 has these, and computes something else: it proposes a box of zeros for an image that has none.
-_CHANGED = ("generate_proposals_v1",)
+# Paddle 2.6 has these, and computes something else: it proposes a box of zeros for an image that has none,
+# and shrinks the threshold itself to zero.
+_CHANGED = ("generate_proposals_v1", "hardshrink")
 # OpenVINO reads the spellings of these, and not the operators.
 _BETTER_SPELLED = ("amax", "amin", "dot", "hardtanh", "lerp", "mv", "square")
 
@@ -52,20 +53,6 @@ def again(g: Writer, s: Any, **changes: Any) -> Any:
     """The step with other arguments."""
     *arguments, operator = {**vars(s), **changes}.values()
     return g.call(operator, *arguments)
-
-
-def turned(rule: Rule) -> Rule:
-    """With the channels first, between two transpositions. The engines get other layouts wrong."""
-
-    def write(g: Writer, s: Any) -> Any:
-        name, x = next(iter(vars(s).items()))
-        if s.data_format.startswith("NC") or x.rank < 3:
-            return rule(g, s)
-        layout = "NCDHW" if "3d" in s.operator else "NCHW"
-        result = again(g, s, **{name: g.moved(x, -1, 1)}, data_format=layout)
-        return g.moved(result[0] if isinstance(result, tuple) else result, 1, -1)
-
-    return write
 
 
 def fits_an_attribute(x: Value, *numbers: Any) -> bool:
@@ -110,7 +97,6 @@ RULES: dict[str, Rule] = {
     "hardswish": plain("hard_swish", threshold=6.0, scale=6.0, offset=3.0),
     "one_hot": plain("one_hot_v2 depth", dtype=CODES["float32"]),
     "pad3d": plain("pad3d paddings mode value data_format"),
-    "prelu": turned(plain("prelu")),
     "relu6": plain("relu6"),
     "repeat_interleave": plain("repeat_interleave Repeats dim -"),
     "repeat_interleave_with_tensor_index": plain("repeat_interleave dim -", Repeats=0),

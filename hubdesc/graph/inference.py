@@ -24,7 +24,7 @@ def result_types(
     operator: str, arguments: Mapping[str, Argument], types: Mapping[int, Type]
 ) -> Iterator[Type]:
     """One for each result, and as many more as are asked for."""
-    step = with_types(arguments, types)
+    step = _with_types(arguments, types)
     shape, dtypes = _shape(operator, step), _dtypes(operator, step)
     yield Type(shape, dtypes[0])
     shape = shape if operator in _RESULTS_OF_ONE_RANK else None
@@ -64,7 +64,7 @@ def _follow(block: Block, types: dict[int, Type]) -> None:
                 shape = known.shape if known.shape is not None else found.shape
                 if shape is None and step.operator == "squeeze" and step.arguments["axis"]:
                     # As in Paddle's static graphs, a named axis of unknown size is taken to have one item.
-                    shape = _shape("squeeze_all_named", with_types(step.arguments, types))
+                    shape = _shape("squeeze_all_named", _with_types(step.arguments, types))
                 types[slot] = Type(shape, known.dtype or found.dtype)
 
 
@@ -91,7 +91,7 @@ def _share(slots: Iterable[int], types: dict[int, Type]) -> None:
         types[slot] = Type(shape if own.shape is None else own.shape, own.dtype or dtype)
 
 
-def with_types(arguments: Mapping[str, Argument], types: Mapping[int, Type]) -> _Given:
+def _with_types(arguments: Mapping[str, Argument], types: Mapping[int, Type]) -> _Given:
     def typed(item: Argument) -> Any:
         if isinstance(item, tuple):
             return list(map(typed, item))
@@ -179,12 +179,12 @@ _RESULTS_OF_ONE_RANK = _each(
     None,
 )
 _LATER_RANKS = {
-    **_each("distribute_fpn_proposals", (1, 2)),
     **_each("generate_proposals matrix_nms multiclass_nms3", (2, 1)),
-    **_each("rnn", (1, 3)),
     **_each(f"{_FINDING_SCALES} sequence_pad", (1,)),
-    **_each("unique", (1, 1, 1)),
-    **_each("viterbi_decode", (2,)),
+    "distribute_fpn_proposals": (1, 2),
+    "rnn": (1, 3),
+    "unique": (1, 1, 1),
+    "viterbi_decode": (2,),
 }
 # From a step to the rank of its first result, or to the shape.
 _RANKS: Mapping[str, Callable[[_Given], int | tuple[int, ...] | None]] = {
@@ -193,97 +193,87 @@ _RANKS: Mapping[str, Callable[[_Given], int | tuple[int, ...] | None]] = {
         lambda step: step.operands[0].shape,
     ),
     **_each(
-        """abs acos acosh add_n affine_channel argsort array_read asin asinh atan atanh batch_norm
-        bicubic_interp bilinear_interp bitwise_not bmm box_clip ceil celu channel_shuffle clip concat
-        conv2d conv2d_transpose conv3d conv3d_transpose cos cosh crop cumprod deformable_conv
-        depthwise_conv2d depthwise_conv2d_transpose dequantize_linear dropout elu erf exp expm1
-        fake_channel_wise_quantize_dequantize_abs_max fake_quantize_dequantize_abs_max
-        fake_quantize_dequantize_moving_average_abs_max flip floor gather_tree gelu grid_sample group_norm
-        gru hardshrink hardsigmoid hardswish hardtanh index_add index_put index_sample index_select
-        instance_norm inverse isfinite isinf isnan layer_norm leaky_relu leaky_relu_v1 linear_interp
-        lod_reset log log10 log1p log2 log_softmax logical_not logit logsigmoid lstm max_pool2d_with_index
-        max_pool3d_with_index maxout mish nearest_interp pad pad3d pixel_shuffle pixel_unshuffle pool2d
-        pool3d pow prelu put_along_axis quantize_linear reciprocal relu relu6 repeat_interleave
-        repeat_interleave_with_tensor_index rint rnn roi_align roi_pool roll rsqrt scale scatter
-        scatter_nd_add selu sequence_conv sequence_expand sequence_pool sequence_reverse
-        set_value_with_tensor sigmoid sign silu sin sinh slice_array slice_array_dense softmax softplus
-        softshrink softsign split split_with_num sqrt square stanh strided_slice take_along_axis tan tanh
-        tanh_shrink temporal_shift thresholded_relu topk transpose tril trilinear_interp triu trunc unpool""",
+        """abs acos acosh add_n affine_channel argsort array_pop array_read asin asinh atan atanh batch_norm
+        bce_loss bernoulli bicubic_interp bilinear_interp bitwise_left_shift bitwise_not bitwise_right_shift
+        bmm box_clip ceil celu channel_shuffle cholesky clip clip_by_norm concat conv2d conv2d_transpose
+        conv3d conv3d_transpose cos cosh crop cross cross_entropy_with_softmax cummax cummin cumprod
+        deformable_conv depthwise_conv2d depthwise_conv2d_bias depthwise_conv2d_transpose dequantize_linear
+        digamma dropout elu empty_like erf erfinv exp expm1 fake_channel_wise_dequantize_max_abs
+        fake_channel_wise_quantize_abs_max fake_channel_wise_quantize_dequantize_abs_max
+        fake_dequantize_max_abs fake_quantize_abs_max fake_quantize_dequantize_abs_max
+        fake_quantize_dequantize_moving_average_abs_max fake_quantize_moving_average_abs_max fill
+        fill_diagonal flip floor fused_softmax_mask_upper_triangle gather_tree gelu grid_sample group_norm gru
+        hardshrink hardsigmoid hardswish hardtanh hinge_loss huber_loss increment index_add index_put
+        index_sample index_select instance_norm inverse isfinite isinf isnan label_smooth layer_norm
+        leaky_relu leaky_relu_v1 lgamma linear_interp linear_v2 lod_reset log log10 log1p log2 log_loss
+        log_softmax logical_not logit logsigmoid lp_pool2d lstm max_pool2d_with_index max_pool3d_with_index
+        maxout mish multinomial multiplex nearest_interp norm pad pad3d pixel_shuffle pixel_unshuffle pool2d
+        pool3d pow prelu put_along_axis quantize_linear reciprocal relu relu6 renorm repeat_interleave
+        repeat_interleave_with_tensor_index rint rms_norm rnn roi_align roi_pool roll round rrelu rsqrt scale
+        scatter scatter_nd_add selu sequence_conv sequence_expand sequence_pool sequence_reverse set_value
+        set_value_with_tensor shard_index sigmoid sigmoid_cross_entropy_with_logits sign silu sin sinh
+        slice_array slice_array_dense softmax softplus softshrink softsign spectral_norm split split_with_num
+        sqrt square stanh strided_slice swiglu swish take_along_axis tan tanh tanh_shrink temporal_shift
+        thresholded_relu topk transpose tril trilinear_interp triu trunc unpool""",
         _first,
     ),
     **_each(
-        f"""{_COMPARING} add atan2 bitwise_and bitwise_or bitwise_xor divide elementwise_pow floor_divide fmax
-        fmin lerp maximum maximum_v1 minimum minimum_v1 multiply remainder subtract trunc_divide where""",
+        f"""{_COMPARING} add atan2 bitwise_and bitwise_or bitwise_xor broadcast_tensors copysign divide
+        elementwise_pow floor_divide fmax fmin heaviside isclose kron lerp masked_fill maximum maximum_v1
+        minimum minimum_v1 multiply remainder subtract trunc_divide where""",
         lambda step: max(map(_rank, step.operands)),
     ),
     **_each(
-        "all amax amin any logsumexp max max_v1 mean min min_v1 prod sum",
+        "all amax amin any logsumexp max max_v1 mean min min_v1 nansum prod std sum var",
         lambda step: _reduced(step, step.keepdim),
     ),
-    **_each("assign_value full gaussian randint reshape reshape_v1 uniform", _filled),
-    **_each("batch_size equal_all is_empty numel", lambda step: 0),
     **_each(
-        "arange array_length array_sizes lengths_of linspace masked_select mv nms viterbi_decode",
+        """assign_value assign_value_ empty full full_batch_size_like full_with_tensor gaussian randint
+        reshape reshape_v1 uniform""",
+        _filled,
+    ),
+    **_each("allclose batch_size dist equal_all is_empty l1_norm mean_all numel", lambda step: 0),
+    **_each(
+        """arange array_length array_sizes full_int_array lengths_of linspace logspace masked_select mv nms
+        randperm range_v2 squared_l2_norm viterbi_decode""",
         lambda step: 1,
     ),
     **_each(
-        """addmm collect_fpn_proposals detections_v1 distribute_fpn_proposals eye generate_proposals
+        """addmm bilinear collect_fpn_proposals detections_v1 distribute_fpn_proposals eye generate_proposals
         generate_proposals_v1 matrix_nms multiclass_nms3 nonzero""",
         lambda step: 2,
     ),
-    **_each("unfold yolo_box yolo_box_v1", lambda step: 3),
+    **_each("baddbmm box_coder unfold yolo_box yolo_box_v1", lambda step: 3),
     **_each("anchor_generator fold prior_box", lambda step: 4),
-    **_each("affine_grid", lambda step: _count(step.output_shape)),
     **_each("argmax argmin", lambda step: _searched(step, step.keepdims, step.flatten)),
-    **_each("diagonal dot unbind", lambda step: _first(step) - 1),
-    **_each("embedding one_hot sequence_pad stack", lambda step: _first(step) + 1),
-    **_each("shape shape64", lambda step: (_first(step),) if step.input.shape is not None else 1),
+    **_each("diagonal dot eig eigvals slogdet unbind unstack", lambda step: _first(step) - 1),
     **_each(
-        """array_pop bce_loss bernoulli bitwise_left_shift bitwise_right_shift cholesky clip_by_norm cross
-        cross_entropy_with_softmax depthwise_conv2d_bias digamma empty_like erfinv
-        fake_channel_wise_dequantize_max_abs fake_channel_wise_quantize_abs_max fake_dequantize_max_abs
-        fake_quantize_abs_max fake_quantize_moving_average_abs_max fill fill_diagonal
-        fused_softmax_mask_upper_triangle hinge_loss huber_loss increment label_smooth lgamma linear_v2
-        log_loss lp_pool2d multinomial multiplex norm renorm rms_norm round rrelu set_value shard_index
-        sigmoid_cross_entropy_with_logits spectral_norm swiglu swish""",
-        _first,
+        "diag_embed embedding frame one_hot sequence_mask sequence_pad stack", lambda step: _first(step) + 1
     ),
-    **_each("copysign heaviside isclose kron masked_fill", lambda step: max(map(_rank, step.operands))),
-    **_each("assign_value_ empty full_batch_size_like full_with_tensor", _filled),
-    **_each("allclose dist l1_norm mean_all", lambda step: 0),
-    **_each("full_int_array logspace randperm range_v2 squared_l2_norm", lambda step: 1),
-    **_each("nansum std var", lambda step: _reduced(step, step.keepdim)),
-    **_each("baddbmm box_coder", lambda step: 3),
-    **_each("diag_embed frame sequence_mask", lambda step: _first(step) + 1),
-    "bilinear": lambda step: 2,
-    "broadcast_tensors": lambda step: max(map(_rank, step.operands)),
-    "expand_as": lambda step: _rank(step.y) if step.y else len(step.target_shape),
-    "frobenius_norm": lambda step: _reduced(step, step.keep_dim),
-    "kldiv_loss": lambda step: _first(step) if step.reduction == "none" else 0,
-    "logcumsumexp": lambda step: 1 if step.flatten else _first(step),
-    "meshgrid": lambda step: len(step.inputs) if type(step.inputs) is list else None,
-    "nll_loss": lambda step: _rank(step.label) if step.reduction == "none" else 0,
-    "squeeze_all_named": lambda step: max(_first(step) - _count(step.axis), 0),
-    "trace": lambda step: _first(step) - 2,
-    "unstack": lambda step: _first(step) - 1,
+    **_each("shape shape64", lambda step: (_first(step),) if step.input.shape is not None else 1),
+    **_each("cumsum logcumsumexp", lambda step: 1 if step.flatten else _first(step)),
+    **_each("det trace", lambda step: _first(step) - 2),
+    **_each("kthvalue mode", lambda step: _searched(step, step.keepdim, False)),
+    "affine_grid": lambda step: _count(step.output_shape),
     "array_to_tensor": lambda step: _first(step) + step.use_stack,
     "array_write": lambda step: _rank(step.x),
-    "cumsum": lambda step: 1 if step.flatten else _first(step),
-    **_each("cummax cummin", _first),
-    **_each("eig eigvals slogdet", lambda step: _first(step) - 1),
-    **_each("kthvalue mode", lambda step: _searched(step, step.keepdim, False)),
-    "det": lambda step: _first(step) - 2,
     "diag": lambda step: 3 - _first(step),
     "einsum": lambda step: None if "." in step.equation else len(step.equation.split("->")[1].strip()),
     "expand": lambda step: max(_first(step), _count(step.shape)),
+    "expand_as": lambda step: _rank(step.y) if step.y else len(step.target_shape),
     "flatten": _flattened,
+    "frobenius_norm": lambda step: _reduced(step, step.keep_dim),
     "gather": lambda step: _first(step) - (not _rank(step.index)),
     "gather_nd": lambda step: _first(step) + _rank(step.index) - 1 - _count(Type(step.index.shape[-1:])),
+    "kldiv_loss": lambda step: _first(step) if step.reduction == "none" else 0,
     "matmul": _product,
+    "meshgrid": lambda step: len(step.inputs) if type(step.inputs) is list else None,
+    "nll_loss": lambda step: _rank(step.label) if step.reduction == "none" else 0,
     "p_norm": lambda step: _searched(step, step.keepdim, step.asvector),
     "searchsorted": lambda step: _rank(step.values),
     "slice": lambda step: _first(step) - len(step.decrease_axis),
     "squeeze": _squeezed,
+    "squeeze_all_named": lambda step: max(_first(step) - _count(step.axis), 0),
     "tile": lambda step: max(_first(step), _count(step.repeat_times)),
     "unique": lambda step: _first(step) if step.axis else 1,
     "unsqueeze": lambda step: _first(step) + _count(step.axis),
@@ -305,30 +295,33 @@ def _always(dtypes: str) -> Callable[[_Given], str]:
 
 
 _DTYPES: Mapping[str, Callable[[_Given], str]] = {
-    **_each(f"{_COMPARING} all any equal_all is_empty isfinite isinf isnan logical_not", _always("bool")),
-    **_each("array_length batch_size crf_decoding nms nonzero numel shape64", _always("int64")),
+    **_each(
+        f"{_COMPARING} all allclose any equal_all is_empty isclose isfinite isinf isnan logical_not",
+        _always("bool"),
+    ),
+    **_each("array_length batch_size crf_decoding multinomial nms nonzero numel shape64", _always("int64")),
     **_each("array_sizes lengths_of shape", _always("int32")),
     **_each("argsort kthvalue mode sequence_pad topk viterbi_decode", _always("own int64")),
     **_each("max_pool2d_with_index max_pool3d_with_index", _always("own int32")),
-    **_each("anchor_generator generate_proposals_v1 lstm prior_box yolo_box yolo_box_v1", _always("own own")),
+    **_each(
+        f"""{_FINDING_SCALES} anchor_generator array_pop cross_entropy_with_softmax generate_proposals_v1 lstm
+        norm prior_box yolo_box yolo_box_v1""",
+        _always("own own"),
+    ),
     **_each("distribute_fpn_proposals matrix_nms multiclass_nms3", _always("own int32 int32")),
     **_each("cummax cummin", lambda step: f"own {step.dtype}"),
     **_each("eig eigvals", _always("")),
-    **_each("allclose isclose", _always("bool")),
-    **_each("array_pop cross_entropy_with_softmax norm", _always("own own")),
-    **_each(_FINDING_SCALES, _always("own own")),
-    "divide": lambda step: "float32" if "int" in str(step.x.dtype) else "own",
-    "multinomial": _always("int64"),
-    "sequence_mask": lambda step: step.out_dtype or "",
-    "edit_distance": _always("int64 float32"),
-    "unique_consecutive": lambda step: f"own {step.dtype} {step.dtype}",
     **_each("array_write where", lambda step: step.x.dtype or ""),
     "abs": lambda step: {"complex64": "float32", "complex128": "float64"}.get(step.x.dtype, "own"),
     "dequantize_linear": lambda step: (step.scale or _UNKNOWN).dtype or "",
+    "divide": lambda step: "float32" if "int" in str(step.x.dtype) else "own",
+    "edit_distance": _always("int64 float32"),
     "embedding": lambda step: step.weight.dtype or "",
     "generate_proposals": _always("own own int32"),
-    "rnn": _always("own uint8 own"),
     "one_hot": _always("float32"),
+    "rnn": _always("own uint8 own"),
     "searchsorted": lambda step: "int32" if step.out_int32 else "int64",
+    "sequence_mask": lambda step: step.out_dtype or "",
     "unique": lambda step: f"own {step.dtype} {step.dtype} {step.dtype}",
+    "unique_consecutive": lambda step: f"own {step.dtype} {step.dtype}",
 }

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
+import argparse
 import contextlib
 import gc
-import inspect
 import operator
 import random
 import sys
-from collections import deque
-from collections.abc import Collection, Iterator
-from functools import partial
+from collections import OrderedDict, deque
+from collections.abc import Iterator
 from pathlib import Path
-from types import CellType, CodeType, FunctionType, MappingProxyType, MethodType, ModuleType, SimpleNamespace
+from types import FunctionType, ModuleType, SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,6 +21,7 @@ from hubdesc.model import internals
 from hubdesc.model.tensors import to_array
 from hubdesc.trace.patches.recording import LAYER_FLAGS, eager_method
 from hubdesc.trace.refusals import is_users
+from hubdesc.values.instances import closure_of, in_slots, names_in, table_of, wrapped_by
 
 Key = tuple[int, Any]  # the holder's id, and the key in it
 
@@ -29,9 +29,55 @@ _WAYS_TO_THE_CLASS = frozenset({"Tensor", "type", "__class__"})
 _NUMBERS = (bool, int, float)
 _PLAIN = (bool, int, float, complex, str, bytes, np.generic)
 _CONTAINERS = (dict, list, deque, set)
-_UNREADABLE = (Iterator, random.Random, np.random.Generator, np.random.RandomState)
+_PARTS = (paddle.nn.Layer, SimpleNamespace, argparse.Namespace)
+_GENERATORS = (random.Random, np.random.Generator, np.random.RandomState)
 _LARGEST_ARRAY = 2**20
 _MOST_ITEMS = 10_000  # of a larger container, such as a vocabulary, only the length is watched
+
+
+class _Copy:
+    """What a container, an array, or any other holder of values has in it at one moment."""
+
+    def __init__(self, holder: Any) -> None:
+        self._holder = holder
+        self._members = holder.copy() if isinstance(holder, np.ndarray) else _members(holder)
+
+    def is_current(self) -> bool:
+        if isinstance(self._holder, np.ndarray):
+            return bool(self._holder.tobytes() == self._members.tobytes())
+        now = _members(self._holder)
+        return len(now) == len(self._members) and all(map(operator.is_, now, self._members))
+
+    def again(self) -> _Copy:
+        return _Copy(self._holder)
+
+    def entries(self) -> dict[Any, Any]:
+        """By key, or else by position."""
+        if not isinstance(self._holder, dict):
+            return dict(enumerate(self._members))
+        return dict(zip(self._members, self._members[len(self._members) // 2 :], strict=False))
+
+    def put_back(self) -> None:
+        """Only for a container or an array."""
+        holder = self._holder
+        if self.is_current():
+            return
+        if not isinstance(holder, np.ndarray):
+            holder.clear()
+            refill = holder.update if isinstance(holder, dict | set) else holder.extend
+            refill(self.entries() if isinstance(holder, dict) else self._members)
+        elif holder.flags.writeable:
+            holder[...] = self._members
+
+
+def _members(holder: Any) -> Any:
+    """What it refers to directly. Of a dict or a class, the keys and then the values."""
+    if isinstance(holder, dict):
+        base: Any = OrderedDict if isinstance(holder, OrderedDict) else dict  # a subclass may load lazily
+        return [*base.keys(holder), *base.values(holder)]
+    if isinstance(holder, type):
+        return [*vars(holder), *vars(holder).values()]
+    return list(holder) if isinstance(holder, _CONTAINERS) else gc.get_referents(holder)
 
 
 class Snapshot:
@@ -39,16 +85,15 @@ class Snapshot:
 
     def __init__(self, model: Any) -> None:
         self.layers: list[Any] = []
-        self._containers: list[tuple[Any, Any]] = []
+        self._containers: list[_Copy] = []
         self._tensors: dict[int, tuple[Any, bool, np.ndarray | None]] = {}
         self._collect(model)
         self._paddle_generator = paddle.get_rng_state()
         self._python_generators = random.getstate(), np.random.get_state()
 
     def restore(self) -> None:
-        for container, content in self._containers:
-            if not _holds(container, content):
-                _refill(container, content)
+        for copy in self._containers:
+            copy.put_back()
         self.restore_values()
 
     def restore_values(self) -> None:
@@ -77,12 +122,13 @@ class Snapshot:
 
     def has_new_state(self) -> bool:
         """Whether a container has grown or shrunk, or holds another number or another type of thing."""
-        for container, content in self._containers:
-            if len(container) != len(content):
+        for copy in self._containers:
+            if copy.is_current():
+                continue
+            before, now = copy.entries(), copy.again().entries()
+            if len(now) != len(before):
                 return True
-            pairs = content.items() if isinstance(content, dict) else enumerate(content)
-            now = container if isinstance(container, dict) else dict(enumerate(container))
-            for key, old in pairs:
+            for key, old in before.items():
                 new = now.get(key)
                 if type(new) is not type(old) or (type(old) in _NUMBERS and new != old and key != "training"):
                     return True
@@ -99,17 +145,15 @@ class Snapshot:
             if isinstance(item, paddle.Tensor):
                 values = item.numpy() if _has_values(item) else None
                 self._tensors[id(item)] = item, item.stop_gradient, values
-            elif isinstance(item, dict):
-                self._containers.append((item, dict(item)))
-                pending += item.values()
-            elif isinstance(item, list | set | deque):
-                self._containers.append((item, list(item)))
-                pending += item
+                continue
+            if isinstance(item, _CONTAINERS):
+                self._containers.append(_Copy(item))
+                pending += dict.values(item) if isinstance(item, dict) else item
             elif isinstance(item, tuple):
                 pending += item
-            elif _is_part_of_model(item):
+            if _is_part_of_model(item):
                 self.layers += [item] if isinstance(item, paddle.nn.Layer) else []
-                pending.append(vars(item))
+                pending += table_of(item), *in_slots(item).values()
 
 
 class Place(NamedTuple):
@@ -117,7 +161,6 @@ class Place(NamedTuple):
     holder: Any
     key: Any
     value: Any
-    content: Any  # a copy, if the value can change in place
     mark: object  # equal as long as the value is the same
 
     def put(self, value: Any) -> None:
@@ -131,15 +174,8 @@ class Place(NamedTuple):
         with contextlib.suppress(KeyError, AttributeError):
             if isinstance(self.holder, dict):
                 del self.holder[self.key]
-            elif not isinstance(self.holder, _CONTAINERS):
+            else:
                 delattr(self.holder, self.key)
-
-    def put_back(self) -> None:
-        self.put(self.value)
-        if isinstance(self.content, np.ndarray) and self.value.flags.writeable:
-            self.value[...] = self.content
-        elif isinstance(self.value, _CONTAINERS):
-            _refill(self.value, self.content)
 
 
 class PythonState:
@@ -153,7 +189,9 @@ class PythonState:
         self._given_buffers, self._found_buffers = buffers, set[Key]()
         self._pending: deque[tuple[str, Any]] = deque([("", model)])
         self.named_beside_tensor: set[str] = set()  # in the functions that can reach that class
-        self._watched: list[tuple[Any, list[Any]]] = []
+        self._containers: list[_Copy] = []
+        self._arrays: list[_Copy] = []
+        self._scopes: dict[int, _Copy] = {}  # what holds attributes or variables, by its id
         seen: dict[int, Any] = {}
         while self._pending:
             label, item = self._pending.popleft()
@@ -163,10 +201,7 @@ class PythonState:
 
     def is_current(self) -> bool:
         """Whether all is the very same as it was, which is far quicker to see than what has changed."""
-        arrays = (place for place in self.places.values() if isinstance(place.content, np.ndarray))
-        return all(_are_same(_members(holder), members) for holder, members in self._watched) and all(
-            _mark(place.value, place.value) == place.mark for place in arrays
-        )
+        return all(map(_Copy.is_current, (*self._scopes.values(), *self._containers, *self._arrays)))
 
     def again(self) -> PythonState:
         if self.is_current():
@@ -180,52 +215,65 @@ class PythonState:
 
     def unreadable(self) -> list[Key]:
         """Iterators and generators, which do not show whether they have moved."""
-        return [key for key, place in self.places.items() if isinstance(place.value, _UNREADABLE)]
+        return [
+            key
+            for key, place in self.places.items()
+            if isinstance(place.value, _GENERATORS) or _has_an_iterator(place.value)
+        ]
 
     def put_back(self, containers: bool = True) -> None:
-        now = self.again()
-        holders = {id(place.value) for place in now.places.values()}
+        if (now := self.again()) is self:
+            return
         for key in now.changed_since(self):
             if key not in self.places:
-                if key[0] not in holders:  # else it goes with its container
+                if self._lacked(*key):
                     now.places[key].drop()
-            elif containers or not isinstance(self.places[key].content, _CONTAINERS):
+            elif containers or not isinstance(self.places[key].value, _CONTAINERS):
                 with contextlib.suppress(IndexError):
-                    self.places[key].put_back()
+                    self.places[key].put(self.places[key].value)
+        for copy in self._arrays + (self._containers if containers else []):
+            copy.put_back()
 
-    def _watch(self, *holders: Any) -> None:
-        self._watched += ((holder, _members(holder)) for holder in holders)
+    def _lacked(self, holder: int, name: Any) -> bool:
+        """Whether an attribute or a variable is new, and has not merely come within reach."""
+        return holder in self._scopes and name not in self._scopes[holder].entries()
+
+    def _watch(self, *scopes: Any) -> None:
+        self._scopes |= {id(scope): _Copy(scope) for scope in scopes if id(scope) not in self._scopes}
 
     def _visit(self, label: str, item: Any) -> None:
         if isinstance(item, _CONTAINERS):
-            self._watch(item)
+            self._containers.append(_Copy(item))
         if isinstance(item, dict | list | deque):
             items = dict.items(item) if isinstance(item, dict) else enumerate(item)
             for key, value in list(items) if len(item) <= _MOST_ITEMS else ():
                 self._add(label, item, key, value)
         elif isinstance(item, tuple):
             self._pending += ((label, part) for part in item)
-        elif isinstance(item, partial):
-            self._pending.append((label, (item.func, item.args, item.keywords)))
-        elif isinstance(item, MethodType):
-            self._pending.append((label, (item.__func__, item.__self__)))
+        elif _is_small_array(item):
+            self._arrays.append(_Copy(item))
         elif isinstance(item, FunctionType):
             self._visit_function(item)
         elif isinstance(item, type):
-            self._watch(members := {} if _is_library_class(item) else vars(item))
-            for key, value in list(members.items()):
-                if not key.startswith("__") or isinstance(value, FunctionType):
-                    self._add(f"{item.__name__}.{key}", item, key, value)
-            self._pending.append((label, item.__bases__))
-        elif isinstance(item, staticmethod | classmethod | property):
-            self._pending.append((label, item.fget if isinstance(item, property) else item.__func__))
+            self._visit_class(item)
+        elif parts := wrapped_by(item):
+            self._pending.append((label, tuple(parts.values())))
         elif method := eager_method(item):
             self._pending.append((label, method))
-        elif _is_part_of_model(item) or not _is_library_class(type(item)):
+        if _is_part_of_model(item):  # a container or a tuple of the user's class may have attributes too
             self._visit_object(item)
 
+    def _visit_class(self, cls: type) -> None:
+        self._pending.append(("", cls.__bases__))
+        if _is_library_class(cls):
+            return
+        self._watch(cls)
+        for key, value in list(vars(cls).items()):
+            if not key.startswith("__") or isinstance(value, FunctionType):
+                self._add(f"{cls.__name__}.{key}", cls, key, value)
+
     def _visit_object(self, item: Any) -> None:
-        name, attributes = type(item).__name__, inspect.getattr_static(item, "__dict__", None) and vars(item)
+        name, attributes = type(item).__name__, table_of(item)
         skipped: tuple[Any, ...] = ()
         if isinstance(item, paddle.nn.Layer):
             skipped = _, buffers, _, sublayers = internals.slots(item)
@@ -236,25 +284,26 @@ class PythonState:
                 elif (id(buffers), key) not in (self._given_buffers or ()):
                     self._add(f"{name}.{key}", buffers, key, tensor)
         self._watch(item, attributes, *skipped)
-        for key, value in list((attributes or {}).items()):
-            if not (skipped and key in LAYER_FLAGS) and not any(value is slot for slot in skipped):
+        for key, value in list(attributes.items()):
+            is_paddles = skipped and (key in LAYER_FLAGS or any(value is slot for slot in skipped))
+            is_an_item = isinstance(item, dict) and dict.__contains__(item, key)
+            if not is_paddles and not is_an_item:
                 self._add(f"{name}.{key}", attributes, key, value)
-        for key in getattr(type(item), "__slots__", ()):
-            if not key.startswith("__") and hasattr(item, key):
-                self._add(f"{name}.{key}", item, key, getattr(item, key))
+        for key, value in in_slots(item).items():
+            self._add(f"{name}.{key}", item, key, value)
         self._pending.append((name, type(item)))
 
     def _visit_function(self, function: FunctionType) -> None:
         self._pending.append(("", vars(function).get("__wrapped__")))
         if not is_users(Path(function.__code__.co_filename)):
             return
-        for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
-            if _is_filled(cell):
-                self._add(name, cell, "cell_contents", cell.cell_contents)
+        for name, cell, value in closure_of(function):
+            self._add(name, cell, "cell_contents", value)
         for name, value in list(vars(function).items()):
             self._add(f"{function.__name__}.{name}", vars(function), name, value)
-        self._pending.append((f"a default of {function.__name__}", function.__defaults__))
-        names = dict.fromkeys(_names_in(function.__code__))
+        defaults = function.__defaults__, function.__kwdefaults__
+        self._pending.append((f"a default of {function.__name__}", defaults))
+        names = dict.fromkeys(names_in(function.__code__))
         self.named_beside_tensor.update(() if _WAYS_TO_THE_CLASS.isdisjoint(names) else names)
         scopes = [function.__globals__]
         scopes += [vars(m) for name in names if _is_users_module(m := function.__globals__.get(name))]
@@ -265,42 +314,31 @@ class PythonState:
                     self._add(name, scope, name, scope[name])
 
     def _add(self, label: str, holder: Any, key: Any, value: Any) -> None:
-        content: Any = None
-        if isinstance(value, _CONTAINERS):
-            content = _content(value)
-        elif isinstance(value, np.ndarray) and value.size <= _LARGEST_ARRAY:
-            content = value.copy()
-        self.places[id(holder), key] = Place(label, holder, key, value, content, _mark(value, content))
+        self.places[id(holder), key] = Place(label, holder, key, value, _mark(value))
         if not isinstance(value, _PLAIN):
             self._pending.append((label, value))
 
 
-def _mark(value: Any, content: Any = None) -> object:
+def _mark(value: Any) -> object:
     """The items of a list or a dict have places of their own."""
     if isinstance(value, _PLAIN):
         return type(value), value if value == value else None
     if isinstance(value, tuple):
         return tuple(map(_mark, value))
-    if isinstance(content, np.ndarray):
-        return id(value), content.tobytes()
-    if isinstance(value, dict | set) and content is not None and len(content) <= _MOST_ITEMS:
-        return id(value), tuple(map(_mark, content))
-    return id(value), None if content is None else len(content)
+    if _is_small_array(value):
+        return id(value), value.tobytes()
+    if isinstance(value, dict | set) and len(value) <= _MOST_ITEMS:
+        return id(value), tuple(map(_mark, dict.keys(value) if isinstance(value, dict) else value))
+    return id(value), len(value) if isinstance(value, _CONTAINERS) else None
 
 
-def _is_filled(cell: CellType) -> bool:
-    try:
-        cell.cell_contents  # noqa: B018
-    except ValueError:
-        return False
-    return True
+def _is_small_array(value: object) -> bool:
+    return isinstance(value, np.ndarray) and value.size <= _LARGEST_ARRAY
 
 
-def _names_in(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _names_in(constant)
+def _has_an_iterator(value: object) -> bool:
+    parts = value if isinstance(value, tuple) else wrapped_by(value).values()
+    return isinstance(value, Iterator) or any(map(_has_an_iterator, parts))
 
 
 def _is_users_module(value: object) -> bool:
@@ -314,15 +352,6 @@ def _is_foreign_code(value: object, caller: FunctionType) -> bool:
         return False
     module = getattr(value, "__module__", "")
     return module != caller.__module__ and not _is_users_module(sys.modules.get(module))
-
-
-def _content(container: Any) -> Any:
-    return dict(dict.items(container)) if isinstance(container, dict) else list(container)
-
-
-def _refill(container: Any, content: Any) -> None:
-    container.clear()
-    (container.update if isinstance(container, dict | set) else container.extend)(content)
 
 
 def _has_values(tensor: Any) -> bool:
@@ -342,27 +371,9 @@ def _bits(array: np.ndarray) -> np.ndarray:
     return array.reshape(-1).view(f"u{min(array.itemsize, 8)}")
 
 
-def _members(holder: Any) -> list[Any]:
-    """What a container, a cell or an object with slots refers to directly."""
-    if isinstance(holder, dict):
-        return [*dict.keys(holder), *dict.values(holder)]
-    return [*holder, *holder.values()] if isinstance(holder, MappingProxyType) else gc.get_referents(holder)
-
-
-def _are_same(now: Collection[Any], before: Collection[Any]) -> bool:
-    return len(now) == len(before) and all(map(operator.is_, now, before))
-
-
-def _holds(container: Any, content: Any) -> bool:
-    is_dict = isinstance(container, dict)
-    return _are_same(container, content) and (not is_dict or _are_same(container.values(), content.values()))
-
-
 def _is_part_of_model(item: object) -> bool:
     """Layers and the user's own helper objects, but not loggers, threads, classes and the like."""
-    if isinstance(item, paddle.nn.Layer | SimpleNamespace):
-        return True
-    return not _is_library_class(type(item)) and isinstance(getattr(item, "__dict__", None), dict)
+    return isinstance(item, _PARTS) or not (_is_library_class(type(item)) or isinstance(item, type))
 
 
 def _is_library_class(cls: type) -> bool:

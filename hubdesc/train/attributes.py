@@ -12,8 +12,9 @@ import paddle
 
 from hubdesc.errors import EncodeError
 from hubdesc.train import generators
-from hubdesc.train.reach import attributes_of, held_generators, is_generator, items_of
+from hubdesc.train.reach import held_generators, is_generator, items_of
 from hubdesc.values.codec import dumps, loads
+from hubdesc.values.instances import attributes_of
 from hubdesc.values.python_types import entry_of
 
 _CONTAINERS = (list, tuple, deque, np.ndarray)

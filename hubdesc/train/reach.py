@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 import random
 import sys
 from collections import deque
 from collections.abc import Iterator
-from types import CodeType, FunctionType, MemberDescriptorType, ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
 import paddle
 
 from hubdesc.train.state_of import GENERATORS
+from hubdesc.values.instances import attributes_of, closure_of, names_in, wrapped_by
 
 _LEAVES = (str, bytes, int, float, type(None), np.ndarray, np.generic, paddle.Tensor, paddle.io.DataLoader)
 # Their code draws from the global generators only, and there is a lot of it.
@@ -42,19 +42,6 @@ def reached(root: Any) -> Iterator[tuple[str, Any]]:
             seen[id(value)] = value
             yield path, value
             waiting.extend((f"{path}.{name}", part) for name, part in _parts(value))
-
-
-def attributes_of(value: Any) -> dict[str, Any]:
-    """Those that it holds itself, found without running any of its code."""
-    try:
-        found = dict(object.__getattribute__(value, "__dict__"))
-    except (AttributeError, TypeError):
-        found = {}
-    for cls in type(value).__mro__:
-        for name, slot in vars(cls).items() if "__slots__" in vars(cls) else ():
-            if type(slot) is MemberDescriptorType and hasattr(value, name):
-                found[name] = slot.__get__(value)
-    return found
 
 
 def items_of(value: Any) -> list[tuple[Any, Any]]:
@@ -92,35 +79,22 @@ def _parts(value: Any) -> Iterator[tuple[Any, Any]]:
             yield key if type(key) in (str, int) else at, item
         yield from attributes_of(value).items()
         yield "__class__", cls
-        if cls.__module__ == "builtins" or issubclass(cls, functools.partial):  # methods and their like
-            for name in ("__self__", "__func__", "fget", "func", "args", "keywords"):
-                yield name, getattr(value, name, None)
+        yield from wrapped_by(value).items()
 
 
 def _used_by(function: FunctionType) -> Iterator[tuple[str, Any]]:
-    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
-        try:
-            yield name, cell.cell_contents
-        except ValueError:  # not assigned yet
-            continue
+    yield from ((name, value) for name, _, value in closure_of(function))
     yield "defaults", (function.__defaults__, function.__kwdefaults__, vars(function))
     package = _package(function.__module__)
     if package in _LIBRARIES:
         return
-    names = dict.fromkeys(_names_in(function.__code__))
+    names = dict.fromkeys(names_in(function.__code__))
     for name in names:
         value: Any = function.__globals__.get(name)
         if not issubclass(type(value), ModuleType):
             yield name, value
         elif _package(value.__name__) not in _LIBRARIES:
             yield from ((f"{name}.{each}", vars(value)[each]) for each in names if each in vars(value))
-
-
-def _names_in(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _names_in(constant)
 
 
 def _package(module: object) -> str:

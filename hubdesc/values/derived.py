@@ -21,7 +21,7 @@ import numpy as np
 
 from hubdesc.errors import UsageError
 from hubdesc.values.entries import CONVERTED, Entry, Fields
-from hubdesc.values.instances import attributes_of, set_attributes
+from hubdesc.values.instances import set_attributes, stored_attributes
 from hubdesc.values.sameness import same
 
 _ATTRIBUTES = "__dict__"  # the field for the attributes that are no fields
@@ -64,7 +64,7 @@ def without_remade(entry: Entry, fields: Fields, is_storable: Callable[[Any], bo
     rest = {key: value for key, value in fields.items() if key != _ATTRIBUTES}
     rest |= {_ATTRIBUTES: others, _REMADE: remade} if others else {}
     with contextlib.suppress(Exception):  # the encoder then names the attribute that it cannot store
-        twin = attributes_of(entry.from_fields(dict(rest)))
+        twin = stored_attributes(entry.from_fields(dict(rest)))
         pairs = ((fields[_ATTRIBUTES][key], twin[key]) for key in remade)
         if all(type(old) is type(new) and (type(old) in _LOCKS or same(old, new)) for old, new in pairs):
             return rest
@@ -117,7 +117,7 @@ class _Container:
             for key, field in self.declared.items()
             if field.is_required or hasattr(obj, key)
         }
-        others = {key: value for key, value in attributes_of(obj).items() if key not in self.declared}
+        others = {key: value for key, value in stored_attributes(obj).items() if key not in self.declared}
         if self.base is list and list.__len__(obj):
             fields[self.items] = list.copy(obj)
         elif issubclass(self.cls, dict):
@@ -189,12 +189,12 @@ class _Dataclass(_Container):
         fields = super().to_fields(obj)
         if _ATTRIBUTES not in fields:
             return fields
-        unset = self.declared.keys() - attributes_of(obj).keys()
+        unset = self.declared.keys() - stored_attributes(obj).keys()
         return {**fields, _UNSET: sorted(unset)} if unset else fields
 
     def from_fields(self, fields: dict[str, Any]) -> Any:
         obj = super().from_fields(fields)
-        for key in attributes_of(obj).keys() & fields.get(_UNSET, ()):
+        for key in stored_attributes(obj).keys() & fields.get(_UNSET, ()):
             # It stays if the class's default is no longer what was stored.
             if key not in fields or same(fields[key], getattr(self.cls, key, None)):
                 object.__delattr__(obj, key)

@@ -1,14 +1,44 @@
-"""The attributes that an object holds itself, in its __dict__ or in slots."""
+"""What objects and functions hold, found without running their code."""
 
 from __future__ import annotations
 
+import functools
 import types
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 _GENERIC_ALIAS = "__orig_class__"  # typing leaves it on the result of Box[int]()
 _HASH_CACHE = "_attrs_cached_hash"
+_WRAPPERS = (
+    *(functools.partial, staticmethod, classmethod, property),
+    *(types.MethodType, types.BuiltinMethodType, types.MethodWrapperType),
+)
+_WRAPPED = ("__self__", "__func__", "fget", "func", "args", "keywords")
+
+
+def attributes_of(obj: Any) -> dict[str, Any]:
+    """Those that it holds itself, in its __dict__ or in slots."""
+    return {**table_of(obj), **in_slots(obj)}
+
+
+def table_of(obj: Any) -> dict[str, Any]:
+    """The object's own __dict__, or an empty dict."""
+    try:
+        table = object.__getattribute__(obj, "__dict__")
+    except (AttributeError, TypeError):
+        return {}
+    return table if isinstance(table, dict) else {}
+
+
+def in_slots(obj: Any) -> dict[str, Any]:
+    found = {}
+    for name, slot in _slots_of(type(obj)).items():
+        try:
+            found[name] = slot.__get__(obj)
+        except AttributeError:  # it was never set
+            continue
+    return found
 
 
 def _slots_of(cls: type) -> dict[str, Any]:
@@ -21,17 +51,14 @@ def _slots_of(cls: type) -> dict[str, Any]:
     }
 
 
-def attributes_of(obj: Any) -> dict[str, Any]:
-    cls = type(obj)
-    if str(cls.__module__).startswith("hubdesc."):  # beside their fields, ours hold only caches
+def stored_attributes(obj: Any) -> dict[str, Any]:
+    """Those that are part of its value: no caches."""
+    if str(type(obj).__module__).startswith("hubdesc."):  # beside their fields, ours hold only caches
         return {}
-    found = dict(vars(obj)) if cls.__dictoffset__ else {}
+    found = attributes_of(obj)
     found.pop(_GENERIC_ALIAS, None)
-    for name, slot in _slots_of(cls).items():
-        try:
-            found[name] = None if name == _HASH_CACHE else slot.__get__(obj)
-        except AttributeError:  # it was never set
-            continue
+    if _HASH_CACHE in found:
+        found[_HASH_CACHE] = None
     return found
 
 
@@ -40,10 +67,34 @@ def set_attributes(obj: Any, attributes: Mapping[str, Any], keeping: Collection[
     slots = _slots_of(type(obj))
     if clashes := [name for name in attributes if name in keeping]:
         raise ValueError(f"{clashes[0]!r} is a field, and is stored among the other attributes")
-    for name in attributes_of(obj).keys() - {*attributes, *keeping, *slots}:
+    for name in stored_attributes(obj).keys() - {*attributes, *keeping, *slots}:
         del vars(obj)[name]
     for name, value in attributes.items():
         if name in slots:
             slots[name].__set__(obj, value)
         else:
             vars(obj)[name] = value
+
+
+def wrapped_by(value: Any) -> dict[str, Any]:
+    """The parts of a method, a partial, a property or their like. Anything else has none."""
+    if not issubclass(type(value), _WRAPPERS):
+        return {}
+    return {name: getattr(value, name) for name in _WRAPPED if hasattr(value, name)}
+
+
+def closure_of(function: types.FunctionType) -> Iterator[tuple[str, types.CellType, Any]]:
+    """The name, the cell and the value of each variable that it takes from an outer function."""
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        try:
+            yield name, cell, cell.cell_contents
+        except ValueError:  # not assigned yet
+            continue
+
+
+def names_in(code: types.CodeType) -> Iterator[str]:
+    """The globals and attributes that the code and its inner functions name."""
+    yield from code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):
+            yield from names_in(constant)

@@ -17,7 +17,7 @@ from hubdesc.values import paddle_types
 from hubdesc.values.codec import check_message, decode, dumps, encode
 from hubdesc.values.derived import is_namedtuple
 from hubdesc.values.encoder import Encoder
-from hubdesc.values.instances import attributes_of
+from hubdesc.values.instances import stored_attributes
 from hubdesc.values.leaves import INT_MAX, INT_MIN, Node, is_built_in, is_leaf_type
 from hubdesc.values.limits import MAX_BYTES, MAX_DEPTH, TOO_DEEP, key_step, locate, too_large
 from hubdesc.values.object_spec import ObjectSpec, is_text
@@ -170,7 +170,7 @@ def _state_of(obj: Any) -> dict[str, Any]:
     cls = type(obj)
     if dataclasses.is_dataclass(cls) and not isinstance(obj, dict | list):
         fields = {field.name: getattr(obj, field.name) for field in dataclasses.fields(cls)}
-        return attributes_of(obj) | fields
+        return stored_attributes(obj) | fields
     is_code = inspect.isclass(obj) or inspect.isroutine(obj) or inspect.ismodule(obj)
     # A base written in C, or one with slots, holds state that __dict__ does not show.
     hides_state = any(is_built_in(base) or vars(base).get("__slots__") for base in cls.__mro__)

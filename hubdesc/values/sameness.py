@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 
 from hubdesc.frozen import FrozenMap
-from hubdesc.values.instances import attributes_of
+from hubdesc.values.instances import stored_attributes
 
 _PLAIN = frozenset({type(None), bool, int, str, bytes, bytearray})
 _BARE = frozenset({list, tuple, dict, set, frozenset, FrozenMap})
@@ -61,7 +61,9 @@ def same(a: Any, b: Any) -> bool:
 
 def beside_items(container: Any) -> dict[str, Any]:
     """What a container holds apart from its items."""
-    return attributes_of(container) | ({"maxlen": container.maxlen} if isinstance(container, deque) else {})
+    return stored_attributes(container) | (
+        {"maxlen": container.maxlen} if isinstance(container, deque) else {}
+    )
 
 
 def ingredients(value: Any) -> dict[str, Any] | None:
@@ -73,7 +75,9 @@ def ingredients(value: Any) -> dict[str, Any] | None:
         return None
     if dataclasses.is_dataclass(value):
         names = [field.name for field in dataclasses.fields(value)]
-        return {name: getattr(value, name) for name in names if hasattr(value, name)} | attributes_of(value)
+        return {name: getattr(value, name) for name in names if hasattr(value, name)} | stored_attributes(
+            value
+        )
     try:
         recipe = value.__reduce_ex__(_PROTOCOL)
     except Exception:  # it cannot be copied
@@ -83,7 +87,7 @@ def ingredients(value: Any) -> dict[str, Any] | None:
     arguments, state = [*recipe, None][1:3]
     tables = state if isinstance(state, tuple) else (state,)
     if hasattr(type(value), "__attrs_attrs__") or hasattr(type(value), "__pydantic_fields_set__"):
-        attributes = attributes_of(value)  # these have names, where their state has none
+        attributes = stored_attributes(value)  # these have names, where their state has none
     elif all(isinstance(table, dict | None) for table in tables):
         attributes = {name: item for table in tables for name, item in (table or {}).items()}
     else:

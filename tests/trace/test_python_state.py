@@ -1,7 +1,9 @@
 """Python state that a call changes is refused if it can change a result, and saved if it cannot."""
 
+import argparse
 import itertools
 import logging
+import sys
 from collections import deque
 from dataclasses import dataclass
 
@@ -185,6 +187,112 @@ def test_state_that_changes_a_result_is_refused(tmp_path, function, name):
         hubdesc.save(model, tmp_path / "m", input_spec=ROWS)
     assert not (tmp_path / "m").exists()
     assert_untouched(model)
+
+
+class InheritedTally(Tally):
+    __slots__ = ()
+
+
+class PrivateTally:
+    __slots__ = ("__count",)
+
+    def __init__(self):
+        self.__count = 0
+
+    def tick(self):
+        self.__count += 1
+        return self.__count
+
+
+class CountingList(list):
+    count = 0
+
+
+def by_attribute(holder):
+    holder.count += 1
+    return holder.count
+
+
+def by_length(pair):
+    pair[0].append(1)
+    return len(pair[0])
+
+
+def by_array(pair):
+    pair[0][0] += 1
+    return pair[0][0]
+
+
+def by_default(_, *, calls=[0]):  # noqa: B006
+    calls[0] += 1
+    return calls[0]
+
+
+@pytest.mark.parametrize(
+    ("holder", "tick"),
+    [
+        (InheritedTally(), by_attribute),
+        (PrivateTally(), PrivateTally.tick),
+        (CountingList(), by_attribute),
+        (argparse.Namespace(count=0), by_attribute),
+        (([],), by_length),
+        ((np.zeros(1),), by_array),
+        (None, by_default),
+    ],
+)
+def test_a_counter_is_found_and_put_back_wherever_it_lies(tmp_path, holder, tick):
+    model = Stateful(lambda self, x: -x if tick(self.kept) > 100 else x)
+    model.kept = holder
+    with pytest.raises(hubdesc.EncodeError, match="changes .* in a later call"):
+        hubdesc.save(model, tmp_path / "m", input_spec=ROWS)
+    assert tick(holder) == 1
+
+
+def test_an_iterator_behind_its_method(tmp_path):
+    model = Stateful(lambda self, x: -x if self.kept() > 100 else x)
+    model.kept = itertools.count().__next__
+    with pytest.raises(hubdesc.EncodeError, match=r"changes Stateful\.kept"):
+        hubdesc.save(model, tmp_path / "m", input_spec=ROWS)
+
+
+def test_a_tensor_in_a_slot_is_put_back(tmp_path):
+    def counts_in_a_tensor(self, x):
+        self.tally.count.add_(paddle.ones([1]))
+        return x
+
+    model = Stateful(counts_in_a_tensor)
+    model.tally.count = paddle.zeros([1])
+    hubdesc.save(model, tmp_path / "m", input_spec=ROWS)
+    assert model.tally.count.item() == 0
+
+
+SCALING = """
+SCALE = 2.0
+
+
+class Scaler:
+    def scale(self):
+        return SCALE * self.factor
+
+
+SHARED = Scaler()
+SHARED.factor = 3.0
+"""
+
+
+def test_what_a_call_brings_within_reach_stays_whole(tmp_path, monkeypatch):
+    def imports_a_helper(self, x):
+        if self.kept is None:
+            from scaling import SHARED
+
+            self.kept = SHARED
+        return x * self.kept.scale()
+
+    (tmp_path / "scaling.py").write_text(SCALING)
+    monkeypatch.syspath_prepend(tmp_path)
+    hubdesc.save(model := Stateful(imports_a_helper), tmp_path / "m", input_spec=ROWS)
+    assert model.kept is None
+    assert sys.modules.pop("scaling").SHARED.scale() == 6.0
 
 
 def only_counts(self, x):

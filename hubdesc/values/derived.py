@@ -21,7 +21,7 @@ import numpy as np
 
 from hubdesc.errors import UsageError
 from hubdesc.values.entries import CONVERTED, Entry, Fields
-from hubdesc.values.instances import set_attributes, stored_attributes
+from hubdesc.values.instances import compiled_base, set_attributes, stored_attributes
 from hubdesc.values.sameness import same
 
 _ATTRIBUTES = "__dict__"  # the field for the attributes that are no fields
@@ -86,6 +86,8 @@ class _Container:
         # The base's own methods are used, since a subclass's may change what goes in or out.
         self.base: Any = next((base for base in (OrderedDict, dict, list) if issubclass(cls, base)), None)
         self.items = "__items__" if self.declared else "items"
+        is_whole = self.base or is_namedtuple(cls) or issubclass(cls, BaseException)
+        self.unstored_base = None if is_whole else compiled_base(cls)
 
     @staticmethod
     def fits(cls: Any) -> bool:
@@ -112,6 +114,10 @@ class _Container:
         return Entry(name, self.cls, self.to_fields, self.from_fields, hints, optional, defaults)
 
     def to_fields(self, obj: Any) -> Fields:
+        if self.unstored_base:  # refused only here, so that what has been stored still opens
+            raise ValueError(
+                f"what it holds as a {self.unstored_base.__name__} would be lost. {_GIVE_FUNCTIONS}"
+            )
         fields = {
             key: getattr(obj, key)
             for key, field in self.declared.items()

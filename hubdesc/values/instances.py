@@ -76,6 +76,12 @@ def set_attributes(obj: Any, attributes: Mapping[str, Any], keeping: Collection[
             vars(obj)[name] = value
 
 
+def compiled_base(cls: type) -> type | None:
+    """A base that is written in C, such as set or BytesIO, keeps state where no attribute shows it."""
+    makers = ((base, vars(base).get("__new__")) for base in cls.__mro__[:-1])
+    return next((base for base, maker in makers if getattr(maker, "__self__", None) is base), None)
+
+
 def wrapped_by(value: Any) -> dict[str, Any]:
     """The parts of a method, a partial, a property or their like. Anything else has none."""
     if not issubclass(type(value), _WRAPPERS):

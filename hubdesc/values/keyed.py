@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import enum
-import inspect
 import math
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Mapping
@@ -17,8 +16,8 @@ from hubdesc.values import paddle_types
 from hubdesc.values.codec import check_message, decode, dumps, encode
 from hubdesc.values.derived import is_namedtuple
 from hubdesc.values.encoder import Encoder
-from hubdesc.values.instances import stored_attributes
-from hubdesc.values.leaves import INT_MAX, INT_MIN, Node, is_built_in, is_leaf_type
+from hubdesc.values.instances import compiled_base, stored_attributes
+from hubdesc.values.leaves import INT_MAX, INT_MIN, Node, is_leaf_type
 from hubdesc.values.limits import MAX_BYTES, MAX_DEPTH, TOO_DEEP, key_step, locate, too_large
 from hubdesc.values.object_spec import ObjectSpec, is_text
 from hubdesc.values.objects import build_known, build_objects
@@ -168,13 +167,11 @@ class _Simplifier:
 
 def _state_of(obj: Any) -> dict[str, Any]:
     cls = type(obj)
-    if dataclasses.is_dataclass(cls) and not isinstance(obj, dict | list):
+    if dataclasses.is_dataclass(cls) and not compiled_base(cls):
         fields = {field.name: getattr(obj, field.name) for field in dataclasses.fields(cls)}
         return stored_attributes(obj) | fields
-    is_code = inspect.isclass(obj) or inspect.isroutine(obj) or inspect.ismodule(obj)
-    # A base written in C, or one with slots, holds state that __dict__ does not show.
-    hides_state = any(is_built_in(base) or vars(base).get("__slots__") for base in cls.__mro__)
-    if is_code or hides_state or isinstance(obj, enum.Enum) or not hasattr(obj, "__dict__"):
+    hides_state = compiled_base(cls) or any(vars(base).get("__slots__") for base in cls.__mro__)
+    if hides_state or isinstance(obj, enum.Enum) or not hasattr(obj, "__dict__"):
         raise EncodeError(
             f"the state of this {cls.__qualname__} is not in its __dict__",
             hint="Convert it to a built-in value, register its class, or leave it out with obj_filter.",

@@ -250,6 +250,13 @@ def test_the_items_of_a_dataclass_that_is_a_dict():
     assert (back(value).loss, dict(back(value))) == (0.5, {"logits": [1]})
 
 
+@pytest.mark.parametrize("base", [set, collections.deque, bytearray])
+def test_the_items_of_any_other_base_are_not_dropped(base):
+    cls = registered(dataclasses.make_dataclass(f"Named_{base.__name__}", [], bases=(base,)))
+    with pytest.raises(hubdesc.EncodeError, match=f"holds as a {base.__name__} .* to_fields="):
+        back(cls())
+
+
 def test_items_that_are_attributes_stay_one_object():
     own, easy = back([OwnDict(a=[1]), EasyDict(a=[1])])
     own.b = 2

@@ -1,6 +1,9 @@
 import ast
 import collections
+import dataclasses
+import io
 import json
+import random
 
 import numpy as np
 import pytest
@@ -111,7 +114,14 @@ def test_objects_are_built_only_if_registered():
         hubdesc.decode(message)
 
 
-@pytest.mark.parametrize("value", [type("Table", (dict,), {})(a=1), iter([1]), len, Plain])
+@pytest.mark.parametrize(
+    "value",
+    [
+        *(type("Table", (dict,), {})(a=1), iter([1]), len, Plain, Plain().__init__, written, hubdesc),
+        *(type("Queue", (collections.deque,), {})([1]), io.BytesIO(b"a"), random.Random(1)),
+        dataclasses.make_dataclass("Tags", [], bases=(set,))(),
+    ],
+)
 def test_state_that_is_not_in_a_dict_is_refused_and_the_message_kept(value):
     message = pb.FlexibleData(type=pb.INT, i=5)
     with pytest.raises(hubdesc.EncodeError, match="not in its __dict__"):

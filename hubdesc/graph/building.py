@@ -106,6 +106,11 @@ class Builder:
         results = self.step(operator, arguments, OPERATORS[operator].results)
         return results[0] if len(results) == 1 else results
 
+    def again(self, step: Any, /, **changes: Any) -> Any:
+        """A step, as `arguments_of` gives it, with other arguments."""
+        *arguments, operator = {**vars(step), **changes}.values()
+        return self.call(operator, *arguments)
+
     def one(self, operator: str, *arguments: Any) -> Value:
         """The first result."""
         return self.step(operator, arguments, OPERATORS[operator].results)[0]

@@ -55,11 +55,6 @@ def respelled(program: Program, operators: tuple[str, ...], respelling: Respelli
     return replace(program, body=rewritten(program.body, rewrite), types=g.types)
 
 
-def _again(g: Builder, step: Any, **changes: Any) -> Value:
-    *arguments, operator = {**vars(step), **changes}.values()
-    return g.one(operator, *arguments)
-
-
 def _away_from_zero(g: Builder, x: Value) -> Value:
     whole = g.one("trunc", x)
     return whole + g.one("trunc", g.where(g.isfinite(x), x - whole, g.full_like(x, 0, x.dtype)) * 2)
@@ -74,6 +69,11 @@ def _round(g: Builder, step: Any) -> Value | None:
         return _away_from_zero(g, step.x / unit) * unit
     rounded = _away_from_zero(g, step.x * 10.0**step.decimals)
     return rounded / 10.0**step.decimals if step.decimals else rounded
+
+
+def _shrunk(g: Builder, step: Any) -> Value:
+    """The threshold itself became zero."""
+    return g.one("multiply", step.x, (g.abs(step.x) > step.threshold).astype(step.x.dtype))
 
 
 def _is_near(g: Builder, x: Value, y: Value) -> Value:
@@ -95,9 +95,9 @@ def compared(is_equal: Callable[[Builder, Value, Value], Value], g: Builder, ste
     return g.one("all", g.concat([*same_sizes, is_equal(g, *items)], 0), (), False)
 
 
-def sampled_nearest(rounded: Callable[[Builder, Value], Value], g: Builder, step: Any) -> Value | None:
+def sampled_nearest(rounded: Callable[[Builder, Value], Value], g: Builder, step: Any) -> Any:
     """A point between two pixels took the later one."""
-    return _again(g, step, **at_pixel_centres(g, step, rounded)) if step.mode == "nearest" else None
+    return g.again(step, **at_pixel_centres(g, step, rounded)) if step.mode == "nearest" else None
 
 
 def at_pixel_centres(g: Builder, step: Any, rounded: Callable[[Builder, Value], Value]) -> dict[str, Any]:
@@ -120,14 +120,14 @@ def _spatial_axes(step: Any) -> range:
     return range(1 + is_first, step.x.rank - 1 + is_first)
 
 
-def scaled_size(dtype: str, g: Builder, step: Any) -> Value | None:
+def scaled_size(dtype: str, g: Builder, step: Any) -> Any:
     """The size was worked out in float32, where 10 times 0.7 is 7. In double precision it is less."""
     is_exact = not step.scale_tensor and all((factor * 16).is_integer() for factor in map(float, step.scale))
     if step.out_size or step.size_tensor or is_exact:
         return None
     factors = step.scale_tensor or g.stack([g.constant(factor, dtype) for factor in step.scale], 0)
     sizes = g.stack([g.size(step.x, axis) for axis in _spatial_axes(step)], 0).astype(dtype)
-    return _again(g, step, out_size=(sizes * g.flatten(factors, 0, -1).astype(dtype)).astype("int32"))
+    return g.again(step, out_size=(sizes * g.flatten(factors, 0, -1).astype(dtype)).astype("int32"))
 
 
 def may_leave_one(step: Any) -> bool:
@@ -137,14 +137,14 @@ def may_leave_one(step: Any) -> bool:
     return not (step.align_corners or step.align_mode or (is_given and min(wanted) >= 2))
 
 
-def _to_one_item(g: Builder, step: Any) -> Value | None:
+def _to_one_item(g: Builder, step: Any) -> Any:
     if not may_leave_one(step):
         return None
-    x, resized = step.x, _again(g, step, x=g.detach(step.x))
+    x, resized = step.x, g.again(step, x=g.detach(step.x))
     for axis in _spatial_axes(step):
         places = g.arange(g.constant(0, "int64"), g.size(x, axis), g.constant(1, "int64"), "int64")
         x = g.index_select(x, places * (g.size(resized, axis) > 1).astype("int64"), axis)
-    return _again(g, step, x=x)
+    return g.again(step, x=x)
 
 
 def _weighted_loss(g: Builder, step: Any) -> Value | None:
@@ -154,7 +154,7 @@ def _weighted_loss(g: Builder, step: Any) -> Value | None:
     x, label, ignored = step.x, step.label, g.constant(step.ignore_index, step.label.dtype)
     mirrored = g.where(x < 0, label * -1 + 1, label)
     mirrored = g.where(g.equal(label, ignored), g.full_like(label, _NO_LABEL, label.dtype), mirrored)
-    loss = _again(g, step, x=g.where(x < 0, x * -1, x), label=mirrored, ignore_index=_NO_LABEL)
+    loss = g.again(step, x=g.where(x < 0, x * -1, x), label=mirrored, ignore_index=_NO_LABEL)
     # Paddle drops the loss by the label's whole part, and normalizes by the label itself.
     return g.one("where", g.equal(g.trunc(label), ignored), g.full_like(loss, 0, x.dtype), loss)
 
@@ -164,6 +164,7 @@ _CHANGES: Changes = (
     (3_001_000, ("round",), _round),
     (3_001_000, COMPARISONS, functools.partial(compared, _is_near)),
     (3_002_000, ("grid_sample",), functools.partial(sampled_nearest, _away_from_zero)),
+    (3_002_000, ("hardshrink",), _shrunk),
     (3_003_000, RESIZES, functools.partial(scaled_size, "float32")),
     (3_003_000, LINEAR, _to_one_item),
 )

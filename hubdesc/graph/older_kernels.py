@@ -49,6 +49,7 @@ _CHANGES: conventions.Changes = tuple(
         (3_001_000, ("matrix_rank_atol_rtol",), _rank),
         (3_001_000, conventions.COMPARISONS, functools.partial(conventions.compared, _is_equal)),
         (3_002_000, ("grid_sample",), functools.partial(conventions.sampled_nearest, to_even)),
+        (3_002_000, ("hardshrink",), SPELLINGS["hardshrink"]),
         (3_003_000, ("ceil", "floor"), _of_integers),
         (3_003_000, conventions.RESIZES, functools.partial(conventions.scaled_size, "float64")),
         (

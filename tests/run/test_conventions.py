@@ -31,6 +31,7 @@ CASES = {  # the function, its input, the first version of today's result, and t
     "round": (lambda x: x.round(), [0.5, 1.5, -2.5], 2, [1, 2, -3], [0, 2, -2]),
     "equal": (lambda x: x == paddle.zeros_like(x), [1e-9, 2e-8, np.nan], 2, [1, 0, 0], [0, 0, 0]),
     "grid": (at_halves, [10, 20, 30, 40, 50], 3, [0, 20, 30, 40, 50, 0, 0], [10, 10, 30, 30, 50, 50, 0]),
+    "shrink": (lambda x: F.hardshrink(x, 0.5), [-0.5, 0.5, 0.4, 2], 3, [0, 0, 0, 2], [-0.5, 0.5, 0, 2]),
     "linear": (to_one_item, [1, 2, 3, 4], 4, [1], [2.5]),
 }
 

@@ -16,6 +16,7 @@ NOTHING = None, None, None
 MEANINGS = {
     "round": (("round", f32([0.5, 1.5, -2.5]), 0), [0, 2, -2]),
     "equal": (("equal", f32([1e-9, 0, np.nan]), f32([0, 0, np.nan])), [0, 1, 0]),
+    "shrink": (("hardshrink", f32([-0.5, 0.5, 0.4]), 0.5), [-0.5, 0.5, 0]),
     "to one": (
         ("linear_interp", f32([[[1, 2, 3, 4]]]), *NOTHING, "NCHW", -1, -1, 1, (), "linear", False, 0),
         [2.5],

@@ -39,7 +39,8 @@ def _slice(g: Builder, op: Settings, x: Value) -> Any:
     if op.on_a_list:
         return g.slice_array_dense(x, op.starts) if op.decrease_axis else g.slice_array(x, op.starts, op.ends)
     starts, ends, _ = _bounds(g, op, x, (), op.decrease_axis)
-    known = [1 if type(start) is type(end) is int else -1 for start, end in zip(starts, ends, strict=True)]
+    # All or none, because for an axis that it drops, Paddle may look at the flag of another.
+    known = [-1 if Value in map(type, starts + ends) else 1] * len(starts)
     return g.slice(x, op.axes, starts, ends, known, op.decrease_axis)
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from hubdesc.graph.building import Value, require
-from hubdesc.graph.pdmodel.rules.plain import again, fits_an_attribute, plain
+from hubdesc.graph.pdmodel.rules.plain import fits_an_attribute, plain
 from hubdesc.graph.pdmodel.writer import CODES, Op, Rule, Writer
 from hubdesc.graph.program import Type
 from hubdesc.graph.spellings.common import rounded_to_even
@@ -117,7 +117,7 @@ def _scale(g: Writer, s: Any) -> Any:
     if s.scale == 1 and not s.bias:
         return x
     if x.dtype == "float32" and not x.rank:
-        return g.reshape(again(g, s, x=_with_an_axis(g, x)), ())
+        return g.reshape(g.again(s, x=_with_an_axis(g, x)), ())
     is_lost = x.dtype == "float32" and not s.bias and may_be_fused_layer(g, x)
     if fits_an_attribute(x, s.scale, s.bias) and not is_lost:
         return plain("scale")(g, s)
@@ -177,7 +177,7 @@ def _matmul(g: Writer, s: Any) -> Any:
     """It takes over a transposition. Paddle 2's pass for attention that has one needs AVX-512, or crashes."""
     op, rank = g.made_by.get(s.y.slot), s.y.rank
     if op and op.type == "transpose2" and op.attrs["axis"] == (*range(rank - 2), rank - 1, rank - 2):
-        return again(g, s, y=op.inputs["X"][0], transpose_y=not s.transpose_y)
+        return g.again(s, y=op.inputs["X"][0], transpose_y=not s.transpose_y)
     return plain("matmul_v2 trans_x trans_y")(g, s)
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from hubdesc.graph.building import Value, require
 from hubdesc.graph.conventions import at_pixel_centres
-from hubdesc.graph.pdmodel.rules.plain import again, plain
+from hubdesc.graph.pdmodel.rules.plain import plain
 from hubdesc.graph.pdmodel.writer import Rule, Writer
 from hubdesc.graph.spellings.common import count_to, to_even
 from hubdesc.graph.spellings.images import INTERPOLATIONS
@@ -18,7 +18,7 @@ def _convolve(g: Writer, s: Any) -> Any:
     if s.filter.dtype == "float32" and s.filter.slot not in g.fixed:
         # oneDNN keeps the first filter that it sees, and the default passes give it no float64.
         doubles = {name: getattr(s, name).astype("float64") for name in (next(iter(vars(s))), "filter")}
-        return again(g, s, **doubles).astype("float32")
+        return g.again(s, **doubles).astype("float32")
     if s.padding_algorithm == "SAME":
         s.dilations = (1,) * len(s.dilations)  # Paddle ignores them, and OpenVINO would not
     if "transpose" in s.operator:
@@ -39,7 +39,7 @@ def _same_padding(g: Writer, size: Value, window: Value, stride: int) -> tuple[A
 
 def _trimmed(g: Writer, s: Any) -> Any:
     """By the paddings that "SAME" would give a plain convolution. OpenVINO works out others."""
-    result = again(g, s, padding_algorithm="VALID", paddings=(0,) * len(s.strides))
+    result = g.again(s, padding_algorithm="VALID", paddings=(0,) * len(s.strides))
     for axis, stride in enumerate(s.strides, 2):
         start, total = _same_padding(g, g.size(s.x, axis), g.size(s.filter, axis), stride)
         result = g.slice(result, [axis], [start], [g.size(result, axis) - total + start], [-1], [])
@@ -58,7 +58,7 @@ def _widened(g: Writer, s: Any) -> Any:
     added = s.output_padding if not s.output_size else [stride - 1 for stride in s.strides]
     ends = [end - more for end, more in zip(sides[1::2], added, strict=True)]
     sides[1::2] = [max(end, 0) for end in ends]
-    result = again(g, s, paddings=sides, padding_algorithm="EXPLICIT", output_padding=(), output_size=())
+    result = g.again(s, paddings=sides, padding_algorithm="EXPLICIT", output_padding=(), output_size=())
     result = g.pad(result, [0] * 4 + [side for end in ends for side in (0, max(-end, 0))], 0.0)
     if not s.output_size:
         return result
@@ -73,12 +73,12 @@ def _padded_first(g: Writer, s: Any) -> Any:
     )
     counted = [side for pair in pairs for side in (pair[0], min(pair))]
     rest = [side - part for side, part in zip(_sides(s), counted, strict=True)]
-    return again(g, s, x=g.pad(s.x, [0] * 4 + counted, 0.0), paddings=rest, exclusive=True)
+    return g.again(s, x=g.pad(s.x, [0] * 4 + counted, 0.0), paddings=rest, exclusive=True)
 
 
 def _reweighted(g: Writer, s: Any) -> Any:
     """The same mean for paddings that depend on the sizes, from the one that counts none."""
-    result = again(g, s, exclusive=True)
+    result = g.again(s, exclusive=True)
     for axis, (window, stride) in enumerate(zip(s.kernel_size, s.strides, strict=True), 2):
         size = g.size(s.x, axis)
         before, _ = _same_padding(g, size, g.constant(window, "int64"), stride)

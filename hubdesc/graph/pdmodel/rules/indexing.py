@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from typing import Any
 
 from hubdesc.graph.building import Value, require
-from hubdesc.graph.pdmodel.rules.plain import again
 from hubdesc.graph.pdmodel.writer import CODES, Rule, Writer
 from hubdesc.graph.spellings.common import pick
 
@@ -106,7 +105,7 @@ def _bounds(g: Writer, s: Any, x: Value, steps: Any, dropped: Sequence[int] = ()
 
 def _slice(g: Writer, s: Any) -> Any:
     if (narrow := g.narrow(s.input)) is not s.input:
-        return again(g, s, input=narrow).astype("int64")
+        return g.again(s, input=narrow).astype("int64")
     axes, starts, ends, _ = _bounds(g, s, s.input, (1,) * len(s.axes), s.decrease_axis)
     # All or none, because for an axis that it drops, Paddle 2 may look at the flag of another.
     flags = [-1 if Value in map(type, starts + ends) else 1] * len(axes)

@@ -49,12 +49,6 @@ def plain(text: str, **constants: Any) -> Rule:
     return write
 
 
-def again(g: Writer, s: Any, **changes: Any) -> Any:
-    """The step with other arguments."""
-    *arguments, operator = {**vars(s), **changes}.values()
-    return g.call(operator, *arguments)
-
-
 def fits_an_attribute(x: Value, *numbers: Any) -> bool:
     """Whether the numbers lose nothing that `x` could show, when they are stored as float32."""
     if Value in map(type, numbers):

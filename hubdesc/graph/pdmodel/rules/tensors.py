@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from hubdesc.graph.building import Value, require
-from hubdesc.graph.pdmodel.rules.plain import again, plain
+from hubdesc.graph.pdmodel.rules.plain import plain
 from hubdesc.graph.pdmodel.writer import CODES, Rule, Writer
 from hubdesc.graph.program import Type, slots_read
 
@@ -34,7 +34,7 @@ def widened(rule: Rule, names: Sequence[str]) -> Rule:
         dtypes = {getattr(s, name).type.dtype for name in names}
         if len(dtypes) > 1 or (dtype := dtypes.pop()) not in _SMALL:
             return rule(g, s)
-        wide = again(g, s, **{name: getattr(s, name).astype("int32") for name in names})
+        wide = g.again(s, **{name: getattr(s, name).astype("int32") for name in names})
         return (wide[0].astype(dtype), *wide[1:]) if isinstance(wide, tuple) else wide.astype(dtype)
 
     return write
@@ -79,7 +79,7 @@ def _singles(values: Sequence[float]) -> Iterator[dict[str, Any]]:
 
 def _assign_value(g: Writer, s: Any) -> Any:
     if s.dtype == "float64":
-        return functools.reduce(g.add, (again(g, s, **part).astype(s.dtype) for part in _singles(s.values)))
+        return functools.reduce(g.add, (g.again(s, **part).astype(s.dtype) for part in _singles(s.values)))
     if s.dtype not in _LISTED:
         return g.assign_value(s.shape, "int32" if "int" in s.dtype else "float32", s.values).astype(s.dtype)
     values = np.array(s.values).astype(s.dtype).astype(float if "float" in s.dtype else "int64").tolist()
@@ -106,7 +106,7 @@ def _linspace(g: Writer, s: Any) -> Any:
 
 def _reshape(g: Writer, s: Any) -> Any:
     if (narrow := g.narrow(s.x)) is not s.x:
-        return again(g, s, x=narrow).astype("int64")
+        return g.again(s, x=narrow).astype("int64")
     if s.shape == () == s.x.shape:
         return s.x
     return g.old("reshape2", s.x, shape=s.shape)

@@ -41,6 +41,7 @@ def activations():
     yield Call("hardtanh", lambda x: F.hardtanh(x, -0.5, 0.7), x)
     yield Call("celu", lambda x: F.celu(x, 0.7), x)
     yield Call("shrink", lambda x: F.hardshrink(x, 0.3) + 2 * F.softshrink(x, 0.6), x)
+    yield Call("shrink_at_the_threshold", lambda x: F.hardshrink(x, 0.5), float32(-0.5, 0.5, 0.4, 2))
     yield Call("softplus", lambda x: F.softplus(x, 2, 1), x)
     yield Call("stanh", lambda x: paddle.stanh(x, 0.5, 2.0), x)
     yield Call("thresholded_relu", lambda x: F.thresholded_relu(x, 0.2), x)
@@ -209,6 +210,7 @@ def indexing():
     x, rows = normal(3, 4), int64(2, 0, 2)
     yield Call("slice", lambda x: [x[1:, -1], x[0, 1], x[: count(x) - 1], x[..., None, 5:]], x)
     yield Call("slice_at_tensor", lambda x: [x[count(x) - 4], x[::2, count(x) - 4], x[:, count(x)]], x)
+    yield Call("slice_fixed_and_at_tensor", lambda x: x[..., None][1:2, :, count(x) - 3], x, served=False)
     yield Call(
         "strided_slice", lambda x: [x[::2, 1::2], x[::-1], x[:, 2::-1], x[1, 3:0:-2], x[:: count(x) - 1]], x
     )

@@ -46,6 +46,7 @@ class Converted:
     taken: set[str] = field(default_factory=set)  # the names that `convert` did not leave to the other rules
     results: dict[str, Derived] = field(default_factory=dict)
     weights: Weights | None = None  # the new values, by key
+    growth: int = 0  # how many more values the results have than what they were made from
 
 
 def run_convert(
@@ -61,10 +62,11 @@ def run_convert(
     converted, locations = Converted(), dict[str, TensorLocation]()
 
     def take(name: str, array: Array) -> None:
-        first, before = ties.get(name, name), _mark(array)
+        first, before, size = ties.get(name, name), _mark(array), array.size
         if (results := convert(name, array)) is None:
             return
         converted.taken.add(name)
+        converted.growth -= size
         for index, (new, values) in enumerate(_checked(results, name)):
             if new in converted.results:
                 raise UsageError(
@@ -74,6 +76,7 @@ def run_convert(
             if key != first and key not in locations:
                 locations[key] = _append(path, values)
             converted.results[new] = Derived(name, key, values.shape, values.dtype.name)
+            converted.growth += values.size
 
     for name in names:
         take(name, read(name))

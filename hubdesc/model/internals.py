@@ -65,16 +65,6 @@ def overriding(layers: Collection[Layer], method: str) -> list[Layer]:
     return [layer for layer in layers if method in layer.__dict__ or type(layer) in classes]
 
 
-def replace_tensors(layer: Layer, replacements: Mapping[int, Tensor]) -> None:
-    """Put another tensor wherever the layer holds the one with this id."""
-    # Slots are dicts among a layer's attributes; an RNN also keeps its weights in a list.
-    for holder in (vars(layer), *vars(layer).values()):
-        if isinstance(holder, dict | list):
-            for key, item in list(holder.items() if isinstance(holder, dict) else enumerate(holder)):
-                if id(item) in replacements:
-                    holder[key] = replacements[id(item)]
-
-
 def deriving_hooks(layer: Layer) -> list[Any]:
     """The hooks of `weight_norm`, `spectral_norm` and their like, which compute the attribute `.name`."""
     hooks = layer._forward_pre_hooks
@@ -169,6 +159,13 @@ def adopt(tensor: Tensor, source: Tensor) -> None:
     """Give `tensor` the memory of `source`, and call off a LazyGuard's initializer."""
     tensor.get_tensor()._share_data_with(source.get_tensor())
     if getattr(tensor, "_init_func", None) is not None:
+        tensor._init_func = None
+
+
+def follow(tensor: Tensor, leader: Tensor) -> None:
+    """From now on `tensor` has the values of `leader`, even if that gets other memory."""
+    if has_values(leader):
+        leader._share_underline_tensor_to(tensor)
         tensor._init_func = None
 
 

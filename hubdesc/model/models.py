@@ -19,6 +19,7 @@ from hubdesc.frozen import FrozenMap
 from hubdesc.model import internals
 from hubdesc.model.internals import Layer, Tensor
 from hubdesc.model.parts import Share, find_share
+from hubdesc.model.references import replace_tensors
 from hubdesc.model.tensors import Shape, layout_of, to_tensor
 
 
@@ -204,8 +205,7 @@ class LayerView(ModelView):
 
     def replace(self, replacements: Mapping[int, Tensor]) -> None:
         """Put another tensor wherever the model holds the one with this id."""
-        for layer in self.layers:
-            internals.replace_tensors(layer, replacements)
+        replace_tensors(self.layers, replacements)
         for table in (self.parameters, self.variables):
             table.update({name: replacements[id(t)] for name, t in table.items() if id(t) in replacements})
 

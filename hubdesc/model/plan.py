@@ -93,6 +93,7 @@ class Plan:
         fit = self._fit
         fills_all = len(self.report.loaded) + len(fit.lacking_additions) >= len(fit.view.names_with_values())
         is_resized = bool(fit.naming.resizable) and any(each.shape for each in fit.values.values())
+        is_resized |= fit.converted.growth != 0
         return fills_all and not is_resized and not fit.naming.leaves_out and fit.report() == Report()
 
     def pairing(self) -> Pairing:
@@ -141,12 +142,16 @@ class Plan:
 
     def _fill_layer(self, view: LayerView) -> list[str]:
         targets = list(self._targets)
+        replaced = []
         if self._replacements:
+            replaced = [each.tensor for each in targets if id(each.tensor) in self._replacements]
             view.replace(self._replacements)
             targets = [target._replace(tensor=view.tensor(target.name)) for target in targets]
         parted = filling.fill_tensors(
             list({id(each.tensor): each for each in targets}.values()), self._reader
         )
+        for tensor in replaced:  # for a reference from outside the model
+            internals.follow(tensor, self._replacements[id(tensor)])
         if len(targets) < len(view.parameters) + len(view.stored):
             for name in view.names_with_values():
                 internals.initialize(view.tensor(name))

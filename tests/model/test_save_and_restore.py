@@ -1,5 +1,8 @@
+import collections
+import functools
 import socket
 import sys
+import types
 
 import ml_dtypes
 import numpy as np
@@ -273,3 +276,38 @@ def test_a_module_moves_between_one_process_and_two(tmp_path, start_python):
     hubdesc.load(tmp_path / "parallel").restore(target)
     step(source)
     assert values(target) == values(source)
+
+
+def _closure(weight):
+    return lambda: weight
+
+
+@pytest.mark.parametrize(
+    ("hold", "take"),
+    [
+        (lambda w: (1, w), lambda held: held[1]),
+        (lambda w: {"pairs": [collections.namedtuple("Pair", "a b")(1, w)]}, lambda held: held["pairs"][0].b),
+        (_closure, lambda held: held()),
+        (lambda w: lambda weight=w: weight, lambda held: held()),
+        (lambda w: functools.partial(lambda weight: weight, w), lambda held: held()),
+        (lambda w: types.SimpleNamespace(weight=w), lambda held: held.weight),
+    ],
+)
+def test_tying_reaches_every_reference(path, hold, take):
+    source, target = Net(tied=True), Net()
+    outside = target.right.weight
+    target.held = hold(outside)
+    saved(source, path).restore(target)
+    assert take(target.held) is target.left.weight
+    assert outside.tolist() == source.left.weight.tolist()
+    step(target)
+    assert outside.tolist() == target.left.weight.tolist() != source.left.weight.tolist()
+
+
+def test_an_optimizer_that_was_not_passed_updates_a_new_tie_once(path):
+    source, target = Net(tied=True), Net()
+    target.optimizer = paddle.optimizer.SGD(0.5, parameters=target.parameters())
+    saved(source, path).restore(target)
+    target.right.weight.sum().backward()
+    target.optimizer.step()
+    np.testing.assert_allclose(target.left.weight, source.left.weight - 0.5, atol=1e-6)

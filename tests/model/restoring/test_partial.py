@@ -20,8 +20,13 @@ def trainable(model):
 
 @pytest.mark.parametrize(
     ("classes", "options"),
-    [(2, {"exclude": "head"}), (5, {"strict": False}), (5, {"resize": "head"})],
-    ids=["exclude", "lenient", "resize"],
+    [
+        (2, {"exclude": "head"}),
+        (5, {"strict": False}),
+        (5, {"resize": "head"}),
+        (1, {"convert": lambda name, array: {name: array[..., :1]} if "head" in name else None}),
+    ],
+    ids=["exclude", "lenient", "resize", "convert"],
 )
 def test_it_freezes_and_sets_the_other_attributes_but_never_unfreezes(saved, classes, options):
     source, target = build(), build(classes)

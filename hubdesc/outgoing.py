@@ -89,7 +89,7 @@ def _with_output_names(draft: Draft, original: Signature) -> Draft:
 def weights_alone(model: Any, team: Team | None, **changes: Any) -> Iterator[Draft | None]:
     """What `state_dict()` holds. The rest was not asked for, so no writer is to warn of it."""
     select: Pattern | None = changes.pop("select")
-    view, adaptation = open_model(model, added=False), Adaptation(**changes)
+    view, adaptation = open_model(model), Adaptation(**changes)
     if select is None:  # on every rank, as the first does not have the layers of the other stages
         _refuse_codes(view, view.names_with_values())
     with captured(model, team, purpose="weights") as draft, contextlib.ExitStack() as stack:

@@ -51,6 +51,9 @@ def _arguments(fit: Fit, arguments: Collection[str]) -> tuple[dict[str, str], Fi
                 trial = Fit(fit.desc, fit.view, replace(fit.adaptation, **{argument: value}), fit.converted)
             except HubDescError:
                 continue
+            for group in fit.disagreeing:  # a trial reads no values
+                trial.reject([name for name in group if name in trial.values], "their values differ")
+            trial.disagreeing = fit.disagreeing
             paired = {*fit.values, *fit.other_layouts} - other_shapes(fit).keys()
             if _distance(trial) < _distance(fit) and paired.isdisjoint(other_shapes(trial)):
                 lines[argument], fit = f"{argument}={value!r}  {effect}", trial

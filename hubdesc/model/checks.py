@@ -23,7 +23,10 @@ from hubdesc.model.models import ModelView
 from hubdesc.model.naming import Adaptation
 from hubdesc.model.stored_layer import StoredLayer
 from hubdesc.model.tensors import Array, Shape, in_runs
+from hubdesc.model.torch_layout import linear_weights
 from hubdesc.values.sameness import same
+
+_NAME_THE_LAYOUT = 'Pass layout="torch" to convert them, or layout="paddle" to take them as they are.'
 
 
 def require_known_layout(contents: Contents, adaptation: Adaptation) -> None:
@@ -31,7 +34,32 @@ def require_known_layout(contents: Contents, adaptation: Adaptation) -> None:
         raise MismatchError(
             "these weights are PyTorch's, which stores the matrix of a Linear the other way round",
             file=contents.label,
-            hint='Pass layout="torch" to convert them, or layout="paddle" to take them as they are.',
+            hint=_NAME_THE_LAYOUT,
+        )
+
+
+def require_shown_layout(fit: Fit, label: str) -> None:
+    """A file need not say that it is PyTorch's. Leaving out what shows it would let the square ones pass."""
+    naming = fit.naming
+    if fit.adaptation.layout or not (fit.other_layouts or naming.excluded or naming.resizable):
+        return
+    turned, squares = [], []
+    for name in linear_weights(fit.view) if naming.is_foreign else ():
+        spec, own = fit.desc.params.get(naming.sources.get(name, name)), fit.view.layout(name)[0]
+        if name in naming.derived or not spec or len(stored := spec.shape or ()) != 2:
+            continue
+        if stored[0] == stored[1]:
+            squares += [name] * (name in fit.values)
+        elif stored[0] == own[0]:  # Paddle's layout has the inputs first
+            return
+        elif stored[1] == own[0]:
+            turned.append(name)
+    if turned and squares:
+        raise MismatchError(
+            f"{turned[0]!r} is stored as PyTorch stores the matrix of a Linear, the other way round, "
+            f"and a square one such as {squares[0]!r} would fit either way",
+            file=label,
+            hint=_NAME_THE_LAYOUT,
         )
 
 
@@ -46,6 +74,7 @@ def reject_disagreeing_ties(fit: Fit, targets: Mapping[str, Target], reader: Rea
             fit.reject(group, f"{tied}, but their stored attributes differ")
         elif not all(same(read_block(distinct[0], reader), read_block(t, reader)) for t in distinct[1:]):
             fit.reject(group, f"{tied}, but their stored values differ")
+            fit.disagreeing.append(group)
 
 
 def require_finite_casts(targets: Mapping[str, Target], weights: Weights, reader: Reader) -> None:

@@ -56,6 +56,7 @@ class Fit:
         self.variables: dict[str, VarSpec] = {}
         self.other_layouts: dict[str, tuple[Shape, str]] = {}  # the stored one of each misfit
         self.lacking_additions: list[str] = []
+        self.disagreeing: list[list[str]] = []  # tied names that were rejected once their values were read
         self._missing: list[str] = []
         self._unexpected: list[str] = []
         self._mismatched: dict[str, str] = {}

@@ -64,6 +64,8 @@ def adapted(
     )
     flags = {prefix + MERGED for prefix in merge_flags(draft.desc)}.intersection(names)
     targets = apply_rename(adaptation.rename, names, converted.taken | flags, tensors.__contains__)
+    if renamed := view.additions.renamed:  # the names that the model's set_state_dict expects
+        targets = {old: renamed.get(old, old) if new == old else new for old, new in targets.items()}
     entries = [(new, old, tensors[old]) for old, new in targets.items() if old in tensors]
     if adaptation.layout == "torch":
         entries = _to_torch(view, entries)

@@ -207,6 +207,9 @@ def compile_anew(forward: Any) -> None:
     forward._program_cache = ProgramCache()
 
 
+FROM_JIT_LOAD = (PirTranslatedLayer, paddle.jit.TranslatedLayer)
+
+
 def is_from_jit_load(layer: Layer) -> bool:
     return isinstance(layer, PirTranslatedLayer)
 

@@ -8,12 +8,14 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Collection, Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import paddle
 
 from hubdesc.descriptor.merged import MERGED, merge_flags
+from hubdesc.descriptor.patterns import owners
 from hubdesc.errors import MismatchError
 from hubdesc.model import internals
 from hubdesc.model.fitting import Fit, refuse
@@ -22,6 +24,7 @@ from hubdesc.model.models import ModelView, open_model
 
 _NAMES = ("merged", "is_merged", "weights_merged", "lora_merged")
 _FLAGS = (*_NAMES, *(f"_{name}" for name in _NAMES))  # a user's own, so private ones too
+_FLAG_TYPES = (bool, int, type(None))
 # By what they do: the names of a layer's own methods, and the one of Paddle's that it may override.
 _SWITCHES = {
     True: (("merge", "merge_weights", "merge_lora"), "eval"),
@@ -84,7 +87,7 @@ def merging_layers(view: ModelView) -> dict[str, Merging]:
         if defaults is None or (not defaults and vars(layer).keys().isdisjoint(_FLAGS)):
             continue
         names = [*filter(vars(layer).__contains__, _FLAGS), *defaults]
-        flag = next((flag for flag in names if type(getattr(layer, flag)) is bool), None)
+        flag = next((flag for flag in names if type(getattr(layer, flag)) in _FLAG_TYPES), None)
         if flag and _has_adapter(merging := Merging(layer, flag)):
             found[prefix] = merging
     return found
@@ -103,6 +106,15 @@ def _is_loras(name: str) -> bool:
 
 def read_flags(view: ModelView) -> dict[str, bool]:
     return {prefix + MERGED: each.is_merged for prefix, each in merging_layers(view).items()}
+
+
+def graph_flags(view: ModelView) -> dict[str, bool]:
+    """Those that the model's loaded layers were saved with, by prefix. Their graphs have them built in."""
+    return {
+        prefix + owner: merged
+        for prefix, graph in view.graph_layers()
+        for owner, merged in merge_flags(graph.origin).items()
+    }
 
 
 def set_state(layer: Layer, state: dict[str, Any]) -> None:
@@ -133,14 +145,19 @@ class LoraPlan:
     def __init__(self, fit: Fit, filled: Collection[str]) -> None:
         self._steps: list[_Step] = []
         flags, problems = merge_flags(fit.desc), {}
-        for prefix, merging in merging_layers(fit.view).items():
+        layers, built_in = merging_layers(fit.view), graph_flags(fit.view) if flags else {}
+        for prefix, merging in layers.items():
             if problem := self._plan(fit, prefix, merging, filled, flags):
                 problems[prefix.removesuffix(".") or type(merging.layer).__name__] = problem
-        for prefix, graph in fit.view.graph_layers() if flags else ():
-            for owner, merged in merge_flags(graph.origin).items():
-                names = [name for name in filled if name.startswith(prefix + owner)]
-                if _stored_flag(fit, prefix + owner, names, flags) == (not merged):
-                    problems[prefix + owner + "*"] = "only one of the graph and the file has it merged"
+        for prefix, merged in built_in.items():
+            names = [name for name in filled if name.startswith(prefix)]
+            if _stored_flag(fit, prefix, names, flags) == (not merged):
+                problems[prefix + "*"] = "only one of the graph and the file has it merged"
+        if any(flags.values()):
+            known = (*layers, *built_in)
+            others = (name for name in filled if not name.startswith(known))
+            for prefix in _merged_with_adapter(fit, others, flags):
+                problems[prefix + "*"] = "it was saved merged, and the model's layer has no flag to say so"
         refuse(problems, "these LoRA layers would not come out right", f"{_UNMERGE} {_WHOLE_OR_NONE}")
 
     def _plan(
@@ -185,13 +202,36 @@ class LoraPlan:
 
 
 def tensors_of(prefix: str, layer: Layer) -> tuple[list[str], list[str]]:
+    return _split(prefix, open_model(layer, added=False).parameters)
+
+
+def _split(prefix: str, parameters: Iterable[str]) -> tuple[list[str], list[str]]:
     """The weights that merging changes, and the adapter's parameters. A bias is neither."""
-    keys = [key for key in open_model(layer, added=False).parameters if key.rpartition(".")[2] != "bias"]
+    keys = [key for key in parameters if key.rpartition(".")[2] != "bias"]
     adapter = [key for key in keys if _is_loras(key) or key.rpartition(".")[2] != "weight"]
     weights = [key for key in keys if key not in adapter]
     if not adapter:  # sublayers such as `down` and `up`, which are made after the layer that they adapt
         weights, adapter = weights[:1], weights[1:]
     return [prefix + key for key in weights], [prefix + key for key in adapter]
+
+
+def _merged_with_adapter(fit: Fit, names: Iterable[str], flags: Mapping[str, bool]) -> Iterator[str]:
+    """The stored layers that are merged, and give these names both a weight and its adapter."""
+    if not (taken := set(map(fit.naming.sources.get, names))):
+        return
+    outer = {owner for prefix in flags for owner in _prefixes(prefix[:-1]) if owner != prefix}
+    keys = defaultdict(list)
+    for name in fit.desc.params:
+        for prefix in filter(flags.get, _prefixes(name)):
+            keys[prefix].append(name.removeprefix(prefix))
+    for prefix, own in keys.items():
+        is_a_setting = prefix + MERGED in fit.view.additions.plain
+        if prefix not in outer and not is_a_setting and all(map(taken.intersection, _split(prefix, own))):
+            yield prefix
+
+
+def _prefixes(name: str) -> list[str]:
+    return ["", *(f"{owner}." for owner in owners(name, len(name)))]
 
 
 def _stored_flag(fit: Fit, prefix: str, names: Collection[str], flags: Mapping[str, bool]) -> bool | None:
@@ -200,6 +240,6 @@ def _stored_flag(fit: Fit, prefix: str, names: Collection[str], flags: Mapping[s
         source, key = fit.naming.sources[name], name.removeprefix(prefix)
         if source.endswith(key) and source.removesuffix(key) in flags:
             return flags[source.removesuffix(key)]
-        if owners := [owner for owner in flags if source.startswith(owner)]:
-            return flags[max(owners, key=len)]
+        if around := [owner for owner in flags if source.startswith(owner)]:
+            return flags[max(around, key=len)]
     return None

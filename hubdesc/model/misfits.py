@@ -20,8 +20,9 @@ _INDEX = re.compile(r"(?<![^.])\d{1,9}(?![^.])")
 _HEAD = re.compile(r"(?<!multi)(?<!multi_)head(?!_?att)|classif|cls(?!_token)|logit|score|predict", re.I)
 _LAST_LAYER = re.compile(r"(^|\.)(fc|out|output)$")
 _MOST_HEAD_LAYERS = 2
+_WEIGHTS = ("weight", "weight_v", "weight_orig")
 _STARTS_NEUTRAL = re.compile("lora", re.I)
-_NOT_LEARNED = re.compile("inv_freq|quant|observer|mask(ed_bias)?$", re.I)
+_NOT_LEARNED = re.compile("inv_freq|quant|observer|(?<!weight_)mask(ed_bias)?$", re.I)
 _TRANSPOSED_CONVS = (nn.Conv1DTranspose, nn.Conv2DTranspose, nn.Conv3DTranspose)
 
 
@@ -99,6 +100,8 @@ class Misfits:
                 f"{_some(names)} transposed. The torch layout turns the weight of every Linear and nothing "
                 "else; pass convert a function that transposes any other matrix."
             )
+            if squares := self._squares_like(names):
+                lines.append(f"{_some(squares)} alike but square, which fits either way: check those too.")
         if names := self._narrowed:
             lines.append(
                 f"{_some(names)} pruned, or from a model of another width. Build the model with the stored "
@@ -117,6 +120,16 @@ class Misfits:
                 "stored one was built, since it would otherwise compute something else."
             )
         return lines
+
+    def _squares_like(self, names: Collection[str]) -> list[str]:
+        """The square matrices that are filled, and not by `convert`, in layers of the same classes."""
+        classes = {type(self._layers.get(layer_of(name))) for name in names}
+        return [
+            name
+            for name in self._fit.values
+            if len(self._own[name]) == 2 and len(set(self._own[name])) == 1
+            if name not in self._fit.converted.results and type(self._layers.get(layer_of(name))) in classes
+        ]
 
     def _is_learned(self, stored: str) -> bool:
         desc = self._fit.desc
@@ -189,7 +202,12 @@ class Misfits:
         new = [name for name in self._missing if not _STARTS_NEUTRAL.search(name)]
         new += [name for name in self._report.mismatched if name in parameters]
         dropped = [name for name, target in self._surplus.items() if self._is_among_filled(target)]
-        return [name for name in new if not self._is_head(name)] + dropped
+        return [name for name in new if not self._is_head(name) or self._completes_a_weight(name)] + dropped
+
+    def _completes_a_weight(self, name: str) -> bool:
+        """As a norm's statistics do. Such a layer is no new head, wherever it lies."""
+        prefix = name.removesuffix(key := name.rpartition(".")[2])
+        return "bias" not in key and any(prefix + weight in self._fit.values for weight in _WEIGHTS)
 
     def _is_among_filled(self, name: str) -> bool:
         """In a layer or a block that is filled, or before such a block."""

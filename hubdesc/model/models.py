@@ -56,6 +56,7 @@ class Additions:
     tensors: dict[str, Entry] = field(default_factory=dict)  # with the arrays of numbers
     copies: set[str] = field(default_factory=set)  # those made for each call, so filling one reaches no layer
     other_names: dict[str, str] = field(default_factory=dict)  # a state dict's name for a slot, to the slot's
+    renamed: dict[str, str] = field(default_factory=dict)  # the reverse, where the model gives only that name
     plain: dict[str, Entry] = field(default_factory=dict)  # the other values
     unread: dict[str, str] = field(default_factory=dict)  # the calls that failed, and how
 
@@ -177,7 +178,8 @@ class LayerView(ModelView):
     ) -> None:
         found = self.additions
         try:
-            new = {key: value for key, value in layer.state_dict().items() if f"{prefix}{key}" not in slots}
+            state = layer.state_dict()
+            new = {key: value for key, value in state.items() if f"{prefix}{key}" not in slots}
             again = layer.state_dict() if new else {}
         except Exception as error:  # the user's own code, without which the slots are still of use
             found.unread[f"{prefix}state_dict()"] = f"it raised {type(error).__name__}: {error}"
@@ -186,7 +188,9 @@ class LayerView(ModelView):
         for key, value in new.items():
             name, is_array = f"{prefix}{key}", isinstance(value, np.ndarray) and value.dtype.kind in "bif"
             if id(value) in slot_names:
-                found.other_names[name] = slot_names[id(value)]
+                found.other_names[name] = slot = slot_names[id(value)]
+                if not prefix and slot not in state:
+                    found.renamed.setdefault(slot, name)
             elif not (is_array or _is_tensor(value)):
                 found.plain.setdefault(name, Entry(layer, key, value))
             elif id(value) not in earlier and name not in found.tensors:

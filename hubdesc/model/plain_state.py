@@ -38,7 +38,8 @@ def read_plain_state(view: ModelView, registry: Registry | None) -> dict[str, An
         except EncodeError as error:
             hint = "Have state_dict() give plain values, and each tensor under a key of its own."
             raise EncodeError(error.problem, path=error.path, hint=error.hint or hint) from error
-    return values | lora.read_flags(view)
+    built_in = {prefix + MERGED: merged for prefix, merged in lora.graph_flags(view).items()}
+    return values | built_in | lora.read_flags(view)
 
 
 class Handover:

@@ -73,6 +73,7 @@ class Plan:
             contents.require_whole()  # one rank's file may fill only a model that it fits exactly
         if strict and report != Report():
             raise mismatch(report, _NOT_STRICT, advise(fit))
+        checks.require_shown_layout(fit, contents.label)
         division = contents.manifest.division if contents.manifest else None
         checks.require_same_order(division, fit)
         checks.require_finite_casts(targets, weights, reader)

@@ -14,7 +14,7 @@ from paddle.nn.quant import qat, quant_layers
 from hubdesc.errors import UsageError
 from hubdesc.model import internals
 from hubdesc.model.internals import Layer
-from hubdesc.model.models import ModelView, open_model
+from hubdesc.model.models import GraphFlags, ModelView, open_model
 from hubdesc.model.tensors import Shape
 
 MEAN, COUNTER = "running_mean", "num_batches_tracked"
@@ -154,12 +154,16 @@ def rules_for(view: ModelView) -> list[Rule]:
     ]
 
 
+def linear_weights(view: ModelView) -> list[str]:
+    names = (f"{prefix}weight" for prefix, layer in view.named_layers() if _is_linear(layer))
+    return [name for name in names if name in view.parameters]
+
+
 def require_layer_types(view: ModelView, names: Iterable[str]) -> None:
     """A graph does not tell which of its matrices were a Linear's."""
     in_graphs = set(view.parameters) if view.is_program else set()
-    in_graphs.update(
-        prefix + key for prefix, graph in view.graph_layers() for key in internals.slots(graph)[0]
-    )
+    graphs = view.layers_of(GraphFlags, *internals.FROM_JIT_LOAD)
+    in_graphs.update(prefix + key for prefix, graph in graphs for key in internals.slots(graph)[0])
     if any(len(view.parameters[name].shape) == 2 for name in in_graphs.intersection(names)):
         raise UsageError(
             "layout='torch' goes by the model's layer types, and a Program or a stored graph has none",

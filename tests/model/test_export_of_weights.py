@@ -79,3 +79,19 @@ def test_a_quantizers_codes_are_refused(tmp_path, wrap):
     model = wrap(hubdesc.load(EXPORTS.parent / "quantized-1.8" / "calibrated").to_layer())
     with pytest.raises(hubdesc.UnsupportedError, match=r"(?s)quantized.*4\.weight"):
         hubdesc.export(model, tmp_path / "w.pdparams")
+
+
+def test_the_file_has_the_names_that_an_override_of_state_dict_gives(tmp_path):
+    class Pipeline(nn.Sequential):
+        def state_dict(self):
+            return {name.replace("0.", "embed."): tensor for name, tensor in super().state_dict().items()}
+
+    model = Pipeline(nn.Linear(2, 2), nn.Linear(2, 2))
+    hubdesc.export(model, tmp_path / "model.pdparams")
+    assert_holds(paddle.load(str(tmp_path / "model.pdparams"), return_numpy=True), model)
+
+
+def test_a_layer_from_jit_load_has_no_types_to_go_by(tmp_path):
+    paddle.jit.save(nn.Linear(4, 4), str(tmp_path / "model"), [InputSpec([None, 4])])
+    with pytest.raises(hubdesc.UsageError, match="layer types"):
+        hubdesc.export(paddle.jit.load(str(tmp_path / "model")), tmp_path / "m.safetensors", layout="torch")

@@ -196,3 +196,43 @@ def test_a_layer_that_merges_in_eval_is_not_traced_and_keeps_its_bits(saved, mer
     with pytest.raises(hubdesc.EncodeError, match="merge_weights=False"):
         saved(source, input_spec=[InputSpec([None, 4])])
     assert (values(source), source.merged) == (before, merged)
+
+
+class AlwaysAdding(nn.Linear):
+    def __init__(self):
+        super().__init__(4, 4)
+        self.lora_A, self.lora_B = self.create_parameter([4, 2]), self.create_parameter([2, 4])
+
+    def forward(self, x):
+        return super().forward(x) + x @ self.lora_A @ self.lora_B
+
+
+def test_merged_weights_do_not_go_with_their_adapter_into_a_layer_without_a_flag(saved):
+    source, target = build(ByCall), nn.Sequential(("other", AlwaysAdding()))
+    saved(source).restore(target, rename={"fc": "other"})
+    source.fc.merge()
+    module = saved(source)
+    for model in (target, saved(target, input_spec=[InputSpec([None, 4])]).to_layer()):
+        with pytest.raises(MismatchError, match="has no flag"):
+            module.restore(model, rename={"fc": "other"})
+        module.restore(model, rename={"fc": "other"}, exclude="*.weight")
+        assert_close(output(model), output(source))
+
+
+def test_a_loaded_layer_inside_a_model_is_saved_with_its_flags(saved):
+    source = build(ByCall, merged=True)
+    wrapped = nn.Sequential(saved(source, input_spec=[InputSpec([None, 4])]).to_layer())
+    wrapped.eval()
+    module = saved(wrapped)
+    for target in (nn.Sequential(build(ByCall)), wrapped):
+        module.restore(target)
+        assert_close(output(target), output(source))
+
+
+@pytest.mark.parametrize(("no", "yes"), [(0, 1), (None, True)])
+def test_a_flag_need_not_be_a_bool(saved, no, yes):
+    source, target = build(ByCall, merged=True), build(ByCall)
+    source.fc.merged, target.fc.merged = yes, no
+    saved(source).restore(target)
+    assert not target.fc.merged
+    assert_close(output(target), output(source))

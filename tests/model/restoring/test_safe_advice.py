@@ -175,3 +175,45 @@ def test_a_resnet_as_a_classifier_and_as_a_backbone(saved):
     detector = group(backbone=models.resnet18(num_classes=0), neck=convolutions(4), boxes=nn.Conv2D(2, 6, 1))
     assert advice(module, detector)[0] == {"rename": {"": "backbone"}, "exclude": ["neck", "boxes", "fc"]}
     assert_only_described(refusal(module, models.resnet34()), "further blocks")
+
+
+@pytest.mark.parametrize(
+    ("outputs", "options"), [(6, {"strict": False}), (3, {"exclude": "1"}), (6, {"resize": "1"})]
+)
+def test_a_square_matrix_does_not_pass_when_what_shows_the_layout_is_left_out(values_only, outputs, options):
+    stored = {name: array.T.copy() for name, array in arrays(linears((4, 4), (4, 6))).items()}
+    module, model = values_only(stored), linears((4, 4), (4, outputs))
+    assert 'layout="torch"' in refusal(module, model, **options)
+    module.restore(model, layout="torch", **options)
+    np.testing.assert_array_equal(model[0].weight, stored["0.weight"].T)
+    values_only(arrays(linears((4, 4), (4, 6)))).restore(model, **options)
+
+
+def test_the_square_matrices_are_named_beside_a_transposed_one(values_only):
+    def matrices():
+        layers = [nn.Layer(), nn.Layer()]
+        for layer, shape in zip(layers, ([4, 4], [4, 6]), strict=True):
+            layer.weight = layer.create_parameter(shape)
+        return nn.Sequential(*layers)
+
+    module = values_only({name: array.T.copy() for name, array in arrays(matrices()).items()})
+    assert "'0.weight' looks alike but square" in refusal(module, matrices(), layout="torch")
+
+
+def test_a_last_layer_is_no_new_head_if_its_weight_fits(values_only):
+    model = nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1D(4))
+    stored = {name: array for name, array in arrays(model).items() if "._" not in name}
+    assert_only_described(refusal(values_only(stored), model), "network's body")
+
+
+def test_a_pruning_mask_is_not_advised_away(values_only):
+    model = linears((4, 4), (4, 2))
+    module = values_only({**arrays(model), "0.weight_mask": np.eye(4, dtype="float32")})
+    assert_only_described(refusal(module, model), "network's body")
+
+
+def test_no_argument_is_said_to_reconcile_tied_names_with_different_values(saved):
+    model = linears((4, 4), (4, 4), (4, 2))
+    module = saved(model)
+    model[1].weight = model[0].weight
+    assert "would fit" not in refusal(module, model)

@@ -195,7 +195,7 @@ def _assign(owner: Any, name: str, value: Any, parted: Collection[int]) -> None:
     present = attributes_of(owner).get(name)
     if id(present) in parted:
         object.__setattr__(owner, name, value)
-    elif isinstance(present, list | deque) and isinstance(value, list | deque):
+    elif isinstance(present, list | deque) and _layout(present) == _layout(value):
         present.clear()
         present.extend(value)
     elif isinstance(present, dict) and isinstance(value, dict):
@@ -208,7 +208,9 @@ def _assign(owner: Any, name: str, value: Any, parted: Collection[int]) -> None:
 
 
 def _layout(value: Any) -> Any:
-    return (value.shape, value.dtype) if isinstance(value, np.ndarray) else None
+    if isinstance(value, np.ndarray):
+        return value.shape, value.dtype
+    return type(value), getattr(value, "maxlen", None)
 
 
 def _looks_drawn(name: str, owner: Any) -> bool:

@@ -123,6 +123,8 @@ class FitCallback(internals.Callback):
         if self._epoch < self._first_epoch:
             return {}
         if mode == "train":
+            if self._epoch > self._first_epoch:
+                next(self._counted)
             skipped, self._skipped, self._is_unsaved = self._skipped, 0, True
             left = sys.maxsize if self.params["steps"] is None else len(self._data) - skipped
             return run_epoch(_Sized(self._batches(left), left))
@@ -148,7 +150,7 @@ class FitCallback(internals.Callback):
         if self._rate is not None:
             set_rate_in_use(self._stepper, self._rate)
         total = self.params["epochs"]
-        self._counted = self._data.epochs(total)  # kept, so that a finished epoch is not followed by the next
+        self._counted = self._data.epochs(total)
         self._first_epoch = total if self._has_stopped else next(self._counted, total)
         self._skipped = self._data.position[1]
         if self.model.num_iters is not None:  # Paddle counts the evaluation's batches against it too

@@ -255,11 +255,12 @@ def _own_values(stored: Mapping[str, Any], entries: Mapping[str, Any], seat: Sea
 
 
 def _turn(entry: Any) -> tuple[bool, bool]:
-    """hubdesc's own entries set the random generators, so they come after any setter that may draw.
+    """A loader draws its epoch from what other entries restore, and undoes what their setters draw.
 
     RandomState is the last, because a loader sets them to those of the rank that saved it.
     """
-    return isinstance(entry, RandomState), type(entry).__module__.startswith("hubdesc.")
+    is_own = type(entry).__module__.startswith("hubdesc.")
+    return isinstance(entry, RandomState), is_own and not isinstance(entry, StateOf)
 
 
 def by_rank(value: Any, path: str) -> list[Any] | None:

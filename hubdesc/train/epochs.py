@@ -20,6 +20,7 @@ from hubdesc.train.attributes import Attributes
 from hubdesc.train.entries import copied, setter_of
 from hubdesc.train.internals import loader as loader_internals
 from hubdesc.train.loading import Seeder, Workplace
+from hubdesc.train.orders import Orders
 from hubdesc.train.state_of import GENERATORS
 
 # The key of an epoch's random numbers, a batch's position, and its indices.
@@ -45,7 +46,7 @@ class Drawer:
         self._unchecked: Epoch | None = None
         self._late_generators: set[str] = set()
         self._restored: list[dict[str, Any]] = []  # the samplers' states
-        self._orders = datasets.Orders(loader.dataset)
+        self._orders = Orders(loader.dataset)
         self._sample_job: _Job | None = None  # one whose batch has been handed out
         self._is_loading = False
         self._counts: dict[str, Any] | None = None  # where those are that the batches depend on, once known

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+import weakref
 from collections.abc import Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass
@@ -12,6 +13,10 @@ from hubdesc.errors import UsageError
 
 if TYPE_CHECKING:
     from paddle.io import DataLoader
+
+
+# The loaders whose `epochs` has yielded a restored epoch, until the loop over that has ended.
+_RESUMING: weakref.WeakSet[ResumableLoader] = weakref.WeakSet()
 
 
 class _NoLengthError(ValueError, TypeError):
@@ -24,8 +29,19 @@ class _Open:
 
     number: int
     epoch: Any
+    lap: int = 0  # how often the loop had gone over the data before, in this turn of `epochs`
+    outset: Any = None  # the sources as they were when that turn began
     is_left: bool = False  # by `break`, while the loop over `epochs` goes on
     error: BaseException | None = None  # the one that was being handled when its loop began
+
+
+@dataclass
+class _Turn:
+    """The epoch that `epochs` has yielded."""
+
+    number: int
+    outset: Any
+    laps: int = 0
 
 
 class ResumableLoader:
@@ -50,8 +66,9 @@ class ResumableLoader:
         self._begun = self._passes = 0  # a loop may pass over the data twice in what it calls an epoch
         self._open: _Open | None = None
         self._is_restored = False  # then the next iteration goes on with it
-        self._is_counted = False  # by `epochs`
-        self._sources: Any = None  # the restored ones, until the resumed epoch's loop begins
+        self._turn: _Turn | None = None
+        self._saved: Mapping[str, Any] = {}  # the restored state
+        self._before: tuple[int, int, bool] | None = None  # the position before a loop outside `epochs`
 
     if not TYPE_CHECKING:
         # Training loops ask `isinstance(loader, DataLoader)` before they call the sampler's `set_epoch`.
@@ -81,12 +98,19 @@ class ResumableLoader:
         from hubdesc.train.internals import loader as loader_internals
 
         self._seed = self._seed or generators.run_seed()
-        opened = self._open if self._is_restored else None
-        if opened and self._is_counted:  # undo what the code before this loop has done a second time
-            self._data.set_sources(self._sources)
-        if opened and not self._is_counted and self._data.is_spent(opened.epoch):
+        opened, turn = self._open if self._is_restored else None, self._turn
+        self._before = None if turn else (self._begun, opened.epoch.done if opened else 0, self._is_restored)
+        if turn:
+            turn.laps += 1
+        if opened and turn:
+            if turn.laps <= opened.lap:  # the save came in a later loop of this epoch
+                return iter(())
+            self._data.set_sources(self._saved["sources"])  # undo what has run a second time
+        # One that is zipped with a resumed loader is still in its epoch, also with no batch left.
+        stays = turn is not None or bool(_RESUMING)
+        if opened and not stays and self._data.is_spent(opened.epoch):
             opened = None
-        may_be_empty = opened is None or self._is_counted
+        may_be_empty = opened is None or stays
         opened = opened or self._begin()
         opened.error = sys.exc_info()[1]
         self._enter(opened)
@@ -105,49 +129,64 @@ class ResumableLoader:
         """
         from hubdesc.train import generators
 
-        first, self._is_counted = self._begun, True
-        if self._is_restored and self._open:
-            first, self._sources = self._open.number, {**self._sources, "global": generators.global_state()}
+        if self._before and self._open and self._open.epoch.done <= self._before[1] + 1:
+            # The program has only looked at a batch, as `next(iter(loader))` does.
+            self._begun, self._open, self._is_restored = self._before[0], None, False
+            if self._before[2]:
+                self.set_state_dict(self._saved)
+        self._before, opened = None, self._open if self._is_restored else None
+        if opened and not self._saved.get("is_waiting"):
+            sources = {**self._saved["sources"], "global": generators.global_state()}
+            self._saved = {**self._saved, "sources": sources}
         try:
-            for number in range(first, total):
+            for number in range(opened.number if opened else self._begun, total):
+                if opened and opened.outset:  # the code before the loop is to draw what it drew before
+                    self._data.set_sources(opened.outset)
+                self._turn = _Turn(number, opened.outset if opened else self._data.sources())
+                (_RESUMING.add if opened else _RESUMING.discard)(self)
                 yield number
-                self._begun, self._open, self._is_restored = number + 1, None, False
+                if opened and self._is_restored:  # the inner loop was skipped
+                    self._data.set_sources(self._saved["sources"])
+                self._begun, self._open, self._is_restored, opened = number + 1, None, False, None
         finally:
-            self._is_counted = False
+            self._turn = None
+            _RESUMING.discard(self)
 
     def state_dict(self) -> dict[str, Any]:
         """Return the position and the random state. Raise if the batches could not be drawn again."""
         self._data.require_resumable()
         state = {"epochs": self._begun, "passes": self._passes, "seed": self._seed, "open": None}
         if (opened := self._open) and not self._is_given_up(opened):
-            state["open"] = self._data.describe(opened.epoch)
+            state |= {"open": self._data.describe(opened.epoch), "lap": opened.lap, "outset": opened.outset}
+            if self._is_restored and self._turn:  # the generators are not yet back where they were saved
+                return {**state, "sources": self._saved["sources"], "is_waiting": True}
         return {**state, "sources": self._data.sources()}
 
     def set_state_dict(self, state: Mapping[str, Any]) -> None:
         """Go to the position in `state`, check that the epoch is the same, and set the global generators."""
         before = self._data.sources()
         try:
-            opened = state["open"] and _Open(state["epochs"] - 1, self._data.reopen(state["open"]))
+            epoch = state["open"] and self._data.reopen(state["open"])
             self._data.set_sources(state["sources"])
         except BaseException:
             self._data.set_sources(before)
             raise
-        self._begun, self._open, self._is_restored = state["epochs"], opened, True
-        self._sources = state["sources"]
+        self._open = epoch and _Open(state["epochs"] - 1, epoch, state.get("lap", 0), state.get("outset"))
+        self._begun, self._is_restored, self._saved, self._before = state["epochs"], True, state, None
         self._seed, self._passes = state.get("seed"), state.get("passes", self._begun)
 
     def _is_given_up(self, opened: _Open) -> bool:
         """A loop that an exception has ended, or that was left with the loop around it, is to go on."""
-        return opened.is_left and self._is_counted and sys.exc_info()[1] is opened.error
+        return opened.is_left and self._turn is not None and sys.exc_info()[1] is opened.error
 
     def _enter(self, opened: _Open) -> None:
         own = vars(self)  # `__setattr__` would slow each batch
         own["_begun"], own["_open"], own["_is_restored"] = opened.number + 1, opened, False
 
     def _begin(self) -> _Open:
-        opened = _Open(self._begun, self._data.begin())
+        epoch, turn = self._data.begin(), self._turn
         self._passes += 1
-        return opened
+        return _Open(turn.number, epoch, turn.laps - 1, turn.outset) if turn else _Open(self._begun, epoch)
 
     def _batches(self, opened: _Open, may_be_empty: bool) -> Iterator[Any]:
         from hubdesc.train.internals.loader import data_rank
@@ -159,8 +198,9 @@ class ResumableLoader:
                 try:
                     yield batch
                 except GeneratorExit:
-                    opened.is_left = self._is_counted
+                    opened.is_left = self._turn is not None
                     raise
         self._open = None
+        _RESUMING.discard(self)
         if opened.epoch.done == done and not may_be_empty:  # a stream had been saved at its last batch
             yield from self._batches(self._begin(), may_be_empty=True)

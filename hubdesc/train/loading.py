@@ -20,6 +20,7 @@ from hubdesc.errors import UsageError
 from hubdesc.train import generators
 from hubdesc.train.inert import with_leaves
 from hubdesc.train.internals import loader as loader_internals
+from hubdesc.train.orders import glance
 from hubdesc.train.reach import held_generators, reached
 
 _STOPS = (signal.SIGINT, signal.SIGTERM)
@@ -134,11 +135,12 @@ def _settings(loader: Any) -> list[Any]:
 
 def _glance(value: Any) -> Any:
     cls = type(value)
-    if cls is np.ndarray:  # many begin alike, as images with a border do
-        return id(value), value.flat[:100].tobytes()
+    if (rows := glance(value)) is not None:
+        return id(value), rows
     if issubclass(cls, str | bytes):
         return hash(value)
-    return repr(value) if issubclass(cls, int | float | np.generic) else cls
+    is_number = issubclass(cls, int | float | np.generic) or (cls is np.ndarray and not value.ndim)
+    return repr(value) if is_number else cls
 
 
 @contextmanager

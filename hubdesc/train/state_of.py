@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import random
-from collections import defaultdict, deque
+from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,10 +12,16 @@ import numpy as np
 
 from hubdesc.attribute_paths import rgetattr, rhasattr, rsetattr
 from hubdesc.errors import MismatchError, UsageError
+from hubdesc.values.python_types import entry_of
+from hubdesc.values.sameness import same
 
 GENERATORS = (random.Random, np.random.RandomState, np.random.Generator)
 # What is filled where it is, and never replaced, is stored as a dict with one of these keys.
 _GENERATOR, _STATE_DICT, _PARAMETER = _KINDS = "hubdesc.generator", "hubdesc.state_dict", "hubdesc.parameter"
+# Any container but a list, a tuple and a dict is stored under this key, as its blank and its items.
+_CONTAINER = "hubdesc.container"
+_ALIASES = "hubdesc.aliases"
+_FILLED = (dict, list, deque, set)
 
 
 class _Absent:
@@ -48,13 +54,14 @@ class StateOf:
 
     def set_state_dict(self, state: Mapping[str, Any]) -> None:
         """Set the attributes. A generator, a Layer, a parameter or a container is filled in place."""
-        if set(state) != set(self._names):
-            raise MismatchError(f"the attributes {sorted(state)} are stored, not {sorted(self._names)}")
+        if (stored := state.keys() - {_ALIASES}) != set(self._names):
+            raise MismatchError(f"the attributes {sorted(stored)} are stored, not {sorted(self._names)}")
         filled: dict[int, Any] = {}
+        parted = {name for name, other in _aliases(self) if (name, other) not in state.get(_ALIASES, ())}
         for name in self._names:
             present = rgetattr(self._owner, name) if rhasattr(self._owner, name) else _Absent
             if state[name] is not _Absent:
-                if (value := _restored(name, present, state[name], filled)) is not present:
+                if (value := _restored(name, present, state[name], filled, name in parted)) is not present:
                     rsetattr(self._owner, name, value)
             elif present is not _Absent:
                 path, _, last = name.rpartition(".")
@@ -64,7 +71,20 @@ class StateOf:
 def present_state(entry: StateOf) -> dict[str, Any]:
     """What undoes a restore, before which an attribute need not exist."""
     owner = entry._owner
-    return {n: _stored(n, rgetattr(owner, n)) if rhasattr(owner, n) else _Absent for n in entry._names}
+    state = {n: _stored(n, rgetattr(owner, n)) if rhasattr(owner, n) else _Absent for n in entry._names}
+    return state | ({_ALIASES: aliases} if (aliases := _aliases(entry)) else {})
+
+
+def _aliases(entry: StateOf) -> list[tuple[str, str]]:
+    """The attributes that are one container with an attribute that the entry leaves out."""
+    owner, found = entry._owner, []
+    for name in entry._names:
+        if rhasattr(owner, name) and isinstance(value := rgetattr(owner, name), _FILLED):
+            path, dot, _ = name.rpartition(".")
+            own = getattr(rgetattr(owner, path) if path else owner, "__dict__", {})
+            twins = [f"{path}{dot}{other}" for other, each in own.items() if each is value]
+            found += [(name, twin) for twin in twins if twin not in entry._names]
+    return found
 
 
 def _kind(value: Any) -> str | None:
@@ -91,15 +111,32 @@ def _stored(name: str, value: Any) -> Any:
         if schedules.is_schedule(value):
             raise UsageError(f"{name} is a schedule", hint="Pass it as an entry of its own, or leave it out.")
         return {kind: entries.state_of(entries.checked({name: value})[name], name)}
-    if isinstance(value, dict):
-        return {key: _stored(name, item) for key, item in value.items()}
     if type(value) is tuple:
         return tuple(_stored(name, item) for item in value)
-    return [_stored(name, item) for item in value] if isinstance(value, list | deque) else value
+    if isinstance(value, dict):
+        items: Any = {key: _stored(name, item) for key, item in value.items()}
+    elif isinstance(value, list | deque):
+        items = [_stored(name, item) for item in value]
+    else:
+        return value
+    return items if type(value) is type(items) else {_CONTAINER: (_blank(value), items)}
 
 
-def _restored(name: str, present: Any, stored: Any, filled: dict[int, Any]) -> Any:
-    """`present`, filled, or else what takes its place. `filled` has what each container has got, by id."""
+def _blank(container: Any) -> Any:
+    """An empty one of its kind, or only the class's name if that cannot be stored."""
+    cls = type(container)
+    if cls is deque:
+        return deque(maxlen=container.maxlen)
+    if cls is defaultdict and (container.default_factory is None or entry_of(container.default_factory)):
+        return defaultdict(container.default_factory)
+    return cls() if cls in (dict, list, set, OrderedDict, Counter) else cls.__name__
+
+
+def _restored(name: str, present: Any, stored: Any, filled: dict[int, Any], is_lent: bool) -> Any:
+    """`present`, filled, or else what takes its place. `filled` has what each container has got, by id.
+
+    A container that `is_lent` may be another's, as a record that was drawn into a list is. It is copied.
+    """
     from hubdesc.train import entries, generators
 
     kind = next((key for key in _KINDS if key in stored), None) if type(stored) is dict else None
@@ -112,23 +149,50 @@ def _restored(name: str, present: Any, stored: Any, filled: dict[int, Any]) -> A
         entries.setter_of(present)(stored[kind])
     elif kind == _PARAMETER:
         present.set_value(stored[kind])
-    elif type(stored) is dict:
-        present = _unshared(present, stored, filled) if isinstance(present, dict) else {}
-        table = {key: _restored(name, _item(present, key), item, filled) for key, item in stored.items()}
-        present.clear()
-        for key, item in table.items():
-            present[key] = item
-    elif type(stored) in (list, tuple):
-        old = dict(enumerate(present)) if isinstance(present, list | tuple | deque) else {}
-        items = type(stored)(_restored(name, old.get(at), item, filled) for at, item in enumerate(stored))
-        if type(items) is tuple or not isinstance(present, list | deque):
-            return items
-        present = _unshared(present, stored, filled)
-        present.clear()
-        present.extend(items)
+    elif type(stored) in (dict, list, tuple, set):
+        return _refilled(name, present, stored, filled, is_lent)
     else:
         return stored
     return present
+
+
+def _refilled(name: str, present: Any, stored: Any, filled: dict[int, Any], is_lent: bool) -> Any:
+    is_tagged = type(stored) is dict and _CONTAINER in stored
+    blank, items = stored[_CONTAINER] if is_tagged else (type(stored)(), stored)
+    if type(items) is dict:
+        old = present if isinstance(present, dict) else {}
+        items = {key: _restored(name, _item(old, key), item, filled, is_lent) for key, item in items.items()}
+    elif type(items) is not set:
+        old = dict(enumerate(present)) if isinstance(present, list | tuple | deque) else {}
+        lent = is_lent or type(items) is list
+        items = [_restored(name, old.get(at), item, filled, lent) for at, item in enumerate(items)]
+    if type(blank) is tuple:
+        return present if type(present) is tuple and _has_items(present, items) else tuple(items)
+    if isinstance(present, _FILLED) and same(_blank(present), blank):
+        if is_lent and _has_items(present, items):
+            return present
+        container = copy.copy(present) if is_lent else _unshared(present, stored, filled)
+    elif type(blank) is str:
+        raise MismatchError(
+            f"a {blank} is stored for {name}, which has none to fill, and hubdesc cannot make one",
+            hint="Make it before the restore, as in the constructor.",
+        )
+    else:
+        container = copy.copy(blank)
+    container.clear()
+    if isinstance(container, dict):
+        for key, item in items.items():
+            container[key] = item
+    else:
+        (container.update if isinstance(container, set) else container.extend)(items)
+    return container
+
+
+def _has_items(container: Any, items: Any) -> bool:
+    """Then it stays, since a loader knows the records of a dataset by their identity."""
+    from hubdesc.train.entries import is_same_state
+
+    return len(container) == len(items) and is_same_state(type(items)(container), items)
 
 
 def _item(table: dict[Any, Any], key: Any) -> Any:

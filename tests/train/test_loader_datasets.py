@@ -161,3 +161,123 @@ def test_persistent_workers_see_a_new_value_of_any_type(make, read):
     for number in range(2):
         dataset.key = make(number)
         assert [batch.item() for batch in batches] == [number]
+
+
+def bordered():
+    """Images that differ in one pixel, and some that do not differ."""
+    images = np.zeros((8, 30, 30), "uint8")
+    images[:, 20, 7] = [1, 2, 3, 4, 5, 6, 0, 0]
+    return images
+
+
+def in_place(dataset):
+    np.random.shuffle(dataset.rows)
+
+
+def replaced(dataset):
+    dataset.rows = dataset.rows[np.random.permutation(8)]
+
+
+def from_the_first(dataset):
+    dataset.rows = random.sample(dataset.first, 8)
+
+
+def columns(dataset):
+    order = np.random.permutation(8)
+    dataset.rows = tuple(column[order] for column in dataset.rows)
+
+
+class Rows(io.Dataset):
+    def __init__(self, rows):
+        self.first = self.rows = rows
+
+    def __len__(self):
+        return 8 if type(self.rows) is tuple else len(self.rows)
+
+    def __getitem__(self, index):
+        both = [rows[0] if type(rows) is tuple else rows for rows in (self.rows, self.first)]
+        items = [rows[index]["n"] if type(rows[index]) is dict else rows[index] for rows in both]
+        return np.array([np.asarray(item).astype("int64").sum() for item in items])
+
+
+def assert_changes_resume(make, change, is_before, *, names=(), folder=None, **options):
+    def begun(seed):
+        batches = started(lambda: io.DataLoader(make(), batch_size=2, **options), seed)
+        covered = {"rows": hubdesc.StateOf(batches.dataset, *names)} if names else {}
+        return batches, {"data": batches, **covered}
+
+    def run(batches, state, stops=()):
+        seen = []
+        for _ in batches.epochs(4):
+            if is_before:
+                change(batches.dataset)
+            for batch in batches:
+                seen.append((batch.tolist(), random.random()))
+                if len(seen) in stops and names:
+                    hubdesc.save(model, folder / str(len(seen)), state=state)
+                elif len(seen) in stops:
+                    states[len(seen)] = stored(batches)
+            if not is_before:
+                change(batches.dataset)
+        return seen
+
+    model, states = paddle.nn.Linear(1, 1), {}
+    whole = run(*begun(0), stops=(2, 9))
+    assert whole == run(*begun(0)) and whole[4][0] != whole[8][0]
+    for stop in (2, 9):
+        batches, state = begun(1)
+        if names:
+            hubdesc.load(folder / str(stop)).restore(model, state=state)
+        else:
+            batches.set_state_dict(states[stop])
+        assert run(batches, state) == whole[stop:]
+
+
+@pytest.mark.parametrize("is_before", [True, False])
+@pytest.mark.parametrize(
+    ("rows", "change"),
+    [
+        (lambda: np.array([str(11**n) for n in range(8)]), in_place),
+        (lambda: np.array([str(n) for n in range(8)], object), replaced),
+        (lambda: np.arange(8.0), replaced),
+        (bordered, in_place),
+        (bordered, replaced),
+        (lambda: np.frombuffer(bytes(range(24)), "uint8").reshape(8, 3), replaced),
+        (lambda: paddle.arange(16).reshape([8, 2]), replaced),
+        (lambda: list(range(8)), from_the_first),
+        (lambda: (bordered(), np.arange(8)), columns),
+    ],
+)
+def test_shuffled_rows_of_any_kind_resume(rows, change, is_before):
+    assert_changes_resume(lambda: Rows(rows()), change, is_before)
+
+
+def test_a_shuffled_list_that_is_the_dataset_resumes():
+    assert_changes_resume(lambda: list(np.arange(8)[:, None]), random.shuffle, False)
+
+
+@needs_workers
+def test_persistent_workers_see_images_that_were_shuffled_in_place():
+    options = {"num_workers": 1, "persistent_workers": True}
+    batches = started(lambda: io.DataLoader(Rows(bordered()), batch_size=8, **options))
+    for _ in range(2):
+        assert [batch[:, 0].tolist() for batch in batches] == [batches.dataset.rows[:, 20, 7].tolist()]
+        in_place(batches.dataset)
+
+
+def records():
+    return Rows([{"n": n} for n in range(8)])
+
+
+def resampled(dataset):
+    dataset.rows = random.choices(dataset.first, k=random.choice([7, 8]))
+
+
+def test_samples_that_are_drawn_before_the_inner_loop_are_drawn_again():
+    assert_changes_resume(records, lambda d: setattr(d, "rows", random.choices(d.first, k=8)), True)
+
+
+@pytest.mark.parametrize("is_before", [True, False])
+@pytest.mark.parametrize("change", [in_place, from_the_first, resampled])
+def test_records_that_a_state_of_covers_too_resume(tmp_path, change, is_before):
+    assert_changes_resume(records, change, is_before, names=["rows"], folder=tmp_path)

@@ -249,3 +249,69 @@ def test_a_series_of_release_2_goes_on(kind, options, tmp_path):
     assert (rest[:compared], len(rest)) == (expected[:compared], len(expected))
     assert rest_of_run(folder, KINDS[options](), save_at=7) == rest[1:]
     assert rest_of_run(folder, KINDS[options]()) == rest[1:]
+
+
+def shuffled():
+    return io.DataLoader(list(np.arange(6)[:, None]), batch_size=2, shuffle=True)
+
+
+def test_an_epoch_may_go_over_the_data_twice():
+    def run(batches):
+        for epoch in batches.epochs(3):
+            size = np.random.rand()
+            for lap in range(2):
+                for batch in batches:
+                    yield epoch, lap, batches.position, size, batch.tolist(), np.random.rand()
+            yield epoch, "end"
+
+    batches = started(shuffled)
+    whole, states = zip(*[(event, stored(batches)) for event in run(batches)], strict=True)
+    for stop, state in enumerate(states, 1):
+        resumed = started(shuffled, seed=1)
+        resumed.set_state_dict(state)
+        assert tuple(run(resumed)) == whole[stop:], stop
+
+
+def test_a_look_at_one_batch_is_no_epoch():
+    def run(batches):
+        next(iter(batches))
+        yield from events(batches)
+
+    batches = started(shuffled)
+    whole, states = zip(*[(event, stored(batches)) for event in run(batches)], strict=True)
+    assert [event[0] for event in whole if event[1] == "end"] == [0, 1, 2]
+    for stop, state in enumerate(states, 1):
+        resumed = started(shuffled, seed=1)
+        resumed.set_state_dict(state)
+        assert tuple(run(resumed)) == whole[stop:], stop
+
+
+def test_a_save_before_the_inner_loop_of_a_resumed_epoch_is_exact():
+    batches = started(shuffled)
+    whole, states = zip(*[(event, stored(batches)) for event in events(batches)], strict=True)
+    resumed, again = started(shuffled, seed=1), started(shuffled, seed=2)
+    resumed.set_state_dict(states[5])
+    for _ in resumed.epochs(2):
+        state, generators = stored(resumed), hubdesc.RandomState().state_dict()
+    again.set_state_dict(state)
+    hubdesc.RandomState().set_state_dict(generators)
+    assert tuple(events(again)) == whole[6:]
+
+
+@pytest.mark.parametrize("count", [4, 6, 8])
+def test_a_second_loader_that_is_zipped_with_the_first_resumes(count):
+    def both(seed):
+        rows = list(np.arange(count)[:, None])
+        return started(shuffled, seed), started(lambda: io.DataLoader(rows, batch_size=2, shuffle=True), seed)
+
+    def run(first, second):
+        for epoch in first.epochs(3):
+            for one, other in zip(first, second, strict=False):
+                yield epoch, one.tolist(), other.tolist(), np.random.rand()
+
+    loaders = both(0)
+    whole, states = zip(*[(event, [*map(stored, loaders)]) for event in run(*loaders)], strict=True)
+    for stop, pair in enumerate(states, 1):
+        for each, state in zip(loaders := both(1), pair, strict=True):
+            each.set_state_dict(state)
+        assert tuple(run(*loaders)) == whole[stop:], stop

@@ -148,6 +148,33 @@ def test_state_of_fills_containers_at_any_depth_and_parts_those_that_had_parted(
     assert new.pair[0] is other.head.bias and new.pair[1].random() == saved.pair[1].random()
 
 
+def test_state_of_makes_the_containers_that_the_new_object_lacks(tmp_path):
+    def made():
+        return types.SimpleNamespace(
+            window=collections.deque([1, 2], maxlen=2),
+            grown=collections.deque([1], maxlen=5),
+            ordered=collections.OrderedDict(b=np.ones(1), a=[collections.Counter("aab")]),
+            groups=collections.defaultdict(list, a=[1]),
+            seen={1, 2},
+        )
+
+    model, seen = make_model(), {3}
+    new = types.SimpleNamespace(window=[], grown=collections.deque(maxlen=1), ordered=None, seen=seen)
+    hubdesc.save(model, tmp_path, state={"it": hubdesc.StateOf(made(), *vars(made()))})
+    hubdesc.load(tmp_path).restore(model, state={"it": hubdesc.StateOf(new, *vars(made()))})
+    assert_same(new, made())
+    assert new.seen is seen and new.groups.default_factory is list
+
+
+def test_state_of_refuses_a_container_that_it_cannot_make(tmp_path):
+    model, saved = make_model(), types.SimpleNamespace(counts=collections.defaultdict(lambda: 1))
+    hubdesc.save(model, tmp_path, state={"it": hubdesc.StateOf(saved, "counts")})
+    with pytest.raises(hubdesc.MismatchError, match="a defaultdict is stored for counts"):
+        hubdesc.load(tmp_path).restore(
+            model, state={"it": hubdesc.StateOf(types.SimpleNamespace(), "counts")}
+        )
+
+
 def test_state_of_refuses_what_does_not_fit_and_changes_nothing(tmp_path):
     model, saved = make_model(), types.SimpleNamespace(step=1, late=2, noise=random.Random())
     with pytest.raises(hubdesc.UsageError, match="names"):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import IO, Any, NamedTuple
 
@@ -11,11 +11,12 @@ import numpy as np
 
 from hubdesc.descriptor.dtypes import SAFETENSORS_CODES, Shape
 from hubdesc.errors import DecodeError, UnsupportedError
-from hubdesc.formats.pickled.arrays import StoredArray, checked_shape
+from hubdesc.formats.pickled.arrays import StoredArray, checked_shape, with_arrays
 from hubdesc.formats.pickled.objects import Builder
 from hubdesc.formats.pickled.opcodes import PERSISTENT_ID, Call, Global, Machine, Span, damaged
 from hubdesc.formats.weights import Array, TensorLocation
 from hubdesc.values.object_spec import ObjectSpec
+from hubdesc.values.objects import find_specs
 
 IN_THE_PICKLE = ""  # the path of a NumPy array, whose offset counts from the pickle's start
 
@@ -57,6 +58,8 @@ _NOT_READ = {
     "": ("of a class or a device of its own", "Save a plain tensor on the CPU."),
 }
 _OPTIMIZER = "torch.optim.Optimizer"  # stands for one, or for its state dict
+_COMPILED = "torch._dynamo.eval_frame.OptimizedModule"
+_SLOTS = ("_parameters", "_buffers", "_modules")
 
 
 class Storage(NamedTuple):
@@ -173,27 +176,46 @@ def _view(storage: TensorLocation, start: Any, shape: Any, strides: Any) -> Tens
     return run.changed(_Strided(shape, strides), shape, run.dtype)
 
 
-def as_state_dicts(value: Any, path: str = "") -> Any:
+def as_state_dicts(root: Any) -> Any:
     """Each whole module becomes its state dict, and optimizers go. A tensor that was not read is an error."""
-    if not path and _holds_only_optimizers(value):
+    if _holds_only_optimizers(root):
         raise UnsupportedError(
             "the file holds the state of one of PyTorch's optimizers, and no weights",
             hint="Give the file with the model's state_dict().",
         )
+    value = _plain(root, "")
+    # A checkpoint may be a Namespace, a dataclass or a namedtuple.
+    return _plain(dict(value.fields), "") if type(value) is ObjectSpec else value
+
+
+def _plain(value: Any, path: str) -> Any:
     if type(value) is ObjectSpec:
         if value.name.startswith((_REBUILD, "torch._tensor._rebuild_")):
-            kind, hint = next(entry for word, entry in _NOT_READ.items() if word in value.name)
-            problem = f"this tensor is {kind}, which hubdesc does not read"
-            raise UnsupportedError(problem, path=path or None, features=[value.name], hint=hint)
-        value = dict(_slots(value, "")) or value
+            raise _not_read(value, path)
+        if _attributes_of(value):
+            # A quantized layer keeps its weights packed, outside its parameters and buffers.
+            for _, spec in find_specs(value):
+                if spec.name == f"{_REBUILD}qtensor":
+                    raise _not_read(spec, path)
+            value = dict(_slots(value, "")) or value
+        elif type(items := value.fields.get("items")) is dict and _holds_tensors(items):  # a dict's subclass
+            value = items
     if type(value) is dict:
         kept = {key: item for key, item in value.items() if not _holds_only_optimizers(item)}
-        return {
-            key: as_state_dicts(item, f"{path}/{key}" if path else str(key)) for key, item in kept.items()
-        }
-    return (
-        type(value)(as_state_dicts(item, path) for item in value) if type(value) in (list, tuple) else value
-    )
+        return {key: _plain(item, f"{path}/{key}" if path else str(key)) for key, item in kept.items()}
+    return type(value)(_plain(item, path) for item in value) if type(value) in (list, tuple) else value
+
+
+def _not_read(tensor: ObjectSpec, path: str) -> UnsupportedError:
+    kind, hint = next(entry for word, entry in _NOT_READ.items() if word in tensor.name)
+    problem = f"this tensor is {kind}, which hubdesc does not read"
+    return UnsupportedError(problem, path=path or None, features=[tensor.name], hint=hint)
+
+
+def _holds_tensors(value: Any) -> bool:
+    arrays: list[StoredArray] = []
+    with_arrays(value, arrays.append)
+    return bool(arrays)
 
 
 def _holds_only_optimizers(value: Any) -> bool:
@@ -201,13 +223,30 @@ def _holds_only_optimizers(value: Any) -> bool:
     return all(type(item) is ObjectSpec and item.name == _OPTIMIZER for item in items)
 
 
-def _slots(module: Any, prefix: str) -> Iterator[tuple[str, Any]]:
+def _attributes_of(module: Any) -> Mapping[str, Any] | None:
+    """None for what is no module. One that torch.fx traced has them as an argument."""
     fields = module.fields if type(module) is ObjectSpec else {}
-    parameters, buffers, children = (fields.get(key) for key in ("_parameters", "_buffers", "_modules"))
-    if type(parameters) is type(buffers) is type(children) is dict:
-        unsaved = fields.get("_non_persistent_buffers_set")
+    arguments = fields["arguments"] if type(fields.get("arguments")) is list else []
+    if arguments and module.name == _COMPILED:
+        return {"_parameters": {}, "_buffers": {}, "_modules": {"_orig_mod": arguments[0]}}
+    for place in (fields, fields.get("state"), *arguments):
+        if isinstance(place, Mapping) and all(type(place.get(key)) is dict for key in _SLOTS):
+            return place
+    return None
+
+
+def _slots(module: Any, prefix: str) -> Iterator[tuple[str, Any]]:
+    if attributes := _attributes_of(module):
+        parameters, buffers, children = (attributes[key] for key in _SLOTS)
+        unsaved = attributes.get("_non_persistent_buffers_set")
         for key, tensor in (parameters | buffers).items():
             if tensor is not None and not (type(unsaved) is set and key in unsaved):
                 yield f"{prefix}{key}", tensor
         for key, child in children.items():
             yield from _slots(child, f"{prefix}{key}.")
+    elif _holds_tensors(module):
+        raise UnsupportedError(
+            "this layer pickles its tensors in a way of its own, so their names are not known",
+            path=prefix[:-1],
+            hint="Save the model's state_dict().",
+        )

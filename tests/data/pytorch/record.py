@@ -1,6 +1,7 @@
 """Writes the files of this folder with real PyTorch: `build/torch/bin/python tests/data/pytorch/record.py`."""
 
 import argparse
+import collections
 import io
 import json
 import sys
@@ -58,6 +59,28 @@ def lightning(model):
     }, optimizer
 
 
+class Packed(nn.Linear):
+    def __getstate__(self):
+        return self.weight, self.bias
+
+
+def record_containers(folder):
+    """The same network in what programs use in the place of a dict."""
+    folder.mkdir(exist_ok=True)
+    model = network()
+    state, optimizer = model.state_dict(), torch.optim.SGD(model.parameters())
+    for name, value in {
+        "tuple": (state, optimizer.state_dict(), 3),
+        "subclass": {"model": collections.defaultdict(list, state), "class_weights": torch.ones(3)},
+        "namespace": argparse.Namespace(model=state, epoch=3),
+        "compiled": torch.compile(model, backend="eager"),
+        "traced": torch.fx.symbolic_trace(model),
+    }.items():
+        torch.save(value, folder / f"{name}.pt")
+    torch.save(torch.ao.quantization.quantize_dynamic(model), folder.parent / "refused/quantized_whole.pt")
+    torch.save(model.append(Packed(3, 3)), folder.parent / "refused/packed.pt")
+
+
 def record(folder):
     torch.manual_seed(0)
     count = torch.arange(4)
@@ -107,3 +130,4 @@ def record(folder):
 
 if __name__ == "__main__":
     record(Path(__file__).parent)
+    record_containers(Path(__file__).parent / "containers")

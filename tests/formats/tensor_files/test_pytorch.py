@@ -174,6 +174,14 @@ def test_the_network_is_found(name):
     assert module.weights["0.weight"].tolist() == np.arange(9).reshape(3, 3).tolist()
 
 
+@pytest.mark.parametrize("name", ["tuple", "subclass", "namespace", "compiled", "traced"])
+def test_the_network_is_found_in_other_containers_than_a_dict(name):
+    weights = hubdesc.load(DATA / f"containers/{name}.pt").weights
+    prefix = "_orig_mod." * (name == "compiled")
+    assert list(weights) == [prefix + each for each in NETWORK]
+    assert weights[f"{prefix}0.weight"].tolist() == np.arange(9).reshape(3, 3).tolist()
+
+
 def test_what_lies_beside_the_network():
     extra = hubdesc.load(DATA / "lightning.ckpt").desc.extra_info
     assert list(extra) == ["epoch", "pytorch-lightning_version", "callbacks", "hyper_parameters"]
@@ -191,6 +199,8 @@ def test_what_lies_beside_the_network():
     [
         ("refused/sparse.pt", "w: this tensor is sparse"),
         ("refused/quantized.pt", "w: this tensor is quantized"),
+        ("refused/quantized_whole.pt", "this tensor is quantized"),
+        ("refused/packed.pt", "2: this layer pickles its tensors in a way of its own"),
         ("refused/meta.pt", "w: this tensor is on the meta device"),
         ("refused/huge.pt", "stand for 4,398,046,511,104 bytes"),
         ("refused/script.pt", "TorchScript"),

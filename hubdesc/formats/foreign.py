@@ -41,7 +41,7 @@ Stamp = tuple[int, ...]
 _KINDS = re.compile(
     r"""
       ( (model|tokenizer|generation|(pre|post|image_|video_)?process(or|ing)?|feature_extractor|adapter|lora
-        |prefix|quant(ize|ization)?|infer(ence)?|deploy|export|sentence_bert)[_-] )?
+        |prefix|quant(ize|ization)?|infer(ence)?|deploy|export|sentence_bert)[_-] )
       (config|cfg|configuration) \.(json|ya?ml)
     | (inference|deploy|model|pipeline) \.ya?ml
     | (.*[_.-])? (vocab|vocabs|vocabulary) ([_.-].*)? \.(txt|json|model|bpe) | vocab
@@ -53,13 +53,18 @@ _KINDS = re.compile(
     """,
     re.VERBOSE,
 )
-_LABELS = re.compile(
+# Other programs and data sets have these too, as in docker/config.json and images/labels.txt.
+_COMMON_KINDS = re.compile(
     r"""
-      (.*[_.-])? (labels?|label_?(list|map|names)|classes|class_?(list|map|names|index)|id2label|label2id
+      (config|cfg|configuration) \.(json|ya?ml)
+    | (.*[_.-])? (labels?|label_?(list|map|names)|classes|class_?(list|map|names|index)|id2label|label2id
                  |synset(_words)?) \.(txt|json|ya?ml|pbtxt)
     | labels?[_-].*\.txt | .*\.(names|labels)
     """,
     re.VERBOSE,
+)
+_MODELS_FOLDER = re.compile(
+    r"assets|conf|configs?|cfg|dict|labels?|vocab|tokenizer.*|(pre|post)?processor|\d+_pooling"
 )
 # A word in a path that tells of secrets, of a data set, or of other software.
 _STRANGE = re.compile(
@@ -270,10 +275,11 @@ class ForeignContents(Contents):
 def belongs(name: str) -> bool:
     """Whether a file is the model's, by its name and the folders between the two.
 
-    Writing publishes these, so anything doubtful stays. Labels under data/ are a data set's.
+    Writing publishes these, so anything doubtful stays.
     """
     *folders, file = name.lower().split("/")
-    is_kind = _KINDS.fullmatch(file) or (_LABELS.fullmatch(file) and "data" not in folders)
+    is_at_home = all(map(_MODELS_FOLDER.fullmatch, folders))
+    is_kind = _KINDS.fullmatch(file) or (is_at_home and _COMMON_KINDS.fullmatch(file))
     return bool(is_kind) and not _STRANGE.search(name.lower())
 
 

@@ -17,12 +17,14 @@ OWN = [
     *("special_tokens_map.json", "added_tokens.json", "sentencepiece.bpe.model", "spiece.model"),
     *("labels.txt", "label_list.txt", "imagenet1k_label_list.txt", "coco.names", "ppocr_keys_v1.txt"),
     *("en_dict.txt", "README.md", "README.zh.md", "LICENSE", "conf/word.dic", "tokenizer/vocab.txt"),
+    *("conf/config.json", "assets/labels.txt"),
 ]
 PRIVATE = [
     *("release.key", "id_rsa", "credentials.json", "prod.env", "patients.csv", "train.py", "train.log"),
     *("notes.txt", "api_keys.txt", "db_config.json", "secrets.yaml", "train_label.txt", "passwords.dic"),
     *("labels.csv", "vocab.py", "license.key", "conf/token.json", "data/labels.txt", "secrets/config.json"),
     *("wandb/run/config.yaml", ".docker/config.json", "node_modules/left/README.md"),
+    *("docker/config.json", "kube/config.yaml", "images/labels.txt", "annotations/labels.json"),
 ]
 
 

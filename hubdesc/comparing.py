@@ -32,7 +32,7 @@ class TensorChange:
     size: int
     differing: int  # values whose bits differ, or across dtypes whose numbers do
     max_abs: float
-    relative: float  # the norm of the change over the norm of the old values
+    relative: float  # the norm of the change over that of the old values that are finite
 
 
 class Comparison(NamedTuple):
@@ -63,6 +63,10 @@ def compare(
             names[role.field] = list(dict.fromkeys([*sides[0], *sides[1]]))
     if WEIGHTS.field in names:  # two adapters compare only their own tensors
         names[WEIGHTS.field] = list(dict.fromkeys([*stored_tensors(old.desc), *names[WEIGHTS.field]]))
+    for side in (old, new):
+        if not changes and not any(tensors.values()):  # what could not be read is not known to be equal
+            side.require_readable()
+        side.warn_of_gaps()
     return Comparison(changes, tensors, names, obstacle)
 
 
@@ -151,15 +155,18 @@ def _compare(name: str, old: Array, new: Array) -> TensorChange:
         x, y = old[start : start + _PIECE], new[start : start + _PIECE]
         wide = np.complex128 if "c" in (x.dtype.kind, y.dtype.kind) else np.float64
         with np.errstate(all="ignore"):
-            bits = f"u{x.itemsize}" if x.itemsize <= 8 else f"V{x.itemsize}"
-            differs = x.view(bits) != y.view(bits) if x.dtype == y.dtype else x.astype(wide) != y.astype(wide)
+            if x.dtype == y.dtype:
+                bits = f"u{x.itemsize}" if x.itemsize <= 8 else f"V{x.itemsize}"
+                differs = x.view(bits) != y.view(bits)
+            else:
+                differs = ~np.isclose(x.astype(wide), y.astype(wide), 0, 0, equal_nan=True)
             # Python's ints, because two large int64 values can be one float.
             exact = object if x.dtype.kind in "iu" and y.dtype.kind in "iu" else wide
             delta = np.abs(y[differs].astype(exact) - x[differs].astype(exact)).astype(np.float64)
             differing += len(delta)
             largest = float(np.max(delta, initial=largest))
             change += float(np.square(delta).sum())
-            norm += float(np.square(np.abs(x.astype(wide))).sum())
+            norm += float(np.square(np.abs(x.astype(wide))).sum(where=np.isfinite(x)))
         progress.advance(len(x))
     relative = math.sqrt(change / norm) if norm else math.inf if change else 0.0
     return TensorChange(name, len(old), differing, largest, relative)

@@ -60,6 +60,7 @@ def inspect(
     with output.progress_bar():
         options = ReadOptions(key=entry)
         contents = open_source(path, store, options, lazily=not stats, with_base=stats and base is None)
+        contents.warn_of_gaps()
         if stats and base is not None:
             attach_base(contents, Place.of(base))
         desc = contents.desc

@@ -15,7 +15,7 @@ from blake3 import blake3
 
 from hubdesc.descriptor.manifest import Base, Manifest, StoredGraph
 from hubdesc.descriptor.module_desc import ModuleDesc
-from hubdesc.errors import ChecksumError, IntegrityError, UsageError, bullets
+from hubdesc.errors import ChecksumError, IntegrityError, UsageError, bullets, warn
 from hubdesc.formats.weights import Weights
 from hubdesc.store.files import digest_of, naming
 from hubdesc.store.locations import Place
@@ -219,6 +219,20 @@ class Contents(abc.ABC):
                 hint="Load the index that lists all the shards, or merge the ranks' files with the toolkit "
                 "that wrote them. If the file does hold a whole model, rename it.",
             )
+
+    def require_readable(self) -> None:
+        for path, problem in self.caveats.damaged.items():
+            hint = (
+                "Fetch or save it again. To use the weights without it, move it away, or export them first."
+            )
+            raise ChecksumError(problem, file=self.name_of(path), changed=[path], hint=hint)
+
+    def warn_of_gaps(self) -> None:
+        """For what shows a module without loading it, and would pass a part off as the whole."""
+        for path, problem in self.caveats.damaged.items():
+            warn(f"{self.name_of(path)}: {problem}")
+        if self.caveats.partial:
+            warn(f"{self.label}: {self.caveats.partial}")
 
     def require_intact(self, paths: Collection[str] | None = None) -> None:
         self._require_faultless(self.check(self.listed if paths is None else paths))

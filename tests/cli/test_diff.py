@@ -102,3 +102,23 @@ def test_adapters(run, tmp_path):
     assert "--base" in run("diff", second, whole, status=2).err
     run("edit", whole, "--info", "name=other")
     assert "not compared: give the adapter's base" in run("diff", second, whole, status=1).out
+
+
+def test_a_file_that_cannot_be_read_is_not_called_the_same(run, tmp_path):
+    old, new, other = (tmp_path / f"{name}.pdparams" for name in ("old", "new", "other"))
+    for path, last in ((old, 4), (new, 4), (other, 5)):
+        paddle.save(arrays(last), str(path))
+    paddle.save({"a_moment1_0": np.float32([1, 2])}, str(state := tmp_path / "new.pdopt"))
+    state.write_bytes(state.read_bytes()[:-9])
+    assert "new.pdopt" in run("diff", old, new, status=2).err
+    assert "new.pdopt" in run("diff", other, new, status=1).err
+    assert "new.pdopt" in run("inspect", new).err
+    assert "one rank's part" in run("inspect", old.rename(tmp_path / "m.tp00.pdparams")).err
+
+
+def test_a_mask_or_a_nan_on_both_sides_hides_no_figure(run, tmp_path):
+    old = write(tmp_path / "old", {"a": np.float32([np.nan, -np.inf, 4])})
+    new = write(tmp_path / "new", {"a": np.float64([np.nan, -np.inf, 5])})
+    assert (
+        "weights a: 1 of 3 values differ, by up to 1, relative 0.25" in run("diff", old, new, status=1).lines
+    )

@@ -23,7 +23,7 @@ from hubdesc.descriptor.manifest import (
 )
 from hubdesc.descriptor.module_desc import ModuleDesc
 from hubdesc.descriptor.specs import stored_tensors
-from hubdesc.errors import ChecksumError, EncodeError, MismatchError, StorageError, UsageError, bullets, warn
+from hubdesc.errors import EncodeError, MismatchError, StorageError, UsageError, bullets, warn
 from hubdesc.formats.contents import Contents
 from hubdesc.formats.native.assets import Assets, collect_assets
 from hubdesc.formats.native.writing import Draft, ReusedShard, put_group
@@ -114,11 +114,7 @@ def draft_of_module(
 ) -> Draft:
     """Of a loaded model in any format. One in hubdesc's keeps its shards, and if unchanged all its bytes."""
     contents.require_whole()
-    for path, problem in contents.caveats.damaged.items():
-        hint = (
-            "Fetch or save it again. To convert the weights without it, move it away, or export them first."
-        )
-        raise ChecksumError(problem, file=contents.name_of(path), changed=[path], hint=hint)
+    contents.require_readable()
     desc = contents.desc if desc is None else _fitting(desc, contents.desc)
     wire_form.refuse_rewriting(desc)
     contents.require_undamaged()

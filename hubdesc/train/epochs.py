@@ -294,7 +294,7 @@ def _kind(state: Mapping[str, Any]) -> set[str]:
 def _length(value: Any) -> int | None:
     try:
         return len(value)
-    except (TypeError, NotImplementedError, RuntimeError):
+    except Exception:  # Paddle's WeightedRandomSampler has no length if its weights are a list
         return None
 
 

@@ -116,6 +116,20 @@ def test_it_goes_on_with_the_same_batches(name, tmp_path):
         assert take(stream(second), length + 1) == expected, stop
 
 
+def test_a_sampler_whose_length_fails_resumes(tmp_path):
+    first, second = (
+        hubdesc.ResumableLoader(
+            io.DataLoader(list(np.eye(9)), **sampled(io.WeightedRandomSampler([1] * 9, 9)))
+        )
+        for _ in range(2)
+    )
+    take(batches := stream(first), 1)
+    restore = carry(first, second, tmp_path / "m")
+    expected = take(batches, 4)
+    restore()
+    assert take(stream(second), 4) == expected
+
+
 @pytest.mark.parametrize("name", OPTIONS)
 def test_it_gives_what_the_loader_gives_without_workers(name):
     def two_epochs(batches):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import posixpath
 from collections.abc import Callable, Iterator
 from typing import NamedTuple, Protocol
@@ -70,6 +71,7 @@ def read(tree: Tree, options: ReadOptions) -> Contents:
         models = _with_last_resort(tree, options.key, models) or _search(tree, options.key, _last_resorts)
     if not models:
         raise Unrecognized(_why_not(tree))
+    is_guess = options.key is None
     if options.key in models:
         model, options = models.pop(options.key), options.without_key()
     elif len(models) > 1:
@@ -78,6 +80,11 @@ def read(tree: Tree, options: ReadOptions) -> Contents:
     else:
         _, model = models.popitem()
     contents = model.reader.read(model.tree, model.found, options)
+    if is_guess and model.folder and (contents.format, contents.desc.layout) == ("safetensors", "torch"):
+        # Below a repository's own model lie its parts and checkpoints, as in 2_Dense/ and checkpoint-500/.
+        for name in _last_resorts(tree, ""):
+            if name.startswith("pytorch_model.bin"):
+                return read(tree, dataclasses.replace(options, key=name))
     if contents.options.key is not None and options.needs_key and not contents.has_keys:
         raise UsageError(f"key={options.key!r} chooses nothing: only one model is here", hint="Leave it out.")
     if contents.manifest is None:

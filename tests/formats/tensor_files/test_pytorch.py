@@ -277,6 +277,15 @@ def test_another_model_in_the_folder_comes_first(tmp_path, home):
     assert_has_views(hubdesc.load(tmp_path, key="old.bin"), 16)
 
 
+def test_a_repositorys_own_model_comes_before_a_checkpoint_below_it(tmp_path):
+    shutil.copytree(DATA / "shards", tmp_path, dirs_exist_ok=True)
+    digest = hubdesc.load(tmp_path).digest
+    (tmp_path / "checkpoint-500").mkdir()
+    save_file({"w": GRID}, tmp_path / "checkpoint-500/model.safetensors", {"format": "pt"})
+    assert hubdesc.load(tmp_path).digest == digest
+    assert list(hubdesc.load(tmp_path, key="checkpoint-500").weights) == ["w"]
+
+
 def test_several_of_pytorchs_files_are_listed():
     with pytest.raises(hubdesc.UsageError, match="(?s)several.*lightning.ckpt.*views.pt"):
         hubdesc.load(DATA)

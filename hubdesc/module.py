@@ -209,6 +209,10 @@ class Module:
     def _registry(self, given: Registry | None) -> Registry | None:
         return self._contents.options.registry if given is None else given
 
+    def __deepcopy__(self, memo: object) -> Module:
+        """It never changes, and an archive's scratch space cannot be copied."""
+        return self
+
     def __del__(self) -> None:
         if hasattr(self, "_contents"):
             self._contents.forget_tensors()

@@ -1,3 +1,4 @@
+import copy
 import gc
 import hashlib
 import io
@@ -207,3 +208,8 @@ def test_scratch_space_goes_with_the_module_and_what_was_taken_from_it(tmp_path,
         assert {(tmp_path / path).read_bytes() for path in assets} == {b"1"}
     finally:
         gc.enable()
+
+
+def test_an_object_that_holds_an_archives_module_can_be_copied(tmp_path):
+    (module,) = copy.deepcopy([hubdesc.load(write_version(tmp_path / "m.zip", 1))])
+    assert version_of(module) == 1

@@ -203,7 +203,9 @@ def _plain(value: Any, path: str) -> Any:
     if type(value) is dict:
         kept = {key: item for key, item in value.items() if not _holds_only_optimizers(item)}
         return {key: _plain(item, f"{path}/{key}" if path else str(key)) for key, item in kept.items()}
-    return type(value)(_plain(item, path) for item in value) if type(value) in (list, tuple) else value
+    if type(value) in (list, tuple):  # whose other items keep their places
+        return type(value)(None if _holds_only_optimizers(item) else _plain(item, path) for item in value)
+    return value
 
 
 def _not_read(tensor: ObjectSpec, path: str) -> UnsupportedError:

@@ -6,7 +6,7 @@ import json
 import re
 from collections.abc import Iterable
 
-from hubdesc.errors import HubDescError
+from hubdesc.errors import HubDescError, UnsupportedError
 from hubdesc.formats import kinds
 from hubdesc.formats.pickled import checkpoints
 from hubdesc.formats.tensor_files import parts
@@ -53,6 +53,12 @@ def find(tree: Tree) -> list[str]:
 def find_last_resorts(tree: Tree) -> list[str]:
     """What `find` passes over in a folder."""
     names = [name for name in tree.names() or _LAST_NAMES if not name.startswith(".")]
+    if {"archive_format", "models/"} <= set(names):  # its example inputs would pass for the weights
+        raise UnsupportedError(
+            "this is a program from torch.export.save, and no file of weights",
+            features=["torch.export"],
+            hint="If you trust it, save torch.export.load(path).state_dict with torch.save, and give that.",
+        )
     candidates = [name for name in names if not name.endswith("/") and not _OF_A_TRAINER.match(name.lower())]
     indexes = {name: INDEX for name in candidates if _ends(name, _LAST_INDEX) and tree.size(name) is not None}
     files = {name: kind for name in candidates if _is_last_resort(kind := kind_of(tree, name)) and kind}

@@ -116,6 +116,12 @@ class _Members:
         top = archives.torch_folder(listed or [])
         if listed is None or top is None:
             raise ChecksumError("the file is cut or damaged: it lacks the list of its parts", hint=_AGAIN)
+        if min(entry.header_offset for entry in listed) > 0:  # the list is that of the last archive
+            raise UnsupportedError(
+                "the file holds several results of torch.save, as one of torch.distributed.checkpoint does",
+                features=["torch.distributed.checkpoint"],
+                hint="Join such a checkpoint with PyTorch's dcp_to_torch_save, and give the result.",
+            )
         own = [entry for entry in listed if entry.filename.startswith(top)]
         self.entries = {entry.filename.removeprefix(top): entry for entry in own}
         if len(self.entries) < len(own):

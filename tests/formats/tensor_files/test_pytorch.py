@@ -182,7 +182,19 @@ def test_the_network_is_found_in_other_containers_than_a_dict(name):
     assert weights[f"{prefix}0.weight"].tolist() == np.arange(9).reshape(3, 3).tolist()
 
 
+def test_a_part_of_another_format_does_not_pass_for_the_model(tmp_path):
+    (joined := tmp_path / "__0_0.distcp").write_bytes((DATA / "views.pt").read_bytes() * 2)
+    with zipfile.ZipFile(program := tmp_path / "model.pt2", "w") as archive:
+        archive.writestr("model/archive_format", "pt2")
+        archive.writestr("model/models/model.json", "{}")
+        archive.write(DATA / "views.pt", "model/data/sample_inputs/model.pt")
+    for path, cause in ((joined, "torch.distributed.checkpoint"), (program, "torch.export")):
+        with pytest.raises(hubdesc.UnsupportedError, match=cause):
+            hubdesc.load(path)
+
+
 def test_what_lies_beside_the_network():
+    assert hubdesc.load(DATA / "containers/tuple.pt").desc.extra_info == {1: None, 2: 3}
     extra = hubdesc.load(DATA / "lightning.ckpt").desc.extra_info
     assert list(extra) == ["epoch", "pytorch-lightning_version", "callbacks", "hyper_parameters"]
     assert extra["callbacks"]["ModelCheckpoint"]["best_model_score"] == 0.5

@@ -23,6 +23,9 @@ _MOST_HEAD_LAYERS = 2
 _WEIGHTS = ("weight", "weight_v", "weight_orig")
 _STARTS_NEUTRAL = re.compile("lora", re.I)
 _NOT_LEARNED = re.compile("inv_freq|quant|observer|(?<!weight_)mask(ed_bias)?$", re.I)
+_LEARNED_BUFFER = re.compile(r"(^|\.)(weight|_mean|_variance|running_mean|running_var)$")  # a frozen norm's
+_BESIDE_THE_BODY = re.compile("aux|pooler|mask|loss|criterion|teacher|discrim", re.I)
+_CENTRED = re.compile("(?<![a-z])rel(ative|_)", re.I)  # a table of distances grows at both ends
 _TRANSPOSED_CONVS = (nn.Conv1DTranspose, nn.Conv2DTranspose, nn.Conv3DTranspose)
 
 
@@ -51,7 +54,7 @@ class Misfits:
         self._layers = {prefix[:-1]: layer for prefix, layer in view.named_layers()}
         self._shapes = other_shapes(fit)
         self._transposed = [name for name, (own, stored) in self._shapes.items() if own == stored[::-1]]
-        self._missing = [name for name in self._report.missing if name in view.parameters]
+        self._missing = [n for n in self._report.missing if n in view.parameters or _LEARNED_BUFFER.search(n)]
         targets = {stored: name for name, stored in fit.naming.sources.items()}
         self._surplus = {  # each with the name that it would have in the model
             name: targets.get(name, name) for name in self._report.unexpected if self._is_learned(name)
@@ -136,7 +139,9 @@ class Misfits:
         if stored in self._fit.naming.derived:
             return False
         spec = desc.params.get(desc.ties.get(stored, stored))
-        return spec is not None and is_floating(spec.dtype) and not _NOT_LEARNED.search(stored)
+        if spec is None:
+            return stored in self._stored and bool(_LEARNED_BUFFER.search(stored))
+        return is_floating(spec.dtype) and not _NOT_LEARNED.search(stored)
 
     def _find_tail(self) -> set[str]:
         """The layers after the last one that fits, unless they are most of the network."""
@@ -164,7 +169,7 @@ class Misfits:
 
     def _is_table(self, name: str) -> bool:
         layer = self._layers.get(layer_of(name))
-        if len(self._own[name]) != 2 or isinstance(layer, nn.Linear):
+        if len(self._own[name]) != 2 or isinstance(layer, nn.Linear) or _CENTRED.search(name):
             return False
         return isinstance(layer, nn.Embedding) or "emb" in f"{type(layer).__name__} {name}".lower()
 
@@ -202,12 +207,23 @@ class Misfits:
         new = [name for name in self._missing if not _STARTS_NEUTRAL.search(name)]
         new += [name for name in self._report.mismatched if name in parameters]
         dropped = [name for name, target in self._surplus.items() if self._is_among_filled(target)]
+        dropped = dropped or self._before_the_last_filled()
         return [name for name in new if not self._is_head(name) or self._completes_a_weight(name)] + dropped
 
     def _completes_a_weight(self, name: str) -> bool:
         """As a norm's statistics do. Such a layer is no new head, wherever it lies."""
         prefix = name.removesuffix(key := name.rpartition(".")[2])
         return "bias" not in key and any(prefix + weight in self._fit.values for weight in _WEIGHTS)
+
+    def _before_the_last_filled(self) -> list[str]:
+        """Stored layers that fed those which fit, such as a final norm, unless they are a further network."""
+        fit, order = self._fit, list(self._fit.desc.params)
+        filled = {fit.naming.sources[name] for name in fit.values}
+        last = max((at for at, name in enumerate(order) if name in filled), default=0)
+        others = {n for n in self._surplus if not (self._is_named_head(n) or _BESIDE_THE_BODY.search(n))}
+        size, filled_size = (sum(math.prod(self._stored[n][0]) for n in each) for each in (others, filled))
+        is_telling = order != sorted(order) and 2 * size < filled_size  # safetensors sorts the names
+        return [name for name in order[:last] if name in others] if is_telling else []
 
     def _is_among_filled(self, name: str) -> bool:
         """In a layer or a block that is filled, or before such a block."""

@@ -217,3 +217,38 @@ def test_no_argument_is_said_to_reconcile_tied_names_with_different_values(saved
     module = saved(model)
     model[1].weight = model[0].weight
     assert "would fit" not in refusal(module, model)
+
+
+@pytest.mark.parametrize("name", ["words", "norm"])
+def test_a_stored_layer_that_feeds_those_which_fit_is_not_left_out(saved, name):
+    def build():
+        parts = encoder(words=4)
+        return group(
+            words=parts.words,
+            blocks=parts.blocks,
+            norm=nn.LayerNorm(8),
+            pooler=nn.Linear(8, 8),
+            head=parts.head,
+        )
+
+    module, model = saved(build()), build()
+    del model.pooler
+    assert advice(module, model)[0] == {"exclude": "pooler"}
+    delattr(model, name)
+    assert_only_described(refusal(module, model), "body")
+
+
+def test_a_norm_that_is_made_of_buffers_is_not_left_out(saved):
+    def frozen_norm():
+        layer = nn.Layer()
+        for key in ("weight", "bias", "_mean", "_variance"):
+            layer.register_buffer(key, paddle.ones([8]))
+        return layer
+
+    assert_only_described(refusal(saved(encoder(norm=frozen_norm)), encoder()), "body")
+    assert_only_described(refusal(saved(encoder()), encoder(norm=frozen_norm)), "body")
+
+
+def test_a_table_of_distances_is_not_resized(saved):
+    source, model = (encoder(relative_bias=lambda rows=rows: nn.Embedding(rows, 2)) for rows in (7, 11))
+    assert_only_described(refusal(saved(source), model), "Build the model")

@@ -168,7 +168,7 @@ def _set_item(obj: Any, step: _Step, value: object) -> None:
         if isinstance(key, int) and key < 0:
             key += len(obj)
         # A Sequential of named layers reads by position but writes by name.
-        children = [name for name, _ in obj.named_children()] if hasattr(obj, "named_children") else []
+        children = _sublayer_names(obj) if hasattr(obj, "named_sublayers") else []
         if isinstance(key, int) and children and len(children) == len(obj):
             setattr(obj, children[key], value)
             return
@@ -176,6 +176,11 @@ def _set_item(obj: Any, step: _Step, value: object) -> None:
         obj[key] = value
     except (IndexError, KeyError) as cause:
         raise _no_item(obj, step, cause) from cause
+
+
+def _sublayer_names(layer: Any) -> list[str]:
+    """`named_children` would pass over a layer that is used twice."""
+    return [name for name, _ in layer.named_sublayers(remove_duplicate=False) if "." not in name]
 
 
 def _has_keys(obj: object) -> bool:

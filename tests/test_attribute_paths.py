@@ -179,3 +179,10 @@ def test_any_path_gives_a_result_or_a_hubdesc_error(path):
         rgetattr(plain(), path)
     with contextlib.suppress(HubDescError):
         rsetattr(plain(), path, 1)
+
+
+def test_an_item_of_a_named_sequential_that_uses_a_layer_twice():
+    relu = nn.ReLU()
+    model = nn.Sequential(("a", relu), ("b", relu), ("c", nn.Tanh()))
+    rsetattr(model, "[2]", nn.Sigmoid())
+    assert [type(model[index]) for index in range(len(model))] == [nn.ReLU, nn.ReLU, nn.Sigmoid]

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import functools
+import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 from paddle.nn.quant.format import ConvertibleQuantedLayer, LinearDequanter, LinearQuanter
 
-from hubdesc.descriptor.dtypes import is_floating, numpy_dtype
+from hubdesc.descriptor.dtypes import is_floating, item_size, numpy_dtype
 from hubdesc.descriptor.fused import fused_names, stored_fused
 from hubdesc.descriptor.manifest import Division
+from hubdesc.descriptor.specs import stored_tensors
 from hubdesc.errors import MismatchError
 from hubdesc.formats.contents import Contents
 from hubdesc.formats.weights import Reader, Weights
@@ -26,6 +28,7 @@ from hubdesc.model.tensors import Array, Shape, in_runs
 from hubdesc.model.torch_layout import linear_weights
 from hubdesc.values.sameness import same
 
+_SCALE = re.compile(r"(?P<weight>.*weight)(_scale(_inv)?|(?P<decoder>_quanter\._dequanter\._scales))")
 _NAME_THE_LAYOUT = 'Pass layout="torch" to convert them, or layout="paddle" to take them as they are.'
 
 
@@ -108,13 +111,14 @@ def require_codes_in_place(
 ) -> None:
     """A quantizer's integer codes go only into a model that decodes them, and nothing else goes there."""
     view, graph = fit.view, contents.graph()
-    coded = coded_weights(graph, contents.desc)
+    coded = coded_weights(graph, contents.desc) | _parted_from_scales(fit)
     refuse(
         dict.fromkeys(
             _undecoded(fit, coded), "stored as integer codes, which the model would take for weights"
         ),
         "these weights are quantized",
-        "Restore the float model that was quantized, or run this one's own graph with to_layer().",
+        "Restore the float model that was quantized, or "
+        + ("run this one's own graph with to_layer()." if graph else "apply the scales with convert=."),
         contents.label,
     )
     reasons = {}
@@ -129,6 +133,25 @@ def require_codes_in_place(
                 reasons[name] = "stored as float weights, which the model would take for integer codes"
     hint = "Restore into the float model and quantize that again, or pass them to exclude."
     refuse(reasons, "the model has these weights quantized", hint, contents.label)
+
+
+def _parted_from_scales(fit: Fit) -> set[str]:
+    """Without a graph, codes show by the scales that are stored beside them, and that the model lacks."""
+    naming = fit.naming
+    if not (naming.leaves_out or fit.report().unexpected):
+        return set()
+    stored, found = stored_tensors(fit.desc), set()
+    names = {old: n for n in fit.view.names_with_values() if (old := naming.sources.get(n, "")) in stored}
+    for scale in stored.keys() - names.keys():
+        match = _SCALE.fullmatch(scale)
+        if match and (weight := match["weight"]) in names and weight not in fit.converted.taken:
+            dtype = stored[weight][1]
+            if match["decoder"]:  # `convert` takes the quantizer away once it has applied it
+                is_coded = f"{weight}_quanter._quanter._scales" not in stored
+            else:
+                is_coded = item_size(dtype) == 1 and dtype != fit.view.layout(names[weight])[1]
+            found.update([weight] * is_coded)
+    return found
 
 
 def _undecoded(fit: Fit, coded: set[str]) -> list[str]:

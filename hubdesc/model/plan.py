@@ -143,16 +143,12 @@ class Plan:
 
     def _fill_layer(self, view: LayerView) -> list[str]:
         targets = list(self._targets)
-        replaced = []
+        tensors = {id(each.tensor): each for each in targets}
+        parted = filling.fill_tensors(list(tensors.values()), self._reader)
         if self._replacements:
-            replaced = [each.tensor for each in targets if id(each.tensor) in self._replacements]
             view.replace(self._replacements)
-            targets = [target._replace(tensor=view.tensor(target.name)) for target in targets]
-        parted = filling.fill_tensors(
-            list({id(each.tensor): each for each in targets}.values()), self._reader
-        )
-        for tensor in replaced:  # for a reference from outside the model
-            internals.follow(tensor, self._replacements[id(tensor)])
+            for key in self._replacements.keys() & tensors.keys():  # for a reference from outside the model
+                internals.follow(tensors[key].tensor, self._replacements[key])
         if len(targets) < len(view.parameters) + len(view.stored):
             for name in view.names_with_values():
                 internals.initialize(view.tensor(name))

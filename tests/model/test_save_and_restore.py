@@ -297,8 +297,10 @@ def test_tying_reaches_every_reference(path, hold, take):
     source, target = Net(tied=True), Net()
     outside = target.right.weight
     target.held = hold(outside)
+    row = outside.detach()[0]
     saved(source, path).restore(target)
     assert take(target.held) is target.left.weight
+    assert row.tolist() == source.left.weight[0].tolist()
     assert outside.tolist() == source.left.weight.tolist()
     step(target)
     assert outside.tolist() == target.left.weight.tolist() != source.left.weight.tolist()

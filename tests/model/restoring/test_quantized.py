@@ -1,5 +1,6 @@
 """A quantizer's integer codes reach only a model that decodes them."""
 
+import ml_dtypes
 import numpy as np
 import paddle
 import pytest
@@ -204,3 +205,26 @@ def test_the_codes_of_a_layer_that_paddle_exports_again(tmp_path, quantized):
     module = as_json(layer, tmp_path / "again")
     assert_close(module.to_layer()(x), layer(x))
     assert_kept_from(module, perceptron(), tmp_path, ["0.weight", "2.weight"], match="internal")
+
+
+@pytest.mark.parametrize("options", [{}, {"strict": False}, {"exclude": "*_quanter"}])
+def test_codes_without_a_graph_show_by_their_scales(tmp_path, quantized, saved, options):
+    source, model = quantized(), perceptron()
+    paddle.save(source.state_dict(), str(tmp_path / "codes.pdparams"))
+    for module in (saved(source), hubdesc.load(tmp_path / "codes.pdparams")):
+        with pytest.raises(hubdesc.MismatchError, match="quantized") as caught:
+            module.restore(model, **options)
+        assert caught.value.mismatched == ("0.weight", "2.weight")
+    saved(trained_with_quantization()[1]).restore(model, strict=False)  # true weights
+
+
+def test_float8_codes_need_their_scale(values_only):
+    codes = np.full((2, 2), 448, ml_dtypes.float8_e4m3fn)
+    module = values_only({"weight": codes, "weight_scale": np.float32([1 / 448])})
+    model = nn.Linear(2, 2, bias_attr=False)
+    with pytest.raises(hubdesc.MismatchError, match=r"(?s)quantized.*convert="):
+        module.restore(model, cast=True, strict=False)
+    module.restore(
+        model, convert=lambda name, a: {name: a.astype("float32") / 448} if name == "weight" else {}
+    )
+    assert model.weight.tolist() == [[1, 1], [1, 1]]

@@ -142,9 +142,10 @@ def _parted_from_scales(fit: Fit) -> set[str]:
         return set()
     stored, found = stored_tensors(fit.desc), set()
     names = {old: n for n in fit.view.names_with_values() if (old := naming.sources.get(n, "")) in stored}
+    remade = {each.source for each in fit.converted.results.values() if each.is_new}
     for scale in stored.keys() - names.keys():
         match = _SCALE.fullmatch(scale)
-        if match and (weight := match["weight"]) in names and weight not in fit.converted.taken:
+        if match and (weight := match["weight"]) in names and weight not in remade:
             dtype = stored[weight][1]
             if match["decoder"]:  # `convert` takes the quantizer away once it has applied it
                 is_coded = f"{weight}_quanter._quanter._scales" not in stored

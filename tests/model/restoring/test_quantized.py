@@ -207,7 +207,10 @@ def test_the_codes_of_a_layer_that_paddle_exports_again(tmp_path, quantized):
     assert_kept_from(module, perceptron(), tmp_path, ["0.weight", "2.weight"], match="internal")
 
 
-@pytest.mark.parametrize("options", [{}, {"strict": False}, {"exclude": "*_quanter"}])
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"strict": False}, {"exclude": "*_quanter"}, {"convert": lambda name, array: {name: array}}],
+)
 def test_codes_without_a_graph_show_by_their_scales(tmp_path, quantized, saved, options):
     source, model = quantized(), perceptron()
     paddle.save(source.state_dict(), str(tmp_path / "codes.pdparams"))

@@ -17,6 +17,7 @@ from hubdesc.model.models import open_model
 from hubdesc.model.naming import Adaptation
 from hubdesc.model.plan import Plan
 from hubdesc.ranks.team import find_team, held_elsewhere
+from hubdesc.train import rerun
 from hubdesc.train.entries import Seat, plan_state
 from hubdesc.train.filling import plan_optimizers
 from hubdesc.train.gradients import plan_gradients
@@ -60,6 +61,7 @@ def restore(
             set_state(lambda: plan.hand_over(agree))  # first, as a user's setter may fail
             parted = plan.carry_out(set_optimizers)
             set_gradients()
+        rerun.guard(state or {}, optimizer, lambda: plan_gradients(contents, model, pairing, seat))
         if parted:
             warn("these no longer share their memory, as the stored values disagree:" + bullets(parted))
     return plan.report

@@ -15,9 +15,9 @@ _Spot = tuple[dict[str, Any], str]
 
 def numbers_in(holders: Any) -> dict[str, _Spot]:
     return {
-        f"{path}.{name}": (own, name)
-        for path, own in pipeline_parts(holders)
-        for name, value in own.items()
+        f"{path}.{name}": (vars(part), name)
+        for path, part in pipeline_parts(holders)
+        for name, value in vars(part).items()
         if type(value) in (int, float)
     }
 

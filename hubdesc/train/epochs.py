@@ -16,6 +16,7 @@ import paddle
 
 from hubdesc.errors import MismatchError, UsageError, warn
 from hubdesc.train import datasets, generators
+from hubdesc.train.assignments import Assignments
 from hubdesc.train.attributes import Attributes
 from hubdesc.train.entries import copied, setter_of
 from hubdesc.train.internals import loader as loader_internals
@@ -46,7 +47,10 @@ class Drawer:
         self._unchecked: Epoch | None = None
         self._late_generators: set[str] = set()
         self._restored: list[dict[str, Any]] = []  # the samplers' states
-        self._orders = Orders(loader.dataset)
+        self._orders, self._size = Orders(loader.dataset), _length(loader.dataset)
+        self._assignments = Assignments(loader.dataset, loader.collate_fn)
+        self.settle = self._assignments.settle
+        self._unmet: Mapping[str, bytes] = {}  # the restored assignments, until loading begins
         self._sample_job: _Job | None = None  # one whose batch has been handed out
         self._is_loading = False
         self._counts: dict[str, Any] | None = None  # where those are that the batches depend on, once known
@@ -72,6 +76,9 @@ class Drawer:
         """The batches that are not done yet."""
         if self.is_spent(epoch):
             return
+        if self._unmet:
+            self._assignments.warn_of_missing(self._unmet)
+            self._unmet = {}
         if epoch.done:
             self._note_other_epoch(epoch)
         # With the checksum, two loaders that begin at one moment get different numbers.
@@ -140,6 +147,8 @@ class Drawer:
         if (epoch := self._unchecked) is None:
             return
         now = self.sources()
+        if now["assigned"] != epoch.start["assigned"] or epoch.start["orders"].keys() - now["orders"].keys():
+            return  # the dataset has changed in a way that the trial might not undo
         try:
             self.set_sources(epoch.start)
             again = self._draw(epoch.start)
@@ -187,7 +196,9 @@ class Drawer:
             "samplers": [*map(_state_of, self._samplers())],
             "attributes": self._attributes.state(),
             "build": self._build,
-            "orders": self._orders.state(),
+            "size": self._size,
+            "orders": (orders := self._orders.state()),
+            "assigned": self._assignments.state(orders),
             "counts": None if self._counts is None else datasets.read_numbers(self._counts),
         }
 
@@ -199,7 +210,11 @@ class Drawer:
             )
         if "attributes" in sources:
             self._attributes.set_state(sources["attributes"], is_built_alike=sources["build"] == self._build)
-        self._orders.set_state(sources.get("orders", {}), must_fit=sources.get("build") == self._build)
+        orders, is_built_alike = sources.get("orders", {}), sources.get("build") == self._build
+        self._orders.set_state(orders, must_fit=is_built_alike)
+        if "assigned" in sources and sources["size"] == self._size:
+            self._assignments.set_state(sources["assigned"], orders)
+            self._unmet = sources["assigned"]
         counts = sources.get("counts")
         if counts is not None and not (counts and self._loader.num_workers):  # else it is tried anew
             self._find_counts(counts)

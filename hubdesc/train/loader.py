@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -41,6 +41,7 @@ class _Turn:
 
     number: int
     outset: Any
+    undo: list[Callable[[], None]]  # for what runs a second time before a resumed epoch's loop
     laps: int = 0
 
 
@@ -68,6 +69,7 @@ class ResumableLoader:
         self._is_restored = False  # then the next iteration goes on with it
         self._turn: _Turn | None = None
         self._saved: Mapping[str, Any] = {}  # the restored state
+        self._keep: Callable[[], list[Callable[[], None]]] = list  # a restore sets it, with `rerun.guard`
         self._before: tuple[int, int, bool] | None = None  # the position before a loop outside `epochs`
 
     if not TYPE_CHECKING:
@@ -97,6 +99,7 @@ class ResumableLoader:
         from hubdesc.train import generators
         from hubdesc.train.internals import loader as loader_internals
 
+        self._data.settle()
         self._seed = self._seed or generators.run_seed()
         opened, turn = self._open if self._is_restored else None, self._turn
         self._before = None if turn else (self._begun, opened.epoch.done if opened else 0, self._is_restored)
@@ -105,7 +108,7 @@ class ResumableLoader:
         if opened and turn:
             if turn.laps <= opened.lap:  # the save came in a later loop of this epoch
                 return iter(())
-            self._data.set_sources(self._saved["sources"])  # undo what has run a second time
+            self._undo(turn)
         # One that is zipped with a resumed loader is still in its epoch, also with no batch left.
         stays = turn is not None or bool(_RESUMING)
         if opened and not stays and self._data.is_spent(opened.epoch):
@@ -134,19 +137,21 @@ class ResumableLoader:
             self._begun, self._open, self._is_restored = self._before[0], None, False
             if self._before[2]:
                 self.set_state_dict(self._saved)
+        self._data.settle()
         self._before, opened = None, self._open if self._is_restored else None
         if opened and not self._saved.get("is_waiting"):
             sources = {**self._saved["sources"], "global": generators.global_state()}
             self._saved = {**self._saved, "sources": sources}
         try:
             for number in range(opened.number if opened else self._begun, total):
+                undo, self._keep = self._keep() if opened else [], list
                 if opened and opened.outset:  # the code before the loop is to draw what it drew before
                     self._data.set_sources(opened.outset)
-                self._turn = _Turn(number, opened.outset if opened else self._data.sources())
+                self._turn = turn = _Turn(number, opened.outset if opened else self._data.sources(), undo)
                 (_RESUMING.add if opened else _RESUMING.discard)(self)
                 yield number
                 if opened and self._is_restored:  # the inner loop was skipped
-                    self._data.set_sources(self._saved["sources"])
+                    self._undo(turn)
                 self._begun, self._open, self._is_restored, opened = number + 1, None, False, None
         finally:
             self._turn = None
@@ -175,6 +180,11 @@ class ResumableLoader:
         self._begun, self._is_restored, self._saved, self._before = state["epochs"], True, state, None
         self._seed, self._passes = state.get("seed"), state.get("passes", self._begun)
 
+    def _undo(self, turn: _Turn) -> None:
+        while turn.undo:
+            turn.undo.pop()()
+        self._data.set_sources(self._saved["sources"])
+
     def _is_given_up(self, opened: _Open) -> bool:
         """A loop that an exception has ended, or that was left with the loop around it, is to go on."""
         return opened.is_left and self._turn is not None and sys.exc_info()[1] is opened.error
@@ -200,7 +210,7 @@ class ResumableLoader:
                 except GeneratorExit:
                     opened.is_left = self._turn is not None
                     raise
-        self._open = None
+        self._open, self._keep = None, list
         _RESUMING.discard(self)
         if opened.epoch.done == done and not may_be_empty:  # a stream had been saved at its last batch
             yield from self._batches(self._begin(), may_be_empty=True)

@@ -55,7 +55,8 @@ class Seeder:
         """Where a generator may yet appear: in a new attribute, or in one that has been None so far."""
         if self._gaps is not None:
             return [(own, len(own), _unset(own, names)) for own, _, names in self._gaps]
-        return [(own, len(own), _unset(own, own)) for _, own in pipeline_parts(self._holders)]
+        owns = [vars(part) for _, part in pipeline_parts(self._holders)]
+        return [(own, len(own), _unset(own, own)) for own in owns]
 
     def _find(self) -> dict[str, Any]:
         spared = {*map(id, held_generators(self._apart_from).values())}
@@ -71,9 +72,9 @@ def checksum_of(batch: Any) -> int:
     return checksum
 
 
-def pipeline_parts(holders: Any) -> Iterator[tuple[str, dict[str, Any]]]:
-    """The attributes of each dataset and transform, by its path."""
-    return ((path, vars(each)) for path, each in reached(holders) if _is_pipeline(type(each)))
+def pipeline_parts(holders: Any) -> Iterator[tuple[str, Any]]:
+    """Each dataset and transform, by its path."""
+    return ((path, each) for path, each in reached(holders) if _is_pipeline(type(each)))
 
 
 def _is_pipeline(cls: type) -> bool:

@@ -225,7 +225,7 @@ def _plan_own_rate(schedule: Any, moved: Any, path: str) -> Callable[[Any], None
     except Exception as error:
         problem = f"this {type(schedule).__name__} has no rate at the saved step {step}: {error!r}"
         raise misfit(problem, path) from error
-    counters = [_counters(*pair) for pair in zip(_family(schedule), _family(arrived), strict=False)]
+    counters = [_counters(*pair) for pair in zip(family(schedule), family(arrived), strict=False)]
     if not _is_close(rate, saved) and not math.isnan(saved):
         if any(counters) and schedule.last_epoch != 0:
             raise misfit(
@@ -236,7 +236,7 @@ def _plan_own_rate(schedule: Any, moved: Any, path: str) -> Callable[[Any], None
         warn(f"the learning rate becomes {rate}, which your schedule gives at step {step}; {saved} was saved")
 
     def correct(target: Any) -> None:
-        for member, model, own in zip(_family(target), _family(arrived), counters, strict=False):
+        for member, model, own in zip(family(target), family(arrived), counters, strict=False):
             for name in (*_kind_of(member).position, *own):
                 # The saved rate has the rounding of the run that is continued.
                 if name != "last_lr" or not _is_close(member.last_lr, model.last_lr):
@@ -264,7 +264,7 @@ def _is_function_of_step(schedule: Any) -> bool:
     return all(
         all("epoch" in name or "step" in name for name in inspect.signature(member.step).parameters)
         and member.state_dict().keys() <= _POSITION_KEYS
-        for member in _family(schedule)
+        for member in family(schedule)
     )
 
 
@@ -282,7 +282,7 @@ def _gives_another_rate(moved: Any) -> bool:
 def _run_to(schedule: Any, step: Any) -> Any:
     """A copy of the schedule, as it is after running from its start to this step."""
     trial = _trial_copy(schedule)
-    members = _family(trial)
+    members = family(trial)
     for member in members:
         member.verbose = False
     if all(type(member) in _CLASSES and not _kind_of(member).is_recursive for member in members):
@@ -306,10 +306,10 @@ def _rewind(schedule: Any) -> None:
     schedule.step()
 
 
-def _family(schedule: Any) -> list[Any]:
+def family(schedule: Any) -> list[Any]:
     """The schedules inside this one, innermost first, and then itself."""
     inner = filter(is_schedule, _slots(vars(schedule)).values())
-    return [*(member for each in inner for member in _family(each)), schedule]
+    return [*(member for each in inner for member in family(each)), schedule]
 
 
 def _slots(attributes: Mapping[str, Any], depth: int = _DEEPEST) -> dict[str, Any]:

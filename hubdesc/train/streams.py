@@ -61,6 +61,9 @@ class Streamer:
         self._is_checked = self._state.is_own
         self._repeats = self._state.is_own or not _holds_one_shot(loader.dataset)
 
+    def settle(self) -> None:
+        """All that has changed in a stream since it was wrapped is state."""
+
     def begin(self) -> Pass:
         count = max(1, self._loader.num_workers)
         states = self._carried if len(self._carried) == count else [self._state.get()] * count

@@ -281,3 +281,59 @@ def test_samples_that_are_drawn_before_the_inner_loop_are_drawn_again():
 @pytest.mark.parametrize("change", [in_place, from_the_first, resampled])
 def test_records_that_a_state_of_covers_too_resume(tmp_path, change, is_before):
     assert_changes_resume(records, change, is_before, names=["rows"], folder=tmp_path)
+
+
+def as_a_list(dataset):
+    dataset.rows = np.random.permutation(8).tolist()
+
+
+def grown(dataset):
+    dataset.rows = [*dataset.rows, random.randrange(100)][::-1]
+
+
+@pytest.mark.parametrize("is_before", [True, False])
+@pytest.mark.parametrize("change", [as_a_list, grown])
+def test_what_the_loop_assigns_to_the_dataset_resumes(change, is_before):
+    def sample(dataset, index):
+        return np.array([dataset.rows[index]])
+
+    class Assigned(Rows):
+        __getitem__ = sample
+
+    assert_changes_resume(lambda: Assigned(np.arange(8)), change, is_before)
+
+
+class Scale:
+    factor = 1
+
+    def __call__(self, index):
+        return np.array([index * self.factor + self.offset])
+
+
+def scaled(offset=0):
+    made = loader(lambda dataset, index: dataset.transform(index))()
+    made.dataset.transform = Scale()
+    batches = started(lambda: made)
+    made.dataset.transform.offset = offset
+    return batches
+
+
+def test_a_setting_that_one_epoch_makes_lasts_and_one_from_before_the_loop_is_the_programs():
+    batches = scaled()
+    for epoch in batches.epochs(3):
+        if epoch == 1:
+            batches.dataset.transform.factor = 10
+        state = [stored(batches) for _ in batches][2]
+    resumed = scaled(offset=5)
+    resumed.set_state_dict(state)
+    assert [batch.tolist() for _ in resumed.epochs(3) for batch in resumed] == [[[65], [75]]]
+
+
+def test_a_transform_that_only_the_saved_run_has_replaced_is_named():
+    batches, resumed = scaled(), scaled()
+    for _ in batches.epochs(1):
+        batches.dataset.transform = lambda index: np.array([index])
+        states = [stored(batches) for _ in batches]
+    resumed.set_state_dict(states[0])
+    with pytest.warns(hubdesc.HubDescWarning, match="had replaced.*\n.*transform"):
+        list(resumed)

@@ -294,3 +294,33 @@ def test_so_does_one_that_has_no_record_of_it(tmp_path):
         info = {key: module.desc.extra_info[key] for key in ("step", "metric")}
         module.save(tmp_path / f"b/step-{step:08d}", desc=dataclasses.replace(module.desc, extra_info=info))
     assert save_steps(tmp_path / "b", model, [4, 5], keep=1).steps == [2, 5]
+
+
+@pytest.mark.filterwarnings("ignore:the learning rate")
+@pytest.mark.parametrize("has_schedule", [False, True])
+def test_the_code_before_the_inner_loop_acts_once_in_a_resumed_epoch(tmp_path, has_schedule):
+    def train(folder, stop=None):
+        paddle.seed(0), np.random.seed(0)
+        model, meter = nn.Linear(1, 1), types.SimpleNamespace(total=0, noise=np.random.default_rng(0))
+        inner = paddle.optimizer.lr.ExponentialDecay(0.1, 0.5)
+        rate = paddle.optimizer.lr.LinearWarmup(inner, 1, 0.01, 0.1) if has_schedule else 0.1
+        optimizer = paddle.optimizer.SGD(rate, parameters=model.parameters())
+        batches = hubdesc.ResumableLoader(paddle.io.DataLoader(list(np.ones((4, 1), "float32"))))
+        state = {"data": batches, "meter": hubdesc.StateOf(meter, "total", "noise")}
+        with hubdesc.Checkpoints(tmp_path / folder, model, optimizer=optimizer, state=state) as run:
+            step = run.resume()
+            for _ in batches.epochs(3):
+                rate.step() if has_schedule else optimizer.set_lr(optimizer.get_lr() / 2)
+                meter.total = meter.noise.random()
+                optimizer.clear_grad()
+                for rows in batches:
+                    (loss := model(rows).square().mean()).backward()
+                    step, meter.total = step + 1, meter.total + loss.item()
+                    if step % 2 == 0:
+                        optimizer.step(), optimizer.clear_grad()
+                    if step == stop:
+                        return run.save(step)
+        return model.weight.item(), meter.total
+
+    train("cut", stop=7)
+    assert train("cut") == train("whole")

@@ -73,6 +73,8 @@ class _Copy:
 def _members(holder: Any) -> Any:
     """What it refers to directly. Of a dict or a class, the keys and then the values."""
     if isinstance(holder, dict):
+        if not holder:  # as most of a layer's are
+            return []
         base: Any = OrderedDict if isinstance(holder, OrderedDict) else dict  # a subclass may load lazily
         return [*base.keys(holder), *base.values(holder)]
     if isinstance(holder, type):
@@ -166,6 +168,9 @@ class Place(NamedTuple):
     def put(self, value: Any) -> None:
         if isinstance(self.holder, _CONTAINERS):
             self.holder[self.key] = value  # type: ignore[index]
+        elif isinstance(self.holder, FunctionType):  # the key is the position of a default
+            defaults = self.holder.__defaults__ or ()
+            self.holder.__defaults__ = (*defaults[: self.key], value, *defaults[self.key + 1 :])
         else:
             setter = type.__setattr__ if isinstance(self.holder, type) else object.__setattr__
             setter(self.holder, self.key, value)
@@ -301,8 +306,10 @@ class PythonState:
             self._add(name, cell, "cell_contents", value)
         for name, value in list(vars(function).items()):
             self._add(f"{function.__name__}.{name}", vars(function), name, value)
-        defaults = function.__defaults__, function.__kwdefaults__
-        self._pending.append((f"a default of {function.__name__}", defaults))
+        label = f"a default of {function.__name__}"
+        for position, value in enumerate(function.__defaults__ or ()):
+            self._add(label, function, position, value)
+        self._pending.append((label, function.__kwdefaults__))
         names = dict.fromkeys(names_in(function.__code__))
         self.named_beside_tensor.update(() if _WAYS_TO_THE_CLASS.isdisjoint(names) else names)
         scopes = [function.__globals__]
@@ -320,7 +327,7 @@ class PythonState:
 
 
 def _mark(value: Any) -> object:
-    """The items of a list or a dict have places of their own."""
+    """The items of a list or a dict have places of their own. The parts of a tuple or a method do not."""
     if isinstance(value, _PLAIN):
         return type(value), value if value == value else None
     if isinstance(value, tuple):
@@ -329,7 +336,9 @@ def _mark(value: Any) -> object:
         return id(value), value.tobytes()
     if isinstance(value, dict | set) and len(value) <= _MOST_ITEMS:
         return id(value), tuple(map(_mark, dict.keys(value) if isinstance(value, dict) else value))
-    return id(value), len(value) if isinstance(value, _CONTAINERS) else None
+    if isinstance(value, _CONTAINERS):
+        return id(value), len(value)
+    return id(value), *map(_mark, wrapped_by(value).values())
 
 
 def _is_small_array(value: object) -> bool:

@@ -19,7 +19,8 @@ _WRAPPED = ("__self__", "__func__", "fget", "func", "args", "keywords")
 
 def attributes_of(obj: Any) -> dict[str, Any]:
     """Those that it holds itself, in its __dict__ or in slots."""
-    return {**table_of(obj), **in_slots(obj)}
+    found = dict(table_of(obj))
+    return found | in_slots(obj) if _may_have_slots(type(obj)) else found
 
 
 def table_of(obj: Any) -> dict[str, Any]:
@@ -39,6 +40,10 @@ def in_slots(obj: Any) -> dict[str, Any]:
         except AttributeError:  # it was never set
             continue
     return found
+
+
+def _may_have_slots(cls: type) -> bool:
+    return hasattr(cls, "__slots__") or issubclass(cls, defaultdict)
 
 
 def _slots_of(cls: type) -> dict[str, Any]:

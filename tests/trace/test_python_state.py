@@ -1,6 +1,7 @@
 """Python state that a call changes is refused if it can change a result, and saved if it cannot."""
 
 import argparse
+import functools
 import itertools
 import logging
 import sys
@@ -223,9 +224,19 @@ def by_array(pair):
     return pair[0][0]
 
 
-def by_default(_, *, calls=[0]):  # noqa: B006
+def by_default(_, calls=[]):  # noqa: B006
+    calls.append(1)
+    return len(calls)
+
+
+def by_keyword_default(_, *, calls=[0]):  # noqa: B006
     calls[0] += 1
     return calls[0]
+
+
+def by_argument(calls, _):
+    calls.append(1)
+    return len(calls)
 
 
 @pytest.mark.parametrize(
@@ -237,7 +248,7 @@ def by_default(_, *, calls=[0]):  # noqa: B006
         (argparse.Namespace(count=0), by_attribute),
         (([],), by_length),
         ((np.zeros(1),), by_array),
-        (None, by_default),
+        (None, by_keyword_default),
     ],
 )
 def test_a_counter_is_found_and_put_back_wherever_it_lies(tmp_path, holder, tick):
@@ -246,6 +257,36 @@ def test_a_counter_is_found_and_put_back_wherever_it_lies(tmp_path, holder, tick
     with pytest.raises(hubdesc.EncodeError, match="changes .* in a later call"):
         hubdesc.save(model, tmp_path / "m", input_spec=ROWS)
     assert tick(holder) == 1
+
+
+@pytest.mark.parametrize("tick", [by_default, functools.partial(by_argument, [])])
+def test_a_list_that_grows_inside_a_function(tmp_path, tick):
+    model = Stateful(lambda self, x: -x if tick(None) > 100 else x)
+    with pytest.raises(hubdesc.EncodeError, match="changes .* in a later call"):
+        hubdesc.save(model, tmp_path / "m", input_spec=ROWS)
+
+
+def hooks_that_fill(seen):
+    def from_a_closure(layer, inputs, result):
+        seen.append(1)
+
+    def from_a_default(layer, inputs, result, kept=seen):
+        kept.append(1)
+
+    def from_a_keyword(layer, inputs, result, kept):
+        kept.append(1)
+
+    return from_a_closure, from_a_default, functools.partial(from_a_keyword, kept=seen)
+
+
+@pytest.mark.parametrize("which", range(3))
+def test_a_hook_that_only_collects_is_saved(tmp_path, which):
+    model, seen = Stateful(lambda self, x: x), []
+    model.linear.register_forward_post_hook(hooks_that_fill(seen)[which])
+    hubdesc.save(model, tmp_path / "m", input_spec=ROWS)
+    collected = len(seen)
+    model(random_tensor(5, 4))
+    assert len(seen) == collected + 1
 
 
 def test_an_iterator_behind_its_method(tmp_path):

@@ -217,7 +217,7 @@ class Contents(abc.ABC):
                 self.caveats.partial,
                 file=self.label,
                 hint="Load the index that lists all the shards, or merge the ranks' files with the toolkit "
-                "that wrote them. If the file does hold a whole model, rename it.",
+                "that wrote them. If the model is whole, rename the file or the folder.",
             )
 
     def require_readable(self) -> None:

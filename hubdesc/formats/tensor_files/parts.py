@@ -18,6 +18,8 @@ from hubdesc.formats.pickled.arrays import StoredArray, checked_shape
 from hubdesc.formats.pickled.objects import Record, parse
 from hubdesc.formats.tensor_files.file_formats import read_json
 from hubdesc.formats.weights import Piece, TensorLocation
+from hubdesc.store import system
+from hubdesc.store.trees import Tree
 from hubdesc.values.limits import MAX_BYTES, MAX_DEPTH, too_large
 
 SHARD = re.compile(r"-\d{5}-of-(?!00001)\d{5,6}\b")
@@ -25,6 +27,13 @@ SHARD = re.compile(r"-\d{5}-of-(?!00001)\d{5,6}\b")
 ReadFile = Callable[[str], Mapping[str, StoredArray]]
 
 RANK_FILE = re.compile(r"\d+_\d+\.(distcp|safetensors)", re.IGNORECASE)
+# As PaddleNLP marks a rank's file: model_state.tp00_pp01.pdparams. A model may be called ernie_moe16.
+_RANK_IN_NAME = re.compile(
+    r"(?:(?:\.(?=[a-z_]+\d\d)|(?<![^_-])(?=[a-z_]+0))(?:(?:tp|pp|shard|moe|moe_sharding)\d{2,4}(?![^\W_])_?)+)",
+    re.IGNORECASE,
+)
+# As PaddleFleetX and Paddle's pipelines mark a rank's file or folder: mp_01_sharding_00_pp_00.
+_FLEET_RANK = re.compile(r"(?<![^\W_])mp_(\d\d)(?:_sharding_\d\d)?(?:_pp_(\d\d))?(?![^\W_])")
 
 _CLASSES = [
     f"paddle.distributed.{package}.metadata.{name}"
@@ -33,6 +42,23 @@ _CLASSES = [
 ]
 
 _FLOAT8 = ("float8_e4m3fn", "float8_e5m2")
+
+
+def rank_in(path: str) -> str | None:
+    """The mark of a rank in a file's name."""
+    name = posixpath.basename(path)
+    found = _RANK_IN_NAME.search(name) or _FLEET_RANK.search(name)
+    return found[0] if found else None
+
+
+def ranks_folder(tree: Tree, path: str) -> str | None:
+    """The name of the file's folder, if that is one rank's. An undivided model lies in mp_00 by itself."""
+    folder = system.absolute(tree.root / path).parent
+    names = [folder.name, *re.split(r"[/\\]", tree.name_of(path))[-2:-1]]  # a download lies elsewhere
+    if not (name := next(filter(_FLEET_RANK.fullmatch, names), None)):
+        return None
+    ranks = map(_FLEET_RANK.fullmatch, [name, *(each.name for each in folder.parent.glob("mp_*"))])
+    return name if any(int(number) for rank in ranks if rank for number in rank.groups("0")) else None
 
 
 def weight_map(file: IO[bytes], max_bytes: int = MAX_BYTES) -> dict[str, str]:

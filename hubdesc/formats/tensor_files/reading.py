@@ -45,11 +45,6 @@ _MOST_GROWTH = 16  # a pickle can name one array under any number of keys
 _WEIGHT_NAME = re.compile(r"\.[wb]_\d+$")
 # What PaddleNLP's trainer writes beside optimizer.pdopt.
 _OF_A_TRAINER = re.compile(r"(?<![^/])(lora_|prefix_)?model_state(?=\.[^/]*$)", re.IGNORECASE)
-# As PaddleNLP marks a rank's file: model_state.tp00_pp01.pdparams. A model may be called ernie_moe16.
-_RANK_IN_NAME = re.compile(
-    r"(?:(?:\.(?=[a-z_]+\d\d)|(?<![^_-])(?=[a-z_]+0))(?:(?:tp|pp|shard|moe|moe_sharding)\d{2,4}(?![^\W_])_?)+)",
-    re.IGNORECASE,
-)
 _TRAINED = ".pdema"  # where there is one, PaddleClas and PaddleDetection put the averages in the .pdparams
 _LAST_COPY = re.compile(r"_deepcopy_\d+$")
 _PROGRESS = (".states", ".pdstates")  # PaddleOCR's, and PaddleClas's or PaddleScience's
@@ -128,8 +123,8 @@ class TensorFiles(ForeignContents):
         kind, name = finding.kind_of(self.tree, path), posixpath.basename(path)
         if kind == finding.INDEX:
             tensors = parts.read_shards(self, path, self._read_flat)
-            ranks = {_rank_in(array.location.path) for array in tensors.values()}
-            if _rank_in(path) or (len(ranks) == 1 and ranks != {None}):
+            ranks = {parts.rank_in(array.location.path) for array in tensors.values()}
+            if parts.rank_in(path) or (len(ranks) == 1 and ranks != {None}):
                 self._note_a_part(f"by their names, the shards of {name} hold one rank's part of a model")
             return Checkpoint(tensors)
         self._refuse_a_part(path)
@@ -161,10 +156,12 @@ class TensorFiles(ForeignContents):
             raise IntegrityError(problem, missing=[index], hint="Put the index beside the shards.")
         if parts.SHARD.search(name):
             self._note_a_part(f"{name} is one shard of a model")
-        elif _rank_in(name) or parts.RANK_FILE.fullmatch(name):
+        elif parts.rank_in(name) or parts.RANK_FILE.fullmatch(name):
             self._note_a_part(
                 f"by its name, {name} holds one rank's part of a model, whose tensors may be slices"
             )
+        elif folder := parts.ranks_folder(self.tree, path):
+            self._note_a_part(f"by its name, the folder {folder} holds one rank's part of a model")
 
     def _note_a_part(self, evidence: str) -> None:
         self.caveats.partial = evidence
@@ -319,11 +316,6 @@ def _format_of(file: BinaryIO) -> FileFormat:
     if weight_files.is_selected_rows(file):
         raise weight_files.selected_rows()
     raise ChecksumError("this is no weight file, or its first bytes are cut or damaged")
-
-
-def _rank_in(path: str) -> str | None:
-    found = _RANK_IN_NAME.search(posixpath.basename(path))
-    return found[0] if found else None
 
 
 def _count_unmatched(reading: _Optimizers) -> int:

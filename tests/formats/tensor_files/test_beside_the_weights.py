@@ -252,6 +252,7 @@ def test_float8_in_safetensors(tmp_path, dtype):
 
 
 def write_weights(path):
+    path.parent.mkdir(exist_ok=True)
     if path.suffix.lower() == ".safetensors":
         save_file({"w": ones(2)}, path)
     else:
@@ -268,6 +269,9 @@ def write_weights(path):
         ("model_moe00.pdparams", None),
         ("model.moe00.safetensors", None),
         ("tp00.safetensors", None),
+        ("model_state_mp_00.pdparams", None),
+        ("mp_01/model_state.pdparams", None),
+        ("mp_00_sharding_00_pp_01/model.pdparams", None),
         ("model-00001-of-00002.safetensors", None),
         ("model-00001-of-00001.tp00.safetensors", "model.safetensors.index.json"),
         ("model-00001-of-00001.safetensors", "model.safetensors.index.tp00.json"),
@@ -286,10 +290,22 @@ def test_a_part_of_a_model_is_not_written_as_a_whole(tmp_path, name, index):
         assert not (tmp_path / target).exists()
 
 
-@pytest.mark.parametrize("stem", ["ernie_moe16", "app00", "model.pp1", "yolo_pp05x"])
+@pytest.mark.parametrize(
+    "stem", ["ernie_moe16", "app00", "model.pp1", "yolo_pp05x", "temp_01", "mp_00/model"]
+)
 def test_a_name_that_only_resembles_a_ranks(tmp_path, stem):
     write_weights(path := tmp_path / f"{stem}.pdparams")
     assert_holds(converted(hubdesc.load(path), tmp_path / "m"), {"w": ones(2)})
+
+
+def test_the_first_ranks_folder_is_a_part_only_beside_other_slices(tmp_path, monkeypatch):
+    for name in ("mp_00_sharding_00", "mp_00_sharding_01"):
+        write_weights(tmp_path / name / "model.pdparams")
+    monkeypatch.chdir(tmp_path / "mp_00_sharding_00")
+    assert_holds(converted(hubdesc.load("."), tmp_path / "whole"), {"w": ones(2)})
+    write_weights(tmp_path / "mp_01_sharding_00" / "model.pdparams")
+    with pytest.warns(hubdesc.HubDescWarning), pytest.raises(hubdesc.UsageError, match="mp_00_sharding_00"):
+        hubdesc.load(".").save(tmp_path / "m")
 
 
 def test_an_index_of_all_the_stages_is_a_whole_model(tmp_path):

@@ -314,7 +314,11 @@ _DTYPES: Mapping[str, Callable[[_Given], str]] = {
     **_each("array_write where", lambda step: step.x.dtype or ""),
     "abs": lambda step: {"complex64": "float32", "complex128": "float64"}.get(step.x.dtype, "own"),
     "dequantize_linear": lambda step: (step.scale or _UNKNOWN).dtype or "",
-    "divide": lambda step: "float32" if "int" in str(step.x.dtype) else "own",
+    "atan2": lambda step: "float64" if "int" in str(step.x.dtype) else "own",
+    **_each(
+        "divide exp expm1 log log10 log1p log2",
+        lambda step: "float32" if "int" in str(step.x.dtype) else "own",
+    ),
     "edit_distance": _always("int64 float32"),
     "embedding": lambda step: step.weight.dtype or "",
     "generate_proposals": _always("own own int32"),

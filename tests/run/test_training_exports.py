@@ -9,7 +9,7 @@ from paddle.static import InputSpec
 import hubdesc
 from benchmarks.fluid_graphs import GraphBuilder
 from tests.formats.exported.samples import EXPORTS
-from tests.run.pir.helpers import ROWS, assert_close, random_tensor
+from tests.run.pir.helpers import ROWS, Bare, assert_close, random_tensor
 
 
 def exported(model, folder, spec=ROWS):
@@ -165,3 +165,55 @@ def test_a_factor_that_is_shown_as_trainable_learns():
     layer = graph.layer(graph.op("scale", inputs))
     layer(np.float32([1, 2, 4])).sum().backward()
     assert layer.tensor("factor").grad.tolist() == [7]
+
+
+@pytest.mark.parametrize("absent", ["weight_attr", "bias_attr"])
+def test_a_batch_norm_with_one_parameter_learns_it(tmp_path, absent):
+    layer = exported(nn.BatchNorm1D(4, **{absent: False}), tmp_path).to_layer()
+    expected = random_tensor(3, 4).sum(0) if absent == "bias_attr" else paddle.full([4], 3.0)
+    assert_close(gradients(layer), [expected])
+
+
+@pytest.mark.parametrize("shapes", [((2, 1, 3, 3), (4, 3, 3)), ((4, 3, 3), (2, 4, 3, 3)), ((3,), (4, 3, 3))])
+def test_a_product_of_unlike_ranks_has_gradients(tmp_path, shapes):
+    class Product(nn.Layer):
+        def forward(self, x, y):
+            return paddle.matmul(x, y, transpose_x=True)
+
+    x, y = (paddle.ones(shape) for shape in shapes)
+    x.stop_gradient = y.stop_gradient = False
+    result = exported(Product(), tmp_path, list(map(InputSpec, shapes))).to_layer()(x, y)
+    result.sum().backward()
+    for operand in (x, y):
+        assert_close(operand.grad, paddle.full_like(operand, 3 * int(result.size) / int(operand.size)))
+
+
+def last_row(x):
+    return x[paddle.argmax(x[0] * 0) - 1]
+
+
+def test_a_computed_index_of_minus_one_is_the_last(tmp_path):
+    x = random_tensor(3, 4)
+    assert_close(exported(Bare(last_row), tmp_path).to_layer()(x), x[2])
+
+
+def prints_in_a_branch(x):
+    if x.abs().sum() > 0:
+        x = paddle.static.Print(x) * 2
+    return x
+
+
+def test_an_export_that_prints_runs(tmp_path):
+    x = random_tensor(3, 4)
+    assert_close(exported(Bare(prints_in_a_branch), tmp_path).to_layer()(x), x * 2)
+
+
+def doubled_values(x):
+    return paddle.unique(x.astype("int64")).astype("float64") * 2
+
+
+def test_a_layer_starts_at_a_value_that_paddle_declares_with_another_dtype(tmp_path):
+    module, x = exported(Bare(doubled_values), tmp_path), random_tensor(3, 4) * 3
+    assert_close(
+        module.to_layer(inputs="unique_0")(module.to_layer(outputs="unique_0")(x)), doubled_values(x)
+    )

@@ -139,7 +139,9 @@ class _Lowering:
         value, declared = self.scope[name], self.variables.graph.blocks[0].variables.get(name)
         self.points.pop(name, None)
         if isinstance(value, Value) and declared and declared.dtype:
-            self.points[name] = Point(value.slot, declared.shape, value.type.dtype or declared.dtype)
+            shape, dtype = value.type  # Paddle declares some results wrongly
+            shape = declared.shape if shape is None or len(shape) == len(declared.shape) else shape
+            self.points[name] = Point(value.slot, shape, dtype or declared.dtype)
 
     def _operator(self, place: Place, op: Operator) -> None:
         self.g.source = f"the operator {op.type} (block {place[0]}, number {place[1]})"

@@ -74,6 +74,11 @@ def positive(value: float) -> bool:
     return 0 < value < math.inf
 
 
+def is_whole(x: Value) -> bool:
+    """Whether Paddle cuts the fraction off a number that meets `x`. A complex `x` keeps it."""
+    return not x.is_float and "complex" not in x.dtype
+
+
 def dtype(default: Any = REQUIRED) -> Attribute:
     return Attribute(default, lambda value: type(value) is int and (value in DTYPES or value == default))
 

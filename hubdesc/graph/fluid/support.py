@@ -33,7 +33,7 @@ def objections(graph: FluidGraph) -> dict[Place, set[str]]:
     pairs = [(place, f"{op.type} {why}".rstrip()) for place, op in ops.items() for why in _objections(op)]
     found: dict[Place, set[str]] = {}
     for place, feature in chain(
-        pairs, _uncomputed_outputs(ops, stored), _lasting_state(ops, stored), _nested_lod(ops, graph)
+        pairs, _uncomputed_outputs(ops), _lasting_state(ops, stored), _nested_lod(ops, graph)
     ):
         found.setdefault(place, set()).add(feature)
     return found
@@ -71,16 +71,15 @@ def _objections(op: Operator) -> Iterator[str]:
                 yield f"with a {output} other than its {source}"
 
 
-def _uncomputed_outputs(ops: Mapping[Place, Operator], stored: set[str]) -> Iterator[tuple[Place, str]]:
+def _uncomputed_outputs(ops: Mapping[Place, Operator]) -> Iterator[tuple[Place, str]]:
     """By-products, such as a dropout's mask, on which something else depends."""
     read = {name for op in ops.values() if op.type not in CONTROL_FLOW for name in op.reads}
     for place, op in ops.items():
         if op.type in RULES and op.type not in CONTROL_FLOW:
             computed = {slot.name for slot in RULES[op.type].outputs}
-            # Moving statistics and scales are updated in place, and only by training.
-            moving = stored.intersection(op.reads)
             for slot, names in op.outputs.items():
-                if slot not in computed and read.intersection(names) - moving:
+                # Moving statistics and scales are updated in place, and only by training.
+                if slot not in computed and read.intersection(names).difference(op.reads):
                     yield place, f"{op.type} with its output {slot} in use"
 
 

@@ -18,6 +18,8 @@ from hubdesc.graph.stops import CALIBRATING
 from hubdesc.graph.stored import write_graph
 
 SIGNATURE = "forward"
+# The norm is the same on one device, and has no kernel for a CPU. Nobody can take a print out of an export.
+_RUN_AS = {"pd_op.sync_batch_norm_": "pd_op.batch_norm_", "pd_op.print": "pd_op.assign"}
 
 
 def lower_export(
@@ -28,6 +30,8 @@ def lower_export(
     release: int,
 ) -> StoredGraph:
     """An operator outside the table stays in the graph, as a step that `to_layer` and `verify` name."""
+    for op in all_operations([region]):
+        op.name = _RUN_AS.get(op.name, op.name)
     if not _records_gradients(region):
         for value in (*inputs, *stored.values(), *(v for op in region.operations for v in op.results)):
             value.stop_gradient = True  # only a step that reads a learning value is ever cut off
@@ -80,8 +84,6 @@ def _with_points(region: Region, inputs: Sequence[Value]) -> Iterator[Operation]
     """Names each result that is computed from an input: conv2d_3, and topk_0:1 for a further result."""
     computed, counts = set(inputs), Counter[str]()
     for op in region.operations:
-        if op.name == "pd_op.sync_batch_norm_":  # the same on one device, and it has no kernel for a CPU
-            op = replace(op, name="pd_op.batch_norm_")
         yield op
         operator = forms.stored_name(op)
         if operator in ("shape", "shape64", "fetch") or (computed.isdisjoint(op.operands) and not op.regions):

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from hubdesc.errors import DecodeError
+from hubdesc.graph.inference import result_types
 from hubdesc.graph.operators import DTYPES, OF_PADDLE_1, OPERATORS, STRUCTURAL, Kind, is_of_kind
 from hubdesc.graph.pir import forms
 from hubdesc.graph.pir.source import POINT, Operation, Region, Value, all_operations
@@ -145,8 +146,9 @@ class _Lowering:
         self._aliases |= {result: self._root(written) for result, written in forms.writes(op)}
         has_own_count = operator in STRUCTURAL and operator != "array_to_tensor"
         results = op.results if has_own_count else op.results[: OPERATORS[operator].results]
-        if operator == "equal_all":  # Paddle declares its result with the dtype of its operands
-            results[0].dtype = "bool"
+        if operator in forms.MISDECLARED:
+            for result, inferred in zip(results, result_types(operator, arguments, self.types), strict=False):
+                result.dtype = inferred.dtype or result.dtype
         steps.append(step := Step(operator, arguments, tuple(map(self._fill, results))))
         self._note_literal(step)
         if is_learning and operator not in STRUCTURAL and op.name != "pd_op.assign_out_":

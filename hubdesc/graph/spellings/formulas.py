@@ -76,7 +76,8 @@ def _normalize(g: Builder, s: Any) -> Any:
 
 def _variance(g: Builder, s: Any) -> Any:
     squares = g.sum(g.square(s.x - g.mean(s.x, s.axis, True)), s.axis, None, s.keepdim)
-    return squares / (g.floor_divide(g.numel(s.x), g.numel(squares)).astype(s.x.dtype) - s.correction)
+    freedom = g.floor_divide(g.numel(s.x), g.numel(squares)).astype(s.x.dtype) - s.correction
+    return squares / pick(freedom < 0, math.inf, freedom)  # which gives 0, as Paddle's kernel does
 
 
 def _logsumexp(g: Builder, s: Any) -> Any:

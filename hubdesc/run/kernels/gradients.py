@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Mapping
 from typing import Any
 
 import paddle
 
 from hubdesc.graph.operators import STRUCTURAL, WITHOUT_GRADIENT
-from hubdesc.graph.program import Step, slots_in
+from hubdesc.graph.program import Step, Type, slots_in
 from hubdesc.run.kernels.common import Kernel, Tensor
 
 # These compute only the gradients that are wanted, and are too common to pay for the others.
@@ -32,7 +33,9 @@ _MAIN_RESULT = {
 }
 
 
-def with_safe_gradient(step: Step, kernel: Kernel) -> Kernel:
+def with_safe_gradient(step: Step, types: Mapping[int, Type], kernel: Kernel) -> Kernel:
+    if step.operator == "matmul" and not _is_plain_product(step, types):
+        return functools.partial(_matmul, kernel)
     if step.operator in _NEED_ALL_RESULTS:
         kernel = functools.partial(_with_results_used, kernel)
     if step.operator in _MAIN_RESULT:
@@ -70,10 +73,27 @@ def _with_operands_learning(kernel: Kernel, *arguments: Any) -> Any:
 
 
 def _batch_norm(kernel: Kernel, x: Tensor, mean: Tensor, variance: Tensor, *rest: Any) -> Any:
-    """Its kernel can skip the scale and the bias together, and nothing else."""
+    """Its kernel can skip only the scale and the bias together, and does so if one of them is absent."""
     if paddle.is_grad_enabled() and (_learns(rest[0]) or _learns(rest[1])):
-        return kernel(_learning(x), mean, variance, _learning(rest[0]), _learning(rest[1]), *rest[2:])
+        scale = paddle.ones_like(mean) if rest[0] is None else rest[0]
+        bias = paddle.zeros_like(mean) if rest[1] is None else rest[1]
+        return kernel(_learning(x), mean, variance, _learning(scale), _learning(bias), *rest[2:])
     return kernel(x, mean, variance, *rest)
+
+
+def _is_plain_product(step: Step, types: Mapping[int, Type]) -> bool:
+    ranks = {len(types.get(slot, Type()).shape or ()) for slot in slots_in(step.arguments.values())}
+    return min(ranks) == 2 or (min(ranks) > 2 and len(ranks) == 1)
+
+
+def _matmul(kernel: Kernel, x: Tensor, y: Tensor, turns_x: bool, turns_y: bool) -> Any:
+    """Its gradient fails on a transposed vector, and on batches with different numbers of axes."""
+    if x.ndim != y.ndim and min(x.ndim, y.ndim) > 2:
+        rank = max(x.ndim, y.ndim)
+        x, y = (
+            each.unsqueeze(list(range(rank - each.ndim))) if each.ndim < rank else each for each in (x, y)
+        )
+    return kernel(x, y, turns_x and x.ndim > 1, turns_y and y.ndim > 1)
 
 
 def _with_one_result_learning(main: int, kernel: Kernel, *arguments: Any) -> Any:

@@ -95,6 +95,17 @@ def concat(run: Kernel, parts: list[Tensor], axis: Any) -> Tensor:
     return constant(np.concatenate(list(map(on_host, parts)), axis), parts[0])  # which Paddle 3.0 refuses
 
 
+def _slice(run: Kernel, x: Tensor, axes: list[int], starts: list[int], ends: list[int], *rest: Any) -> Tensor:
+    """An index i is written as i:i+1. Where that is -1:0, the eager kernel takes the first item."""
+    if -1 in starts:
+        bounds = zip(axes, starts, ends, strict=True)
+        ends = [
+            x.shape[axis] if (start, end) == (-1, 0) and axis in rest[1] else end
+            for axis, start, end in bounds
+        ]
+    return run(x, axes, starts, ends, *rest)
+
+
 def _split(run: Kernel, x: Tensor, parts: int | list[int], axis: int) -> Any:
     fits = not isinstance(parts, int) or parts <= max(x.shape[axis], 2**10)
     require(fits, "it has more parts than the axis has room for")
@@ -164,6 +175,10 @@ def _rnn(
 
 def _eigvalsh(run: Kernel, x: Tensor, triangle: str, is_test: bool) -> Any:
     return run(x, triangle, is_test and x.stop_gradient)  # under is_test it keeps nothing for a gradient
+
+
+def _qr(run: Kernel, x: Tensor, mode: str) -> Any:
+    return run(x, "reduced" if mode == "r" else mode)  # which has the same R, and a gradient
 
 
 def _viterbi_decode(
@@ -241,8 +256,10 @@ GUARDS: Mapping[str, Kernel] = {
     "index_add": _index_add,
     "index_put": _index_put,
     "index_select": _index_select,
+    "qr": _qr,
     "rnn": _rnn,
     "scatter": _scatter,
+    "slice": _slice,
     "temporal_shift": _temporal_shift,
     "unpool": _unpool,
     "viterbi_decode": _viterbi_decode,

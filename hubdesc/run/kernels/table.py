@@ -45,7 +45,7 @@ def kernel_for(step: Step, types: Mapping[int, Type], is_traced: bool) -> Kernel
         return kernel
     if step.operator in ("add", "multiply") and _has_a_small_operand(step, types):
         return functools.partial(_add if step.operator == "add" else _multiply, kernel)
-    return with_safe_gradient(step, kernel)
+    return with_safe_gradient(step, types, kernel)
 
 
 def plain_kernel(operator: str) -> Kernel | None:

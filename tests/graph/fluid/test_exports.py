@@ -75,9 +75,9 @@ def test_the_attribute_types_of_paddle_2():
 
 
 def test_an_attribute_that_cannot_be_a_tensor_is_refused():
-    graph, op = one_operator("dropout")
-    op.attrs.add(name="dropout_prob", type=13, var_name="x")
-    assert unsupported_features(graph.graph()) == ["dropout with a tensor as its dropout_prob"]
+    graph, op = one_operator("softmax")
+    op.attrs.add(name="axis", type=13, var_name="x")
+    assert unsupported_features(graph.graph()) == ["softmax with a tensor as its axis"]
 
 
 def test_the_notes_of_quantization_tools_are_accepted():

@@ -128,7 +128,7 @@ def test_an_operator_inside_a_block_is_judged():
     graph = GraphBuilder()
     going = graph.input("going", [1], "bool")
     block = graph.enter()
-    graph.append("print", {"In": going}, {})
+    graph.append("save", {"X": going}, {})
     graph.leave()
     graph.append("while", {"Condition": going}, {}, sub_block=block)
-    assert unsupported_features(graph.graph()) == ["print"]
+    assert unsupported_features(graph.graph()) == ["save"]

@@ -118,3 +118,9 @@ def test_the_stand_ins_for_an_older_paddle_give_the_same_results(monkeypatch):
 def test_the_stand_in_for_nansum_gives_the_dtype_that_is_asked_for(dtype):
     total = STAND_INS["nansum"](paddle.to_tensor([1.0, float("nan"), 3.0]), [], operator_dtype(dtype), False)
     assert (total.item(), total.numpy().dtype) == (4, dtype or "float32")
+
+
+@pytest.mark.parametrize("correction, expected", [(1.0, 0.5), (2.0, float("inf")), (3.0, 0.0)])
+def test_the_stand_in_for_var_is_never_negative(correction, expected):
+    """The numbers are those of Paddle 3.3.1."""
+    assert STAND_INS["var"](paddle.to_tensor([1.0, 2.0]), [], False, True, correction).item() == expected

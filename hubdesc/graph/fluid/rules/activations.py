@@ -17,6 +17,7 @@ from hubdesc.graph.fluid.schema import (
     flag,
     integer,
     integers,
+    is_whole,
     number,
     one_of,
     positive,
@@ -43,8 +44,8 @@ def _hard_swish(g: Builder, op: Settings, x: Value) -> Any:
 def _power(g: Builder, op: Settings, x: Value) -> Any:
     if isinstance(op.factor, Value):
         return g.elementwise_pow(x, g.reshape(g.detach(op.factor), ()).astype(x.dtype))
-    require(x.is_float or 0 <= op.factor < 64, "an integer's power must lie between 0 and 63")
-    return g.pow(x, op.factor if x.is_float else int(op.factor))
+    require(not is_whole(x) or 0 <= op.factor < 64, "an integer's power must lie between 0 and 63")
+    return g.pow(x, int(op.factor) if is_whole(x) else op.factor)
 
 
 def _prelu(g: Builder, op: Settings, x: Value, alpha: Value) -> Any:
@@ -80,7 +81,8 @@ ACTIVATIONS = {
     ),
     "leaky_relu": Rule(
         to=lambda g, op, x: (g.leaky_relu if op.paddle2 else g.leaky_relu_v1)(x, op.alpha),
-        alpha=number(0.02, lambda alpha: alpha <= 1),
+        conflict=lambda op: op.alpha > 1 and not op.paddle2 and f"alpha={op.alpha}",
+        alpha=number(0.02),
     ),
     "log_softmax": Rule(axis=integer(-1)),
     "logit": Rule(eps=number(1e-6)),

@@ -18,6 +18,7 @@ from hubdesc.graph.fluid.schema import (
     flag,
     integer,
     integers,
+    is_whole,
     number,
     one_of,
 )
@@ -52,11 +53,11 @@ def _broadcasting(operator: str | Spelling) -> Rule:
 
 
 def _scale(g: Builder, op: Settings, x: Value) -> Any:
-    factor, bias = op.scale, op.bias if x.is_float else int(op.bias)
+    factor, bias = op.scale, int(op.bias) if is_whole(x) else op.bias
     if isinstance(factor, Value):
         factor = g.reshape(g.detach(factor), ()).astype(x.dtype)
         return x * factor + bias if op.bias_after_scale else (x + bias) * factor
-    factor = factor if x.is_float else int(factor)
+    factor = int(factor) if is_whole(x) else factor
     return x if factor == 1 and not bias else g.scale(x, factor, bias, op.bias_after_scale)
 
 
@@ -93,7 +94,7 @@ _ELEMENTWISE: dict[str, str | Spelling] = {
     "add": "add",
     "sub": "subtract",
     "mul": "multiply",
-    "div": lambda op, x: "divide" if x.is_float else "trunc_divide",
+    "div": lambda op, x: "trunc_divide" if is_whole(x) else "divide",
     "floordiv": lambda op, x: (
         "floor_divide" if op.release >= _DIVIDES_DOWNWARDS or x.is_float else "trunc_divide"
     ),
@@ -167,7 +168,7 @@ def _sum(g: Builder, op: Settings, x: Value, axes: Any) -> Any:
 
 
 def _mean(g: Builder, op: Settings, x: Value, axes: Any) -> Any:
-    if x.is_float:
+    if not is_whole(x):
         return g.mean(x, axes, op.keep_dim)
     total, count = (g.sum(each, axes, None, op.keep_dim) for each in (x, g.full_like(x, 1, x.dtype)))
     return g.trunc_divide(total, count).astype(x.dtype)
@@ -221,11 +222,11 @@ REDUCTIONS = {
     "top_k_v2": Rule(
         "X",
         "Out Indices",
-        to=lambda g, op, x: g.topk(x, op.k, op.axis, op.largest, True),
+        to=lambda g, op, x: g.topk(x, op.k, op.axis, op.largest, op.sorted),
         k=integer(1, 0).fed("K"),
         axis=integer(-1),
         largest=flag(True),
-        sorted=IGNORED,
+        sorted=flag(True),
     ),
     "unique": Rule(
         "X",

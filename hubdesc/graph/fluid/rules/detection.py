@@ -19,14 +19,17 @@ from hubdesc.graph.fluid.schema import (
 )
 from hubdesc.graph.fluid.sequences import SequenceBuilder
 
+_GIVES_NO_LOD = 2_006_000
+
 
 def _counts(g: SequenceBuilder, regions: Value, counts: Value | None) -> Any:
     return counts or g.lengths_of(regions)
 
 
 def _with_counts(g: Builder, op: Settings, rows: Value, counts: Value, slot: str) -> Any:
-    """A graph that does not take the counts finds them in the rows' LoD."""
-    return rows if slot in op.filled_outputs else g.with_lengths(rows, counts)
+    """A graph that does not take the counts finds them in the rows' LoD, if its release gave one."""
+    has_lod = op.release < _GIVES_NO_LOD or op.type == "multiclass_nms2"
+    return rows if slot in op.filled_outputs or not has_lod else g.with_lengths(rows, counts)
 
 
 def _box_coder(g: SequenceBuilder, op: Settings, targets: Value, priors: Value, spread: Value | None) -> Any:

@@ -156,7 +156,7 @@ def _pool_with_index(rank: int) -> Rule:
         paddings=integers((0,) * rank, 0, [rank]),
         adaptive=flag(False),
         global_pooling=one_of(False),
-        ceil_mode=one_of(False),
+        ceil_mode=flag(False),
     )
 
 

@@ -9,7 +9,7 @@ from hubdesc.graph.building import Builder, Value, require
 from hubdesc.graph.fluid.rules.tensors import VALUES, listed
 from hubdesc.graph.fluid.schema import IGNORED, Rule, Settings, each, flag, integer, integers, one_of
 
-_SLICES_AS_PYTHON = 3_000_000  # before this release, an end of -1 with a negative step is no end
+_SLICES_AS_PYTHON = 3_000_000  # the first release that reads the bounds of a negative step as Python does
 _LAST = 2**31 - 1  # an index beyond the end of any axis
 
 
@@ -30,9 +30,23 @@ def _bounds(g: Builder, op: Settings, x: Value, steps: Any, dropped: Sequence[in
             ends[place] = starts[place] + 1
         elif axis in dropped and (start, end) == (-1, 0):
             ends[place] = _LAST
-        elif end == -1 and type(step) is int and step < 0 and op.release < _SLICES_AS_PYTHON:
-            ends[place] = -_LAST
+        elif (isinstance(step, Value) or step < 0) and op.release < _SLICES_AS_PYTHON:
+            starts[place], ends[place] = _backwards(g, op, g.size(x, axis), start, end, step)
     return [starts, ends, steps]
+
+
+def _backwards(g: Builder, op: Settings, size: Value, start: Any, end: Any, step: Any) -> tuple[Any, Any]:
+    """An end of -1 is no end. In Paddle 2, another bound before the first item stands for that item."""
+
+    def inside(bound: Any) -> Any:
+        may_be_outside = op.paddle2 and (isinstance(bound, Value) or bound < -1)
+        return g.maximum(g.constant(bound, "int64"), size * -1) if may_be_outside else bound
+
+    stop = inside(end) if op.type == "strided_slice" else end
+    if type(end) is int and (end != -1 or type(step) is int):
+        return inside(start), -_LAST if end == -1 else stop
+    end, step, stop, last, beyond = (g.constant(each, "int64") for each in (end, step, stop, -1, -_LAST))
+    return inside(start), g.where(g.logical_and(g.equal(end, last), step < 0), beyond, stop)
 
 
 def _slice(g: Builder, op: Settings, x: Value) -> Any:
@@ -73,7 +87,9 @@ def _gather(g: Builder, op: Settings, x: Value, index: Value) -> Any:
 
 
 def _put(g: Builder, op: Settings, x: Value, index: Value, values: Value) -> Any:
-    return g.put_along_axis(x, index, g.expand(values, g.shape64(index)), op.Axis % x.rank, op.Reduce, True)
+    require(op.Reduce != "mean" or x.is_float, "hubdesc takes a mean only of floats")
+    values = g.expand(values, g.shape64(index))
+    return g.put_along_axis(x, index, values, op.Axis % x.rank, op.Reduce, op.Include_self)
 
 
 def _look_up(g: Builder, op: Settings, ids: Value, table: Value) -> Any:
@@ -126,8 +142,8 @@ INDEXING = {
         "Result",
         to=_put,
         Axis=integer(),
-        Reduce=one_of("assign", "add", "mul", "multiply"),
-        Include_self=one_of(True),
+        Reduce=one_of("assign", "add", "mul", "multiply", "mean", "amax", "amin"),
+        Include_self=flag(True),
     ),
     "scatter": Rule("X Ids Updates", overwrite=flag(True)),
     "scatter_nd_add": Rule("X Index Updates"),

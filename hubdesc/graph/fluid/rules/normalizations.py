@@ -78,7 +78,7 @@ NORMALIZATIONS = {
     ),
     "dropout": Rule(
         to=lambda g, op, x: g.dropout(x, None, op.dropout_prob, True, op.dropout_implementation, 0, False),
-        dropout_prob=number(0.5, lambda rate: 0 <= rate <= 1),
+        dropout_prob=number(0.5, lambda rate: 0 <= rate <= 1).fed(),
         dropout_implementation=one_of("downgrade_in_infer", "upscale_in_train"),
         fix_seed=IGNORED,
         seed=IGNORED,

@@ -84,7 +84,7 @@ LINEAR_ALGEBRA = {
         "X TolTensor?", to=_matrix_rank, tol=number(0.0), use_default_tol=flag(True), hermitian=flag(False)
     ),
     "multi_dot": Rule("X*"),
-    "qr": Rule("X", "Q R", mode=one_of("reduced", "complete")),
+    "qr": Rule("X", "Q R", mode=one_of("reduced", "complete", "r")),
     "renorm": Rule(p=number(), axis=integer(), max_norm=number()),
     "slogdeterminant": Rule("Input", to="slogdet"),
     "svd": Rule("X", "U S VH", full_matrices=flag(False)),

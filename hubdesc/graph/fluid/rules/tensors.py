@@ -239,6 +239,12 @@ def _pad(g: Builder, op: Settings, x: Value) -> Any:
     return g.pad(x, op.paddings, op.pad_value)
 
 
+_PRINTING = dict.fromkeys(
+    {"first_n", "message", "summarize", "is_forward", "print_phase"}
+    | {f"print_tensor_{part}" for part in ("name", "type", "shape", "layout", "lod")},
+    IGNORED,
+)
+
 TENSORS = {
     **each("flatten flatten2", Rule(to=_flatten, axis=integer(1, 0))),
     **each("flip reverse", Rule(to=_flip, axis=integers().fed())),
@@ -272,6 +278,7 @@ TENSORS = {
     "flatten_contiguous_range": Rule(to="flatten", start_axis=integer(1), stop_axis=integer(1)),
     "memcpy": Rule(to=lambda g, op, x: x, dst_place_type=IGNORED),
     "pad": Rule(to=_pad, paddings=integers(least=0), pad_value=number(0.0).fed()),
+    "print": Rule("In", "Out", _PRINTING, to=lambda g, op, x: x),
     "repeat_interleave": Rule(
         "X RepeatsTensor?", to=_repeat, Repeats=integer(0, 0), dim=integer(0), output_size=IGNORED
     ),

@@ -133,6 +133,50 @@ def detection():
     yield Call("rotated_nms", rotated, bars, scores, **FIXED)
 
 
+def edges():
+    x, line = distinct(3, 4), distinct(5)
+
+    def spectrum(a):
+        z = paddle.fft.rfft(a)
+        return paddle.as_real(z * 0.5 / (z + 2.5))
+
+    def logarithm(a):
+        return paddle.scale(paddle.divide(paddle.log(a), paddle.log2(a + 1)), 0.5, 0.5)
+
+    def backwards(a, *bounds):
+        start, end, step = bounds
+        part = slice(start[0], end[0], step[0])
+        return paddle.strided_slice(a, [0], *bounds), paddle.static.setitem(paddle.assign(a), part, 7.0)
+
+    for function in (spectrum, logarithm, backwards):
+        paddle.jit.not_to_static(function)
+    yield Call("complex_arithmetic", spectrum, x, **FIXED)
+    yield Call("logarithm_of_integers", logarithm, int64(2, 3, 9), **FIXED)
+    yield Call("before_the_first", lambda a: (a[3:-9:-1], a[-9:-1:-1]), line, **FIXED)
+    for bounds in ((3, -1, -1), (-9, -1, -2), (4, -6, -1), (1, -1, 2)):
+        yield Call("computed_direction", backwards, line, *map(int32, bounds), **FIXED)
+    places = int64([0, 1, 1, 2], [0, 1, 2, 2])
+    for way in ("mean", "amax", "amin", "add"):
+        put = (lambda how: lambda *xs: paddle.put_along_axis(*xs, 0, how, False, False))(way)
+        yield Call(f"put_{way}", put, x, places, normal(2, 4), **FIXED)
+    yield Call("fed_statistics", lambda *xs: F.batch_norm(*xs), x, *positive(4, 4), **FIXED)
+    yield Call(
+        "fed_rate", lambda a, p: F.dropout(a, p, None, False, "downscale_in_infer"), x, float32(0.2), **FIXED
+    )
+    yield Call("steep_leak", lambda a: F.leaky_relu(a - 0.5, 2.0), x)
+    yield Call("only_r", lambda a: linalg.qr(a, "r"), x, **FIXED)
+    yield Call("printed", lambda a: paddle.static.Print(a, summarize=1) * 2, x, **FIXED)
+    boxes, scores = float32([[0, 0, 4, 4], [0, 1, 4, 5], [5, 5, 7, 8]]), distinct(1, 2, 3)
+    suppress = {"background_label": -1, "return_rois_num": False}
+    yield Call(
+        "uncounted_nms",
+        lambda *xs: ops.matrix_nms(*xs, 0.2, 0.1, -1, -1, **suppress)[0],
+        boxes,
+        scores,
+        **FIXED,
+    )
+
+
 def cases():
-    for family in (numbers, draws, resizing, detection):
+    for family in (numbers, draws, resizing, detection, edges):
         yield from family()

@@ -63,6 +63,7 @@ class FitCallback(internals.Callback):
         self._save()  # the epoch before, with its evaluation and whatever other callbacks made of that
         if self._callbacks is not None and epoch > self._first_epoch:
             self._run.after_step(self._step)
+            next(self._counted)
         if epoch == self._first_epoch:
             for callback in self._readmit():
                 callback.on_epoch_begin(epoch, logs)
@@ -123,8 +124,6 @@ class FitCallback(internals.Callback):
         if self._epoch < self._first_epoch:
             return {}
         if mode == "train":
-            if self._epoch > self._first_epoch:
-                next(self._counted)
             skipped, self._skipped, self._is_unsaved = self._skipped, 0, True
             left = sys.maxsize if self.params["steps"] is None else len(self._data) - skipped
             return run_epoch(_Sized(self._batches(left), left))

@@ -1,6 +1,7 @@
 """What a series of checkpoints keeps: gradients, plain objects, its base, and a step to go back to."""
 
 import collections
+import contextlib
 import dataclasses
 import random
 import types
@@ -296,7 +297,6 @@ def test_so_does_one_that_has_no_record_of_it(tmp_path):
     assert save_steps(tmp_path / "b", model, [4, 5], keep=1).steps == [2, 5]
 
 
-@pytest.mark.filterwarnings("ignore:the learning rate")
 @pytest.mark.parametrize("has_schedule", [False, True])
 def test_the_code_before_the_inner_loop_acts_once_in_a_resumed_epoch(tmp_path, has_schedule):
     def train(folder, stop=None):
@@ -323,4 +323,5 @@ def test_the_code_before_the_inner_loop_acts_once_in_a_resumed_epoch(tmp_path, h
         return model.weight.item(), meter.total
 
     train("cut", stop=7)
-    assert train("cut") == train("whole")
+    with contextlib.nullcontext() if has_schedule else pytest.warns(match="the learning rate 0.1 becomes"):
+        assert train("cut") == train("whole")

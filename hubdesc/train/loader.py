@@ -142,6 +142,7 @@ class ResumableLoader:
         if opened and not self._saved.get("is_waiting"):
             sources = {**self._saved["sources"], "global": generators.global_state()}
             self._saved = {**self._saved, "sources": sources}
+        turn = None
         try:
             for number in range(opened.number if opened else self._begun, total):
                 undo, self._keep = self._keep() if opened else [], list
@@ -154,8 +155,9 @@ class ResumableLoader:
                     self._undo(turn)
                 self._begun, self._open, self._is_restored, opened = number + 1, None, False, None
         finally:
-            self._turn = None
-            _RESUMING.discard(self)
+            if self._turn is turn:  # a later call may have begun before this one is collected
+                self._turn = None
+                _RESUMING.discard(self)
 
     def state_dict(self) -> dict[str, Any]:
         """Return the position and the random state. Raise if the batches could not be drawn again."""

@@ -152,6 +152,8 @@ def _restored(name: str, present: Any, stored: Any, filled: dict[int, Any], is_l
     elif type(stored) in (dict, list, tuple, set):
         return _refilled(name, present, stored, filled, is_lent)
     else:
+        if hasattr(stored, "stop_gradient") and getattr(present, "is_leaf", False):  # trained by hand
+            stored.stop_gradient = present.stop_gradient
         return stored
     return present
 

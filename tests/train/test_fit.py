@@ -1,6 +1,8 @@
 """`Checkpoints.callback`, in `paddle.Model.fit`."""
 
+import contextlib
 import signal
+import warnings
 
 import numpy as np
 import paddle
@@ -86,6 +88,30 @@ def test_a_run_that_crashes_again_and_again_ends_as_one_without_checkpoints(opti
     finished = Watcher()
     assert fit_in(tmp_path, 6, finished, **options)[0] == expected
     assert (finished.batches, finished.ended, finished.evaluations) == (0, [], 0)
+
+
+def test_what_a_callback_does_as_an_epoch_begins_is_done_once(tmp_path):
+    class Decay(callbacks.Callback):
+        def on_epoch_begin(self, epoch, logs=None):
+            self.steps = np.random.randint(1, 9)
+            optimizer.set_lr(optimizer.get_lr() / 2)
+
+        def on_epoch_end(self, epoch, logs=None):
+            optimizer.set_lr(optimizer.get_lr() / self.steps)
+
+    rates = {}
+    for folder, crash_at in (("whole", None), ("cut", 8), ("cut", None)):
+        model, _ = build(0)
+        model.prepare(optimizer := paddle.optimizer.SGD(0.1, model.parameters()), nn.CrossEntropyLoss())
+        with (
+            hubdesc.Checkpoints(tmp_path / folder, model.network, optimizer=optimizer) as run,
+            contextlib.suppress(CrashError),
+            warnings.catch_warnings(),
+        ):
+            warnings.filterwarnings("ignore", "the learning rate")
+            fit(model, [Decay(), Watcher(crash_at), run.callback(every=1)])
+        rates[folder] = optimizer.get_lr()
+    assert rates["cut"] == rates["whole"]
 
 
 def test_other_callbacks_see_the_epochs_that_are_left(tmp_path):

@@ -167,6 +167,13 @@ def test_state_of_makes_the_containers_that_the_new_object_lacks(tmp_path):
     assert new.seen is seen and new.groups.default_factory is list
 
 
+def test_state_of_leaves_a_tensor_trainable(tmp_path):
+    saved, new = (types.SimpleNamespace(t=paddle.to_tensor([n], stop_gradient=False)) for n in (1.0, 2.0))
+    hubdesc.save(make_model(), tmp_path, state={"it": hubdesc.StateOf(saved, "t")})
+    hubdesc.load(tmp_path).restore(make_model(), state={"it": hubdesc.StateOf(new, "t")})
+    assert (new.t.item(), new.t.stop_gradient) == (1, False)
+
+
 def test_state_of_refuses_a_container_that_it_cannot_make(tmp_path):
     model, saved = make_model(), types.SimpleNamespace(counts=collections.defaultdict(lambda: 1))
     hubdesc.save(model, tmp_path, state={"it": hubdesc.StateOf(saved, "counts")})

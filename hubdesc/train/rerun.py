@@ -35,7 +35,11 @@ def _keep(entries: list[Any], optimizers: list[Any], set_gradients: Step) -> lis
             steps.append(functools.partial(_set_rate, optimizer, rate))
     for entry in entries:
         if schedules.is_schedule(entry):
-            steps += [functools.partial(vars(s).update, dict(vars(s))) for s in schedules.family(entry)]
+            steps += [
+                functools.partial(setattr, s, *pair)
+                for s in schedules.family(entry)
+                for pair in vars(s).items()
+            ]
         else:
             steps.append(functools.partial(_set_state, entry, copied(state_of(entry, ""))))
     return steps

@@ -107,8 +107,12 @@ def _compare(a: Any, b: Any, path: str, registry: Registry | None) -> Iterator[_
     elif _is_paddle(a, "Tensor"):
         from hubdesc.model.tensors import to_array
 
-        yield to_array(a), to_array(b), path
+        yield a.is_sparse(), b.is_sparse(), f"{path}.is_sparse()"
+        first, second = (to_array(each.to_dense() if each.is_sparse() else each) for each in (a, b))
+        yield first, second, path
     elif isinstance(a, np.ndarray):
+        if isinstance(a, np.ma.MaskedArray):
+            yield np.ma.getmaskarray(a), np.ma.getmaskarray(b), f"{path}.mask"
         yield from _in_arrays(a, b, path)
     elif isinstance(a, Mapping):
         yield from _in_mappings(a, b, path)
@@ -157,6 +161,8 @@ def _of_the_model(desc: ModuleDesc) -> ModuleDesc:
 
 
 def _in_mappings(a: Mapping[Any, Any], b: Mapping[Any, Any], path: str) -> Iterator[_Finding]:
+    # An AttrDict's items may hide its methods.
+    a, b = (dict(type(each).items(each)) if isinstance(each, dict) else each for each in (a, b))
     if a.keys() != b.keys() and same(list(a), list(b)):  # a key that holds a NaN finds nothing
         yield list(a.values()), list(b.values()), f"{path}.values()"
         return

@@ -138,3 +138,16 @@ def test_a_round_trip_finds_a_lossy_registration():
         assert_round_trip([Plain(0.25)], registry=registry)
     with pytest.raises(hubdesc.EncodeError):
         assert_round_trip(object())
+
+
+def test_sparse_tensors_are_compared_by_their_values():
+    eye = paddle.eye(2)
+    assert_same(eye.to_sparse_coo(2), eye.to_sparse_coo(2))
+    for other in (eye, (2 * eye).to_sparse_coo(2)):
+        with pytest.raises(AssertionError):
+            assert_same(eye.to_sparse_coo(2), other)
+
+
+def test_a_mask_is_compared():
+    with pytest.raises(AssertionError, match="mask"):
+        assert_same(*(np.ma.array([0, 1], mask=[hidden, False], fill_value=0) for hidden in (True, False)))

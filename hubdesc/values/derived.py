@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import argparse
 import contextlib
-import copy
 import dataclasses
 import enum
 import functools
@@ -13,7 +11,7 @@ import sys
 import threading
 import types
 import typing
-from collections import OrderedDict, deque
+from collections import OrderedDict
 from collections.abc import Callable, Collection
 from typing import Any, Literal, NamedTuple
 
@@ -21,12 +19,17 @@ import numpy as np
 
 from hubdesc.errors import UsageError
 from hubdesc.values.entries import CONVERTED, Entry, Fields
-from hubdesc.values.instances import compiled_base, set_attributes, stored_attributes
+from hubdesc.values.instances import (
+    assigned_by,
+    compiled_base,
+    set_attributes,
+    stored_attributes,
+    written_code,
+)
 from hubdesc.values.sameness import same
 
 _ATTRIBUTES = "__dict__"  # the field for the attributes that are no fields
 _MIRROR = "__attributes__"  # the field that says how a dict shows its items as attributes
-_STORED_WHOLE = (set, bytearray, np.ndarray, deque, argparse.Namespace, types.SimpleNamespace)
 _UNSET = "__unset__"  # the field that lists those that an object does not hold itself
 _REMADE = "__remade__"  # the field that lists the attributes that the constructor makes again
 _LOCKS = (type(threading.Lock()), type(threading.RLock()))
@@ -44,7 +47,7 @@ def derive_entry(cls: Any, name: str) -> Entry:
         return Entry(name, cls, lambda x: {"value": x.value}, lambda f: cls(f["value"]), {"value": int})
     if issubclass(cls, enum.Enum):
         members = cls.__members__
-        return Entry(name, cls, lambda x: {"name": x.name}, lambda f: members[f["name"]], {"name": str})
+        return Entry(name, cls, _member_fields, lambda f: members[f["name"]], {"name": str})
     for kind in _KINDS:
         if kind.fits(cls):
             return kind(cls).entry(name)
@@ -54,17 +57,34 @@ def derive_entry(cls: Any, name: str) -> Entry:
     )
 
 
-def without_remade(entry: Entry, fields: Fields, is_storable: Callable[[Any], bool]) -> Fields:
+def _member_fields(member: enum.Enum) -> Fields:
+    if type(member).__members__.get(member.name) is not member:  # `_missing_` has made it up
+        raise ValueError(f"{member!r} cannot be found by its name. {_GIVE_FUNCTIONS}")
+    return {"name": member.name}
+
+
+def reruns_constructor(entry: Entry) -> bool:
+    return entry.converts and _REMADE in (entry.hints or ())
+
+
+def without_remade(
+    entry: Entry,
+    fields: Fields,
+    is_storable: Callable[[Any], bool],
+    read_back: Callable[[Fields], Any] | None,
+) -> Fields:
     """Less the attributes that cannot be stored, such as a lock, if `__post_init__` makes them again."""
-    if not entry.converts or _REMADE not in (entry.hints or ()) or _ATTRIBUTES not in fields:
+    if not reruns_constructor(entry) or _ATTRIBUTES not in fields:
         return fields
     others = {key: value for key, value in fields[_ATTRIBUTES].items() if is_storable(value)}
     if not (remade := sorted(fields[_ATTRIBUTES].keys() - others.keys())):
         return fields
     rest = {key: value for key, value in fields.items() if key != _ATTRIBUTES}
     rest |= {_ATTRIBUTES: others, _REMADE: remade} if others else {}
+    if read_back is None:
+        return rest
     with contextlib.suppress(Exception):  # the encoder then names the attribute that it cannot store
-        twin = stored_attributes(entry.from_fields(dict(rest)))
+        twin = stored_attributes(read_back(rest))
         pairs = ((fields[_ATTRIBUTES][key], twin[key]) for key in remade)
         if all(type(old) is type(new) and (type(old) in _LOCKS or same(old, new)) for old, new in pairs):
             return rest
@@ -173,14 +193,19 @@ class _Dataclass(_Container):
         return dataclasses.is_dataclass(cls)
 
     def find_fields(self) -> dict[str, _Field]:
-        self.converts = hasattr(self.cls, "__post_init__")
+        self.converts = hasattr(self.cls, "__post_init__") or bool(written_code(self.cls.__init__))
+        self.assigned = assigned_by(self.cls, "__init__", "__post_init__")
         self.arguments = inspect.signature(self.cls).parameters
-        required = {key for key, argument in self.arguments.items() if argument.default is argument.empty}
+        self.takes_any = any(a.kind in (a.VAR_POSITIONAL, a.VAR_KEYWORD) for a in self.arguments.values())
+        # What *args and **kwargs are to be cannot be known, so such a constructor is not called.
+        needed = () if self.takes_any else self.arguments.items()
+        required = {key for key, argument in needed if argument.default is argument.empty}
         fields = {}
         for field in dataclasses.fields(self.cls):
             factory = None if field.default_factory is dataclasses.MISSING else field.default_factory
             default = factory if field.default is dataclasses.MISSING else _always(field.default)
-            fields[field.name] = _Field(field.name in required, default)
+            is_required = field.init and not default if self.takes_any else field.name in required
+            fields[field.name] = _Field(is_required, default)
         if strangers := sorted(required - set(fields)):
             raise UsageError(
                 f"the constructor of {self.cls.__qualname__} needs {strangers}, which are not fields",
@@ -193,8 +218,12 @@ class _Dataclass(_Container):
 
     def to_fields(self, obj: Any) -> Fields:
         fields = super().to_fields(obj)
+        if self.base and self.converts and self.items not in fields:  # the second run may add some
+            fields = {**fields, self.items: [] if self.base is list else {}}
         if _ATTRIBUTES not in fields:
-            return fields
+            if self.assigned <= self.declared.keys():
+                return fields
+            fields = {**fields, _ATTRIBUTES: {}}  # or it would keep what the second run assigns
         unset = self.declared.keys() - stored_attributes(obj).keys()
         return {**fields, _UNSET: sorted(unset)} if unset else fields
 
@@ -207,10 +236,17 @@ class _Dataclass(_Container):
         return obj
 
     def create(self, values: dict[str, Any], stored: Fields) -> Any:
-        if CONVERTED in stored:  # the constructor would get what its annotations rule out
+        if self.takes_any or CONVERTED in stored:  # the latter holds what the annotations rule out
             return super().create(values, stored)
         arguments = {key: value for key, value in values.items() if key in self.arguments}
-        obj = self.cls(**(_copied(arguments) if self.converts else arguments))
+        try:
+            obj = self.cls(**(_copied(arguments) if self.converts else arguments))
+        except Exception:
+            # A constructor that rewrites its fields need not take its own results as arguments.
+            is_whole = _ATTRIBUTES in stored or self.assigned <= self.declared.keys()
+            if self.assigned.isdisjoint(self.declared) or not is_whole or _REMADE in stored:
+                raise
+            return super().create(values, stored)
         _set_fields(obj, values)  # they have been through __post_init__ once already
         return obj
 
@@ -291,17 +327,13 @@ def _set_fields(obj: Any, values: Fields) -> None:
 
 
 def _copied(value: Any) -> Any:
-    """What a constructor can change in place without reaching the stored value."""
+    """What a constructor can change in place without reaching the stored value. Objects stay uncopied."""
     cls = type(value)
     if cls in (list, tuple):
         return cls(map(_copied, value))
     if cls in (dict, OrderedDict):
         return cls(zip(value, map(_copied, value.values()), strict=True))
-    # Any other class may be registered with functions that leave part of it for this constructor to set.
-    if isinstance(value, _STORED_WHOLE) or any(kind.fits(cls) for kind in _KINDS):
-        with contextlib.suppress(Exception):  # as when it holds one of Paddle's places
-            return copy.deepcopy(value)
-    return value
+    return value.copy() if cls in (set, bytearray, np.ndarray) else value
 
 
 def _mirror_of(obj: Any, items: dict[Any, Any]) -> str | None:

@@ -51,6 +51,7 @@ class Encoder:
     """Turns values into nodes, within one byte limit."""
 
     has_lent = False
+    checks_remade = True
     _counted = 0  # a lower bound of the bytes so far
     _scanned = 0
     _objects = 0
@@ -105,7 +106,7 @@ class Encoder:
             return value
         if id(value) not in self._specs:
             try:
-                self._specs[id(value)] = value, spec_of(value, self._registry)
+                self._specs[id(value)] = value, spec_of(value, self._registry, self.checks_remade)
             except EncodeError as error:
                 self._specs[id(value)] = value, error
         _, spec = self._specs[id(value)]

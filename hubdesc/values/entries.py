@@ -74,7 +74,7 @@ def _is_default(value: Any, default: Any, class_of: ClassOf) -> bool:
     if cls is not type(default):
         return False
     if isinstance(value, dict):
-        return _is_default(list(value.items()), list(default.items()), class_of)
+        return _is_default(list(cls.items(value)), list(cls.items(default)), class_of)
     if cls in (list, tuple):
         pairs = zip(value, default, strict=False)
         return len(value) == len(default) and all(_is_default(*pair, class_of) for pair in pairs)
@@ -116,7 +116,8 @@ def _contents_match(value: Any, origin: Any, arguments: tuple[Any, ...], class_o
     if origin is tuple and arguments[-1] is not ... and arguments != ((),):
         return len(value) == len(arguments) and all(map(_matches, value, arguments, [class_of] * len(value)))
     if isinstance(value, Mapping) and len(arguments) == 2:
-        return all_match(value.keys(), arguments[0]) and all_match(value.values(), arguments[1])
+        # Through the class, as an AttrDict may have an item of that name.
+        return all_match(value, arguments[0]) and all_match(type(value).values(value), arguments[1])
     return type(value) not in (list, tuple, set, frozenset) or all_match(value, arguments[0])
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dis
 import functools
 import types
 from collections import defaultdict
@@ -101,6 +102,26 @@ def closure_of(function: types.FunctionType) -> Iterator[tuple[str, types.CellTy
             yield name, cell, cell.cell_contents
         except ValueError:  # not assigned yet
             continue
+
+
+def assigned_by(cls: type, *methods: str) -> set[str]:
+    """The attributes that these methods of the class, and those that they name, may assign."""
+    assigned, names = set(), list(methods)
+    for name in names:
+        for code in filter(None, (written_code(vars(base).get(name)) for base in cls.__mro__)):
+            assigned |= {step.argval for step in dis.get_instructions(code) if step.opname == "STORE_ATTR"}
+            if {"setattr", "__setattr__"} & {*code.co_names}:
+                assigned |= {text for text in code.co_consts if type(text) is str and text.isidentifier()}
+            names += {*code.co_names} - {*names}
+    return assigned
+
+
+def written_code(function: Any) -> types.CodeType | None:
+    """The code of a function, unless `dataclasses` generated it."""
+    if type(function) is not types.FunctionType:
+        return None
+    code = function.__code__
+    return None if (code.co_filename, code.co_name) == ("<string>", "__init__") else code
 
 
 def names_in(code: types.CodeType) -> Iterator[str]:

@@ -137,7 +137,7 @@ class _Simplifier:
         registered = entry_for(self._registry, value)
         if cls in (list, tuple) or (is_namedtuple(cls) and not registered):
             items = self._items(enumerate(value), depth, hashed)
-            return tuple(items) if hashed else items
+            return tuple(items) if hashed and cls is not list else items
         if cls in (set, frozenset):
             return cls(self._items(enumerate(value), depth, True))
         if cls in (dict, OrderedDict, FrozenMap):
@@ -151,7 +151,10 @@ class _Simplifier:
             spec, hashed = paddle_types.as_paddle_1(spec_of(value, self._registry)), True
         else:
             spec = value if cls is ObjectSpec else ObjectSpec(cls.__name__, _state_of(value))
-        fields = zip(spec.fields, self._items(spec.fields.items(), depth, hashed), strict=True)
+        items = self._items(spec.fields.items(), depth, hashed)
+        if isinstance(value, OrderedDict):  # the keyed layout would lose the order of its items
+            items = [OrderedDict(item) if type(item) is dict else item for item in items]
+        fields = zip(spec.fields, items, strict=True)
         return ObjectSpec(spec.name, dict(fields))
 
     def _items(self, pairs: Iterable[tuple[Any, Any]], depth: int, hashed: bool) -> list[Any]:

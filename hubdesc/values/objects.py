@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
+import contextlib
+import enum
 import operator
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from hubdesc import module_desc_pb2 as pb
-from hubdesc.errors import DecodeError, HubDescError, UnknownTypeError, bullets
+from hubdesc.errors import DecodeError, EncodeError, HubDescError, UnknownTypeError, bullets
 from hubdesc.frozen import FrozenMap
 from hubdesc.values import paddle_types
 from hubdesc.values.decoder import Decoder
+from hubdesc.values.derived import reruns_constructor
 from hubdesc.values.encoder import Encoder
 from hubdesc.values.entries import Entry
 from hubdesc.values.leaves import WRITERS
-from hubdesc.values.limits import MAX_BYTES, MAX_DEPTH, key_step
+from hubdesc.values.limits import MAX_BYTES, MAX_DEPTH, PROTOBUF_MAX_BYTES, key_step
 from hubdesc.values.object_spec import ObjectSpec
 from hubdesc.values.registry import Registry, entry_named, spec_of
 
@@ -30,6 +33,16 @@ Choice = Callable[[Entry], bool]
 def to_inert(value: Any, registry: Registry | None = None, *, root: str = "value") -> Any:
     """A copy of the value as it would be stored, with an ObjectSpec for each object."""
     return Decoder().decode(pb.FlexibleData(**Encoder(registry, MAX_BYTES).encode(value, root)), root)
+
+
+def read_back(value: Any, registry: Registry | None) -> Any:
+    return build_known(Decoder().decode(_message_of(value, registry)), registry)
+
+
+def _message_of(value: Any, registry: Registry | None) -> pb.FlexibleData:
+    encoder = Encoder(registry, PROTOBUF_MAX_BYTES)
+    encoder.checks_remade = False  # the check would come back here, without end for a cycle
+    return pb.FlexibleData(**encoder.encode(value))
 
 
 def with_paddle_inert(value: Any, depth: int = 0, done: dict[int, Any] | None = None) -> Any:
@@ -168,9 +181,30 @@ class _Builder:
         if entry is None:
             return spec
         fields = self.build(dict(paddle_types.modernize(spec).fields), path)
+        # The objects are not copied for the constructor: it may set a part that their functions leave out.
+        watched = spec.fields.items() if reruns_constructor(entry) else ()
+        before = {
+            key: self._stored(fields[key]) for key, item in watched if _holds_objects(key, item, fields[key])
+        }
         try:
-            return entry.from_fields(fields)
+            built = entry.from_fields(fields)
         except HubDescError:
             raise
         except Exception as error:
             raise DecodeError(f"{spec.name!r} refuses its stored fields: {error!r}", path=path) from error
+        for key, stored in before.items():
+            if self._stored(fields[key]) != stored:  # changed a second time
+                object.__setattr__(built, key, self.build(spec.fields[key], path + key_step(key)))
+        return built
+
+    def _stored(self, value: Any) -> bytes | None:
+        with contextlib.suppress(EncodeError):
+            return _message_of(value, self._registry).SerializeToString()
+        return None
+
+
+def _holds_objects(field: str, inert: Any, built: Any) -> bool:
+    """Whether the field is an argument in which a constructor can change an object."""
+    if type(inert) not in _NESTING or field.startswith("__") or isinstance(built, enum.Enum):
+        return False
+    return any(find_specs(inert))

@@ -97,7 +97,7 @@ def entry_for(registry: Registry | None, obj: Any) -> Entry | None:
     )
 
 
-def spec_of(obj: Any, registry: Registry | None) -> ObjectSpec:
+def spec_of(obj: Any, registry: Registry | None, checks_remade: bool = True) -> ObjectSpec:
     """A registered object's name and fields, checked as a reader will check them."""
     cls = type(obj)
     entry = entry_for(registry, obj)
@@ -125,9 +125,16 @@ def spec_of(obj: Any, registry: Registry | None) -> ObjectSpec:
             )
         return is_built_in(type(value)) or type(value) is ObjectSpec or bool(entry_for(registry, value))
 
+    def read_back(fields: Mapping[str, Any]) -> Any:
+        """From a copy, so that the constructor cannot change what the object holds."""
+        from hubdesc.values import objects  # which needs the encoder, and so this module
+
+        return objects.read_back(ObjectSpec(entry.name, fields), registry)
+
     if entry.converts and (misfits := entry.misfits(spec.fields, class_of)):
         spec = ObjectSpec(entry.name, {**spec.fields, CONVERTED: misfits})
-    if (fields := without_remade(entry, spec.fields, is_storable)) is not spec.fields:
+    fields = without_remade(entry, spec.fields, is_storable, read_back if checks_remade else None)
+    if fields is not spec.fields:
         spec = ObjectSpec(entry.name, fields)
     problems = entry.problems(spec.fields, class_of)
     if problems:

@@ -45,7 +45,8 @@ def same(a: Any, b: Any) -> bool:
     if isinstance(a, list | tuple | deque):
         return len(a) == len(b) and all(map(same, a, b)) and _same_beside(a, b)
     if isinstance(a, Mapping):
-        is_alike = len(a) == len(b) and all(map(same, a, b)) and all(map(same, a.values(), b.values()))
+        values = type(a).values  # an AttrDict may have an item of that name
+        is_alike = len(a) == len(b) and all(map(same, a, b)) and all(map(same, values(a), values(b)))
         return is_alike and _same_beside(a, b)
     if isinstance(a, set | frozenset):
         return _same_sets(a, b) and _same_beside(a, b)
@@ -80,8 +81,8 @@ def ingredients(value: Any) -> dict[str, Any] | None:
         )
     try:
         recipe = value.__reduce_ex__(_PROTOCOL)
-    except Exception:  # it cannot be copied
-        return None
+    except Exception:  # it cannot be copied, which for attrs means only that a field is not set
+        return stored_attributes(value) if hasattr(type(value), "__attrs_attrs__") else None
     if isinstance(recipe, str):  # the name of a global
         return None
     arguments, state = [*recipe, None][1:3]

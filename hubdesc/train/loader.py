@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import gc
+import itertools
 import sys
 import weakref
 from collections.abc import Callable, Iterator, Mapping
@@ -68,6 +70,8 @@ class ResumableLoader:
         self._open: _Open | None = None
         self._is_restored = False  # then the next iteration goes on with it
         self._turn: _Turn | None = None
+        self._may_be_cycled: weakref.ref[Iterator[Any]] | None = None
+        self._is_cycled = False
         self._saved: Mapping[str, Any] = {}  # the restored state
         self._keep: Callable[[], list[Callable[[], None]]] = list  # a restore sets it, with `rerun.guard`
         self._before: tuple[int, int, bool] | None = None  # the position before a loop outside `epochs`
@@ -117,7 +121,10 @@ class ResumableLoader:
         opened = opened or self._begin()
         opened.error = sys.exc_info()[1]
         self._enter(opened)
-        return loader_internals.through_subclass(self._loader, self._batches(opened, may_be_empty))
+        batches = loader_internals.through_subclass(self._loader, self._batches(opened, may_be_empty))
+        if "cycle" in sys._getframe(1).f_code.co_names:  # else the search is not worth its time
+            self._may_be_cycled = weakref.ref(batches)
+        return batches
 
     @property
     def position(self) -> tuple[int, int]:
@@ -161,6 +168,11 @@ class ResumableLoader:
 
     def state_dict(self) -> dict[str, Any]:
         """Return the position and the random state. Raise if the batches could not be drawn again."""
+        if self._is_cycled:
+            raise UsageError(
+                "itertools.cycle repeats one epoch from memory, which a resumed run would lack",
+                hint="For endless batches, use (batch for _ in itertools.count() for batch in loader).",
+            )
         self._data.require_resumable()
         state = {"epochs": self._begun, "passes": self._passes, "seed": self._seed, "open": None}
         if (opened := self._open) and not self._is_given_up(opened):
@@ -203,6 +215,9 @@ class ResumableLoader:
     def _batches(self, opened: _Open, may_be_empty: bool) -> Iterator[Any]:
         from hubdesc.train.internals.loader import data_rank
 
+        if self._may_be_cycled:
+            holders, self._may_be_cycled = gc.get_referrers(self._may_be_cycled() or self), None
+            self._is_cycled |= itertools.cycle in map(type, holders)
         key, done = f"{self._seed}/{data_rank(self._loader)}/{self._passes}", opened.epoch.done
         with closing(self._data.load(opened.epoch, key)) as batches:
             for batch in batches:

@@ -315,3 +315,23 @@ def test_a_second_loader_that_is_zipped_with_the_first_resumes(count):
         for each, state in zip(loaders := both(1), pair, strict=True):
             each.set_state_dict(state)
         assert tuple(run(*loaders)) == whole[stop:], stop
+
+
+@pytest.mark.parametrize("taken", [1, 5])
+def test_a_cycle_over_the_loader_is_refused_at_the_save_and_the_hinted_loop_resumes(taken):
+    def make():
+        return hubdesc.ResumableLoader(io.DataLoader(ROWS, batch_size=4, shuffle=True))
+
+    def take(endless, count):
+        return [str(batch) for batch in itertools.islice(endless, count)]
+
+    take(itertools.cycle(cycled := make()), taken)
+    with pytest.raises(UsageError, match=r"itertools\.cycle"):
+        cycled.state_dict()
+
+    first, second = make(), make()
+    next(iter(first))  # in a function that names cycle, but not through it
+    take(endless := (batch for _ in itertools.count() for batch in first), taken)
+    state, expected = first.state_dict(), take(endless, 7)
+    second.set_state_dict(state)
+    assert take((batch for _ in itertools.count() for batch in second), 7) == expected

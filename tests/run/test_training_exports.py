@@ -208,6 +208,18 @@ def test_an_export_that_prints_runs(tmp_path):
     assert_close(exported(Bare(prints_in_a_branch), tmp_path).to_layer()(x), x * 2)
 
 
+def best_path(x):
+    return (
+        paddle.text.viterbi_decode(x.unsqueeze(0), paddle.eye(4), paddle.full([1], 3, "int64"), False)[1] + 1
+    )
+
+
+def test_a_layer_starts_at_a_value_that_paddle_declares_with_another_rank(tmp_path):
+    module, x = exported(Bare(best_path), tmp_path), random_tensor(3, 4)
+    path = module.to_layer(outputs="viterbi_decode_0:1")(x)
+    assert_close(module.to_layer(inputs="viterbi_decode_0:1")(path), best_path(x))
+
+
 def doubled_values(x):
     return paddle.unique(x.astype("int64")).astype("float64") * 2
 

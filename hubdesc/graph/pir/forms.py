@@ -33,9 +33,10 @@ _WRITES: Mapping[str, Mapping[int, int]] = {
 _BOOKKEEPING = frozenset(
     {"op_callstack", "struct_name", "stop_gradient", "persistable", "place", "fwd_recompute_id", "origin_id"}
 )
-# Paddle declares some of their results with another dtype than its kernel gives them.
+# Paddle declares some of their results with another dtype or rank than its kernel gives them.
 MISDECLARED = frozenset(
-    {"equal_all", "expm1", "generate_proposals", "log10", "log1p", "log2", "unique", "unique_consecutive"}
+    {"equal_all", "generate_proposals", "unique", "unique_consecutive", "viterbi_decode"}
+    | {"affine_grid", "expm1", "log", "log10", "log1p", "log2"}
 )
 _NOT_STORED = {"assert": "summarize", "create_array": "dtype", "unique": "is_sorted"}
 # What an attribute is in a release that does not have it yet.

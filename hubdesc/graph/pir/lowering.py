@@ -149,6 +149,8 @@ class _Lowering:
         if operator in forms.MISDECLARED:
             for result, inferred in zip(results, result_types(operator, arguments, self.types), strict=False):
                 result.dtype = inferred.dtype or result.dtype
+                if inferred.shape and result.shape is not None and len(inferred.shape) != len(result.shape):
+                    result.shape = inferred.shape
         steps.append(step := Step(operator, arguments, tuple(map(self._fill, results))))
         self._note_literal(step)
         if is_learning and operator not in STRUCTURAL and op.name != "pd_op.assign_out_":

@@ -239,14 +239,7 @@ class _Dataclass(_Container):
         if self.takes_any or CONVERTED in stored:  # the latter holds what the annotations rule out
             return super().create(values, stored)
         arguments = {key: value for key, value in values.items() if key in self.arguments}
-        try:
-            obj = self.cls(**(_copied(arguments) if self.converts else arguments))
-        except Exception:
-            # A constructor that rewrites its fields need not take its own results as arguments.
-            is_whole = _ATTRIBUTES in stored or self.assigned <= self.declared.keys()
-            if self.assigned.isdisjoint(self.declared) or not is_whole or _REMADE in stored:
-                raise
-            return super().create(values, stored)
+        obj = self.cls(**(_copied(arguments) if self.converts else arguments))
         _set_fields(obj, values)  # they have been through __post_init__ once already
         return obj
 

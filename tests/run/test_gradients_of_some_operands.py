@@ -7,6 +7,7 @@ import sys
 import numpy as np
 import paddle
 
+import hubdesc
 from hubdesc.ragged import Ragged
 from hubdesc.run.kernels.common import dense
 from tests.examples import ROOT
@@ -64,6 +65,20 @@ def check(layer, fed, signature):
                 sum(each[name] for each in by_result), whole[name], rtol=1e-3, atol=1e-4
             )
     return any(map(np.any, whole.values()))
+
+
+def test_a_window_of_padding_gives_no_gradient(tmp_path):
+    class Pool(paddle.nn.Layer):
+        def forward(self, x):
+            return paddle.nn.functional.max_pool2d(x, 2, 2, 2, return_mask=True)[0]
+
+    paddle.jit.save(Pool(), str(tmp_path / "model"), [paddle.static.InputSpec([None, 2, 3, 3])])
+    x = paddle.arange(18, dtype="float32").reshape([1, 2, 3, 3])
+    expected, x.stop_gradient = Pool()(x), False
+    pooled = hubdesc.load(tmp_path).to_layer()(x)
+    pooled.backward()
+    np.testing.assert_array_equal(pooled.numpy(), expected.numpy())
+    assert x.grad.tolist() == [[[[0, 0, 0], [0, 1, 1], [0, 1, 1]]] * 2]
 
 
 def test_each_operand_learns_alone_and_each_result_is_used_alone():

@@ -42,6 +42,8 @@ def with_safe_gradient(step: Step, types: Mapping[int, Type], kernel: Kernel) ->
         kernel = functools.partial(_with_one_result_learning, _MAIN_RESULT[step.operator], kernel)
     if step.operator == "batch_norm":
         return functools.partial(_batch_norm, kernel)
+    if step.operator in ("max_pool2d_with_index", "max_pool3d_with_index"):
+        return functools.partial(_max_pool, kernel)
     if step.operator not in _SKIP_OPERANDS and len(list(slots_in(step.arguments.values()))) > 1:
         return functools.partial(_with_operands_learning, kernel)
     return kernel
@@ -79,6 +81,15 @@ def _batch_norm(kernel: Kernel, x: Tensor, mean: Tensor, variance: Tensor, *rest
         bias = paddle.zeros_like(mean) if rest[1] is None else rest[1]
         return kernel(_learning(x), mean, variance, _learning(scale), _learning(bias), *rest[2:])
     return kernel(x, mean, variance, *rest)
+
+
+def _max_pool(kernel: Kernel, x: Tensor, *settings: Any) -> Any:
+    """A window with nothing but padding or NaN has the index -1, and its gradient would be written there."""
+    pooled, places = kernel(x, *settings)
+    if _learns(pooled) and (is_empty := places < 0).any():
+        found = paddle.take_along_axis(x.flatten(2), places.clip(0).flatten(2), 2, broadcast=False)
+        pooled = paddle.where(is_empty, pooled.detach(), found.reshape(pooled.shape))
+    return pooled, places
 
 
 def _is_plain_product(step: Step, types: Mapping[int, Type]) -> bool:

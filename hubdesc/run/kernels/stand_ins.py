@@ -73,9 +73,8 @@ def _slogdet(x: Any) -> tuple[Any, ...]:
 def _variance(x: Any, axis: Any, keep: bool, unbiased: bool, correction: float) -> Any:
     squares = (x - x.mean(_axes(axis), keepdim=True)).square().sum(_axes(axis), keepdim=keep)
     freedom = (x.numel() // squares.numel()).astype(x.dtype) - correction
-    return squares / paddle.where(
-        freedom < 0, paddle.full_like(freedom, float("inf")), freedom
-    )  # Paddle gives 0
+    # Paddle gives 0 where the correction exceeds the count.
+    return squares / paddle.where(freedom < 0, paddle.full_like(freedom, float("inf")), freedom)
 
 
 def _rms_norm(x: Any, scale: Any, shape: list[int], epsilon: float) -> tuple[Any, Any]:

@@ -205,7 +205,8 @@ def _logsumexp(g: Writer, s: Any) -> Any:
 
 
 def _position(g: Writer, s: Any) -> Any:
-    settings = {"axis": s.axis, "keepdims": s.keepdims, "flatten": s.flatten}
+    axis = s.axis % max(s.x.rank, 1) if type(s.axis) is int else s.axis  # for OpenVINO
+    settings = {"axis": axis, "keepdims": s.keepdims, "flatten": s.flatten}
     return g.old(s.operator.replace("arg", "arg_"), s.x, dtype=CODES[s.dtype or "int64"], **settings)
 
 

@@ -50,7 +50,10 @@ def _dropout(g: Writer, s: Any) -> Any:
 def _rnn(g: Writer, s: Any) -> Any:
     require(s.is_test or s.num_layers == 1 or not s.dropout_prob, "with dropout in eval mode")
     names = "dropout_prob", "is_bidirec", "input_size", "hidden_size", "num_layers", "mode"
-    inputs = s.x, s.pre_state, s.weight_list, s.sequence_length
+    if (lengths := s.sequence_length) and s.mode == "LSTM" and -1 in s.x.shape:
+        # Here OpenVINO would ignore the lengths. With an operator that it lacks, it refuses the file.
+        lengths = g.sum(g.sequence_mask(lengths, -1, "int32"), [1], "int32", False)
+    inputs = s.x, s.pre_state, s.weight_list, lengths
     settings = {name: getattr(s, name) for name in names}
     output, states = g.old("rnn", *inputs, count=len(s.pre_state), **settings, is_test=True)
     for state, first in zip(states, s.pre_state, strict=True):

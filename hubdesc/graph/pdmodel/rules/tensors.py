@@ -109,7 +109,10 @@ def _reshape(g: Writer, s: Any) -> Any:
         return g.again(s, x=narrow).astype("int64")
     if s.shape == () == s.x.shape:
         return s.x
-    return g.old("reshape2", s.x, shape=s.shape)
+    result = g.old("reshape2", s.x, shape=s.shape)
+    if isinstance(s.shape, Value):  # the default passes overlook that input, and fuse unless they see this
+        g.ops[-1].attrs["shape"] = (-1, -1)
+    return result
 
 
 def _flatten(g: Writer, s: Any) -> Any:

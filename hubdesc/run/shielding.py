@@ -2,7 +2,7 @@
 
 The predictor runs some operators in oneDNN, and lets the others write into their operand. It does not see
 that a result of oneDNN is read again, so that `silu(h) + h` comes out wrong. It also fuses pairs that it
-then cannot compute. A copy in between prevents both.
+then cannot compute, and multiplies matrices in the wrong layout. A copy in between prevents each of these.
 """
 
 from __future__ import annotations
@@ -29,6 +29,7 @@ _FUSED_WITH_THE_NEXT = frozenset(
 _MISSHAPEN = frozenset({("squeeze", "transpose"), ("transpose", "reshape"), ("transpose", "unsqueeze")})
 # A dense layer that is fused with two of these keeps only one factor. A dropout becomes a scale, or nothing.
 _SCALING = frozenset({"dropout", "scale"})
+_REARRANGING = ("flatten", "matmul", "reshape", "squeeze", "transpose", "unsqueeze")
 _OF_ONEDNN = (paddle.float32, paddle.int8, paddle.uint8)
 _WITH_SEVERAL_RESULTS = ("batch_norm_", "if", "layer_norm", "split", "while")
 _MOST_TILED_AXES = 6
@@ -42,9 +43,17 @@ def shielded(body: _Body) -> _Body:
         start = len(block.ops)
         results = body(*arguments)
         end = paddle.pir.get_current_insertion_point()
+        convolved: set[int] = set()  # the operators whose results may have the layout of a convolution
         for op in list(_with_inner(block.ops[start:])):
+            misread = [_is_convolved(operand, convolved) for operand in op.operands_source()]
+            if any(misread) and _name(op) not in _REARRANGING:
+                convolved.add(op.id())
             for place, operand in enumerate(op.operands_source() if op.name().startswith("pd_op.") else ()):
-                if _is_tensor(operand) and (_is_overwritten(op, place) or _is_fused_wrongly(op, place)):
+                if _is_tensor(operand) and (
+                    (misread[place] and _name(op) == "matmul" and operand.ndim > 3)
+                    or _is_overwritten(op, place)
+                    or _is_fused_wrongly(op, place)
+                ):
                     paddle.pir.set_insertion_point(op)
                     op.operand(place).set_source(_copy(operand))
         paddle.pir.set_insertion_point(end)
@@ -59,6 +68,14 @@ def _with_inner(ops: Iterable[Any]) -> Iterator[Any]:
         yield op
         for block in op.blocks():
             yield from _with_inner(block.ops)
+
+
+def _is_convolved(value: Any, known: set[int]) -> bool:
+    """oneDNN's product of matrices would take it to lie in the plain order."""
+    if not value.initialized():
+        return False
+    maker = _maker(value)
+    return "conv" in maker or maker in ("", "if", "while") or value.get_defining_op().id() in known
 
 
 def _is_overwritten(op: Any, place: int) -> bool:

@@ -69,6 +69,10 @@ ALONE = [
     lambda h, x: paddle.split(h, [1, -1, 1], 1)[2],
     lambda h, x: h[0, 0, 0, 0],
     lambda h, x: h.sum(1, dtype="float64"),
+    lambda h, x: h[:, -6:],
+    lambda h, x: functional.log_softmax(x * 100),
+    lambda h, x: h @ x,
+    lambda h, x: x @ paddle.concat([functional.relu(h), h], 1).chunk(2, 1)[0],
 ]
 CHANNELS_LAST = [
     lambda h, x: functional.max_pool2d(h, 2, data_format="NHWC"),

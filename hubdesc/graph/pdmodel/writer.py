@@ -21,6 +21,12 @@ RELEASE = 2_006_002
 CODES = {dtype: code for code, dtype in DTYPES.items()}
 
 _MAKING_ARRAYS = ("array_write", "assign_array", "create_array", "slice_array")
+# The default passes fuse each of the second with each of the first, and then fail unless it is in float32.
+_FUSING = ("conv2d", "elementwise_add", "elementwise_mul", "elementwise_sub", "matmul_v2", "softplus")
+_ACTIVATIONS = frozenset(
+    "abs clip gelu hard_sigmoid hard_swish leaky_relu mish relu relu6 sigmoid sqrt swish tanh".split()  # noqa: SIM905
+)
+_REARRANGING = ("flatten_contiguous_range", "reshape2", "shape", "squeeze2", "transpose2", "unsqueeze2")
 # Outputs that nothing reads, and that Paddle demands.
 _BY_PRODUCTS = {
     **dict.fromkeys(
@@ -77,6 +83,7 @@ class Writer(Translator):
         self.made_by: dict[int, Op] = {}
         self.stored = set(program.tensors.values())
         self.fixed = set(self.stored)  # and what is computed from nothing else
+        self.convolved: set[int] = set()  # what oneDNN may still hold in the layout of a convolution
         self.arrays: set[int] = set()
         self.unset: set[int] = set()
         # A copy that gives some rows the LoD of another variable: those rows, and that variable.
@@ -113,6 +120,9 @@ class Writer(Translator):
         """
         rule, op, count = RULES[kind], Op(kind, {}, {}, {}), attributes.pop("count", 0)
         require(not any(inputs[len(rule.inputs) :]), "with an optional tensor")
+        maker = self.made_by.get(inputs[0].slot) if kind in _ACTIVATIONS else None
+        if maker and maker.type in _FUSING and inputs[0].type.dtype != "float32":
+            inputs = self.copy(inputs[0]), *inputs[1:]
         for slot, given in zip(rule.inputs, inputs, strict=False):
             require(slot.many == isinstance(given, list | tuple) or not given, "with a list that is computed")
             for value in given if slot.many and given else filter(None, [given]):
@@ -127,6 +137,8 @@ class Writer(Translator):
         op.outputs = {name: self.fresh(1) for name in _BY_PRODUCTS.get(kind, "").split()} | op.outputs
         if all(value.slot in self.fixed for value in op.reads):
             self.fixed.update(value.slot for value in op.writes)
+        if "conv" in kind or (kind not in _REARRANGING and any(v.slot in self.convolved for v in op.reads)):
+            self.convolved.update(value.slot for value in op.writes)
         self.made_by |= {value.slot: op for value in op.writes}
         self.ops.append(op)
         return results[0] if len(results) == 1 else tuple(results)

@@ -68,7 +68,11 @@ def _is_plain(sizes: Any) -> bool:
     return isinstance(sizes, list) and all(type(size) is int and size >= 0 for size in sizes)
 
 
-def _leaves_no_axis_or_item(step: Any) -> bool:
+def _is_odd_slice(step: Any) -> bool:
+    """It leaves no axis or no item, or may start before the first item."""
+    starts = zip(step.axes, step.starts, strict=True) if isinstance(step.starts, list) else ()
+    if any(type(start) is int and -start > max(step.input.shape[axis], 1) for axis, start in starts):
+        return True
     is_fixed = _is_plain(step.starts) and _is_plain(step.ends)
     is_empty = is_fixed and any(start >= end for start, end in zip(step.starts, step.ends, strict=True))
     return is_empty or len(step.decrease_axis) == step.input.ndim
@@ -80,11 +84,12 @@ _NOT_FOR_ONEDNN: Mapping[str, Callable[[Any], object]] = {
     "layer_norm": lambda step: (
         step.begin_norm_axis != step.x.ndim - 1 or step.scale is None or step.bias is None
     ),
+    "log_softmax": lambda step: True,
     "nearest_interp": lambda step: True,
     "pad": lambda step: True,
     "pad3d": lambda step: not _is_plain(step.paddings),
     "pool2d": lambda step: step.ceil_mode and not step.exclusive,
-    "slice": _leaves_no_axis_or_item,
+    "slice": _is_odd_slice,
     "softplus": lambda step: step.threshold < _LINEAR_FROM,
     "split": lambda step: not _is_plain(step.sections),
 }

@@ -30,6 +30,14 @@ def mean_with_padding(pool, _, x):
     return functional.avg_pool2d(x, *pool, exclusive=False)
 
 
+def filters():
+    return paddle.assign(IMAGE.ravel()[:16].reshape(4, 4, 1, 1))
+
+
+def convolved(x):
+    return functional.conv2d(x, filters())
+
+
 def spaced(_, x):
     ends = itertools.product([(-7, 20), (0, 30), (0, 49), (5, -100)], (1, 15, 22, 34))
     zero = (x[0, 0, 0, :1] * 0).astype("int32")
@@ -54,6 +62,24 @@ PATTERNS = {
     "one size": lambda _, x: paddle.full(paddle.shape(x)[0], 2.0),
     "one pixel": lambda _, x: functional.interpolate(x, [1, 1], mode="bilinear"),
     "spaced integers": spaced,
+    "turned into a computed shape": lambda _, x: x.transpose([0, 1, 3, 2]).reshape([x.shape[0], 4, 8, 9]),
+    "dense into a computed shape": lambda layer, x: layer(x).reshape([x.shape[0], -1, 3]),
+    "product of a convolution": lambda _, x: functional.relu(convolved(x)) @ x.transpose([0, 1, 3, 2]),
+    "product with a convolution": lambda layer, x: layer.weight[:, :8] @ convolved(x),
+    "products of vectors": lambda layer, x: [layer.bias @ layer.bias, x[..., :1] @ layer.bias[:1]],
+    "outer product": lambda _, x: x[0, 0, :, :1] @ x[0, 1, :, :1].T,
+    "distances": lambda _, x: (paddle.arange(x.shape[0])[:, None] - paddle.arange(x.shape[0])).abs(),
+    "last rows": lambda _, x: [x[-5:], x[:, -6:]],
+    "one item": lambda _, x: x[0, 1, 2, 3],
+    "one pixel repeated": lambda _, x: functional.interpolate(x[:, :, :1, :1], scale_factor=2),
+    "far logits": lambda _, x: functional.log_softmax(x * 100),
+    "last axis": lambda _, x: x.argmax(-1),
+    "masks": lambda _, x: [(x > 0) & ~(x > 1), paddle.logical_not(functional.relu(x))],
+    "unbound": lambda _, x: x.unbind(1),
+    "floored": lambda _, x: [x // (x.abs() + 0.5), paddle.ones_like(x.sum())],
+    "norm of all": lambda _, x: paddle.linalg.norm(x, 2),
+    "largest of a row": lambda _, x: functional.adaptive_max_pool1d(x[0], 3),
+    "same and widened": lambda _, x: functional.conv2d_transpose(x, filters(), None, 2, "SAME", 1),
     **{f"mean {pool}": functools.partial(mean_with_padding, pool) for pool in POOLS},
 }
 
@@ -82,3 +108,22 @@ def faults(tmp_path_factory):
 @pytest.mark.parametrize("engine", READERS)
 def test_default_settings_give_the_layers_results(faults, engine):
     assert {run.case.name: fault for run, fault in faults.items() if run.engine == engine and fault} == {}
+
+
+class WithLengths(nn.Layer):
+    def __init__(self):
+        super().__init__()
+        self.lstm = nn.LSTM(9, 4, direction="bidirect")
+
+    def forward(self, x, lengths):
+        return self.lstm(x, sequence_length=lengths)[0]
+
+
+@pytest.mark.parametrize("batch", [4, None])
+def test_no_engine_ignores_the_lengths_of_an_lstm(tmp_path, batch):
+    model, inputs = WithLengths(), {"x": IMAGE[0], "lengths": np.array([8, 2, 5, 1])}
+    specs = [InputSpec([batch, 8, 9]), InputSpec([batch], "int64")]
+    hubdesc.export(model, tmp_path / "case" / "model.pdmodel", input_spec=specs)
+    write_io(tmp_path / "case" / "io.npz", inputs, [model(*map(paddle.to_tensor, inputs.values())).numpy()])
+    for run, fault in faults_of([Run(engine, tmp_path / "case") for engine in READERS], tmp_path).items():
+        assert "sequence_mask" in fault if (run.engine, batch) == ("openvino", None) else fault is None

@@ -46,9 +46,7 @@ def _by_channel(g: Writer, x: Value, y: Value) -> Value | None:
 
 
 def _with_an_axis(g: Writer, x: Value) -> Any:
-    if x.rank:
-        return x
-    return g.full([1], numbers[0], x.dtype) if (numbers := g.numbers_in(x)) else g.reshape(x, [1])
+    return x if x.rank else g.reshape(x, [1])
 
 
 def _may_be_smaller(x: Value, y: Value) -> bool:
@@ -68,7 +66,9 @@ def _spread(g: Writer, x: Value, other: Value) -> Any:
 def _elementwise(kind: str) -> Rule:
     def write(g: Writer, s: Any) -> Any:
         x, y = _alike(s.x, s.y)
-        if kind in _OF_ONEDNN and x.dtype == "float32" and not (x.rank and y.rank):
+        is_floored = kind == "elementwise_floordiv"  # OpenVINO gives it an axis, and does not round floats
+        is_of_onednn = kind in _OF_ONEDNN and x.dtype == "float32"
+        if (is_of_onednn and not (x.rank and y.rank)) or (is_floored and not (x.rank or y.rank)):
             result = g.call(s.operator, *(_with_an_axis(g, value) for value in (x, y)))
             return result if x.rank or y.rank else g.reshape(result, ())
         if kind == "elementwise_div" and x.dtype == "float32" and _may_be_smaller(x, y):
@@ -77,8 +77,9 @@ def _elementwise(kind: str) -> Rule:
             x, y = _spread(g, x, y), _spread(g, y, x)
         vector = _by_channel(g, x, y) if kind in ("elementwise_add", "elementwise_mul") else None
         result = g.old(kind, x, vector or y, axis=1 if vector else -1)
-        g.types[result.slot] = result.type._replace(dtype=x.dtype if kind.startswith("element") else "bool")
-        return result
+        shape = (-1,) * max(x.rank, y.rank) if is_floored else None
+        g.types[result.slot] = Type(shape, x.dtype if kind.startswith("element") else "bool")
+        return g.floor(result) if is_floored else result
 
     return write
 
@@ -166,6 +167,31 @@ def _softplus(g: Writer, s: Any) -> Any:
     return plain("softplus")(g, s)
 
 
+def _log_softmax(g: Writer, s: Any) -> Any:
+    """Paddle's kernel takes no item for more than 64 below the largest, and oneDNN's does."""
+    if s.x.dtype != "float32" or not s.x.rank:
+        return plain("log_softmax")(g, s)
+    shifted = g.clip(s.x - g.max(s.x, [s.axis], True), -64, 0)
+    return shifted - g.log(g.sum(g.exp(shifted), [s.axis], None, True))
+
+
+def _logical(kind: str) -> Rule:
+    """OpenVINO has no bitwise operators, and its logical ones keep the dtype of their operands."""
+
+    def write(g: Writer, s: Any) -> Any:
+        *operands, operator = vars(s).values()
+        if operator.startswith("bitwise") and s.x.dtype != "bool":
+            return g.old(operator, *operands)
+        return g.old(f"logical_{kind}", *(value.astype("bool") for value in operands))
+
+    return write
+
+
+def _norm(g: Writer, s: Any) -> Any:
+    require(not s.asvector, "over all axes, which OpenVINO takes for one")
+    return plain("p_norm")(g, s)
+
+
 def _is_close(g: Writer, s: Any) -> Any:
     require(s.x.is_float and Value not in map(type, (s.rtol, s.atol)), "of integers, or with computed limits")
     return g.old(
@@ -174,8 +200,20 @@ def _is_close(g: Writer, s: Any) -> Any:
 
 
 def _matmul(g: Writer, s: Any) -> Any:
-    """It takes over a transposition. Paddle 2's pass for attention that has one needs AVX-512, or crashes."""
+    if s.x.rank == 1:  # oneDNN and OpenVINO get some products of vectors wrong
+        return g.squeeze(g.again(s, x=g.unsqueeze(s.x, [0]), transpose_x=False), [max(s.y.rank - 2, 0)])
+    if s.y.rank == 1:
+        return g.squeeze(g.again(s, y=g.unsqueeze(s.y, [1]), transpose_y=False), [s.x.rank - 1])
+    if s.x.shape[-1 - s.transpose_x] == s.y.shape[-2 + s.transpose_y] == 1:  # and Paddle 3 some outer ones
+        x, y = (
+            g.moved(v, -1, -2) if is_turned else v
+            for v, is_turned in ((s.x, s.transpose_x), (s.y, s.transpose_y))
+        )
+        return x * y
+    # oneDNN's product takes its factors to lie in the plain order, and a reshape puts them so.
+    s.x, s.y = (g.reshape_v1(v, [0] * v.rank) if v.slot in g.convolved else v for v in (s.x, s.y))
     op, rank = g.made_by.get(s.y.slot), s.y.rank
+    # It takes over a transposition. Paddle 2's pass for attention that has one needs AVX-512, or crashes.
     if op and op.type == "transpose2" and op.attrs["axis"] == (*range(rank - 2), rank - 1, rank - 2):
         return g.again(s, y=op.inputs["X"][0], transpose_y=not s.transpose_y)
     return plain("matmul_v2 trans_x trans_y")(g, s)
@@ -251,6 +289,11 @@ RULES: dict[str, Rule] = {
     **{name: _elementwise(name) for name in ("less_than", "less_equal", "greater_than", "greater_equal")},
     **{name: _reduction(name) for name in ("all", "any", "max", "mean", "min", "prod", "sum")},
     **{name: _of_floats(plain(name)) for name in ("ceil", "floor")},
+    **{
+        f"{way}_{kind}": _logical(kind)
+        for way in ("bitwise", "logical")
+        for kind in ("and", "not", "or", "xor")
+    },
     "add_n": plain("sum"),
     "allclose": _is_close,
     "argmax": _position,
@@ -265,11 +308,13 @@ RULES: dict[str, Rule] = {
     "isclose": _is_close,
     "isfinite": lambda g, s: g.abs(s.x) < math.inf if s.x.dtype == "float32" else g.old("isfinite_v2", s.x),
     "leaky_relu": _leaky_relu,
+    "log_softmax": _log_softmax,
     "logsumexp": _logsumexp,
     "lu": _lu,
     "matmul": _matmul,
     "nanmedian": _nanmedian,
     "not_equal": _equal,
+    "p_norm": _norm,
     "pow": _power,
     "reciprocal": lambda g, s: g.old("elementwise_div", g.full_like(s.x, 1, None), s.x, axis=-1),
     "round": _round,

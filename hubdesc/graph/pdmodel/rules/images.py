@@ -6,6 +6,7 @@ from typing import Any
 
 from hubdesc.graph.building import Value, require
 from hubdesc.graph.conventions import at_pixel_centres
+from hubdesc.graph.pdmodel.rules.plain import RULES as PLAIN
 from hubdesc.graph.pdmodel.rules.plain import plain
 from hubdesc.graph.pdmodel.writer import Rule, Writer
 from hubdesc.graph.spellings.common import count_to, to_even
@@ -22,10 +23,9 @@ def _convolve(g: Writer, s: Any) -> Any:
     if s.padding_algorithm == "SAME":
         s.dilations = (1,) * len(s.dilations)  # Paddle ignores them, and OpenVINO would not
     if "transpose" in s.operator:
-        is_widened = s.output_size or any(s.output_padding)
-        if is_widened and s.padding_algorithm != "SAME":
+        if (s.output_size or any(s.output_padding)) and s.padding_algorithm != "SAME":
             return _widened(g, s)
-        if s.padding_algorithm == "SAME" and not is_widened:
+        if s.padding_algorithm == "SAME" and not s.output_size:
             return _trimmed(g, s)
     return plain(s.operator)(g, s)
 
@@ -97,11 +97,19 @@ def _pool(g: Writer, s: Any) -> Any:
             return _reweighted(g, s)
         if s.ceil_mode or _sides(s)[::2] != _sides(s)[1::2]:
             return _padded_first(g, s)
-    is_one_row = (
-        s.adaptive and isinstance(s.kernel_size, tuple) and s.kernel_size[0] == 1 != s.kernel_size[-1]
-    )
-    require(not is_one_row, "to one row, which OpenVINO takes for one pixel")
+    _require_rows(s)
     return plain(f"{s.operator} {_POOLING} padding_algorithm")(g, s)
+
+
+def _pool_with_index(g: Writer, s: Any) -> Any:
+    if g.reads.keys().isdisjoint(g.current.results[1:]):  # the spelling gives no indices
+        _require_rows(s)
+    return PLAIN[s.operator](g, s)
+
+
+def _require_rows(s: Any) -> None:
+    is_one_row = isinstance(s.kernel_size, tuple) and s.kernel_size[0] == 1 != s.kernel_size[-1]
+    require(not (s.adaptive and is_one_row), "to one row, which OpenVINO takes for one pixel")
 
 
 def _unpool(g: Writer, s: Any) -> Any:
@@ -139,6 +147,8 @@ def _resize(g: Writer, s: Any) -> Any:
     pairs = zip(sizes, s.x.shape[2:], strict=False)  # other sizes than the declared ones still run
     is_repeating = all(isinstance(new, int) and old > 0 and new % old == 0 for new, old in pairs)
     is_repeating &= not s.align_corners and all(factor.is_integer() for factor in factors)
+    # Paddle 3's oneDNN returns uninitialized memory for a single pixel, unless that is a convolution's.
+    is_repeating &= max(s.x.shape[2:]) > 1 or (-1 in s.x.shape[2:] and s.x.slot in g.convolved)
     require(s.operator != "nearest_interp" or is_repeating, "to this size")
     if Value in map(type, sizes):
         settings["sizes"] = g.concat([g.reshape(g.constant(size, "int32"), [1]) for size in sizes], 0)
@@ -171,4 +181,5 @@ RULES: dict[str, Rule] = {
     **dict.fromkeys(("unpool", "unpool3d"), _unpool),
     "deformable_conv": _deformable_conv,
     "grid_sample": _grid_sample,
+    "max_pool2d_with_index": _pool_with_index,
 }

@@ -107,6 +107,12 @@ def _slice(g: Writer, s: Any) -> Any:
     if (narrow := g.narrow(s.input)) is not s.input:
         return g.again(s, input=narrow).astype("int64")
     axes, starts, ends, _ = _bounds(g, s, s.input, (1,) * len(s.axes), s.decrease_axis)
+    if s.input.dtype == "float32" and len(s.decrease_axis) == s.input.rank > 0:  # oneDNN would leave an axis
+        return g.reshape(g.again(s, starts=starts, ends=ends, decrease_axis=s.decrease_axis[1:]), ())
+    for at, (axis, start) in enumerate(zip(axes, starts, strict=True)):
+        if s.input.dtype == "float32" and type(start) is int and -start > max(s.input.shape[axis], 1):
+            # oneDNN fails on a start before the first item, such as that of x[-8:] with five items.
+            starts[at] = g.maximum(g.size(s.input, axis) + start, g.constant(0, "int64"))
     # All or none, because for an axis that it drops, Paddle 2 may look at the flag of another.
     flags = [-1 if Value in map(type, starts + ends) else 1] * len(axes)
     settings = {"infer_flags": flags, "decrease_axis": [axis % s.input.rank for axis in s.decrease_axis]}

@@ -76,7 +76,7 @@ RULES: dict[str, Rule] = {
     **_turned_round(),
     **{
         name: plain(name)
-        for name in """affine_channel channel_shuffle cummax cummin logspace matrix_nms multiclass_nms3 p_norm
+        for name in """affine_channel channel_shuffle cummax cummin logspace matrix_nms multiclass_nms3
         pixel_shuffle pixel_unshuffle randint randperm temporal_shift tril_indices triu_indices
         unique_consecutive yolo_box""".split()  # noqa: SIM905
     },

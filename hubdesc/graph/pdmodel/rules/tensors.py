@@ -58,7 +58,7 @@ def _full(g: Writer, s: Any) -> Any:
 
 def _full_like(g: Writer, s: Any) -> Any:
     dtype = s.dtype or s.x.dtype
-    if s.value in (0, 1) and dtype in _FILLED:
+    if s.value in (0, 1) and dtype in _FILLED and s.x.rank:  # OpenVINO would add an axis
         return g.old("fill_any_like", s.x, value=s.value, dtype=CODES[dtype])
     return g.full(g.shape(s.x) if s.x.rank else (), s.value, dtype)
 
@@ -109,6 +109,8 @@ def _reshape(g: Writer, s: Any) -> Any:
         return g.again(s, x=narrow).astype("int64")
     if s.shape == () == s.x.shape:
         return s.x
+    if s.shape == (1,) and s.x.type.dtype == "float32" and (numbers := g.numbers_in(s.x)):
+        return g.full([1], numbers[0], "float32")  # Paddle 3's passes fail to fold it from no axes
     result = g.old("reshape2", s.x, shape=s.shape)
     if isinstance(s.shape, Value):  # the default passes overlook that input, and fuse unless they see this
         g.ops[-1].attrs["shape"] = (-1, -1)
@@ -157,6 +159,8 @@ def _unstack(g: Writer, s: Any) -> Any:
     x = s.x if s.operator == "unstack" else s.input
     taken = g.lengths.get(g.current.results[0]) if g.current.operator == s.operator else None
     require((count := taken or vars(s).get("num") or x.shape[s.axis]) > 0, "along an axis of unknown size")
+    if x.shape[s.axis] == count and -1 in x.shape:  # OpenVINO unstacks only fixed sizes
+        return [g.slice(x, [s.axis], [at], [at + 1], [1], [s.axis]) for at in range(count)]
     return g.old("unstack", x, count=count, axis=s.axis % x.rank, num=count)
 
 

@@ -72,6 +72,7 @@ ALONE = [
     lambda h, x: h[:, -6:],
     lambda h, x: functional.log_softmax(x * 100),
     lambda h, x: h @ x,
+    lambda h, x: paddle.matmul(x[0, 0, 0], x[0, 0, 1], transpose_y=True),
     lambda h, x: x @ paddle.concat([functional.relu(h), h], 1).chunk(2, 1)[0],
 ]
 CHANNELS_LAST = [

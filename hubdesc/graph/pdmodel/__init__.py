@@ -36,9 +36,11 @@ def write_program(
             g.refusals.add(f"the output {spec.name!r}, which is a list")
             continue
         if names.get(value.slot, spec.name) != spec.name:
-            value = next((Value(g, n) for n, name in names.items() if name == spec.name), None) or g.copy(
-                value
-            )
+            same = next((Value(g, n) for n, name in names.items() if name == spec.name), None)
+            # For a plain copy of an input, OpenVINO returns stale memory once the input's sizes change.
+            is_passed_on = value.slot in program.body.inputs and value.slot not in g.ragged
+            is_computed = is_passed_on and value.dtype in ("float32", "float64", "int32", "int64")
+            value = same or (g.maximum(value, value) if is_computed else g.copy(value))
         if value.slot not in names and len(value.type.shape or ()) == len(spec.shape):
             g.types[value.slot] = value.type._replace(shape=spec.shape)
         names[value.slot] = spec.name

@@ -36,7 +36,7 @@ def _matmul(run: Kernel, x: Tensor, y: Tensor, turn_x: bool, turn_y: bool) -> Te
     """The predictor returns uninitialized memory where the inner size is 1."""
     if min(x.ndim, y.ndim) > 1 and x.shape[-1 - turn_x] == y.shape[-2 + turn_y] == 1:
         return (paddle.moveaxis(x, -1, -2) if turn_x else x) * (paddle.moveaxis(y, -1, -2) if turn_y else y)
-    return run(x, y, turn_x, turn_y)
+    return run(x, y, turn_x and x.ndim > 1, turn_y and y.ndim > 1)  # it fails to turn a vector
 
 
 def _scale(run: Kernel, x: Tensor, factor: Any, bias: Any, bias_last: bool) -> Tensor:

@@ -59,6 +59,7 @@ PATTERNS = {
     "scaled residual": lambda layer, x: (layer(x) + x.sin()) * 3,
     "scaled by a dropout": lambda layer, x: dropped(layer(x)),
     "scaled activation by a dropout": lambda layer, x: dropped(functional.relu(layer(x))),
+    "passed on": lambda layer, x: [x, layer(x)],
     "one size": lambda _, x: paddle.full(paddle.shape(x)[0], 2.0),
     "one pixel": lambda _, x: functional.interpolate(x, [1, 1], mode="bilinear"),
     "spaced integers": spaced,
@@ -99,8 +100,9 @@ def faults(tmp_path_factory):
     for name, compute in PATTERNS.items():
         model = Pattern(compute)
         hubdesc.export(model, folder / name / "model.pdmodel", input_spec=[InputSpec([None, 4, 8, 9])])
-        outputs = paddle.utils.flatten(model(paddle.to_tensor(IMAGE)))
-        write_io(folder / name / "io.npz", {"x": IMAGE}, [output.numpy() for output in outputs])
+        for number, image in enumerate((IMAGE, IMAGE[1:])):
+            outputs = paddle.utils.flatten(model(paddle.to_tensor(image)))
+            write_io(folder / name / f"io{number}.npz", {"x": image}, [output.numpy() for output in outputs])
     runs = [Run(engine, folder / name) for engine in READERS for name in PATTERNS]
     return faults_of(runs, tmp_path_factory.mktemp("outputs"))
 

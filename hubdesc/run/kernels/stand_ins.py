@@ -9,6 +9,7 @@ from typing import Any
 import paddle
 from paddle.nn import functional
 
+from hubdesc.model.tensors import dtype_name
 from hubdesc.run.internals import operator_dtype
 
 _FLOAT8_LIMITS = (448, 57344)
@@ -58,7 +59,7 @@ def _median(x: Any, axis: Any, keep: bool, mode: str) -> tuple[Any, Any]:
 
 
 def _nansum(x: Any, axis: Any, dtype: Any, keep: bool) -> Any:
-    return paddle.nansum(x, _axes(axis), None if dtype == operator_dtype(None) else dtype, keep)
+    return paddle.nansum(x, _axes(axis), None if dtype == operator_dtype(None) else dtype_name(dtype), keep)
 
 
 def _slogdet(x: Any) -> tuple[Any, ...]:

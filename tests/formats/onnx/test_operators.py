@@ -111,6 +111,10 @@ def test_a_draw_has_its_distribution(case, mean, deviation):
     [
         (("erf", X.astype("float64")), "erf: onnxruntime has no Erf for float64"),
         (("concat", [X, X], i64(0)), "concat: its axis is computed"),
+        (
+            ("pad3d", drawn(1, 1, 2, 3, 4), [-1, 1, 0, 0, 0, 0], "circular", 0.0, "NCDHW"),
+            "pad3d: it both cuts and repeats the border",
+        ),
         (("abs", X.astype("complex64")), "complex numbers"),
         (("cast", X, "complex64"), "cast: its numbers are complex"),
         (

@@ -250,6 +250,9 @@ def _pad3d(w: Writer, s: Any) -> Any:
     pads = [n for side in sides for n in ([0, 0, *side] if s.data_format == "NCDHW" else [0, *side, 0])]
     if s.mode == "constant":
         return w.Pad(s.x, pads, s.pad_value)
+    # ONNX cuts the tensor first, and Paddle takes the new border from the whole one.
+    cuts = any(n < 0 for n in pads if not isinstance(n, Wire))
+    require(not (cuts and s.mode == "circular"), "it both cuts and repeats the border")
     return w.Pad(s.x, pads, mode={"reflect": "reflect", "replicate": "edge", "circular": "wrap"}[s.mode])
 
 

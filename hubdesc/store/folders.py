@@ -149,7 +149,8 @@ class Folder(Store):
         try:
             return stack.enter_context(file_lock(self.root / name, self.label, wait=wait, is_quiet=is_quiet))
         except system.NoLocks:
-            (self.root / name).unlink(missing_ok=True)
+            with contextlib.suppress(PermissionError):  # on Windows, the writer that has it open removes it
+                (self.root / name).unlink(missing_ok=True)
         return stack.enter_context(Lease(self, f"{name}-lease").held(wait=wait, is_quiet=is_quiet))
 
     def clear_abandoned(self) -> None:

@@ -9,6 +9,7 @@ import pytest
 import hubdesc
 from hubdesc.store import locks, system
 from hubdesc.store.folders import Folder
+from hubdesc.store.layout import LOCK
 from hubdesc.store.locations import Place
 from hubdesc.store.remote.files import RemoteFiles
 from tests.building import files_in, version_of, write_version
@@ -51,6 +52,15 @@ def test_writers_take_turns(location, monkeypatch):
             action(thread)
     assert len(done) == 15 and version_of(hubdesc.load(f"{location}/m")) in (14, 24, 34)
     assert len(Place.of(f"{location}/m")._store().names()) == 4
+
+
+@pytest.mark.parametrize("location", ["folder without locks"], indirect=True)
+def test_another_writer_may_have_the_lock_file_open(location, tmp_path):
+    """Windows removes no open file."""
+    (tmp_path / "m").mkdir()
+    with (tmp_path / "m" / LOCK).open("wb"):
+        write_version(f"{location}/m", 1)
+    assert version_of(hubdesc.load(f"{location}/m")) == 1
 
 
 @pytest.mark.filterwarnings("error::hubdesc.HubDescWarning")

@@ -106,10 +106,14 @@ def growth(work, watched):
 
     for _ in range(10):  # until Python has specialized the code
         work()
-    before = counts()
-    for _ in range(20):
-        work()
-    return [abs(after - count) for count, after in zip(before, counts(), strict=True)]
+    # A leak shows in every round. What another test's thread does to the process's counts shows in one.
+    rounds = []
+    for _ in range(2):
+        before = counts()
+        for _ in range(20):
+            work()
+        rounds.append([abs(after - count) for count, after in zip(before, counts(), strict=True)])
+    return min(rounds, key=max)
 
 
 def parts_of(value):

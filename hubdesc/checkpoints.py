@@ -14,7 +14,7 @@ from hubdesc.errors import ExistsError, NotFoundError, UsageError, warn
 from hubdesc.formats.contents import ReadOptions
 from hubdesc.module import Module, given_base
 from hubdesc.store.locations import Location, Place, Source, StorageOptions
-from hubdesc.train import RandomState, ResumableLoader
+from hubdesc.train import RandomState
 from hubdesc.train.preemption import Handlers, Preemption
 from hubdesc.values.registry import Registry
 
@@ -140,43 +140,31 @@ class Checkpoints:
     def _mark(self, step: int) -> None:
         """Note where the run was last saved or resumed."""
         self._marked, self._marked_at = step, time.monotonic()
-        self._positions = [
-            (each, each.position) for each in self._state.values() if isinstance(each, ResumableLoader)
-        ]
         self._handlers.note()
 
     def save(self, step: int, *, metric: SupportsFloat | None = None) -> None:
         """Save the run as `step`, with `metric`, and return as soon as the model may change again.
 
         The files are written in the background. Several ranks write them before they return, and the first
-        rank's `metric` counts. In the handler of a signal or an exception, `save` never replaces a step, and
-        refuses to save in the middle of a training step.
+        rank's `metric` counts. The handler of a signal or an exception may run in the middle of a training
+        step, so there `save` neither replaces a step nor adds one. For a new step, it stores the run in the
+        folder "interrupted", and raises `UsageError`.
         """
         if not self._handlers.is_one_running():
             self._save(step, metric)
         elif _whole_number("step", step) in self.steps:
             if step != self._preempted_at:
                 warn(f"step {step} stays as it was saved: a handler may run in the middle of the next one")
-        elif self._team or (self.steps and (self._preemption.is_holding or not self._keeps_pace(step))):
-            raise UsageError(
-                f"a handler cannot save step {step}: the run may be in the middle of a step",
-                hint="Call after_step in the loop, which saves the run on SIGTERM and Ctrl-C. "
-                "hubdesc.save stores the model as it is now.",
-            )
         else:
-            self._save(step, metric, interrupted=True)
+            problem = f"a handler cannot save step {step}, because the run may be in the middle of a step"
+            hint = "Call after_step in the loop, which saves the run on SIGTERM and Ctrl-C."
+            if not self._team:  # the other ranks may be anywhere
+                self._save(step, metric, is_aside=True)
+                problem += f". Nothing is lost: the run as it is now is in {self._run.aside.label!r}"
+                hint += " To go on from that module all the same, pass it to resume(start=) in a new folder."
+            raise UsageError(problem, hint=hint)
 
-    def _keeps_pace(self, step: int) -> bool:
-        """Whether each loader has handed out one batch for each step since the mark."""
-        for loader, (then, done) in self._positions:
-            epoch, batches = loader.position
-            with contextlib.suppress(TypeError, ValueError):  # a stream has no length
-                batches += (epoch - then) * len(loader)
-            if batches - done != step - self._marked:
-                return False
-        return True
-
-    def _save(self, step: int, metric: SupportsFloat | None, *, interrupted: bool = False) -> None:
+    def _save(self, step: int, metric: SupportsFloat | None, *, is_aside: bool = False) -> None:
         from hubdesc.capturing import captured
         from hubdesc.model.interrupts import uninterrupted
 
@@ -189,9 +177,10 @@ class Checkpoints:
                 self._run.look_at(self._model)
                 with captured(self._model, self._team, **self._parts) as draft:
                     if draft:
-                        self._run.save(step, number, draft, interrupted=interrupted)
-                self._run.share_steps()
-                self._mark(step)
+                        (self._run.set_aside if is_aside else self._run.save)(step, number, draft)
+                if not is_aside:
+                    self._run.share_steps()
+                    self._mark(step)
 
     def _together(self, action: str, *, roll_call: bool = False) -> contextlib.AbstractContextManager[None]:
         return self._team.together(action, roll_call=roll_call) if self._team else contextlib.nullcontext()

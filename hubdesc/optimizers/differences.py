@@ -29,7 +29,7 @@ def differences(stored: Stored, own: ObjectSpec, trained: Collection[str]) -> li
 
 
 def require_same_counters(cls: type, stored: ObjectSpec, own: ObjectSpec, path: str) -> None:
-    """Nothing restores the attributes of a user's class. If its arguments are as saved, all must be."""
+    """If the arguments of a user's class are as saved, a number that differs is one that the loop counts."""
     saved, here = stored.fields["attributes"], own.fields["attributes"]
     lines = {
         name: list(compare(value, here.get(name, _ABSENT), name))

@@ -1,114 +1,169 @@
-"""The attributes of a dataset and its transforms that the loop has assigned, such as a size or a flag."""
+"""What the loop has changed in a dataset and its transforms, such as a size, a flag or the labels."""
 
 from __future__ import annotations
 
-import dis
 import functools
-import inspect
-import math
-from collections import defaultdict
 from collections.abc import Collection, Mapping
-from types import CodeType, FunctionType
 from typing import Any
+from weakref import WeakSet
 
 import paddle
 
-from hubdesc.errors import EncodeError, bullets, warn
+from hubdesc.errors import MismatchError, UsageError, bullets
+from hubdesc.train.attributes import refilled
 from hubdesc.train.loader import ResumableLoader
-from hubdesc.train.loading import pipeline_parts
-from hubdesc.values.codec import dumps, loads
+from hubdesc.train.loading import is_pipeline, pipeline_parts
+from hubdesc.train.seen import MAX_BYTES, Seen, dumped, is_data, is_large
+from hubdesc.values.codec import loads
+from hubdesc.values.instances import assigned_by, edited_by
 
-_MAX_BYTES = 2**22  # every step holds them three times
-_ABSENT = object()
 # A dataset may refer to these, but they have a state of their own.
 _APART = (paddle.nn.Layer, paddle.optimizer.lr.LRScheduler, ResumableLoader)
+_LOADING = ("__getitem__", "__call__", "__len__")
+# The first byte of a stored change. A dict's edit is its new items and its removed keys, as the other items
+# may be settings. What cannot be stored is a part, such as a transform, or data with a checksum.
+_VALUE, _EDIT, _KEYS = _STORED = b"v", b"e", b"k"
+_PART, _DATA = b"p", b"d"
 
 
 class Assignments:
+    """`orders` are the paths of the rows that are only shuffled, which are stored otherwise."""
+
     def __init__(self, dataset: Any, collate: Any) -> None:
         parts = {f"collate{path}": part for path, part in pipeline_parts(collate)}
         parts |= pipeline_parts(dataset)
         parts = {path: part for path, part in parts.items() if not issubclass(type(part), _APART)}
         self._owners = {path: vars(part) for path, part in parts.items()}
-        self._classes = frozenset(map(type, parts.values()))
-        self._first: dict[str, Any] = {}
-        self._large: set[str] = set()  # not kept alive, and so not followed
+        self._classes = frozenset(base for part in parts.values() for base in type(part).__mro__)
+        self._first: dict[str, Seen] = {}
         self._restored: set[str] = set()
-        self._unstorable: dict[str, int] = {}
+        self._unstorable: dict[str, tuple[Seen, bytes]] = {}
+        self._marked: WeakSet[Seen] = WeakSet()  # those of them from before the epoch's own code ran
+        self._renewed: WeakSet[Seen] = WeakSet()  # and those that this code made, and will make again
         self._is_settled = False
 
     def settle(self, *, for_good: bool = True) -> None:
         """What the program assigns before the loop begins is a setting, and stays the program's."""
-        for path, _, value in () if self._is_settled else self._present():
-            if _is_large(value):
-                self._large.add(path)
-            elif path not in self._restored:
-                self._first[path] = value
+        for path, value in () if self._is_settled else self._present().items():
+            if not _is_in(path, self._restored) and not self._is_first(path, value):
+                self._first[path] = Seen(value)
         self._is_settled |= for_good
 
-    def state(self, apart_from: Collection[str]) -> dict[str, bytes]:
-        """The bytes are empty for a value that cannot be stored."""
+    def state(self, orders: Collection[str]) -> dict[str, bytes]:
         self.settle(for_good=False)
-        return {
-            path: self._encoded(path, value)
-            for path, name, value in self._present()
-            if value is not self._first.get(path, _ABSENT)
-            and not (path in apart_from or path in self._large or name in _set_by_loading(self._classes))
+        changed = {
+            p: v for p, v in self._present().items() if not (_is_in(p, orders) or self._is_first(p, v))
         }
+        self._unstorable = {path: known for path, known in self._unstorable.items() if path in changed}
+        return {path: code for path, value in changed.items() if (code := self._encoded(path, value))}
 
-    def set_state(self, state: Mapping[str, bytes], apart_from: Collection[str]) -> None:
-        present = self.state(apart_from)
+    def set_state(self, state: Mapping[str, bytes], orders: Collection[str]) -> None:
+        self._restored.update(state, orders)
+        present = self.state(orders)
         for path in {**present, **state}:
             place, _, name = path.rpartition(".")
-            if (own := self._owners.get(place)) is None or name.startswith("__"):
+            own, code, first = self._owners.get(place), state.get(path, b""), self._first.get(path)
+            if own is None or name.startswith("__") or code == present.get(path):
                 continue
-            if state.get(path):
-                if state[path] != present.get(path) and not callable(own.get(name)):
-                    own[name] = loads(state[path])
-                    self._restored.add(path)
-            elif path not in state and present[path] and path in self._first:
-                own[name] = self._first[path]
+            kind, value = code[:1], loads(code[1:]) if code[:1] in _STORED else None
+            if first and (kind in (_EDIT, _KEYS) or (not code and present[path][:1] in _STORED)):
+                first.put_back(own, name)
+            if kind == _KEYS and isinstance(table := own.get(name), dict):
+                table.update(value[0])
+                for key in value[1]:
+                    table.pop(key, None)
+            elif kind == _EDIT:
+                own[name] = refilled(own.get(name), value)
+            elif kind == _VALUE and (value is None or not callable(own.get(name))):
+                own[name] = value
 
-    def warn_of_missing(self, state: Mapping[str, bytes]) -> None:
-        """Of the transforms that the saved run had replaced, which only the program can replace again."""
-        present = self.state(())
-        if lost := [p for p in state if not state[p] and p not in present and callable(self._first.get(p))]:
-            warn(
-                "the saved run had replaced these parts of the dataset, and this one has not. Replace them "
-                "before each epoch, or else the run is not exact:"
-                + bullets([p.rpartition(".")[2] for p in lost])
+    def mark(self) -> None:
+        """Call it after `state`, when the code that comes before an epoch's batches is about to run."""
+        self._marked = WeakSet(seen for seen, _ in self._unstorable.values())
+
+    def note_renewed(self) -> None:
+        """Call it after `state`, when that code has run."""
+        self._renewed = WeakSet(seen for seen, _ in self._unstorable.values() if seen not in self._marked)
+
+    def require_made_again(
+        self, saved: Mapping[str, bytes], present: Mapping[str, bytes], *, is_same_epoch: bool
+    ) -> None:
+        """What could not be stored, only the program can make. For a new epoch it may make something else."""
+        owed = [path for path, code in saved.items() if code[:1] not in _STORED]
+        if lost := [p for p in owed if p not in present or (is_same_epoch and present[p] != saved[p])]:
+            raise MismatchError(
+                f"the saved run had changed these in the dataset, and this one has not:{_names(lost)}",
+                mismatched=lost,
+                hint="A step cannot hold them. Make the same change before every later epoch too, with "
+                "`if epoch >= 90` and not `if epoch == 90`, or else once after the resume.",
             )
+        self._renewed.update(self._unstorable[path][0] for path in owed if path in self._unstorable)
 
-    def _present(self) -> list[tuple[str, str, Any]]:
-        return [(f"{path}.{n}", n, value) for path, own in self._owners.items() for n, value in own.items()]
+    def require_held(self, state: Mapping[str, bytes], held: Collection[int]) -> dict[str, bytes]:
+        """`state` less what other entries hold, whose ids are `held`. Data must be theirs, or made anew."""
+        unstorable = {path: seen for path, (seen, _) in self._unstorable.items()}
+        own = {
+            p: code
+            for p, code in state.items()
+            if p not in unstorable or id(unstorable[p].value()) not in held
+        }
+        if lost := [p for p in own if own[p][:1] == _DATA and unstorable[p] not in self._renewed]:
+            raise UsageError(
+                "the loop has changed these in the dataset, and a resumed run would lack the change, as they "
+                f"are larger than {MAX_BYTES >> 20} MiB or hold objects:{_names(lost)}",
+                hint=f'Pass hubdesc.StateOf(dataset, "{lost[0].rpartition(".")[2]}") in state=, or make them '
+                "anew before the batches of every epoch.",
+            )
+        return own
+
+    def _is_first(self, path: str, value: Any) -> bool:
+        return path in self._first and self._first[path].shows(value)
+
+    def _present(self) -> dict[str, Any]:
+        assigned, edited = _changed_by_loading(self._classes)
+        return {
+            f"{path}.{name}": value
+            for path, own in self._owners.items()
+            for name, value in own.items()
+            if name not in assigned and not (name in edited and is_data(value))
+        }
 
     def _encoded(self, path: str, value: Any) -> bytes:
-        if self._unstorable.get(path) != id(value) and not _is_large(value):
-            try:
-                return dumps(value, max_bytes=_MAX_BYTES)
-            except EncodeError:
-                self._unstorable[path] = id(value)  # a long list is not tried at every save
-        return b""
+        """Empty for what is no business of the data's, such as a logger."""
+        if path in self._unstorable and self._unstorable[path][0].shows(value):
+            return self._unstorable[path][1]  # a long list is not tried at every save
+        self._unstorable.pop(path, None)
+        first, kind, stored = self._first.get(path), _VALUE, value
+        if first and value is first.value():
+            kind, stored = (_KEYS, first.edit_of(value)) if isinstance(value, dict) else (_EDIT, value)
+        if encoded := b"" if is_large(value) else dumped(stored):
+            return kind + encoded
+        seen = Seen(value)
+        parts = [type(each).__name__ for each in (value, *seen.sample()) if _is_part(each)]
+        if is_data(value) and not parts:
+            code = _DATA + seen.checksum()
+        else:
+            code = _PART + " ".join(parts).encode() if parts or (first and first.value() is not None) else b""
+        self._unstorable[path] = seen, code
+        return code
 
 
-def _is_large(value: Any) -> bool:
-    shape = getattr(value, "shape", None) if hasattr(type(value), "shape") else None
-    return isinstance(shape, tuple | list) and math.prod(shape) > _MAX_BYTES // 4
+def _is_part(value: Any) -> bool:
+    return not is_data(value) and (callable(value) or is_pipeline(type(value)))
+
+
+def _is_in(path: str, orders: Collection[str]) -> bool:
+    return any(each == path or each.startswith(f"{path}.") for each in orders)
+
+
+def _names(paths: Collection[str]) -> str:
+    return bullets([path.rpartition(".")[2] for path in paths])
 
 
 @functools.lru_cache(8)
-def _set_by_loading(classes: frozenset[type]) -> set[str]:
-    """Such as the number of the open file, which would be wrong without that file."""
-    methods = defaultdict(list)
-    for base in {base for cls in classes for base in cls.__mro__}:
-        for name, member in vars(base).items():
-            inner = member.fget if isinstance(member, property) else member
-            if type(inner) is FunctionType:
-                methods[name].append(getattr(inspect.unwrap(inner), "__code__", inner.__code__))
-    names, codes = set(), [*methods.pop("__getitem__", ()), *methods.pop("__call__", ())]
-    while codes:
-        code = codes.pop()
-        names |= {step.argval for step in dis.get_instructions(code) if step.opname == "STORE_ATTR"}
-        codes += [each for each in code.co_consts if isinstance(each, CodeType)]
-        codes += [each for name in code.co_names if name != "__init__" for each in methods.pop(name, ())]
-    return names
+def _changed_by_loading(classes: frozenset[type]) -> tuple[set[str], set[str]]:
+    """Such as a cache, or the number of the open file, which would be wrong without that file."""
+    cached = {
+        n for cls in classes for n, each in vars(cls).items() if type(each) is functools.cached_property
+    }
+    return cached | assigned_by(classes, *_LOADING), edited_by(classes, *_LOADING)

@@ -193,18 +193,22 @@ def _thawed(copy: Any) -> Any:
 def _assign(owner: Any, name: str, value: Any, parted: Collection[int]) -> None:
     """In place where it can be, since others may hold the same list. Not if its id is in `parted`."""
     present = attributes_of(owner).get(name)
-    if id(present) in parted:
-        object.__setattr__(owner, name, value)
-    elif isinstance(present, list | deque) and _layout(present) == _layout(value):
+    object.__setattr__(owner, name, value if id(present) in parted else refilled(present, value))
+
+
+def refilled(present: Any, value: Any) -> Any:
+    """`present` with the content of `value`, or else `value`."""
+    if isinstance(present, list | deque) and _layout(present) == _layout(value):
         present.clear()
         present.extend(value)
-    elif isinstance(present, dict) and isinstance(value, dict):
+    elif isinstance(present, dict | set) and isinstance(value, dict if isinstance(present, dict) else set):
         present.clear()
         present.update(value)
     elif isinstance(present, np.ndarray) and present.flags.writeable and _layout(present) == _layout(value):
         present[...] = value
     else:
-        object.__setattr__(owner, name, value)
+        return value
+    return present
 
 
 def _layout(value: Any) -> Any:

@@ -277,7 +277,7 @@ def _refuse_unbuildable(stored: Stored, registry: Registry | None) -> None:
 
 
 def _specs_to_build(spec: ObjectSpec, path: str) -> Iterator[tuple[str, ObjectSpec]]:
-    """A registered class restores its own attributes: they are stored only to be compared."""
+    """A registered class builds its own attributes."""
     yield path, spec
     for name in _BUILT_FIELDS.get(spec.name, spec.fields):
         value: Any = spec.fields.get(name)

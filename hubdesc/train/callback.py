@@ -90,7 +90,7 @@ class FitCallback(internals.Callback):
         scaler = internals.scaler_of(self.model)
         scaling = scaler.state_dict() if scaler else {}
         return {
-            "data": self._data.state_dict(),
+            "data": self.loader.state_dict(),
             "scaler": scaling,
             "batches": self._batches_run,
             "callbacks": {name: counters.state_dict() for name, counters in self._counters().items()},
@@ -99,7 +99,7 @@ class FitCallback(internals.Callback):
         }
 
     def set_state_dict(self, state: Mapping[str, Any]) -> None:
-        self._data.set_state_dict(state["data"])
+        self.loader.set_state_dict(state["data"])
         if state["scaler"] and (scaler := internals.scaler_of(self.model)):
             scaler.load_state_dict(state["scaler"])
         self._batches_run = state["batches"]
@@ -125,7 +125,7 @@ class FitCallback(internals.Callback):
             return {}
         if mode == "train":
             skipped, self._skipped, self._is_unsaved = self._skipped, 0, True
-            left = sys.maxsize if self.params["steps"] is None else len(self._data) - skipped
+            left = sys.maxsize if self.params["steps"] is None else len(self.loader) - skipped
             return run_epoch(_Sized(self._batches(left), left))
         self._losses = []
         logs = run_epoch(loader)
@@ -142,16 +142,16 @@ class FitCallback(internals.Callback):
         return float(np.average(losses, weights=sizes))
 
     def _resume(self, loader: Any, callbacks: Any) -> None:
-        self._data = loader if isinstance(loader, ResumableLoader) else ResumableLoader(loader)
+        self.loader = loader if isinstance(loader, ResumableLoader) else ResumableLoader(loader)
         self._state[ENTRY] = self
         self._counting = [each for each in callbacks if isinstance(each, tuple(_COUNTERS))]
         self._step = self._run.resume()
         if self._rate is not None:
             set_rate_in_use(self._stepper, self._rate)
         total = self.params["epochs"]
-        self._counted = self._data.epochs(total)
+        self._counted = self.loader.epochs(total)
         self._first_epoch = total if self._has_stopped else next(self._counted, total)
-        self._skipped = self._data.position[1]
+        self._skipped = self.loader.position[1]
         if self.model.num_iters is not None:  # Paddle counts the evaluation's batches against it too
             self.model.num_iters -= self._batches_run
             if self.model.num_iters <= 0:
@@ -171,7 +171,7 @@ class FitCallback(internals.Callback):
 
     def _batches(self, count: int) -> Iterator[Any]:
         """Saves between batches, when all callbacks have acted and no gradient is accumulating."""
-        self._loading = iter(self._data)
+        self._loading = iter(self.loader)
         for number, batch in enumerate(self._loading, 1):
             yield batch
             if number < count and number % internals.accumulation_of(self.model) == 0:

@@ -16,7 +16,7 @@ from hubdesc.model.tensors import dtype_name
 from hubdesc.optimizers.fields import ANYTHING, CUSTOM_OPTIMIZER, FLAG, OBJECT, PAIR, is_undescribed
 from hubdesc.optimizers.kinds import GROUP_DECAY, MASTER_WEIGHT, Function, OptimizerKind
 from hubdesc.optimizers.stored import key_prefix, state_key
-from hubdesc.train import internals
+from hubdesc.train import counters, internals
 from hubdesc.train.held import CLASSES, Names, by_name
 from hubdesc.train.inert import Writer, undescribed
 from hubdesc.train.schedules import describe_schedule, is_schedule
@@ -79,7 +79,7 @@ def describe_optimizer(optimizer: Any, names: Names, writer: Writer) -> ObjectSp
         "type": type(optimizer).__name__,
         "base": kind.name,
         "object": writer.setting(optimizer, OBJECT),
-        "attributes": _own_attributes(optimizer, kind, writer),
+        "attributes": _own_attributes(optimizer, kind, names, writer),
     }
     return ObjectSpec(CUSTOM_OPTIMIZER, {**custom, **fields})
 
@@ -144,8 +144,8 @@ def _group(
     return stored
 
 
-def _own_attributes(optimizer: Any, kind: OptimizerKind, writer: Writer) -> dict[str, Any]:
-    """What a subclass keeps beside its base's attributes, so that a restore can tell if it differs."""
+def _own_attributes(optimizer: Any, kind: OptimizerKind, names: Names, writer: Writer) -> dict[str, Any]:
+    """What a subclass keeps beside its base's attributes. All but its counters are only compared."""
     inherited = {*vars(CLASSES.of(kind)(learning_rate=1.0, parameters=[paddle.zeros([1])]))}
     inherited.update(internals.MULTI_TENSOR_CACHES)
     own = {name: value for name, value in vars(optimizer).items() if name not in inherited}
@@ -155,7 +155,8 @@ def _own_attributes(optimizer: Any, kind: OptimizerKind, writer: Writer) -> dict
             f"{type(optimizer).__name__} keeps state that would be lost, in:{bullets(stateful)}",
             hint="Only Paddle's accumulators are stored. Save without optimizer=, or pass an inner one.",
         )
-    return {name: writer.setting(value) for name, value in own.items()}
+    counted = counters.describe_counters(optimizer, CLASSES.of(kind), names.parameters, writer)
+    return {name: counted[name] if name in counted else writer.setting(value) for name, value in own.items()}
 
 
 def _holds_state(value: Any, parameters: set[int], depth: int = 4) -> bool:

@@ -19,9 +19,11 @@ from hubdesc.model.tensors import dtype_name, to_array
 from hubdesc.optimizers.differences import misfit, require_same_names, type_name
 from hubdesc.optimizers.fields import is_reference
 from hubdesc.optimizers.stored import check_entries, check_schedule, key_prefix
-from hubdesc.train import RandomState, schedules
+from hubdesc.train import RandomState, ResumableLoader, schedules
+from hubdesc.train.callback import FitCallback
 from hubdesc.train.inert import Writer, with_leaves, with_tensors
-from hubdesc.train.state_of import StateOf, present_state
+from hubdesc.train.state_of import StateOf, held_values, present_state
+from hubdesc.values.instances import table_of
 from hubdesc.values.object_spec import ObjectSpec, is_text
 from hubdesc.values.objects import build_objects, find_specs
 from hubdesc.values.registry import Registry
@@ -51,6 +53,7 @@ def capture_state(state: Any, registry: Registry | None) -> tuple[dict[str, Any]
     """A snapshot for `desc.state`, and the tensors and arrays that it refers to, which are not copied."""
     values: dict[str, Any] = {}
     tensors: dict[str, Any] = {}
+    _tell_loaders(checked(state))
     for name, entry in checked(state).items():
         writer = Writer(registry, key_prefix(name))
         if schedules.is_schedule(entry):  # Paddle's own state dicts leave counters out
@@ -74,6 +77,7 @@ def plan_state(
     entries, stored, arrays = checked(state), contents.desc.state, contents.state_tensors
     require_same_names("state", {name: stored[name] for name in stored if name != GRADIENTS}, entries)
     check_entries(stored, arrays)
+    _tell_loaders(entries)
     changes, moves = [], []
     for name, value in _own_values(stored, entries, seat).items():
         entry, path = entries[name], _path(name)
@@ -106,6 +110,22 @@ def plan_state(
             step()
 
     return fill
+
+
+def loaders_and_others(state: Mapping[str, Any]) -> tuple[list[ResumableLoader], list[Any]]:
+    entries = [each.loader if isinstance(each, FitCallback) else each for each in state.values()]
+    others = [each for each in entries if not isinstance(each, ResumableLoader | RandomState)]
+    return [each for each in entries if isinstance(each, ResumableLoader)], others
+
+
+def _tell_loaders(state: Mapping[str, Any]) -> None:
+    """What the other entries hold of a dataset, its loader need not."""
+    loaders, others = loaders_and_others(state)
+    for loader in loaders:
+        held = (
+            held_values(each) if isinstance(each, StateOf) else table_of(each).values() for each in others
+        )
+        loader._held_elsewhere = {id(value) for values in held for value in values}
 
 
 def _path(name: str) -> str:

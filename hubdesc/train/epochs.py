@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import json
 import sys
 import zlib
@@ -26,6 +25,7 @@ from hubdesc.train.state_of import GENERATORS
 
 # The key of an epoch's random numbers, a batch's position, and its indices.
 _Job = tuple[str, int, list[Any]]
+_CHANGES = ("orders", "assigned")
 _GIVE_STATE = "A sampler with a source of randomness of its own needs a state dict."
 
 
@@ -36,6 +36,7 @@ class Epoch:
     checksum: int
     length: int
     done: int = 0
+    changes: Mapping[str, Any] | None = None  # of the dataset, as the epoch's workers have it
 
 
 class Drawer:
@@ -43,14 +44,17 @@ class Drawer:
         self._loader = loader
         self._rank: int = paddle.distributed.get_rank()
         self._ranks: int = paddle.distributed.get_world_size()
-        self._workplace = Workplace(loader, functools.partial(_batch_maker, loader))
+        self._workplace = Workplace(loader, self._prepare)
         self._unchecked: Epoch | None = None
         self._late_generators: set[str] = set()
         self._restored: list[dict[str, Any]] = []  # the samplers' states
         self._orders, self._size = Orders(loader.dataset), _length(loader.dataset)
         self._assignments = Assignments(loader.dataset, loader.collate_fn)
-        self.settle = self._assignments.settle
+        self.settle, self.mark = self._assignments.settle, self._assignments.mark
         self._unmet: Mapping[str, bytes] = {}  # the restored assignments, until loading begins
+        self._for_workers: Mapping[str, Any] | None = (
+            None  # changes that the dataset itself has moved on from
+        )
         self._sample_job: _Job | None = None  # one whose batch has been handed out
         self._is_loading = False
         self._counts: dict[str, Any] | None = None  # where those are that the batches depend on, once known
@@ -74,16 +78,20 @@ class Drawer:
 
     def load(self, epoch: Epoch, key: str) -> Generator[Any, None, None]:
         """The batches that are not done yet."""
+        now = self._changes()
+        self._assignments.note_renewed()
         if self.is_spent(epoch):
             return
-        if self._unmet:
-            self._assignments.warn_of_missing(self._unmet)
-            self._unmet = {}
+        present = now["assigned"] | now["orders"]
+        self._assignments.require_made_again(self._unmet, present, is_same_epoch=bool(epoch.done))
+        self._unmet = {}
         if epoch.done:
-            self._note_other_epoch(epoch)
+            self._require_same_number(epoch)
+        epoch.changes = (epoch.changes or now) if self._loader.num_workers else None
+        self._for_workers = None if epoch.changes == now else epoch.changes
         # With the checksum, two loaders that begin at one moment get different numbers.
         jobs = ((f"{key}/{epoch.checksum}", at, epoch.batches[at]) for at in range(epoch.done, epoch.length))
-        with closing(self._workplace.results(jobs, may_keep_workers=True)) as batches:
+        with closing(self._workplace.results(jobs, keep_for=epoch.changes)) as batches:
             try:
                 self._is_loading = True
                 for batch in batches:
@@ -98,7 +106,21 @@ class Drawer:
     def describe(self, epoch: Epoch) -> dict[str, Any]:
         order = {"start": epoch.start, "batches": epoch.length, "checksum": epoch.checksum}
         ranks = {"ranks": self._ranks} if self._ranks > 1 else {}
-        return {**order, "done": epoch.done, "rank": self._rank, **ranks}
+        later = {name: each for name, each in (epoch.changes or {}).items() if each != epoch.start.get(name)}
+        changes = {"changes": later} if epoch.changes else {}
+        return {**order, "done": epoch.done, "rank": self._rank, **ranks, **changes}
+
+    def to_save(self, sources: Mapping[str, Any], held: Collection[int]) -> dict[str, Any]:
+        return {**sources, "assigned": self._assignments.require_held(sources["assigned"], held)}
+
+    def expect(self, sources: Mapping[str, Any]) -> None:
+        """These are restored, so the next loading needs what they could not hold."""
+        self._unmet = sources.get("assigned", {}) if sources.get("size") == self._size else {}
+
+    def _prepare(self) -> Callable[[Any], Any]:
+        if self._for_workers:  # this is a worker's copy
+            self._set_changes(self._for_workers, must_fit=False)
+        return _batch_maker(self._loader)
 
     def require_resumable(self) -> None:
         self._require_same_order()
@@ -115,7 +137,7 @@ class Drawer:
             make = _batch_maker(loader)
             return lambda job: (datasets.trial(lambda: make(job), holders), np.zeros(1))
 
-        [(found, _)] = Workplace(loader, prepare).results([job], may_keep_workers=False)
+        [(found, _)] = Workplace(loader, prepare).results([job])
         self._find_counts(() if loader.num_workers else found.counts)
         name = type(loader.dataset).__name__
         if not found.repeats:
@@ -168,6 +190,8 @@ class Drawer:
         if saved["done"] >= saved["batches"]:  # nothing is left of it, so the loader may be another
             return Epoch(saved["start"], [], saved["checksum"], saved["batches"], saved["done"])
         epoch = self._draw_again(saved)
+        if "changes" in saved:
+            epoch.changes = {name: saved["start"].get(name, {}) for name in _CHANGES} | saved["changes"]
         if saved.get("ranks", 1) != self._ranks:  # the same share of the epoch is done
             epoch.done = saved["done"] * epoch.length // saved["batches"]
             if epoch.length != saved["batches"]:
@@ -197,10 +221,17 @@ class Drawer:
             "attributes": self._attributes.state(),
             "build": self._build,
             "size": self._size,
-            "orders": (orders := self._orders.state()),
-            "assigned": self._assignments.state(orders),
+            **self._changes(),
             "counts": None if self._counts is None else datasets.read_numbers(self._counts),
         }
+
+    def _changes(self) -> dict[str, Any]:
+        return {"orders": (orders := self._orders.state()), "assigned": self._assignments.state(orders)}
+
+    def _set_changes(self, changes: Mapping[str, Any], *, must_fit: bool) -> None:
+        self._orders.set_state(orders := changes.get("orders", {}), must_fit=must_fit)
+        if "assigned" in changes and changes.get("size", self._size) == self._size:
+            self._assignments.set_state(changes["assigned"], orders)
 
     def set_sources(self, sources: Mapping[str, Any]) -> None:
         samplers, states = self._samplers(), sources.get("samplers")
@@ -210,11 +241,7 @@ class Drawer:
             )
         if "attributes" in sources:
             self._attributes.set_state(sources["attributes"], is_built_alike=sources["build"] == self._build)
-        orders, is_built_alike = sources.get("orders", {}), sources.get("build") == self._build
-        self._orders.set_state(orders, must_fit=is_built_alike)
-        if "assigned" in sources and sources["size"] == self._size:
-            self._assignments.set_state(sources["assigned"], orders)
-            self._unmet = sources["assigned"]
+        self._set_changes(sources, must_fit=sources.get("build") == self._build)
         counts = sources.get("counts")
         if counts is not None and not (counts and self._loader.num_workers):  # else it is tried anew
             self._find_counts(counts)
@@ -230,15 +257,15 @@ class Drawer:
         generators.set_global_state(sources["global"])
         self._restored = states
 
-    def _note_other_epoch(self, epoch: Epoch) -> None:
+    def _require_same_number(self, epoch: Epoch) -> None:
         for sampler, *states in zip(self._samplers(), epoch.start["samplers"], self._restored, strict=True):
             known = [state["epoch"] for state in states if "epoch" in state]
             if known and sampler.epoch not in known:
-                warn(
+                raise MismatchError(
                     f"the resumed epoch was drawn with set_epoch({known[0]}), but the loop has now set "
-                    f"{sampler.epoch}, so later epochs may differ. Count the epochs with `epochs(total)`"
+                    f"{sampler.epoch}, so the later epochs would differ",
+                    hint="Count the epochs with the loader's epochs(total), or start at its position[0].",
                 )
-                return
 
     def _watch(self) -> None:
         loader = self._loader

@@ -18,7 +18,7 @@ from hubdesc.model.parts import Part, state_part
 from hubdesc.model.tensors import Array, dtype_name, overwrite, to_tensor
 from hubdesc.optimizers.differences import differences, misfit, require_same_counters, require_same_names
 from hubdesc.optimizers.stored import Stored, check_history, path_of, read_all
-from hubdesc.train import internals, schedules
+from hubdesc.train import counters, internals, schedules
 from hubdesc.train.describing import describe_optimizer
 from hubdesc.train.following import Source
 from hubdesc.train.held import CLASSES, Names, by_name
@@ -100,6 +100,7 @@ def plan_fill(
         zeroed = stored.with_gradient
     draft = _filled_draft(source, optimizer, filled, names.parts)
     history = _history(source, held) if CLASSES.nearest_kind(type(optimizer)).has_history else None
+    counted: dict[str, Any] = {}
     if stored.is_bare:
         set_rate, changed = _plan_bare_rate(source, optimizer), list[str]()
         _warn_of_stateless(source, filled)
@@ -107,6 +108,12 @@ def plan_fill(
         set_rate, changed = _plan_rate(source, optimizer, registry)
         own = describe_optimizer(optimizer, names, Writer(registry))
         if stored.is_custom:
+            base, saved = CLASSES.of(stored.kind), stored.spec.fields["attributes"]
+            counted = counters.stored_counters(optimizer, base, saved, source.arrays, registry, stored.path)
+            params = {old: held[new] for old, new in source.pairing.names.items() if new in held}
+            counted = counters.with_own_keys(counted, params)
+            attributes = own.fields["attributes"] | {name: saved[name] for name in counted}
+            own = ObjectSpec(own.name, {**own.fields, "attributes": attributes})
             require_same_counters(type(optimizer), stored.spec, own, stored.path)
         changed += differences(stored, own, set(stored.held) - stored.frozen - skipped)
     exact = {
@@ -116,6 +123,7 @@ def plan_fill(
 
     def fill() -> None:
         set_rate()
+        counters.set_counters(optimizer, counted)
         for name, array in exact.items():
             _fill_part(held[name], array, names.parts.get(name))
         _reset_gradients(zeroed, filled)
@@ -218,19 +226,19 @@ def _plan_rate(source: Source, optimizer: Any, registry: Registry | None) -> tup
 
 def _plan_bare_rate(source: Source, optimizer: Any) -> Step:
     """A .pdopt has a schedule's counters, but no constant rate."""
-    counters, own = source.stored.spec.fields["schedule"], internals.learning_rate_of(optimizer)
+    position, own = source.stored.spec.fields["schedule"], internals.learning_rate_of(optimizer)
     path = f"{source.stored.path}.learning_rate"
     if not schedules.is_schedule(own):
-        if counters is not None:
+        if position is not None:
             warn("the .pdopt was saved with a schedule, but this optimizer keeps its constant learning rate")
         return lambda: None
-    if counters is None:
+    if position is None:
         raise misfit(
             f"the .pdopt has no schedule's step, so this {type(own).__name__} would start again",
             path,
             hint="Restore with a constant learning rate, and then call optimizer.set_lr_scheduler.",
         )
-    return schedules.plan_counters(counters, own, source.arrays, path)
+    return schedules.plan_counters(position, own, source.arrays, path)
 
 
 def _filled_draft(

@@ -6,7 +6,7 @@ import gc
 import itertools
 import sys
 import weakref
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -74,6 +74,7 @@ class ResumableLoader:
         self._is_cycled = False
         self._saved: Mapping[str, Any] = {}  # the restored state
         self._keep: Callable[[], list[Callable[[], None]]] = list  # a restore sets it, with `rerun.guard`
+        self._held_elsewhere: Collection[int] = ()  # the ids of what other entries hold; a save sets them
         self._before: tuple[int, int, bool] | None = None  # the position before a loop outside `epochs`
 
     if not TYPE_CHECKING:
@@ -109,6 +110,8 @@ class ResumableLoader:
         self._before = None if turn else (self._begun, opened.epoch.done if opened else 0, self._is_restored)
         if turn:
             turn.laps += 1
+        else:
+            self._data.mark()
         if opened and turn:
             if turn.laps <= opened.lap:  # the save came in a later loop of this epoch
                 return iter(())
@@ -156,6 +159,7 @@ class ResumableLoader:
                 if opened and opened.outset:  # the code before the loop is to draw what it drew before
                     self._data.set_sources(opened.outset)
                 self._turn = turn = _Turn(number, opened.outset if opened else self._data.sources(), undo)
+                self._data.mark()
                 (_RESUMING.add if opened else _RESUMING.discard)(self)
                 yield number
                 if opened and self._is_restored:  # the inner loop was skipped
@@ -179,7 +183,7 @@ class ResumableLoader:
             state |= {"open": self._data.describe(opened.epoch), "lap": opened.lap, "outset": opened.outset}
             if self._is_restored and self._turn:  # the generators are not yet back where they were saved
                 return {**state, "sources": self._saved["sources"], "is_waiting": True}
-        return {**state, "sources": self._data.sources()}
+        return {**state, "sources": self._data.to_save(self._data.sources(), self._held_elsewhere)}
 
     def set_state_dict(self, state: Mapping[str, Any]) -> None:
         """Go to the position in `state`, check that the epoch is the same, and set the global generators."""
@@ -190,6 +194,7 @@ class ResumableLoader:
         except BaseException:
             self._data.set_sources(before)
             raise
+        self._data.expect(state["sources"])
         self._open = epoch and _Open(state["epochs"] - 1, epoch, state.get("lap", 0), state.get("outset"))
         self._begun, self._is_restored, self._saved, self._before = state["epochs"], True, state, None
         self._seed, self._passes = state.get("seed"), state.get("passes", self._begun)

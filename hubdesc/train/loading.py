@@ -74,10 +74,10 @@ def checksum_of(batch: Any) -> int:
 
 def pipeline_parts(holders: Any) -> Iterator[tuple[str, Any]]:
     """Each dataset and transform, by its path."""
-    return ((path, each) for path, each in reached(holders) if _is_pipeline(type(each)))
+    return ((path, each) for path, each in reached(holders) if is_pipeline(type(each)))
 
 
-def _is_pipeline(cls: type) -> bool:
+def is_pipeline(cls: type) -> bool:
     works = any("__call__" in vars(base) or "__getitem__" in vars(base) for base in cls.__mro__)
     return works and bool(cls.__dictoffset__) and cls.__module__ != "builtins" and not issubclass(cls, type)
 
@@ -98,7 +98,8 @@ class Workplace:
         self._loader, self._prepare = loader, prepare
         self._idle: tuple[_Crew, list[Any]] | None = None  # persistent workers, and what they have copies of
 
-    def results(self, jobs: Iterable[Any], *, may_keep_workers: bool) -> Generator[Any, None, None]:
+    def results(self, jobs: Iterable[Any], *, keep_for: object = None) -> Generator[Any, None, None]:
+        """Persistent workers stay only if `keep_for` is given, and for as long as it is equal."""
         loader = self._loader
         if not loader.num_workers:
             # Paddle's thread would load ahead, with the same global generators that the loop is using.
@@ -107,8 +108,8 @@ class Workplace:
                 batch = work(job)  # kept while the next is made, or malloc gives its pages back each time
                 yield loader_internals.as_tensors(batch, loader)
             return
-        keeps = may_keep_workers and loader_internals.keeps_workers(loader)
-        settings = _settings(loader) if keeps else []
+        keeps = keep_for is not None and loader_internals.keeps_workers(loader)
+        settings = [keep_for, *_settings(loader)] if keeps else []
         crew, self._idle = self._take_idle(settings) or _Crew(loader, self._prepare), None
         try:
             yield from crew.results(jobs)

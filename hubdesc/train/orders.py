@@ -55,7 +55,7 @@ class _Rows:
     def order(self) -> bytes:
         """Empty unless it has the first rows in another order."""
         value = self._value()
-        if not _has_rows(value) or not (places := self._look(value)):
+        if not has_rows(value) or not (places := self._look(value)):
             return b""
         if _is_table(value):
             return (_RENUMBERED if value.index.equals(self._labels) else _REPLACED) + places
@@ -74,7 +74,7 @@ class _Rows:
             return None
         if self._first is None:
             return [self._items[at] for at in places.tolist()]
-        if not _has_rows(value := self._value()) or self._places is None:
+        if not has_rows(value := self._value()) or self._places is None:
             return None
         moves = np.argsort(np.frombuffer(present[1:], "<u4"))[places] if present else places.astype("int64")
         if _is_table(value):
@@ -126,15 +126,15 @@ def _spots(dataset: Any) -> Iterator[tuple[str, dict[str, Any], tuple[Any, ...]]
     ]
     for path, own in owners:
         for name, value in own.items():
-            if _has_rows(value):
+            if has_rows(value):
                 yield f"{path}.{name}", own, (name,)
             if type(value) in (dict, list, tuple) and len(value) <= _FEW:  # columns, such as (x, y)
                 for key, part in items_of(value):
-                    if _has_rows(part) and len(part) > len(value):
+                    if has_rows(part) and len(part) > len(value):
                         yield f"{path}.{name}.{key}", own, (name, key)
 
 
-def _has_rows(value: Any) -> bool:
+def has_rows(value: Any) -> bool:
     if type(value) in (np.ndarray, paddle.Tensor) or _is_table(value):
         return len(shape := value.shape) > 0 and 0 not in shape and shape[0] < _MAX_ROWS
     return type(value) is list
@@ -155,7 +155,7 @@ def _identity(item: Any) -> Any:
 
 def glance(value: Any) -> Any:
     """What a shuffle changes. Of a large array or table only some rows are read, as every save asks."""
-    if not _has_rows(value) or type(value) is list:
+    if not has_rows(value) or type(value) is list:
         return None
     count = value.shape[0]
     if _is_table(value):

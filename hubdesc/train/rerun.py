@@ -9,19 +9,17 @@ from typing import Any
 import paddle
 
 from hubdesc.model import lora
-from hubdesc.train import RandomState, ResumableLoader, internals, schedules
-from hubdesc.train.callback import FitCallback
-from hubdesc.train.entries import copied, is_same_state, setter_of, state_of
+from hubdesc.train import internals, schedules
+from hubdesc.train.entries import copied, is_same_state, loaders_and_others, setter_of, state_of
 from hubdesc.train.held import each_optimizer
 from hubdesc.train.schedules import Step
 
 
 def guard(state: Mapping[str, Any], optimizer: Any, plan_gradients: Callable[[], Step]) -> None:
     """Give the loaders that were restored inside an epoch a way to keep the rest of the run as it is."""
-    entries = [each._data if isinstance(each, FitCallback) else each for each in state.values()]
-    others = [each for each in entries if not isinstance(each, ResumableLoader | RandomState)]
-    for loader in entries:
-        if isinstance(loader, ResumableLoader) and loader._open:
+    loaders, others = loaders_and_others(state)
+    for loader in loaders:
+        if loader._open:
             loader._keep = functools.partial(_keep, others, each_optimizer(optimizer), plan_gradients())
 
 

@@ -23,11 +23,12 @@ from hubdesc.optimizers.fields import (
     UNDESCRIBED,
     Type,
     check_fields,
+    is_undescribed,
     referenced_keys,
 )
 from hubdesc.optimizers.kinds import BASE_SCHEDULE, SCHEDULES, Classes, ScheduleKind
 from hubdesc.optimizers.stored import is_schedule_spec
-from hubdesc.train import internals
+from hubdesc.train import counters, internals
 from hubdesc.train.inert import Arrays, Writer, with_leaves, with_tensors
 from hubdesc.values.object_spec import ObjectSpec
 from hubdesc.values.objects import build_objects, find_specs
@@ -62,10 +63,14 @@ def describe_schedule(schedule: Any, writer: Writer) -> ObjectSpec:
         return ObjectSpec(kind.name, {**settings, "position": position})
     state = dict(schedule.state_dict())
     elsewhere = {*state, *position, *internals.SCHEDULE_SCRATCH}
+    attributes = {k: _describe(v, writer) for k, v in vars(schedule).items() if k not in elsewhere}
+    for name in counters.counters_of(schedule, _CLASSES.of(kind)):
+        if is_undescribed(attributes.get(name)) and not _is_function_of_step(schedule):  # a loss, perhaps
+            attributes[name] = writer.state(getattr(schedule, name), f"learning_rate.{name}")
     fields = {
         "type": type(schedule).__name__,
         "object": writer.setting(schedule, OBJECT),
-        "attributes": {k: _describe(v, writer) for k, v in vars(schedule).items() if k not in elsewhere},
+        "attributes": attributes,
         "state_dict": writer.state(state, "learning_rate.state_dict()"),
         "position": position,
     }
@@ -167,6 +172,8 @@ def _move_schedule(
             spec.fields["state_dict"], arrays, lambda leaf: build_objects(leaf, registry, root=path)
         )
         _set_state_dict(schedule, state, path)
+        base, saved = _CLASSES.of(kind), spec.fields["attributes"]
+        vars(schedule).update(counters.stored_counters(schedule, base, saved, arrays, registry, path))
     names = [name for name in kind.position if hasattr(schedule, name)]
     check_fields(spec.fields["position"], dict.fromkeys(names, ANYTHING), path)
     for name in names:
@@ -225,9 +232,9 @@ def _plan_own_rate(schedule: Any, moved: Any, path: str) -> Callable[[Any], None
     except Exception as error:
         problem = f"this {type(schedule).__name__} has no rate at the saved step {step}: {error!r}"
         raise misfit(problem, path) from error
-    counters = [_counters(*pair) for pair in zip(family(schedule), family(arrived), strict=False)]
+    counted = [_counters(*pair) for pair in zip(family(schedule), family(arrived), strict=False)]
     if not _is_close(rate, saved) and not math.isnan(saved):
-        if any(counters) and schedule.last_epoch != 0:
+        if any(counted) and schedule.last_epoch != 0:
             raise misfit(
                 f"this {type(schedule).__name__} has already counted steps outside its state_dict()",
                 path,
@@ -236,8 +243,13 @@ def _plan_own_rate(schedule: Any, moved: Any, path: str) -> Callable[[Any], None
         warn(f"the learning rate becomes {rate}, which your schedule gives at step {step}; {saved} was saved")
 
     def correct(target: Any) -> None:
-        for member, model, own in zip(family(target), family(arrived), counters, strict=False):
-            for name in (*_kind_of(member).position, *own):
+        for member, model, own in zip(family(target), family(arrived), counted, strict=False):
+            kind = _kind_of(member)
+            for name in {
+                *kind.position,
+                *own,
+                *counters.counters_of(model, _CLASSES.of(kind)) & {*vars(model)},
+            }:
                 # The saved rate has the rounding of the run that is continued.
                 if name != "last_lr" or not _is_close(member.last_lr, model.last_lr):
                     setattr(member, name, getattr(model, name))

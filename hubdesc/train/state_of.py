@@ -75,6 +75,10 @@ def present_state(entry: StateOf) -> dict[str, Any]:
     return state | ({_ALIASES: aliases} if (aliases := _aliases(entry)) else {})
 
 
+def held_values(entry: StateOf) -> list[Any]:
+    return [rgetattr(entry._owner, name, None) for name in entry._names]
+
+
 def _aliases(entry: StateOf) -> list[tuple[str, str]]:
     """The attributes that are one container with an attribute that the entry leaves out."""
     owner, found = entry._owner, []

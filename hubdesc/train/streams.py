@@ -7,7 +7,7 @@ import itertools
 import multiprocessing.queues
 import queue
 import socket
-from collections.abc import Callable, Generator, Iterator, Mapping
+from collections.abc import Callable, Collection, Generator, Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass, replace
 from typing import Any
@@ -62,7 +62,16 @@ class Streamer:
         self._repeats = self._state.is_own or not _holds_one_shot(loader.dataset)
 
     def settle(self) -> None:
-        """All that has changed in a stream since it was wrapped is state."""
+        """All that has changed in a stream since it was wrapped is state, and the program owes nothing."""
+
+    def mark(self) -> None:
+        pass
+
+    def expect(self, sources: Mapping[str, Any]) -> None:
+        pass
+
+    def to_save(self, sources: Mapping[str, Any], held: Collection[int]) -> Mapping[str, Any]:
+        return sources
 
     def begin(self) -> Pass:
         count = max(1, self._loader.num_workers)
@@ -86,7 +95,7 @@ class Streamer:
             return lambda turn: next(readers[turn % count], idle) if turn >= first else idle
 
         turns = range(first - first % count, 2**62)
-        with closing(Workplace(loader, prepare).results(turns, may_keep_workers=False)) as results:
+        with closing(Workplace(loader, prepare).results(turns)) as results:
             for turn, (report, batch) in zip(turns, results, strict=False):
                 if report.cursor is None:
                     continue

@@ -194,7 +194,7 @@ class _Dataclass(_Container):
 
     def find_fields(self) -> dict[str, _Field]:
         self.converts = hasattr(self.cls, "__post_init__") or bool(written_code(self.cls.__init__))
-        self.assigned = assigned_by(self.cls, "__init__", "__post_init__")
+        self.assigned = assigned_by(self.cls.__mro__, "__init__", "__post_init__")
         self.arguments = inspect.signature(self.cls).parameters
         self.takes_any = any(a.kind in (a.VAR_POSITIONAL, a.VAR_KEYWORD) for a in self.arguments.values())
         # What *args and **kwargs are to be cannot be known, so such a constructor is not called.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dis
 import functools
+import inspect
 import types
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
@@ -16,6 +17,11 @@ _WRAPPERS = (
     *(types.MethodType, types.BuiltinMethodType, types.MethodWrapperType),
 )
 _WRAPPED = ("__self__", "__func__", "fget", "func", "args", "keywords")
+_EDITS = ("STORE_SUBSCR", "DELETE_SUBSCR", "STORE_SLICE")
+_EDITORS = {
+    *("append", "appendleft", "extend", "insert", "add", "update", "setdefault", "move_to_end"),
+    *("pop", "popleft", "popitem", "remove", "discard", "clear", "sort", "reverse", "rotate", "fill"),
+}
 
 
 def attributes_of(obj: Any) -> dict[str, Any]:
@@ -104,16 +110,44 @@ def closure_of(function: types.FunctionType) -> Iterator[tuple[str, types.CellTy
             continue
 
 
-def assigned_by(cls: type, *methods: str) -> set[str]:
-    """The attributes that these methods of the class, and those that they name, may assign."""
-    assigned, names = set(), list(methods)
-    for name in names:
-        for code in filter(None, (written_code(vars(base).get(name)) for base in cls.__mro__)):
-            assigned |= {step.argval for step in dis.get_instructions(code) if step.opname == "STORE_ATTR"}
-            if {"setattr", "__setattr__"} & {*code.co_names}:
-                assigned |= {text for text in code.co_consts if type(text) is str and text.isidentifier()}
-            names += {*code.co_names} - {*names}
+def assigned_by(classes: Collection[type], *methods: str) -> set[str]:
+    """The attributes that these methods of the classes, and those that they name, may assign."""
+    assigned = set()
+    for code in _codes_run_by(classes, methods):
+        assigned |= {step.argval for step in dis.get_instructions(code) if step.opname == "STORE_ATTR"}
+        if {"setattr", "__setattr__"} & {*code.co_names}:
+            assigned |= {text for text in code.co_consts if type(text) is str and text.isidentifier()}
     return assigned
+
+
+def edited_by(classes: Collection[type], *methods: str) -> set[str]:
+    """Those whose containers they may edit: named in a line that edits one, or put into a variable."""
+    edited = set()
+    for code in _codes_run_by(classes, methods):
+        lines: list[list[dis.Instruction]] = [[]]
+        for step in dis.get_instructions(code):
+            lines += [[]] if step.starts_line else []
+            lines[-1].append(step)
+        editing = [line for line in lines if any(map(_is_an_edit, line))]
+        lending = [line[-2:] for line in lines if editing and line and line[-1].opname == "STORE_FAST"]
+        edited |= {step.argval for line in editing + lending for step in line if step.opname == "LOAD_ATTR"}
+    return edited
+
+
+def _is_an_edit(step: dis.Instruction) -> bool:
+    return step.opname in _EDITS or (step.opname in ("LOAD_METHOD", "LOAD_ATTR") and step.argval in _EDITORS)
+
+
+def _codes_run_by(classes: Collection[type], methods: Collection[str]) -> Iterator[types.CodeType]:
+    names = list(methods)
+    for name in names:
+        members = (vars(cls).get(name) for cls in classes)
+        functions = (each.fget if type(each) is property else each for each in members)
+        codes = [written_code(inspect.unwrap(each)) for each in functions if type(each) is types.FunctionType]
+        for code in filter(None, codes):
+            yield code
+            codes += [inner for inner in code.co_consts if type(inner) is types.CodeType]
+            names += {*code.co_names} - {*names, "__init__"}
 
 
 def written_code(function: Any) -> types.CodeType | None:

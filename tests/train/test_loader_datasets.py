@@ -327,13 +327,3 @@ def test_a_setting_that_one_epoch_makes_lasts_and_one_from_before_the_loop_is_th
     resumed = scaled(offset=5)
     resumed.set_state_dict(state)
     assert [batch.tolist() for _ in resumed.epochs(3) for batch in resumed] == [[[65], [75]]]
-
-
-def test_a_transform_that_only_the_saved_run_has_replaced_is_named():
-    batches, resumed = scaled(), scaled()
-    for _ in batches.epochs(1):
-        batches.dataset.transform = lambda index: np.array([index])
-        states = [stored(batches) for _ in batches]
-    resumed.set_state_dict(states[0])
-    with pytest.warns(hubdesc.HubDescWarning, match="had replaced.*\n.*transform"):
-        list(resumed)

@@ -204,14 +204,14 @@ def test_an_exception_does_not_end_the_epoch():
             assert position_after_restoring(stored(batches)) == (epoch, 1)
 
 
-def test_a_loop_that_counts_its_epochs_from_zero_again_is_warned():
+def test_a_loop_that_counts_its_epochs_from_zero_again_is_refused():
     first, second = (started(sampled(io.DistributedBatchSampler, ROWS, 4, 1, 0, True)) for _ in range(2))
     first.batch_sampler.set_epoch(5)
     next(iter(first))
     second.set_state_dict(stored(first))
     second.batch_sampler.set_epoch(0)
-    with pytest.warns(UserWarning, match=r"set_epoch\(5\)"):
-        assert len(list(second)) == 2
+    with pytest.raises(hubdesc.MismatchError, match=r"set_epoch\(5\)"):
+        list(second)
 
 
 def test_it_stands_in_for_the_loader():

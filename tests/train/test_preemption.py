@@ -131,16 +131,39 @@ def test_a_handler_never_makes_the_run_skip_a_batch(tmp_path, how, every):
     assert train() == [(step, step) for step in range(3 // every * every, 6)]
 
 
-def test_a_handlers_step_is_marked_and_does_not_displace_the_last_sound_one(tmp_path):
-    with hubdesc.Checkpoints(tmp_path, nn.Linear(1, 1), keep=1) as run:
-        run.save(1)
+@pytest.mark.parametrize("earlier", [[], [1]])
+def test_what_a_handler_saves_is_kept_beside_the_run_and_is_no_step_of_it(tmp_path, earlier):
+    model, later = nn.Linear(1, 1), nn.Linear(1, 1)
+    with hubdesc.Checkpoints(tmp_path / "a", model, keep=1) as run:
+        for step in earlier:
+            run.save(step)
+        model.weight.set_value(model.weight + 1)
         signal.signal(signal.SIGTERM, lambda *_: run.save(2))
-        signal.raise_signal(signal.SIGTERM)
-    with hubdesc.Checkpoints(tmp_path, nn.Linear(1, 1), keep=1) as run:
-        with pytest.warns(hubdesc.HubDescWarning, match="a handler saved step 2.*from step 1"):
-            assert (run.resume(), run.steps) == (2, [1, 2])
-        run.save(3)
-        assert run.steps == [3]
+        with pytest.raises(hubdesc.UsageError, match=r"(?s)cannot save step 2.*interrupted.*after_step"):
+            signal.raise_signal(signal.SIGTERM)
+    with hubdesc.Checkpoints(tmp_path / "a", later, keep=1) as run:
+        assert (run.resume(), run.steps) == (len(earlier), earlier)
+    with hubdesc.Checkpoints(tmp_path / "b", later) as run:
+        assert run.resume(start=hubdesc.load(tmp_path / "a" / "interrupted")) == 2
+    assert later.weight.tolist() == model.weight.tolist()
+
+
+def test_a_loop_that_counts_the_step_before_it_trains_skips_no_batch(tmp_path):
+    def train(stop=None):
+        batches, seen = loader(), []
+        with hubdesc.Checkpoints(tmp_path, nn.Linear(1, 1), state={"data": batches}) as run:
+            try:
+                for step, batch in enumerate(batches, run.resume() + 1):
+                    if step == stop:
+                        raise KeyboardInterrupt
+                    seen.append(int(batch.item()))
+                    run.save(step)
+            except KeyboardInterrupt:
+                with contextlib.suppress(hubdesc.UsageError):
+                    run.save(step)
+        return seen
+
+    assert train(stop=3) + train() == list(range(6))
 
 
 def test_a_handler_that_saves_waits_for_the_save_that_it_interrupts(tmp_path, monkeypatch):

@@ -8,7 +8,7 @@ import functools
 import math
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 from hubdesc.descriptor.manifest import WEIGHTS
 from hubdesc.errors import (
@@ -31,13 +31,6 @@ from hubdesc.formats.opening import open_checked, open_unchecked
 from hubdesc.store.locations import Place
 
 DAMAGE = (IntegrityError, DecodeError, NotFoundError)
-
-
-class _Flaws(NamedTuple):
-    """What speaks against going on from a step. Its `extra_info` has those that apply."""
-
-    not_finite: int = 0  # a count of weights, as a mask may hold infinities from the start
-    interrupted: bool = False  # a handler saved it, at a moment that the loop did not choose
 
 
 def _is_link(place: Place) -> bool:
@@ -68,7 +61,8 @@ class Run:
         self.place = place
         self.metrics: dict[int, float | None] = {}
         self.damaged: dict[int, str] = {}
-        self._flaws: dict[int, _Flaws] = {}
+        self.aside = place.child("interrupted")
+        self._not_finite_in: dict[int, int] = {}  # a count, as a mask may hold infinities from the start
         self._base = base
         self._increments = Increments()
         self._lenders: dict[int, dict[Loan, bool]] = {}
@@ -104,7 +98,7 @@ class Run:
     def _note(self, step: int, info: Mapping[Any, Any]) -> None:
         metric, count, best = info.get("metric"), info.get("not_finite"), info.get("best")
         self.metrics[step] = metric if type(metric) is float else None
-        self._flaws[step] = _Flaws(count if type(count) is int else 0, info.get("interrupted") is True)
+        self._not_finite_in[step] = count if type(count) is int else 0
         if self._best is None and type(best) is str and best in ("min", "max"):
             self._best = best
 
@@ -180,20 +174,15 @@ class Run:
     def _warn_of_flaws(self, step: int) -> None:
         if later := self._damage_after(step):
             warn(f"going back to step {step}, because the later ones are damaged:{later}")
-        if not self._holds:
-            return
-        flaws, soundest = self._flaws[step], self._soundest_step
-        way = f"; to go on from step {soundest}, pass it to resume(start=) in a new folder" * (
-            soundest != step
-        )
-        if flaws.not_finite > self._flaws[soundest].not_finite:
-            warn(f"the run has diverged: step {step} has weights that are not finite{way}")
-        elif flaws.interrupted:
-            warn(f"a handler saved step {step}, perhaps in the middle of a step, so it may not be exact{way}")
+        if self._holds and (soundest := self._soundest_step) != step:
+            warn(
+                f"the run has diverged: step {step} has weights that are not finite; "
+                f"to go on from step {soundest}, pass it to resume(start=) in a new folder"
+            )
 
     @property
     def _soundest_step(self) -> int:
-        return min(self.metrics, key=lambda step: (self._flaws[step], -step))
+        return min(self.metrics, key=lambda step: (self._not_finite_in[step], -step))
 
     def _damage_after(self, step: int) -> str:
         return bullets({f"step {n}": why for n, why in sorted(self.damaged.items()) if n > step})
@@ -209,14 +198,21 @@ class Run:
             hint = "Count on from the step that resume() returns, across epochs, or use another folder."
             raise UsageError(f"step {step} comes before step {max(self.metrics)}, which is saved", hint=hint)
 
-    def save(self, step: int, metric: float | None, draft: Draft, *, interrupted: bool = False) -> None:
+    def save(self, step: int, metric: float | None, draft: Draft) -> None:
         """Returns once the draft's tensors may change. A step that is saved again keeps its metric."""
         self._spare_the_loans(step, draft)
-        info = {"step": step, "metric": self.metrics.get(step) if metric is None else metric}
-        draft = _with_info(_with_info(draft, info), _if_any(best=self._best, interrupted=interrupted))
-        if self._base:
-            draft = self._base.adapter(draft, self.place_of(step))
+        draft = self._labelled(step, metric, draft, self.place_of(step))
         self._start(functools.partial(self._write, step), draft)
+
+    def set_aside(self, step: int, metric: float | None, draft: Draft) -> None:
+        """Store it where `resume` does not look."""
+        self._check_lock()
+        self._labelled(step, metric, draft, self.aside).write(self.aside, True)
+
+    def _labelled(self, step: int, metric: float | None, draft: Draft, place: Place) -> Draft:
+        info = {"step": step, "metric": self.metrics.get(step) if metric is None else metric}
+        draft = _with_info(draft, info | _if_any(best=self._best))
+        return self._base.adapter(draft, place) if self._base else draft
 
     def look_at(self, model: Any) -> None:
         """Call it before a step is captured. One process sees all that it needs in the draft."""
@@ -279,7 +275,7 @@ class Run:
             self._check_lock()
             if not _unlinked(place := self.place_of(step)):
                 place.remove(layout.LAYOUT)
-            for table in (self.metrics, self.damaged, self._flaws, self._lenders):
+            for table in (self.metrics, self.damaged, self._not_finite_in, self._lenders):
                 table.pop(step, None)
 
     def _lends(self, step: int, loan: Loan) -> bool:

@@ -1,6 +1,6 @@
 """Optimizers with parts that are not Paddle's own."""
 
-from collections import deque
+from collections import defaultdict, deque
 
 import paddle
 import pytest
@@ -69,9 +69,13 @@ def test_a_schedules_counter_outside_its_state_dict_is_counted_again(tmp_path):
     module.restore(model, optimizer=optimizer)
     train(model, optimizer, range(5, 10))
     assert weights(model) == expected
-    with pytest.raises(MismatchError, match="already counted steps"):
-        module.restore(model, optimizer=optimizer)
+    module.restore(model, optimizer=optimizer)
+    train(model, optimizer, range(5, 10))
     assert weights(model) == expected
+    changed = made(optim.SGD, lambda: Forgetful(2.0))(model)
+    train(model, changed, range(2))
+    with pytest.raises(MismatchError, match="already counted steps"):
+        module.restore(model, optimizer=changed)
 
 
 class WarmingSGD(optim.SGD):
@@ -96,26 +100,68 @@ class Patient(optim.lr.LRScheduler):
         super().step()
 
 
+class Remembering(Patient):
+    def __init__(self):
+        self.recent, self.total = deque(maxlen=3), None
+        super().__init__()
+
+    def get_lr(self):
+        return self.base_lr / (sum(self.recent) + float(self.total))
+
+    def step(self, loss=None):
+        self.recent.append(self.misses)
+        self.total = paddle.ones([]) + (0 if self.total is None else self.total)
+        super().step()
+
+
+def counting_by(key):
+    class Counting(optim.SGD):
+        def __init__(self, **settings):
+            super().__init__(**settings)
+            self.visits = defaultdict(lambda: 1)
+
+        def _append_optimize_op(self, block, pair):
+            self.visits[key(pair[0])] += 1
+            return super()._append_optimize_op(block, (pair[0], pair[1] / self.visits[key(pair[0])]))
+
+    return made(Counting)
+
+
 @pytest.mark.parametrize(
-    ("build", "owner", "name", "value"),
+    "build",
     [
-        (made(WarmingSGD), lambda optimizer: optimizer, "taken", 5),
-        (made(optim.SGD, Patient), hubdesc.schedule_of, "misses", 6),
+        made(WarmingSGD),
+        made(optim.SGD, Patient),
+        made(optim.SGD, Remembering),
+        *map(counting_by, [id, lambda param: param.name, lambda param: param, lambda param: param.ndim]),
     ],
 )
-def test_a_counter_that_cannot_be_set_is_refused_until_it_is_the_saved_one(
-    build, owner, name, value, tmp_path
-):
+def test_what_a_class_counts_as_it_steps_is_restored(build, tmp_path):
     expected = saved_midway(build, tmp_path / "m")
-    model, module = Net(), hubdesc.load(tmp_path / "m")
-    optimizer, before = build(model), weights(model)
-    with pytest.raises(MismatchError, match=f"{name}: {value} stored"):
-        module.restore(model, optimizer=optimizer)
-    assert weights(model) == before
-    setattr(owner(optimizer), name, value)
-    module.restore(model, optimizer=optimizer)
+    model = Net(seed=1)
+    hubdesc.load(tmp_path / "m").restore(model, optimizer=(optimizer := build(model)))
     train(model, optimizer, range(5, 10))
     assert weights(model) == expected
+
+
+def test_a_number_that_the_loop_counts_is_refused_until_it_is_the_saved_one(tmp_path):
+    model = Net()
+    saved, optimizer = made(SignedAdam)(model), made(SignedAdam)(model)
+    saved.epoch, optimizer.epoch = 5, 0
+    hubdesc.save(model, tmp_path / "m", optimizer=saved)
+    with pytest.raises(MismatchError, match="epoch: 5 stored"):
+        hubdesc.load(tmp_path / "m").restore(model, optimizer=optimizer)
+    optimizer.epoch = 5
+    hubdesc.load(tmp_path / "m").restore(model, optimizer=optimizer)
+
+
+@pytest.mark.parametrize("name", ["taken", "misses"])
+def test_a_counter_that_cannot_be_stored_is_refused_at_the_save(name, tmp_path):
+    model = Net()
+    optimizer = made(WarmingSGD, Patient)(model)
+    setattr(optimizer if name == "taken" else hubdesc.schedule_of(optimizer), name, iter(range(9)))
+    with pytest.raises(hubdesc.EncodeError, match=name):
+        hubdesc.save(model, tmp_path / "m", optimizer=optimizer)
 
 
 def test_state_outside_the_accumulators_is_refused(tmp_path):

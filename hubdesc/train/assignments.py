@@ -65,7 +65,8 @@ class Assignments:
             own, code, first = self._owners.get(place), state.get(path, b""), self._first.get(path)
             if own is None or name.startswith("__") or code == present.get(path):
                 continue
-            kind, value = code[:1], loads(code[1:]) if code[:1] in _STORED else None
+            kind = code[:1]
+            value: Any = loads(code[1:]) if kind in _STORED else None
             if first and (kind in (_EDIT, _KEYS) or (not code and present[path][:1] in _STORED)):
                 first.put_back(own, name)
             if kind == _KEYS and isinstance(table := own.get(name), dict):

@@ -25,7 +25,8 @@ _KEYS: Mapping[str, Callable[[Any], Any]] = {"name": lambda p: p.name, "id": id,
 
 def counters_of(owner: Any, base: type) -> set[str]:
     """The class's own code decides which they are, so that a file cannot name an attribute."""
-    assigned, edited = _changed_by(type(owner), base)
+    cls: type = type(owner)
+    assigned, edited = _changed_by(cls, base)
     own = vars(owner)
     containers = {
         name for name in edited if isinstance(own.get(name), dict | list | set | deque | np.ndarray)

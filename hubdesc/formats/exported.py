@@ -26,7 +26,7 @@ from hubdesc.graph.pir.exported import SIGNATURE, lower_export, may_stop_gradien
 from hubdesc.graph.pir.paddle_json import is_paddle_json, parse_json
 from hubdesc.graph.pir.source import Value
 from hubdesc.graph.reading import read_graph
-from hubdesc.graph.stops import stopped_tensors
+from hubdesc.graph.stops import frozen_tensors
 from hubdesc.store.files import naming, read_message
 from hubdesc.store.trees import Tree
 from hubdesc.values.object_spec import is_text
@@ -107,7 +107,7 @@ class ExportContents(ForeignContents):
         with contextlib.suppress(DecodeError):  # the weights open all the same, and `verify` reports it
             program = read_graph(self.graph(), self.desc).programs[SIGNATURE]["eval"]
             params = dict(self.desc.params)
-            for name in stopped_tensors(program) & params.keys():
+            for name in frozen_tensors(program) & params.keys():
                 params[name] = replace(params[name], trainable=False, unrecorded=ATTRIBUTES - {"trainable"})
             self.desc = replace(self.desc, params=params)
 

@@ -86,7 +86,7 @@ class GraphLayer(NormsSpared, StoredLayer):
     _graph: Graph
     _stored: StoredGraph | None
     _stored_rates: dict[Hashable, modes.Rate]
-    _runners: dict[tuple[str, str], tuple[object, Runner]]  # with the settings that each was made for
+    _runners: dict[tuple[str, str, bool], tuple[object, Runner]]  # with the settings that each was made for
     _stopped: frozenset[str]  # the parameters of an export that lie behind a stop of its gradients
     _is_structured: bool
     _may_warn_of_mode = True
@@ -209,8 +209,9 @@ class GraphLayer(NormsSpared, StoredLayer):
 
     def _runner(self, signature: str, mode: str) -> Runner:
         rates = self._changed_rates(UsageError, with_modes=True)
-        unfrozen = {name for name in self._stopped if not self.tensor(name).stop_gradient}
-        made_for, runner = self._runners.get((signature, mode), (None, None))
+        stopped = self._stopped if paddle.is_grad_enabled() else ()
+        unfrozen = {name for name in stopped if not self.tensor(name).stop_gradient}
+        made_for, runner = self._runners.get(key := (signature, mode, bool(unfrozen)), (None, None))
         if runner and made_for == (rates, self.use_global_stats, self.stop_gradients, unfrozen):
             return runner
         program = self._graph.programs[signature][mode]
@@ -230,7 +231,7 @@ class GraphLayer(NormsSpared, StoredLayer):
         # A trace draws and updates all that its model did. An export does only what its outputs need.
         # It also rounds as its model did, where an export has the freedom that the predictor takes.
         runner = Runner(program, {"assert"}, mode) if self._graph.is_export else Runner(program)
-        self._runners[signature, mode] = (
+        self._runners[key] = (
             (rates, dict(self.use_global_stats), dict(self.stop_gradients), unfrozen),
             runner,
         )

@@ -11,6 +11,8 @@ import paddle.nn.functional as F
 import pytest
 
 import hubdesc
+from benchmarks.fluid_graphs import GraphBuilder
+from hubdesc.graph.fluid.exported import stored_export
 from hubdesc.wire import fluid_pb2
 from tests.run.pir.helpers import Bare
 
@@ -80,3 +82,46 @@ def test_a_weighted_loss_of_paddle_2(tmp_path):
     inputs = np.float32([[-2, -0.5, 0.5, 2, -1], [0.3, 1, 0, 0.7, -100], [2, 3, 4, 5, 6]])
     found, _ = hubdesc.load(path).to_layer()(*inputs)
     np.testing.assert_allclose(found.numpy(), [0.8538561, 1.922231, 2.396308, 1.2346402, 0], rtol=1e-6)
+
+
+class Written(GraphBuilder):
+    def __init__(self, release):
+        super().__init__()
+        self.writer = fluid_pb2.Writer(version={"version": release})
+
+    def graph(self):
+        return stored_export(self.program.SerializeToString() + self.writer.SerializeToString(), {})
+
+
+@pytest.mark.parametrize(
+    ("kind", "attributes", "before", "since"),
+    [
+        ("hard_swish", {"threshold": 4.0, "scale": 5.0, "offset": 2.0}, [-0.2, 5.6], [-1 / 3, 7]),
+        ("relu6", {"threshold": 4.0}, [0, 4], [0, 6]),
+        ("swish", {"beta": 2.0}, [-0.11920292, 6.999994], [-0.26894143, 6.993623]),
+    ],
+)
+def test_paddle_2_6_ignores_the_attributes_of_some_activations(kind, attributes, before, since):
+    """The later numbers are those of Paddle 2.6.2, and the earlier ones follow the formulas."""
+    for release, expected in ((2_000_000, before), (2_006_002, since)):
+        graph = Written(release)
+        layer = graph.layer(graph.op(kind, {"X": graph.input("x", [2])}, **attributes))
+        np.testing.assert_allclose(layer(np.float32([-1, 7])).numpy(), expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("method", "expected"),
+    [
+        ("nearest", [0, 0, 1, 1, 2, 2]),
+        ("bilinear", [0, 0.25, 0.75, 1.25, 1.75, 2.25]),
+        ("bicubic", [-0.10546875, 0.19140625, 0.66796875, 1.296875, 1.703125, 2.3320312]),
+    ],
+)
+def test_a_resize_with_a_size_and_a_factor_samples_by_the_factor(method, expected):
+    """The numbers are those of Paddle 2.6.2."""
+    graph = Written(2_006_002)
+    inputs = {"X": graph.input("x", [1, 1, 2, 4]), "OutSize": graph.input("size", [2], "int32")}
+    settings = {"scale": [2.0, 2.0], "interp_method": method, "align_corners": False, "align_mode": 0}
+    layer = graph.layer(graph.op(f"{method}_interp_v2", inputs, **settings))
+    found = layer(np.float32([[[range(4)] * 2]]), np.int32([2, 6]))
+    np.testing.assert_allclose(found.numpy()[0, 0, 0], expected, rtol=1e-6)

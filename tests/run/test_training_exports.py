@@ -4,6 +4,8 @@ import numpy as np
 import paddle
 import pytest
 from paddle import nn
+from paddle.nn import functional
+from paddle.nn.initializer import Assign
 from paddle.static import InputSpec
 
 import hubdesc
@@ -165,6 +167,81 @@ def test_a_factor_that_is_shown_as_trainable_learns():
     layer = graph.layer(graph.op("scale", inputs))
     layer(np.float32([1, 2, 4])).sum().backward()
     assert layer.tensor("factor").grad.tolist() == [7]
+
+
+class Using(nn.Layer):
+    def __init__(self, function, shape):
+        super().__init__()
+        values = np.linspace(0.3, 0.6, int(np.prod(shape))).reshape(shape)
+        self.p = self.create_parameter(shape, dtype="float64", default_initializer=Assign(values))
+        self.function = function
+
+    def forward(self, x):
+        return self.function(x, self.p)
+
+
+def yolo(x, p):
+    sizes = paddle.full([1, 2], 64, "int32")
+    boxes, scores = paddle.vision.ops.yolo_box(p, sizes, [10, 13], 1, 0.01, 32)
+    return boxes * scores.astype("float64") + x.sum()
+
+
+def decoded(x, p):
+    return paddle.vision.ops.box_coder(p[0], p[1], x.unsqueeze(0) * p[2], "decode_center_size")
+
+
+WITHOUT_A_GRADIENT_IN_PADDLE = {
+    "lower bound": (lambda x, p: paddle.clip(x, p), [1]),
+    "both bounds": (lambda x, p: paddle.clip(x, p[0], p[1]), [2]),
+    "lerp": (lambda x, p: paddle.lerp(x, x.square(), p), [4]),
+    "factor": (lambda x, p: paddle.scale(x, p.exp(), 2.0), [1]),
+    "factor after the bias": (lambda x, p: paddle.scale(x, p, 2.0, False), [1]),
+    "full": (lambda x, p: x * paddle.full([3, 4], p, "float64"), [1]),
+    "full_like": (lambda x, p: x * paddle.full_like(x, p), [1]),
+    "linspace": (lambda x, p: x * paddle.linspace(p[0], p[1], 4, "float64"), [2]),
+    "arange": (lambda x, p: x * paddle.arange(p[0], p[0] + 2, p[1], "float64"), [2]),
+    "increment": (lambda x, p: x * paddle.increment(p * 1), [1]),
+    "diag_embed": (lambda x, p: x @ paddle.diag_embed(p), [4]),
+    "bce": (lambda x, p: functional.binary_cross_entropy(x, p, reduction="none"), [3, 4]),
+    "logits": (lambda x, p: functional.binary_cross_entropy_with_logits(x, p), [3, 4]),
+    "soft labels": (lambda x, p: functional.cross_entropy(x, p, soft_label=True), [3, 4]),
+    "kl_div": (lambda x, p: functional.kl_div(x, p), [3, 4]),
+    "yolo_box": (yolo, [1, 6, 2, 2]),
+    "box_coder": (decoded, [3, 3, 4]),
+}
+
+
+@pytest.mark.parametrize("name", WITHOUT_A_GRADIENT_IN_PADDLE)
+def test_a_parameter_learns_where_paddles_kernel_has_no_gradient_for_it(tmp_path, name):
+    module = exported(Using(*WITHOUT_A_GRADIENT_IN_PADDLE[name]), tmp_path, [InputSpec([3, 4], "float64")])
+    layer, x = module.to_layer(), paddle.linspace(0.05, 0.95, 12, "float64").reshape([3, 4])
+    (spec,), (parameter,) = module.desc.params.values(), layer.parameters()
+    assert (spec.trainable is False) == (name in ("full", "arange"))  # Paddle marks their results as stopped
+    parameter.trainable = True
+    (result := layer(x)).square().sum().backward()
+    start, slopes = parameter.numpy(), []
+    with paddle.no_grad():
+        assert layer(x).tolist() == result.tolist()
+        for nudge in np.eye(start.size).reshape(-1, *start.shape) * 1e-3:
+            ends = [parameter.set_value(start + n) or layer(x).square().sum() for n in (nudge, -nudge)]
+            slopes.append(float(ends[0] - ends[1]) / 2e-3)
+    np.testing.assert_allclose(parameter.grad.numpy().ravel(), slopes, rtol=2e-3, atol=1e-6)
+
+
+def test_a_parameter_that_learns_anyway_gets_the_gradient_of_its_class(tmp_path):
+    model = Using(lambda x, p: paddle.lerp(x, x.square(), p) * p, [4])
+    layer, x = exported(model, tmp_path, [InputSpec([3, 4], "float64")]).to_layer(), random_tensor(3, 4)
+    for each in (model, layer):
+        each(x.astype("float64")).sum().backward()
+    assert_close(layer.parameters()[0].grad, model.p.grad)
+
+
+def test_a_parameter_that_nothing_can_teach_is_frozen(tmp_path):
+    def pooled(x, p):
+        return paddle.vision.ops.roi_align(x.reshape([1, 1, 3, 4]), p, paddle.ones([1], "int32"), 2)
+
+    module = exported(Using(pooled, [1, 4]), tmp_path, [InputSpec([3, 4], "float64")])
+    assert [spec.trainable for spec in module.desc.params.values()] == [False]
 
 
 @pytest.mark.parametrize("absent", ["weight_attr", "bias_attr"])

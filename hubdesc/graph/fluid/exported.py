@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from hubdesc.descriptor.manifest import StoredGraph
 from hubdesc.graph.fluid.source import FluidGraph, drop_call_stacks, parse_program, parse_writer, rename
 from hubdesc.graph.fluid.support import BATCH_NORMS, PADDLE2, PROGRAM
-from hubdesc.graph.stops import CALIBRATING
+from hubdesc.graph.stops import STOPPING
 
 _NORM_SLOTS = ("Mean", "Variance", "Scale", "Bias")
 _CONSTANTS: Mapping[str, tuple[str, ...]] = {
@@ -63,4 +63,4 @@ def norms_of(graph: FluidGraph) -> list[list[str]]:
 
 def may_stop_gradients(graph: FluidGraph) -> bool:
     kinds = {op.type for block in graph.blocks for op in block.ops}
-    return "share_data" in kinds or not kinds.isdisjoint(CALIBRATING)
+    return "share_data" in kinds or not kinds.isdisjoint(STOPPING)

@@ -14,7 +14,7 @@ from hubdesc.graph.pir import forms
 from hubdesc.graph.pir.lowering import is_float, lower
 from hubdesc.graph.pir.source import POINT, Operation, Region, Value, all_operations
 from hubdesc.graph.program import Argument, Graph, Step, with_arguments
-from hubdesc.graph.stops import CALIBRATING
+from hubdesc.graph.stops import STOPPING
 from hubdesc.graph.stored import write_graph
 
 SIGNATURE = "forward"
@@ -56,7 +56,7 @@ def norms_of(region: Region, stored: Mapping[str, Value]) -> list[list[str]]:
 def may_stop_gradients(region: Region) -> bool:
     has_flags = _records_gradients(region)
     return any(
-        forms.stored_name(op) in ("detach", *CALIBRATING)
+        forms.stored_name(op) in ("detach", *STOPPING)
         or (
             has_flags
             and any(is_float(result) and result.stop_gradient for result in op.results[:1])

@@ -35,8 +35,13 @@ def _clip(g: Builder, op: Settings, x: Value) -> Any:
     return g.minimum(g.maximum(x, least), most)
 
 
+def _is_fixed(op: Settings) -> bool:
+    """From 2.6 on, hard_swish, relu6 and swish ignore their attributes."""
+    return bool(op.release >= 2_006_000)
+
+
 def _hard_swish(g: Builder, op: Settings, x: Value) -> Any:
-    if (op.threshold, op.scale, op.offset) == (6, 6, 3):
+    if _is_fixed(op) or (op.threshold, op.scale, op.offset) == (6, 6, 3):
         return g.hardswish(x)
     return g.hardtanh(x + op.offset, 0, op.threshold) * x / op.scale
 
@@ -97,7 +102,9 @@ ACTIVATIONS = {
         data_format=one_of("NCHW", "NHWC"),
     ),
     "relu6": Rule(
-        to=lambda g, op, x: g.relu6(x) if op.threshold == 6 else g.hardtanh(x, 0, op.threshold),
+        to=lambda g, op, x: (
+            g.relu6(x) if _is_fixed(op) or op.threshold == 6 else g.hardtanh(x, 0, op.threshold)
+        ),
         threshold=number(6.0, positive),
     ),
     "round": Rule(
@@ -112,7 +119,8 @@ ACTIVATIONS = {
     "softshrink": Rule("X", "Out", {"lambda": number(0.5)}, to="softshrink lambda"),
     "stanh": Rule(scale_a=number(0.67), scale_b=number(1.7159)),
     "swish": Rule(
-        to=lambda g, op, x: g.silu(x) if op.beta == 1 else x * g.sigmoid(x * op.beta), beta=number(1.0)
+        to=lambda g, op, x: g.silu(x) if _is_fixed(op) or op.beta == 1 else x * g.sigmoid(x * op.beta),
+        beta=number(1.0),
     ),
     "thresholded_relu": Rule(threshold=number(1.0), value=one_of(0.0)),
 }

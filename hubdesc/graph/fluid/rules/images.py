@@ -205,15 +205,17 @@ def _given_sizes(g: Builder, op: Settings, rank: int) -> list[Any]:
 
 def _resize_v2(g: Builder, op: Settings, x: Value) -> Any:
     rank = _resized_rank(op, x)
-    if op.sizes or not op.scale:
+    if not op.scale or (op.sizes and not isinstance(op.sizes, Value)):
         return _interpolated(g, op, x, _given_sizes(g, op, rank))
+    factors, scales = None, []
     if isinstance(op.scale, Value):
         factors = g.expand(g.flatten(op.scale, 0, -1), [rank])
-        settings = (), op.interp_method, op.align_corners, op.align_mode
-        return g.call(f"{op.interp_method}_interp", x, None, None, factors, "NCHW", -1, -1, -1, *settings)
-    scales = [float(scale) for scale in op.scale] * (rank if len(op.scale) == 1 else 1)
-    require(len(scales) == rank and min(scales) > 0, "it needs one positive factor for each axis")
-    return _interpolated(g, op, x, (), scales)
+    else:
+        scales = [float(scale) for scale in op.scale] * (rank if len(op.scale) == 1 else 1)
+        require(len(scales) == rank and min(scales) > 0, "it needs one positive factor for each axis")
+    size = op.sizes.astype("int32") if op.sizes else None  # the factors still decide where it samples
+    settings = scales, op.interp_method, op.align_corners, op.align_mode
+    return g.call(f"{op.interp_method}_interp", x, size, None, factors, "NCHW", -1, -1, -1, *settings)
 
 
 def _resize_v1(g: Builder, op: Settings, x: Value) -> Any:

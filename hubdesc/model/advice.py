@@ -9,14 +9,13 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from hubdesc.descriptor.dtypes import is_floating
+from hubdesc.descriptor.dtypes import Shape, is_floating
 from hubdesc.descriptor.patterns import layer_of, matching, owners
 from hubdesc.descriptor.report import Report
 from hubdesc.descriptor.specs import stored_tensors
 from hubdesc.errors import HubDescError, bullets
 from hubdesc.model.fitting import Fit
 from hubdesc.model.misfits import LONGEST_PREFIX, Misfits, indexes, other_shapes
-from hubdesc.model.tensors import Shape
 
 _MOST_ITEMS = 8  # rules or patterns in one argument
 _MOST_RIVALS = 16  # model's names that are considered for one stored name

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from paddle.nn.quant.format import ConvertibleQuantedLayer, LinearDequanter, LinearQuanter
 
-from hubdesc.descriptor.dtypes import is_floating, item_size, numpy_dtype
+from hubdesc.descriptor.dtypes import Shape, is_floating, item_size, numpy_dtype
 from hubdesc.descriptor.fused import fused_names, stored_fused
 from hubdesc.descriptor.manifest import Division
 from hubdesc.descriptor.specs import stored_tensors
@@ -24,7 +24,7 @@ from hubdesc.model.internals import Layer, is_from_jit_load
 from hubdesc.model.models import ModelView
 from hubdesc.model.naming import Adaptation
 from hubdesc.model.stored_layer import StoredLayer
-from hubdesc.model.tensors import Array, Shape, in_runs
+from hubdesc.model.tensors import Array, in_runs
 from hubdesc.model.torch_layout import linear_weights
 from hubdesc.values.sameness import same
 

@@ -16,11 +16,11 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from xxhash import xxh3_128
 
-from hubdesc.descriptor.dtypes import SAFETENSORS_CODES
+from hubdesc.descriptor.dtypes import SAFETENSORS_CODES, Shape
 from hubdesc.descriptor.manifest import Change
 from hubdesc.errors import UsageError
 from hubdesc.formats.weights import TensorLocation, Weights
-from hubdesc.model.tensors import Array, Shape, in_runs
+from hubdesc.model.tensors import Array, in_runs
 from hubdesc.store.files import Scratch, naming
 from hubdesc.values.object_spec import is_text
 

@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import paddle
 
-from hubdesc.descriptor.dtypes import numpy_dtype
+from hubdesc.descriptor.dtypes import Shape, numpy_dtype
 from hubdesc.formats.weights import Reader
 from hubdesc.model import internals
 from hubdesc.model.internals import Tensor
 from hubdesc.model.parts import Part
-from hubdesc.model.tensors import Array, Shape, dtype_name, memory_of, scope_array, to_array, to_tensor
+from hubdesc.model.tensors import Array, dtype_name, memory_of, scope_array, to_array, to_tensor
 
 
 class Conversion(NamedTuple):

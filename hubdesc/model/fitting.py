@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from hubdesc.descriptor.dtypes import is_floating
+from hubdesc.descriptor.dtypes import Shape, is_floating
 from hubdesc.descriptor.editing import check_ties
 from hubdesc.descriptor.module_desc import ModuleDesc
 from hubdesc.descriptor.report import Report, grouped
@@ -16,7 +16,7 @@ from hubdesc.model.filling import AS_STORED, Conversion
 from hubdesc.model.internals import scope_values
 from hubdesc.model.models import ModelView
 from hubdesc.model.naming import Adaptation, Naming
-from hubdesc.model.tensors import Shape, dtype_name
+from hubdesc.model.tensors import dtype_name
 
 
 def refuse(reasons: Mapping[str, str], problem: str, hint: str, file: str | None = None) -> None:

@@ -9,11 +9,10 @@ from collections.abc import Collection
 
 from paddle import nn
 
-from hubdesc.descriptor.dtypes import is_floating
+from hubdesc.descriptor.dtypes import Shape, is_floating
 from hubdesc.descriptor.patterns import layer_of, owners
 from hubdesc.descriptor.specs import stored_tensors
 from hubdesc.model.fitting import Fit
-from hubdesc.model.tensors import Shape
 
 LONGEST_PREFIX = 200
 _INDEX = re.compile(r"(?<![^.])\d{1,9}(?![^.])")

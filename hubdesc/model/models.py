@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import paddle
 
+from hubdesc.descriptor.dtypes import Shape
 from hubdesc.descriptor.module_desc import ModuleDesc
 from hubdesc.descriptor.specs import VarSpec
 from hubdesc.errors import UsageError
@@ -20,7 +21,7 @@ from hubdesc.model import internals
 from hubdesc.model.internals import Layer, Tensor
 from hubdesc.model.parts import Share, find_share
 from hubdesc.model.references import replace_tensors
-from hubdesc.model.tensors import Shape, layout_of, to_tensor
+from hubdesc.model.tensors import layout_of, to_tensor
 
 
 class GraphFlags:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection, Container, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Literal, TypeAlias, TypeVar
 
+from hubdesc.descriptor.dtypes import Shape
 from hubdesc.descriptor.manifest import Change
 from hubdesc.descriptor.merged import MERGED, merge_flags
 from hubdesc.descriptor.module_desc import ModuleDesc
@@ -19,7 +20,6 @@ from hubdesc.model import torch_layout
 from hubdesc.model.converting import Convert, Converted, Derived
 from hubdesc.model.internal_names import Entry, pair_by_internal_names
 from hubdesc.model.models import ModelView
-from hubdesc.model.tensors import Shape
 from hubdesc.model.torch_layout import Rule
 
 S = TypeVar("S")

@@ -11,11 +11,12 @@ from typing import Any
 import numpy as np
 import paddle
 
+from hubdesc.descriptor.dtypes import Shape
 from hubdesc.descriptor.manifest import Cut
 from hubdesc.errors import UnsupportedError, bullets
 from hubdesc.model import internals
 from hubdesc.model.internals import Layer, Tensor
-from hubdesc.model.tensors import Array, Shape
+from hubdesc.model.tensors import Array
 
 _GATHER_SHARDED = (
     "Gather it with paddle.distributed.sharding.save_group_sharded_model, whose file hubdesc.load opens. "

@@ -9,8 +9,7 @@ from typing import Any, Literal
 import numpy as np
 import paddle
 
-from hubdesc.descriptor.dtypes import Shape as Shape
-from hubdesc.descriptor.dtypes import byte_size, item_size, numpy_dtype
+from hubdesc.descriptor.dtypes import Shape, byte_size, item_size, numpy_dtype
 from hubdesc.model import internals
 from hubdesc.model.internals import Tensor
 

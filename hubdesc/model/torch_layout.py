@@ -11,11 +11,11 @@ from paddle.distributed.fleet.utils import sequence_parallel_utils
 from paddle.incubate.nn import FusedLinear
 from paddle.nn.quant import qat, quant_layers
 
+from hubdesc.descriptor.dtypes import Shape
 from hubdesc.errors import UsageError
 from hubdesc.model import internals
 from hubdesc.model.internals import Layer
 from hubdesc.model.models import GraphFlags, ModelView, open_model
-from hubdesc.model.tensors import Shape
 
 MEAN, COUNTER = "running_mean", "num_batches_tracked"
 QKV = "qkv"

@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hubdesc.descriptor.dtypes import item_size, numpy_dtype
+from hubdesc.descriptor.dtypes import Shape, item_size, numpy_dtype
 from hubdesc.errors import EncodeError, UsageError, bullets
 from hubdesc.formats.native.writing import Tensors
 from hubdesc.model.interrupts import uninterrupted
 from hubdesc.model.parts import Part
 from hubdesc.model.sources import PartSource
-from hubdesc.model.tensors import Array, Shape, to_array
+from hubdesc.model.tensors import Array, to_array
 from hubdesc.ranks.team import Team
 
 # Small beside a tensor, and large enough that a collective's latency does not count.

@@ -12,7 +12,7 @@ import shutil
 import stat
 import tempfile
 import weakref
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
 
@@ -28,22 +28,29 @@ _WINDOW = 16 * 2**20
 _SCRATCH = re.compile(r"hubdesc-scratch-(\w+-\d+)-\w+")
 
 
-@contextlib.contextmanager
-def naming(file: str | os.PathLike[str]) -> Iterator[None]:
-    """Put the file's name on any error that lacks one, and make the system's errors hubdesc's."""
-    try:
-        yield
-    except HubDescError as error:
-        error.file = error.file or os.fspath(file)
-        if type(error) in (DecodeError, ChecksumError):
-            error.hint = error.hint or "Fetch or save the file again, in case this copy is faulty."
-        raise
-    except OSError as error:
-        cls = NotFoundError if isinstance(error, FileNotFoundError) else StorageError
-        hint = system.IF_DENIED if isinstance(error, PermissionError) else None
-        failure = cls(error.strerror or str(error) or type(error).__name__, file=file, hint=hint)
-        failure.errno = error.errno
-        raise failure from error
+class naming:
+    """Put the file's name on any error that lacks one, and make the system's errors hubdesc's.
+
+    It is a class, as that is three times as fast, and reading a tensor enters it several times.
+    """
+
+    def __init__(self, file: str | os.PathLike[str]) -> None:
+        self._file = file
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, HubDescError):
+            error.file = error.file or os.fspath(self._file)
+            if type(error) in (DecodeError, ChecksumError):
+                error.hint = error.hint or "Fetch or save the file again, in case this copy is faulty."
+        elif isinstance(error, OSError):
+            cls = NotFoundError if isinstance(error, FileNotFoundError) else StorageError
+            hint = system.IF_DENIED if isinstance(error, PermissionError) else None
+            failure = cls(error.strerror or str(error) or type(error).__name__, file=self._file, hint=hint)
+            failure.errno = error.errno
+            raise failure from error
 
 
 def regular_file_status(path: Path) -> os.stat_result | None:

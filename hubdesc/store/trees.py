@@ -24,6 +24,12 @@ ONLY_CASE = "another file's name differs from it only in case"
 _GIT = ".git"
 
 
+@functools.lru_cache(64)
+def _joined(root: Path, path: str) -> Path:
+    """A file is asked for several times in a row, and making its path takes as long as opening it."""
+    return root / path
+
+
 class Tree:
     """A local folder; subclasses fill one on demand. Paths are relative, with "/".
 
@@ -58,7 +64,7 @@ class Tree:
         """Where the file is on this machine. Nothing is there if the tree lacks it."""
         if fault := system.name_fault(path):
             raise self._cannot_hold(path, fault)
-        return self.root / path
+        return _joined(self.root, path)
 
     def _cannot_hold(self, path: str, fault: str) -> UnsupportedError:
         hint = "Give the file another name, on the system where it was made."

@@ -29,6 +29,7 @@ _WAYS_TO_THE_CLASS = frozenset({"Tensor", "type", "__class__"})
 _NUMBERS = (bool, int, float)
 _PLAIN = (bool, int, float, complex, str, bytes, np.generic)
 _CONTAINERS = (dict, list, deque, set)
+_BUILT_IN = frozenset({*_CONTAINERS, OrderedDict})
 _PARTS = (paddle.nn.Layer, SimpleNamespace, argparse.Namespace)
 _GENERATORS = (random.Random, np.random.Generator, np.random.RandomState)
 _LARGEST_ARRAY = 2**20
@@ -41,8 +42,11 @@ class _Copy:
     def __init__(self, holder: Any) -> None:
         self._holder = holder
         self._members = holder.copy() if isinstance(holder, np.ndarray) else _members(holder)
+        self._is_empty = type(holder) in _BUILT_IN and not holder
 
     def is_current(self) -> bool:
+        if self._is_empty:  # as most of a layer's are
+            return not self._holder
         if isinstance(self._holder, np.ndarray):
             return bool(self._holder.tobytes() == self._members.tobytes())
         now = _members(self._holder)
@@ -73,8 +77,6 @@ class _Copy:
 def _members(holder: Any) -> Any:
     """What it refers to directly. Of a dict or a class, the keys and then the values."""
     if isinstance(holder, dict):
-        if not holder:  # as most of a layer's are
-            return []
         base: Any = OrderedDict if isinstance(holder, OrderedDict) else dict  # a subclass may load lazily
         return [*base.keys(holder), *base.values(holder)]
     if isinstance(holder, type):

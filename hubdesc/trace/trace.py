@@ -180,6 +180,8 @@ class _Reader:
 
     def _plain(self, item: Any) -> Any:
         if isinstance(item, list | tuple):
+            if item and type(item[0]) is str:  # such as the long call stack
+                return item
             return [self.value(each) if isinstance(each, paddle.pir.Value) else each for each in item]
         if isinstance(item, paddle.pir.Value):
             return self.value(item)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import math
 from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
 import paddle
@@ -21,7 +21,7 @@ from hubdesc.optimizers.stored import Stored, check_history, path_of, read_all
 from hubdesc.train import counters, internals, schedules
 from hubdesc.train.describing import describe_optimizer
 from hubdesc.train.following import Source
-from hubdesc.train.held import CLASSES, Names, by_name
+from hubdesc.train.held import CLASSES, Names, by_name, each_optimizer
 from hubdesc.train.inert import Writer, with_tensors
 from hubdesc.train.schedules import Step
 from hubdesc.values.object_spec import ObjectSpec
@@ -69,6 +69,15 @@ def plan_optimizers(
             step()
 
     return fill_all
+
+
+def refresh_master_weights(restored: Iterable[Any], optimizer: Any) -> None:
+    """At its next step, an optimizer that was not restored would put the old weights back."""
+    halves = {id(param) for param in restored if param.dtype in (paddle.float16, paddle.bfloat16)}
+    for param, master in internals.master_weights_beside(each_optimizer(optimizer)) if halves else ():
+        if id(param) in halves and master.shape == param.shape and not master.is_dist():
+            new, rounded = param.detach().astype("float32"), master.astype(param.dtype).astype("float32")
+            paddle.assign(paddle.where(rounded == new, master, new), master)
 
 
 def stored_optimizers(contents: Contents) -> dict[str | None, Stored]:

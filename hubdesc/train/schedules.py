@@ -173,7 +173,8 @@ def _move_schedule(
         )
         _set_state_dict(schedule, state, path)
         base, saved = _CLASSES.of(kind), spec.fields["attributes"]
-        vars(schedule).update(counters.stored_counters(schedule, base, saved, arrays, registry, path))
+        for name, value in counters.stored_counters(schedule, base, saved, arrays, registry, path).items():
+            setattr(schedule, name, value)
     names = [name for name in kind.position if hasattr(schedule, name)]
     check_fields(spec.fields["position"], dict.fromkeys(names, ANYTHING), path)
     for name in names:

@@ -5,6 +5,7 @@ import operator
 import re
 import subprocess
 import sys
+import traceback
 
 import paddle
 import paddle.nn.functional as F
@@ -380,3 +381,16 @@ def test_the_codes_of_a_loaded_layer_keep_their_mark(tmp_path, monkeypatch):
     assert model[0].weight.grad.abs().sum() > 0
     with pytest.raises(UnsupportedError, match="quantized"):
         hubdesc.load(tmp_path / "m").export(tmp_path / "weights.pdparams")
+
+
+def test_a_model_that_reads_its_stack_gets_what_python_gives(tmp_path):
+    stacks = []
+
+    class Reading(paddle.nn.Layer):
+        def forward(self, x):
+            found, expected = traceback.extract_stack(), traceback.extract_stack(limit=10_000)
+            stacks.append(found == expected and type(found) is type(expected))
+            return x + 1
+
+    hubdesc.save(Reading(), tmp_path / "m", input_spec=[paddle.static.InputSpec([2])])
+    assert stacks and all(stacks)

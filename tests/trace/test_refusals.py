@@ -132,11 +132,12 @@ def endless(x):
 @pytest.mark.parametrize("function", [paddle.tanh, endless])
 @pytest.mark.parametrize("at_operator", [1, 5])
 def test_ctrl_c_inside_an_operator(tmp_path, function, at_operator):
-    # Paddle spends most of a trace in this function, and turns what it raises into another error.
-    extract, calls = traceback.extract_stack, []
+    # Paddle calls this function for each operator, and turns what it raises into another error.
+    calls = []
 
     def interrupted(frame, event, argument):
-        if frame.f_code is extract.__code__ and not calls.append(None) and len(calls) == at_operator:
+        is_called = frame.f_code is traceback.extract_stack.__code__  # a trace has its own in that place
+        if is_called and not calls.append(None) and len(calls) == at_operator:
             signal.getsignal(signal.SIGINT)(signal.SIGINT, frame)
 
     model, handler = Function(function), signal.signal(signal.SIGINT, signal.default_int_handler)

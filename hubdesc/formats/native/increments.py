@@ -78,10 +78,10 @@ class Increments:
         """Take a module that was read, not written, as the last one."""
         self._last, self._last_marks = contents, {}
         for role in TENSOR_ROLES:
-            tensors = _tensors_of(contents, role).sources(
-                skipped=contents.desc.ties if role is WEIGHTS else ()
-            )
-            self._last_marks |= {(role, name): _Mark.of(tensor.read()) for name, tensor in tensors.items()}
+            tensors = _tensors_of(contents, role)
+            names = [name for name in tensors if role is not WEIGHTS or name not in contents.desc.ties]
+            with tensors.reader(names) as reader:
+                self._last_marks |= {(role, name): _Mark.of(reader.read(name)) for name in names}
 
     def snapshot(self, draft: Draft) -> Draft:
         """The draft as it is now, whatever becomes of the model. Only what has changed is copied."""

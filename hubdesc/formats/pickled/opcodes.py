@@ -75,17 +75,19 @@ class Machine:
         opening = self._read(2)
         if opening[0] != 0x80 or opening[1] not in PROTOCOLS:
             raise DecodeError("this is no pickle of protocol 2 to 5")
+        read, step_for = self._file.read, self._steps.get
         try:
             for _ in range(self._most_opcodes):
-                code = self._read(1)
-                if code == b".":
-                    if self._marked or len(self._stack) != 1:
-                        raise damaged("it ends with objects left over")
-                    return self._stack[0]
-                step = self._steps.get(code)
-                if step is None:
+                code = read(1) or self._read(1)  # which says that the file has ended
+                self.position += 1
+                if step := step_for(code):
+                    step(self)
+                elif code != b".":
                     raise _no_opcode(code, self.position - 1)
-                step(self)
+                elif self._marked or len(self._stack) != 1:
+                    raise damaged("it ends with objects left over")
+                else:
+                    return self._stack[0]
         except (IndexError, KeyError):
             raise damaged(
                 f"the opcode before byte {self.position:,} uses an object that is not there"
@@ -137,7 +139,10 @@ class Machine:
         return items
 
     def _last(self, count: int) -> list[Any]:
-        return [self._stack.pop() for _ in range(count)][::-1]
+        if len(items := self._stack[-count:]) < count:
+            raise IndexError
+        del self._stack[-count:]
+        return items
 
     def _add(self, items: list[Any], *containers: str) -> None:
         """A class that is not one of Python's containers may be derived from any of them."""
@@ -209,7 +214,7 @@ _STEPS: dict[bytes, Callable[[Machine], object]] = {
     b"N": lambda m: m._push(None),  # NONE
     b"\x88": lambda m: m._push(True),  # NEWTRUE
     b"\x89": lambda m: m._push(False),  # NEWFALSE
-    b"K": lambda m: m._push(m._number(1)),  # BININT1
+    b"K": lambda m: m._stack.append(m._read(1)[0]),  # BININT1
     b"M": lambda m: m._push(m._number(2)),  # BININT2
     b"J": lambda m: m._push(m._number(4, signed=True)),  # BININT
     b"I": lambda m: m._push(_decimal(m._line())),  # INT: Python 2's ints of more than 32 bits
@@ -242,7 +247,7 @@ _STEPS: dict[bytes, Callable[[Machine], object]] = {
     b"q": lambda m: m._remember(m._number(1)),  # BINPUT
     b"r": lambda m: m._remember(m._number(4)),  # LONG_BINPUT
     b"\x94": lambda m: m._remember(len(m._memo)),  # MEMOIZE
-    b"h": lambda m: m._push(m._memo[m._number(1)]),  # BINGET
+    b"h": lambda m: m._stack.append(m._memo[m._read(1)[0]]),  # BINGET
     b"j": lambda m: m._push(m._memo[m._number(4)]),  # LONG_BINGET
     b"c": lambda m: m._global(m._line(), m._line()),  # GLOBAL
     b"\x93": Machine._stack_global,  # STACK_GLOBAL

@@ -8,6 +8,7 @@ from __future__ import annotations
 import functools
 import itertools
 import sys
+import traceback
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from typing import Any
@@ -72,6 +73,7 @@ class Recording:
         patches: Patches = {
             parameter_recorder._global_parameter_recorder: {"get": lambda _, tensor: self.value_of(tensor)},
             layer_module: {"name_struct": nullcontext},  # lists every operator at each call
+            traceback: {"extract_stack": _remembering(traceback.extract_stack)},
             pir_translated_layer: {"_run_static_graph": functools.partial(self._inline, layers)},
             paddle.pir.Block: {"args": _copying(vars(paddle.pir.Block)["args"])},
             **value_patches(self.value_of, lambda value: value.id in self._stored, self.failures, named),
@@ -170,3 +172,20 @@ def _copying(args: Callable[[Any], Any]) -> Callable[[Any], list[Any]]:
     pybind then hands out the stale object for any value that lands at its address, and the process crashes.
     """
     return lambda block: [value._clone() for value in args(block)]
+
+
+def _remembering(extract_stack: Callable[..., Any]) -> Callable[..., Any]:
+    """Paddle reads the whole stack for each operator, which would take a quarter of a trace."""
+    known: dict[tuple[str, str, int], traceback.FrameSummary] = {}
+
+    def remembered(f: Any = None, limit: int | None = None) -> Any:
+        start, found = f or sys._getframe(1), []
+        if limit is not None:
+            return extract_stack(start, limit)
+        for frame, line in traceback.walk_stack(start):
+            if (key := (frame.f_code.co_filename, frame.f_code.co_name, line)) not in known:
+                known[key] = extract_stack(frame, 1)[0]
+            found.append(known[key])
+        return traceback.StackSummary(reversed(found))
+
+    return remembered

@@ -24,7 +24,7 @@ from paddle.optimizer import lr
 from paddle.regularizer import WeightDecayRegularizer
 
 from hubdesc.errors import UnsupportedError
-from hubdesc.model.clips.internals import groups_of, inner_clip, inner_optimizer, wrappers_of
+from hubdesc.model.clips.internals import groups_of, inner_clip, inner_optimizer, parameters_of, wrappers_of
 from hubdesc.model.internals import SHARDING_STAGES, sharding_stage
 from hubdesc.optimizers.kinds import MASTER_WEIGHT
 
@@ -210,6 +210,22 @@ def sharders_of(optimizer: Any) -> list[Any]:
         for each in gc.get_objects()
         if type(each) in _SHARDERS
         and inner_optimizer(vars(each).get("_optim", vars(each).get("_inner_opt"))) is inner
+    ]
+
+
+def master_weights_beside(optimizers: Sequence[Any]) -> list[tuple[Any, Any]]:
+    """Each parameter with its master weight, in every other optimizer of the process."""
+    classes = [paddle.optimizer.Optimizer]
+    for cls in classes:
+        classes += cls.__subclasses__()
+    found = [each for each in gc.get_referrers(*classes) if issubclass(type(each), classes[0])]
+    spared = {id(each._master_weights) for each in optimizers}  # which their drafts share
+    return [
+        (param, masters[param.name])
+        for each in found
+        if (masters := vars(each).get("_master_weights")) and id(masters) not in spared
+        for param in (parameters_of(each) if each._parameter_list else ())
+        if param.name in masters
     ]
 
 

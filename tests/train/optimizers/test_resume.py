@@ -267,3 +267,16 @@ def test_what_cannot_be_saved(tmp_path):
     with pytest.raises(UsageError, match="default_group"):
         hubdesc.save(model, tmp_path / "m", optimizer=optimizer)
     assert not (tmp_path / "m").exists()
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+def test_the_master_weights_of_an_optimizer_that_is_not_passed_follow_a_restore(dtype, tmp_path):
+    """Where a weight has not changed, its master keeps the further digits."""
+    model, optimizer = half_precision(dtype)
+    model.bias.set_value(paddle.to_tensor([1.0, 2.0]).astype(dtype))
+    hubdesc.save(model, tmp_path / "m")
+    optimizer._create_accumulators(paddle.base.default_main_program().global_block(), model.parameters())
+    master = optimizer.state_dict()["master_weights"][model.bias.name]
+    master.set_value(np.float32([1.0001, 5]))
+    hubdesc.load(tmp_path / "m").restore(model)
+    assert master.tolist() == np.float32([1.0001, 2]).tolist()

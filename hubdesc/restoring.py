@@ -19,7 +19,7 @@ from hubdesc.model.plan import Plan
 from hubdesc.ranks.team import find_team, held_elsewhere
 from hubdesc.train import rerun
 from hubdesc.train.entries import Seat, plan_state
-from hubdesc.train.filling import plan_optimizers, refresh_master_weights
+from hubdesc.train.filling import may_have_masters, plan_optimizers, refresh_master_weights
 from hubdesc.train.gradients import plan_gradients
 from hubdesc.train.held import each_optimizer
 from hubdesc.values.registry import Registry
@@ -61,7 +61,7 @@ def restore(
             set_state(lambda: plan.hand_over(agree))  # first, as a user's setter may fail
             parted = plan.carry_out(set_optimizers)
             set_gradients()
-            if not view.is_program:
+            if not view.is_program and may_have_masters(contents, pairing):
                 loaded = (view.parameters[name] for name in plan.report.loaded if name in view.parameters)
                 refresh_master_weights(loaded, optimizer)
         rerun.guard(state or {}, optimizer, lambda: plan_gradients(contents, model, pairing, seat))

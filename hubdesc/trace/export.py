@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
+import gc
 import threading
 import warnings
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -40,6 +43,18 @@ TRACING = threading.RLock()
 _MOST_SPARED = 2
 
 
+@contextlib.contextmanager
+def _without_full_collections() -> Iterator[None]:
+    """A trace makes so many objects that Python would search all of Paddle for garbage, time and again."""
+    thresholds = gc.get_threshold()
+    try:
+        gc.set_threshold(*thresholds[:2], 2**30)
+        yield
+    finally:
+        gc.set_threshold(*thresholds)
+
+
+@_without_full_collections()
 def export_graph(
     model: Any, input_spec: object, desc: ModuleDesc, is_served: bool = False
 ) -> tuple[ModuleDesc, StoredGraph, dict[str, Any]]:

@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import argparse
 import contextlib
-import gc
-import operator
 import random
 import sys
-from collections import OrderedDict, deque
+from collections import deque
 from collections.abc import Iterator
 from pathlib import Path
 from types import FunctionType, ModuleType, SimpleNamespace
@@ -22,66 +20,17 @@ from hubdesc.model.tensors import to_array
 from hubdesc.trace.patches.recording import LAYER_FLAGS, eager_method
 from hubdesc.trace.refusals import is_users
 from hubdesc.values.instances import closure_of, in_slots, names_in, table_of, wrapped_by
+from hubdesc.values.shallow import CONTAINERS, ShallowCopy
 
 Key = tuple[int, Any]  # the holder's id, and the key in it
 
 _WAYS_TO_THE_CLASS = frozenset({"Tensor", "type", "__class__"})
 _NUMBERS = (bool, int, float)
 _PLAIN = (bool, int, float, complex, str, bytes, np.generic)
-_CONTAINERS = (dict, list, deque, set)
-_BUILT_IN = frozenset({*_CONTAINERS, OrderedDict})
 _PARTS = (paddle.nn.Layer, SimpleNamespace, argparse.Namespace)
 _GENERATORS = (random.Random, np.random.Generator, np.random.RandomState)
 _LARGEST_ARRAY = 2**20
 _MOST_ITEMS = 10_000  # of a larger container, such as a vocabulary, only the length is watched
-
-
-class _Copy:
-    """What a container, an array, or any other holder of values has in it at one moment."""
-
-    def __init__(self, holder: Any) -> None:
-        self._holder = holder
-        self._members = holder.copy() if isinstance(holder, np.ndarray) else _members(holder)
-        self._is_empty = type(holder) in _BUILT_IN and not holder
-
-    def is_current(self) -> bool:
-        if self._is_empty:  # as most of a layer's are
-            return not self._holder
-        if isinstance(self._holder, np.ndarray):
-            return bool(self._holder.tobytes() == self._members.tobytes())
-        now = _members(self._holder)
-        return len(now) == len(self._members) and all(map(operator.is_, now, self._members))
-
-    def again(self) -> _Copy:
-        return _Copy(self._holder)
-
-    def entries(self) -> dict[Any, Any]:
-        """By key, or else by position."""
-        if not isinstance(self._holder, dict):
-            return dict(enumerate(self._members))
-        return dict(zip(self._members, self._members[len(self._members) // 2 :], strict=False))
-
-    def put_back(self) -> None:
-        """Only for a container or an array."""
-        holder = self._holder
-        if self.is_current():
-            return
-        if not isinstance(holder, np.ndarray):
-            holder.clear()
-            refill = holder.update if isinstance(holder, dict | set) else holder.extend
-            refill(self.entries() if isinstance(holder, dict) else self._members)
-        elif holder.flags.writeable:
-            holder[...] = self._members
-
-
-def _members(holder: Any) -> Any:
-    """What it refers to directly. Of a dict or a class, the keys and then the values."""
-    if isinstance(holder, dict):
-        base: Any = OrderedDict if isinstance(holder, OrderedDict) else dict  # a subclass may load lazily
-        return [*base.keys(holder), *base.values(holder)]
-    if isinstance(holder, type):
-        return [*vars(holder), *vars(holder).values()]
-    return list(holder) if isinstance(holder, _CONTAINERS) else gc.get_referents(holder)
 
 
 class Snapshot:
@@ -89,7 +38,7 @@ class Snapshot:
 
     def __init__(self, model: Any) -> None:
         self.layers: list[Any] = []
-        self._containers: list[_Copy] = []
+        self._containers: list[ShallowCopy] = []
         self._tensors: dict[int, tuple[Any, bool, np.ndarray | None]] = {}
         self._collect(model)
         self._paddle_generator = paddle.get_rng_state()
@@ -150,8 +99,8 @@ class Snapshot:
                 values = item.numpy() if _has_values(item) else None
                 self._tensors[id(item)] = item, item.stop_gradient, values
                 continue
-            if isinstance(item, _CONTAINERS):
-                self._containers.append(_Copy(item))
+            if isinstance(item, CONTAINERS):
+                self._containers.append(ShallowCopy(item))
                 pending += dict.values(item) if isinstance(item, dict) else item
             elif isinstance(item, tuple):
                 pending += item
@@ -168,7 +117,7 @@ class Place(NamedTuple):
     mark: object  # equal as long as the value is the same
 
     def put(self, value: Any) -> None:
-        if isinstance(self.holder, _CONTAINERS):
+        if isinstance(self.holder, CONTAINERS):
             self.holder[self.key] = value  # type: ignore[index]
         elif isinstance(self.holder, FunctionType):  # the key is the position of a default
             defaults = self.holder.__defaults__ or ()
@@ -196,9 +145,9 @@ class PythonState:
         self._given_buffers, self._found_buffers = buffers, set[Key]()
         self._pending: deque[tuple[str, Any]] = deque([("", model)])
         self.named_beside_tensor: set[str] = set()  # in the functions that can reach that class
-        self._containers: list[_Copy] = []
-        self._arrays: list[_Copy] = []
-        self._scopes: dict[int, _Copy] = {}  # what holds attributes or variables, by its id
+        self._containers: list[ShallowCopy] = []
+        self._arrays: list[ShallowCopy] = []
+        self._scopes: dict[int, ShallowCopy] = {}  # what holds attributes or variables, by its id
         seen: dict[int, Any] = {}
         while self._pending:
             label, item = self._pending.popleft()
@@ -208,7 +157,7 @@ class PythonState:
 
     def is_current(self) -> bool:
         """Whether all is the very same as it was, which is far quicker to see than what has changed."""
-        return all(map(_Copy.is_current, (*self._scopes.values(), *self._containers, *self._arrays)))
+        return all(map(ShallowCopy.is_current, (*self._scopes.values(), *self._containers, *self._arrays)))
 
     def again(self) -> PythonState:
         if self.is_current():
@@ -235,7 +184,7 @@ class PythonState:
             if key not in self.places:
                 if self._lacked(*key):
                     now.places[key].drop()
-            elif containers or not isinstance(self.places[key].value, _CONTAINERS):
+            elif containers or not isinstance(self.places[key].value, CONTAINERS):
                 with contextlib.suppress(IndexError):
                     self.places[key].put(self.places[key].value)
         for copy in self._arrays + (self._containers if containers else []):
@@ -246,11 +195,11 @@ class PythonState:
         return holder in self._scopes and name not in self._scopes[holder].entries()
 
     def _watch(self, *scopes: Any) -> None:
-        self._scopes |= {id(scope): _Copy(scope) for scope in scopes if id(scope) not in self._scopes}
+        self._scopes |= {id(scope): ShallowCopy(scope) for scope in scopes if id(scope) not in self._scopes}
 
     def _visit(self, label: str, item: Any) -> None:
-        if isinstance(item, _CONTAINERS):
-            self._containers.append(_Copy(item))
+        if isinstance(item, CONTAINERS):
+            self._containers.append(ShallowCopy(item))
         if isinstance(item, dict | list | deque):
             items = dict.items(item) if isinstance(item, dict) else enumerate(item)
             for key, value in list(items) if len(item) <= _MOST_ITEMS else ():
@@ -258,7 +207,7 @@ class PythonState:
         elif isinstance(item, tuple):
             self._pending += ((label, part) for part in item)
         elif _is_small_array(item):
-            self._arrays.append(_Copy(item))
+            self._arrays.append(ShallowCopy(item))
         elif isinstance(item, FunctionType):
             self._visit_function(item)
         elif isinstance(item, type):
@@ -338,7 +287,7 @@ def _mark(value: Any) -> object:
         return id(value), value.tobytes()
     if isinstance(value, dict | set) and len(value) <= _MOST_ITEMS:
         return id(value), tuple(map(_mark, dict.keys(value) if isinstance(value, dict) else value))
-    if isinstance(value, _CONTAINERS):
+    if isinstance(value, CONTAINERS):
         return id(value), len(value)
     return id(value), *map(_mark, wrapped_by(value).values())
 

@@ -71,6 +71,12 @@ def plan_optimizers(
     return fill_all
 
 
+def may_have_masters(contents: Contents, pairing: Pairing) -> bool:
+    """Whether a restored parameter may have half precision, which is quicker to see than whether one has."""
+    dtypes = {spec.dtype for spec in contents.desc.params.values()}
+    return bool(pairing.cast or pairing.resized or dtypes & {"float16", "bfloat16"})
+
+
 def refresh_master_weights(restored: Iterable[Any], optimizer: Any) -> None:
     """At its next step, an optimizer that was not restored would put the old weights back."""
     halves = {id(param) for param in restored if param.dtype in (paddle.float16, paddle.bfloat16)}

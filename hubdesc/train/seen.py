@@ -1,14 +1,11 @@
-"""A value as it was at one moment, to tell later whether it has been replaced or edited."""
+"""An attribute of a dataset as it was at one moment, with the containers inside it."""
 
 from __future__ import annotations
 
-import itertools
 import math
-import operator
 import weakref
 import zlib
-from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -16,36 +13,36 @@ import numpy as np
 from hubdesc.errors import EncodeError
 from hubdesc.train.orders import glance, has_rows
 from hubdesc.values.codec import dumps
+from hubdesc.values.shallow import CONTAINERS, ShallowCopy
 
 MAX_BYTES = 2**22  # of a value that is stored, since every step holds it three times
-_CONTAINERS = (list, tuple, set, deque)
 _FEW, _DEEPEST = 128, 3  # the containers in a container are followed if there are few
 
 
 class Seen:
-    """Items are known by their identity. A large array is neither copied nor kept alive."""
+    """A large array is neither copied nor kept alive."""
 
     def __init__(self, value: Any, depth: int = _DEEPEST) -> None:
         self._is_weak = is_large(value) and bool(type(value).__weakrefoffset__)
         self.value: Callable[[], Any] = weakref.ref(value) if self._is_weak else lambda: value
-        self._items, self._rows = list(_items(value)), glance(value)
-        self._array = value.copy() if type(value) is np.ndarray and not self._is_weak else None
+        is_copied = _is_container(value) or (type(value) is np.ndarray and not self._is_weak)
+        self._copy = ShallowCopy(value) if is_copied else None
+        self._rows = None if is_copied else glance(value)
+        self._items: list[Any] = self._copy.members if self._copy and _is_container(value) else []
         few = self._items if depth and len(self._items) <= _FEW else ()
         self._inner = {id(item): Seen(item, depth - 1) for item in few if is_data(item)}
 
     def shows(self, value: Any) -> bool:
-        if value is not self.value() or (value is None and self._is_weak):
-            return False
-        return not is_data(value) or (
-            len(items := list(_items(value))) == len(self._items)
-            and all(map(operator.is_, items, self._items))
-            and glance(value) == self._rows
+        return (
+            value is self.value()
+            and not (value is None and self._is_weak)
+            and (self._copy.is_current() if self._copy else glance(value) == self._rows)
             and all(inner.shows(inner.value()) for inner in self._inner.values())
         )
 
     def edit_of(self, table: dict[Any, Any]) -> tuple[dict[Any, Any], list[Any]]:
         """The items that the dict has gained or changed since, and the keys that it has lost."""
-        first = self._table()
+        first = self._copy.entries() if self._copy else {}
 
         def is_same(key: Any, item: Any) -> bool:
             inner = self._inner.get(id(item))
@@ -65,29 +62,16 @@ class Seen:
     def checksum(self) -> bytes:
         """The same in every process."""
         value = self.value()
-        rows = None if type(value) is np.ndarray and value.dtype.hasobject else self._rows
+        rows = None if type(value) is np.ndarray and value.dtype.hasobject else glance(value)
         size = tuple(getattr(value, "shape", ())), len(self._items)
         items = b"".join(map(dumped, self.sample()))
         return zlib.crc32(repr((size, rows)).encode() + items).to_bytes(4, "big")
 
     def _undo(self) -> None:
-        if self.shows(value := self.value()):
-            return
-        if self._array is not None:
-            value[...] = self._array
-        elif isinstance(value, dict):
-            value.clear()
-            for key, item in self._table().items():
-                value[key] = item
-        elif isinstance(value, list | deque | set):
-            value.clear()
-            (value.update if isinstance(value, set) else value.extend)(self._items)
+        if self._copy:
+            self._copy.put_back()
         for inner in self._inner.values():
             inner._undo()
-
-    def _table(self) -> dict[Any, Any]:
-        half = len(self._items) // 2
-        return dict(zip(self._items[:half], self._items[half:], strict=True))
 
 
 def dumped(value: Any) -> bytes:
@@ -99,8 +83,7 @@ def dumped(value: Any) -> bytes:
 
 
 def is_data(value: Any) -> bool:
-    cls = type(value)
-    return cls in _CONTAINERS or issubclass(cls, dict) or has_rows(value) or is_large(value)
+    return _is_container(value) or has_rows(value) or is_large(value)
 
 
 def is_large(value: Any) -> bool:
@@ -108,8 +91,5 @@ def is_large(value: Any) -> bool:
     return isinstance(shape, tuple | list) and math.prod(shape) > MAX_BYTES // 4
 
 
-def _items(value: Any) -> Iterable[Any]:
-    """Of a dict, the keys and then the values."""
-    if issubclass(type(value), dict):
-        return itertools.chain(dict.keys(value), dict.values(value))
-    return value if type(value) in _CONTAINERS else ()
+def _is_container(value: Any) -> bool:
+    return type(value) in (tuple, *CONTAINERS) or issubclass(type(value), dict)

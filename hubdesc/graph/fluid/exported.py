@@ -34,7 +34,8 @@ def stored_export(data: bytes, names: Mapping[str, str]) -> StoredGraph:
             for attr in op.attrs:
                 if attr.name in ("use_global_stats", "trainable_statistics"):
                     attr.b = False
-    rename(program, lambda name: names.get(name, name))
+    if any(old != new for old, new in names.items()):
+        rename(program, lambda name: names.get(name, name))
     parts = {PROGRAM: program.SerializeToString(deterministic=True)}
     writer = parse_writer(data)
     if writer.version.version >= 2_000_000 or writer.HasField("op_version_map"):

@@ -216,10 +216,11 @@ def _block(index: int, block: fluid_pb2.BlockDesc, release: int) -> Block:
     # A graph repeats few types many times, and their bytes are quicker to get than their fields.
     variable = functools.cache(_variable)
     declared = [(each.name, variable(each.type.SerializeToString(), each.persistable)) for each in block.vars]
+    attributes: dict[bytes, tuple[str, Any]] = {}  # the same holds for these
     return Block(
         parent=block.parent_idx if index else -1,
         variables=_unique(declared, "variable"),
-        ops=tuple(_operator(op, release) for op in block.ops),
+        ops=tuple(_operator(op, release, attributes) for op in block.ops),
     )
 
 
@@ -236,8 +237,13 @@ def _variable(serialized: bytes, persistable: bool) -> Variable:
     )
 
 
-def _operator(op: fluid_pb2.OpDesc, release: int) -> Operator:
-    attrs = _unique([(attr.name, _attribute(attr)) for attr in op.attrs[:]], "attribute")
+def _operator(op: fluid_pb2.OpDesc, release: int, known: dict[bytes, tuple[str, Any]]) -> Operator:
+    pairs = [
+        known.get(key := attr.SerializePartialToString())
+        or known.setdefault(key, (attr.name, _attribute(attr)))
+        for attr in op.attrs[:]
+    ]
+    attrs = _unique(pairs, "attribute")
     return Operator(_text(op.type), _slots(op.inputs[:]), _slots(op.outputs[:]), attrs, release)
 
 

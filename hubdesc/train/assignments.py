@@ -13,16 +13,18 @@ from hubdesc.errors import MismatchError, UsageError, bullets
 from hubdesc.train.attributes import refilled
 from hubdesc.train.loader import ResumableLoader
 from hubdesc.train.loading import is_pipeline, pipeline_parts
+from hubdesc.train.reach import is_generator
 from hubdesc.train.seen import MAX_BYTES, Seen, dumped, is_data, is_large
-from hubdesc.values.codec import loads
+from hubdesc.values.codec import dumps, loads
 from hubdesc.values.instances import assigned_by, edited_by
 
 # A dataset may refer to these, but they have a state of their own.
 _APART = (paddle.nn.Layer, paddle.optimizer.lr.LRScheduler, ResumableLoader)
 _LOADING = ("__getitem__", "__call__", "__len__")
 # The first byte of a stored change. A dict's edit is its new items and its removed keys, as the other items
-# may be settings. What cannot be stored is a part, such as a transform, or data with a checksum.
-_VALUE, _EDIT, _KEYS = _STORED = b"v", b"e", b"k"
+# may be settings. A list of objects may be a choice of its first items. What cannot be stored is a part,
+# such as a transform, or data with a checksum.
+_VALUE, _EDIT, _KEYS, _CHOICE = _STORED = b"v", b"e", b"k", b"c"
 _PART, _DATA = b"p", b"d"
 
 
@@ -45,20 +47,19 @@ class Assignments:
     def settle(self, *, for_good: bool = True) -> None:
         """What the program assigns before the loop begins is a setting, and stays the program's."""
         for path, value in () if self._is_settled else self._present().items():
-            if not _is_in(path, self._restored) and not self._is_first(path, value):
+            if path not in self._restored and not self._is_first(path, value):
                 self._first[path] = Seen(value)
         self._is_settled |= for_good
 
     def state(self, orders: Collection[str]) -> dict[str, bytes]:
         self.settle(for_good=False)
-        changed = {
-            p: v for p, v in self._present().items() if not (_is_in(p, orders) or self._is_first(p, v))
-        }
+        shuffled = _with_holders(orders)
+        changed = {p: v for p, v in self._present().items() if not (p in shuffled or self._is_first(p, v))}
         self._unstorable = {path: known for path, known in self._unstorable.items() if path in changed}
         return {path: code for path, value in changed.items() if (code := self._encoded(path, value))}
 
     def set_state(self, state: Mapping[str, bytes], orders: Collection[str]) -> None:
-        self._restored.update(state, orders)
+        self._restored.update(state, _with_holders(orders))
         present = self.state(orders)
         for path in {**present, **state}:
             place, _, name = path.rpartition(".")
@@ -73,6 +74,13 @@ class Assignments:
                 table.update(value[0])
                 for key in value[1]:
                     table.pop(key, None)
+            elif kind == _CHOICE and first:
+                is_edit, checksum, places = value
+                if checksum != first.checksum():
+                    problem = f"the saved run began with other items in the dataset's {name}"
+                    raise MismatchError(problem, hint="Give the dataset its first items before the resume.")
+                items = first.items_at(places)
+                own[name] = refilled(first.value(), items) if is_edit else items
             elif kind == _EDIT:
                 own[name] = refilled(own.get(name), value)
             elif kind == _VALUE and (value is None or not callable(own.get(name))):
@@ -111,7 +119,7 @@ class Assignments:
         if lost := [p for p in own if own[p][:1] == _DATA and unstorable[p] not in self._renewed]:
             raise UsageError(
                 "the loop has changed these in the dataset, and a resumed run would lack the change, as they "
-                f"are larger than {MAX_BYTES >> 20} MiB or hold objects:{_names(lost)}",
+                f"are larger than {MAX_BYTES >> 20} MiB, or hold tensors or other objects:{_names(lost)}",
                 hint=f'Pass hubdesc.StateOf(dataset, "{lost[0].rpartition(".")[2]}") in state=, or make them '
                 "anew before the batches of every epoch.",
             )
@@ -126,7 +134,7 @@ class Assignments:
             f"{path}.{name}": value
             for path, own in self._owners.items()
             for name, value in own.items()
-            if name not in assigned and not (name in edited and is_data(value))
+            if name not in assigned and not (name in edited and is_data(value)) and not is_generator(value)
         }
 
     def _encoded(self, path: str, value: Any) -> bytes:
@@ -139,6 +147,8 @@ class Assignments:
             kind, stored = (_KEYS, first.edit_of(value)) if isinstance(value, dict) else (_EDIT, value)
         if encoded := b"" if is_large(value) else dumped(stored):
             return kind + encoded
+        if first and (places := first.places_of(value)) is not None:
+            return _CHOICE + dumps((kind == _EDIT, first.checksum(), places))
         seen = Seen(value)
         parts = [type(each).__name__ for each in (value, *seen.sample()) if _is_part(each)]
         if is_data(value) and not parts:
@@ -153,8 +163,9 @@ def _is_part(value: Any) -> bool:
     return not is_data(value) and (callable(value) or is_pipeline(type(value)))
 
 
-def _is_in(path: str, orders: Collection[str]) -> bool:
-    return any(each == path or each.startswith(f"{path}.") for each in orders)
+def _with_holders(orders: Collection[str]) -> set[str]:
+    """The rows may be a column in a tuple or a dict."""
+    return {*orders, *(path.rpartition(".")[0] for path in orders)}
 
 
 def _names(paths: Collection[str]) -> str:

@@ -37,8 +37,11 @@ class Seen:
             value is self.value()
             and not (value is None and self._is_weak)
             and (self._copy.is_current() if self._copy else glance(value) == self._rows)
-            and all(inner.shows(inner.value()) for inner in self._inner.values())
+            and self._has_same_insides()
         )
+
+    def _has_same_insides(self) -> bool:
+        return all(inner.shows(inner.value()) for inner in self._inner.values())
 
     def edit_of(self, table: dict[Any, Any]) -> tuple[dict[Any, Any], list[Any]]:
         """The items that the dict has gained or changed since, and the keys that it has lost."""
@@ -49,6 +52,21 @@ class Seen:
             return key in first and first[key] is item and (inner is None or inner.shows(item))
 
         return {k: v for k, v in table.items() if not is_same(k, v)}, [k for k in first if k not in table]
+
+    def places_of(self, value: Any) -> Any:
+        """Where this list had the items of another, if it had them all."""
+        if (
+            not type(value) is type(self.value()) is list
+            or len(value) > MAX_BYTES
+            or not self._has_same_insides()
+        ):
+            return None
+        known = {id(item): at for at, item in enumerate(self._items)}
+        places = [known.get(id(item)) for item in value]
+        return None if None in places else np.array(places, "uint32")
+
+    def items_at(self, places: Any) -> list[Any]:
+        return [self._items[at] for at in places.tolist()]
 
     def put_back(self, own: dict[str, Any], name: str) -> None:
         if self.value() is not None or not self._is_weak:

@@ -83,12 +83,14 @@ EDITS = {
     "lost key": lambda data, n: data.config.pop("old", None) if n else None,
     "nested": lambda data, n: data.config["nested"]["scale"].insert(0, n + 1),
     "column": lambda data, n: data.columns[1].__iadd__(n),
+    "a transform less": lambda data, n: data.transforms.__delitem__(slice(1, 2 if n else 0)),
+    "chosen transforms": lambda data, n: setattr(data, "transforms", data.transforms[: 1 if n else 2]),
 }
 
 
 @pytest.mark.parametrize("when", ["before", "after", "each", "inside"])
 @pytest.mark.parametrize("edit", EDITS)
-def test_a_container_that_is_edited_in_place_resumes(edit, when):
+def test_a_container_that_the_loop_edits_resumes(edit, when):
     whole, states = states_of(EDITS[edit], when)
     for stop in (2, 3, 4, 8):
         assert resumed(states[stop], EDITS[edit], when) == whole[stop:]
@@ -123,7 +125,6 @@ def test_the_keys_that_the_loop_has_left_alone_stay_the_programs():
 PARTS = {
     "replaced": lambda data, n: setattr(data, "transforms", [Shift()] if n else data.transforms),
     "added": lambda data, n: setattr(data, "last", double if n else None),
-    "removed": lambda data, n: data.transforms.__delitem__(slice(1, 2 if n else 0)),
 }
 
 
@@ -141,9 +142,42 @@ def test_a_run_goes_on_only_with_the_transforms_that_it_had(part):
     assert train(batches, None, "never") == whole[8:]
 
 
+def test_a_choice_of_items_needs_the_list_that_it_was_made_from():
+    def make():
+        data = Data()
+        data.transforms.insert(0, Shift())
+        return data
+
+    with pytest.raises(hubdesc.MismatchError, match="other items.*transforms"):
+        resumed(states_of(EDITS["a transform less"], "before")[1][8], None, "never", make=make)
+
+
+def test_an_edit_inside_a_record_with_objects_is_refused():
+    def make():
+        data = Data()
+        data.files = [{"path": Path("0"), "label": 0}]
+        return data
+
+    with pytest.raises(hubdesc.UsageError, match="files"):
+        states_of(lambda data, n: data.files[0].update(label=n), "after", make=make)
+
+
+def test_a_new_generator_is_no_change():
+    def make():
+        data = Data()
+        data.noise = np.random.default_rng()
+        return data
+
+    def change(data, n):
+        data.noise, data.labels = np.random.default_rng(n), [n] * 6
+
+    whole, states = states_of(change, "after", make=make)
+    assert resumed(states[8], change, "after", make=make) == whole[8:]
+
+
 def test_transforms_that_pile_up_must_all_be_there():
     def add(data, n):
-        data.transforms.append(double)
+        data.transforms.append(Shift())
 
     with pytest.raises(hubdesc.MismatchError, match="transforms"):
         resumed(states_of(add, "each")[1][8], add, "each")

@@ -155,7 +155,7 @@ def test_a_choice_of_items_needs_the_list_that_it_was_made_from():
 def test_an_edit_inside_a_record_with_objects_is_refused():
     def make():
         data = Data()
-        data.files = [{"path": Path("0"), "label": 0}]
+        data.files = [{"image": object(), "label": 0}]
         return data
 
     with pytest.raises(hubdesc.UsageError, match="files"):

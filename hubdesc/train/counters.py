@@ -44,7 +44,7 @@ def _changed_by(cls: type, base: type) -> tuple[set[str], set[str]]:
 
 
 def describe_counters(
-    optimizer: Any, base: type, params: Mapping[str, Any], writer: Writer
+    optimizer: Any, counted: Mapping[str, Any], params: Mapping[str, Any], writer: Writer
 ) -> dict[str, Any]:
     """A table's keys become pairs: how the table knows a parameter, and that one's structured name."""
     known = {_KEYS[kind](p): (kind, name) for kind in ("name", "id") for name, p in params.items()}
@@ -53,8 +53,7 @@ def describe_counters(
         return ("parameter", known[id(key)][1]) if id(key) in known else known.get(key, (_PLAIN, key))
 
     described = {}
-    for name in sorted(counters_of(optimizer, base) & vars(optimizer).keys()):
-        value = vars(optimizer)[name]
+    for name, value in counted.items():
         value = {lasting(key): item for key, item in value.items()} if isinstance(value, dict) else value
         described[name] = writer.setting(value)
     if lost := [name for name, value in described.items() if is_undescribed(value)]:

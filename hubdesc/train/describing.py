@@ -155,7 +155,10 @@ def _own_attributes(optimizer: Any, kind: OptimizerKind, names: Names, writer: W
             f"{type(optimizer).__name__} keeps state that would be lost, in:{bullets(stateful)}",
             hint="Only Paddle's accumulators are stored. Save without optimizer=, or pass an inner one.",
         )
-    counted = counters.describe_counters(optimizer, CLASSES.of(kind), names.parameters, writer)
+    changing = counters.counters_of(optimizer, CLASSES.of(kind))
+    # Any tensors that are left are parameters, and a list of those is a cache.
+    counted = {n: value for n, value in own.items() if n in changing and not _holds_state(value, set())}
+    counted = counters.describe_counters(optimizer, counted, names.parameters, writer)
     return {name: counted[name] if name in counted else writer.setting(value) for name, value in own.items()}
 
 

@@ -1,4 +1,5 @@
 import contextlib
+import gc
 import signal
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -38,6 +39,7 @@ def outcomes(build, change, look):
                 signal.raise_signal(signal.SIGINT)
 
         try:
+            gc.disable()  # Python ignores what a collector's callback raises, and hypothesis has one
             with handling(signal.SIGINT, signal.default_int_handler):
                 sys.setprofile(interrupt)
                 change(target)
@@ -48,6 +50,7 @@ def outcomes(build, change, look):
             return seen, look(target)
         finally:
             sys.setprofile(None)
+            gc.enable()
 
 
 def fresh():

@@ -81,10 +81,10 @@ def test_a_schedules_counter_outside_its_state_dict_is_counted_again(tmp_path):
 class WarmingSGD(optim.SGD):
     def __init__(self, **settings):
         super().__init__(**settings)
-        self.taken = 0
+        self.taken, self.stepped = 0, []
 
     def step(self):
-        self.taken += 1
+        self.taken, self.stepped = self.taken + 1, list(self._parameter_list)
         if self.taken > 3:
             super().step()
 

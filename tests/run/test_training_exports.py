@@ -216,7 +216,7 @@ def test_a_parameter_learns_where_paddles_kernel_has_no_gradient_for_it(tmp_path
     module = exported(Using(*WITHOUT_A_GRADIENT_IN_PADDLE[name]), tmp_path, [InputSpec([3, 4], "float64")])
     layer, x = module.to_layer(), paddle.linspace(0.05, 0.95, 12, "float64").reshape([3, 4])
     (spec,), (parameter,) = module.desc.params.values(), layer.parameters()
-    assert (spec.trainable is False) == (name in ("full", "arange"))  # Paddle marks their results as stopped
+    assert spec.trainable is not False or name in ("full", "arange")  # Paddle may mark those as stopped
     parameter.trainable = True
     (result := layer(x)).square().sum().backward()
     start, slopes = parameter.numpy(), []

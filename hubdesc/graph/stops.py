@@ -59,8 +59,12 @@ class _Flow:
             self._chosen.update(step.results)
 
     def smooth(self, sources: Mapping[int, list[int]]) -> dict[int, list[int]]:
-        """Without the discrete choices."""
-        return {slot: each for slot, each in sources.items() if slot not in self._chosen}
+        """Without the discrete choices, among which are all integers and truth values."""
+        types = self.program.types.items()
+        whole = {slot for slot, each in types if (each.dtype or "").startswith(("bool", "int", "uint"))}
+        return {
+            slot: each for slot, each in sources.items() if slot not in self._chosen and slot not in whole
+        }
 
     def tensors_behind_stops(self, *, past_choices: bool) -> set[str]:
         outputs, ways = self.program.body.outputs, [self.sources, self.passing]

@@ -193,6 +193,7 @@ def decoded(x, p):
 WITHOUT_A_GRADIENT_IN_PADDLE = {
     "lower bound": (lambda x, p: paddle.clip(x, p), [1]),
     "both bounds": (lambda x, p: paddle.clip(x, p[0], p[1]), [2]),
+    "a bound that is compared too": (lambda x, p: paddle.clip(x, p) + (x > p).astype("float64"), [1]),
     "lerp": (lambda x, p: paddle.lerp(x, x.square(), p), [4]),
     "factor": (lambda x, p: paddle.scale(x, p.exp(), 2.0), [1]),
     "factor after the bias": (lambda x, p: paddle.scale(x, p, 2.0, False), [1]),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import sys
+import weakref
 import zlib
 from collections.abc import Callable, Collection, Generator, Mapping
 from contextlib import closing
@@ -44,7 +45,8 @@ class Drawer:
         self._loader = loader
         self._rank: int = paddle.distributed.get_rank()
         self._ranks: int = paddle.distributed.get_world_size()
-        self._workplace = Workplace(loader, self._prepare)
+        itself = weakref.proxy(self)  # idle workers must not keep it, and so themselves, alive
+        self._workplace = Workplace(loader, lambda: itself._prepare())
         self._unchecked: Epoch | None = None
         self._late_generators: set[str] = set()
         self._restored: list[dict[str, Any]] = []  # the samplers' states
@@ -52,9 +54,7 @@ class Drawer:
         self._assignments = Assignments(loader.dataset, loader.collate_fn)
         self.settle, self.mark = self._assignments.settle, self._assignments.mark
         self._unmet: Mapping[str, bytes] = {}  # the restored assignments, until loading begins
-        self._for_workers: Mapping[str, Any] | None = (
-            None  # changes that the dataset itself has moved on from
-        )
+        self._for_workers: Mapping[str, Any] | None = None  # changes that the dataset has moved on from
         self._sample_job: _Job | None = None  # one whose batch has been handed out
         self._is_loading = False
         self._counts: dict[str, Any] | None = None  # where those are that the batches depend on, once known

@@ -1,6 +1,8 @@
 """What the loop changes in a dataset is resumed, or refused, and never goes missing."""
 
 import functools
+import gc
+import multiprocessing
 from pathlib import Path
 
 import numpy as np
@@ -272,3 +274,14 @@ def test_what_loading_fills_is_no_change(workers):
     again = begun(Caching)
     again.set_state_dict(states[4])
     assert ([batch.tolist() for batch in again], again.dataset.log) == ([[[4], [5]]], [4, 5])
+
+
+@needs_workers
+def test_persistent_workers_end_with_their_loader():
+    before = set(multiprocessing.active_children())
+    batches = begun(num_workers=1, persistent_workers=True)
+    assert len(list(batches)) == 3
+    (worker,) = set(multiprocessing.active_children()) - before
+    del batches
+    gc.collect()
+    assert not worker.is_alive()

@@ -31,7 +31,7 @@ _SCRATCH = re.compile(r"hubdesc-scratch-(\w+-\d+)-\w+")
 class naming:
     """Put the file's name on any error that lacks one, and make the system's errors hubdesc's.
 
-    It is a class, as that is three times as fast, and reading a tensor enters it several times.
+    It is a class, as that is quicker than a generator, and reading a tensor enters it several times.
     """
 
     def __init__(self, file: str | os.PathLike[str]) -> None:

@@ -53,8 +53,9 @@ def capture_state(state: Any, registry: Registry | None) -> tuple[dict[str, Any]
     """A snapshot for `desc.state`, and the tensors and arrays that it refers to, which are not copied."""
     values: dict[str, Any] = {}
     tensors: dict[str, Any] = {}
-    _tell_loaders(checked(state))
-    for name, entry in checked(state).items():
+    entries = checked(state)
+    _tell_loaders(entries)
+    for name, entry in entries.items():
         writer = Writer(registry, key_prefix(name))
         if schedules.is_schedule(entry):  # Paddle's own state dicts leave counters out
             values[name] = schedules.describe_schedule(entry, writer)

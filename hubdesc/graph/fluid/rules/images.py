@@ -175,14 +175,12 @@ def _pad3d(g: Builder, op: Settings, x: Value) -> Any:
     return g.pad3d(x, op.paddings, op.mode, op.value, "NCDHW")
 
 
-def _interpolated(
-    g: Builder, op: Settings, x: Value, sizes: Sequence[Any], scales: Sequence[float] = ()
-) -> Any:
+def _interpolated(g: Builder, op: Settings, x: Value, sizes: Sequence[Any]) -> Any:
     known = [-1] * (3 - len(sizes)) + [-1 if isinstance(size, Value) else size for size in sizes]
     tensors = None
     if Value in map(type, sizes):
         tensors = [g.reshape(g.constant(size, "int32"), [1]) for size in sizes]
-    settings = scales, op.interp_method, op.align_corners, op.align_mode
+    settings = (), op.interp_method, op.align_corners, op.align_mode
     return g.call(f"{op.interp_method}_interp", x, None, tensors, None, "NCHW", *known, *settings)
 
 
